@@ -1,0 +1,166 @@
+"""The law of g for one model, and the integrals over it.
+
+Everything is a function of the misfit x = 1/Q − 1, and is kept apart from the factor Q^(−m),
+m = (n − k0)/2, which is where the millions come from at large n:
+
+    log B = m log(1 + x) + G(x),    G(x) = log ∫ (1 + g)^(−k/2) (1 + x/(1 + g))^(−m) h(g) dg.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Moments(NamedTuple):
+    """G(x), and the posterior mean and variance of u = 1/(1 + g)."""
+
+    remainder: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+@dataclass(frozen=True)
+class Law:
+    """`k` is the model's rank and `freedom` is n − k0."""
+
+    k: int
+    freedom: int
+
+    @property
+    def trivial(self) -> bool:
+        """Whether B = 1 and g keeps its prior, as in the null model and saturated ones."""
+        return self.k in (0, self.freedom)
+
+    @property
+    def kinks(self) -> tuple[float, ...]:
+        """The values of x at which the moments are not smooth."""
+        return ()
+
+    def moments(self, x: np.ndarray) -> Moments:
+        raise NotImplementedError
+
+    def draw(self, x: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        """Posterior draws of u, one for each x, from as many uniform numbers."""
+        return self.moments(x).mean
+
+    def log_bayes_factor(self, x: np.ndarray) -> np.ndarray:
+        if self.trivial:
+            return np.zeros_like(x)
+        return self.freedom / 2 * np.log1p(x) + self.moments(x).remainder
+
+    def _given(self, x: np.ndarray, g: np.ndarray) -> Moments:
+        remainder = -self.k / 2 * np.log1p(g) - self.freedom / 2 * np.log1p(x / (1 + g))
+        return Moments(remainder, 1 / (1 + g), np.zeros_like(x))
+
+
+@dataclass(frozen=True)
+class Fixed(Law):
+    g: float
+
+    def moments(self, x: np.ndarray) -> Moments:
+        return self._given(x, np.full_like(x, self.g))
+
+
+@dataclass(frozen=True)
+class LocalEmpirical(Law):
+    """g = max(F − 1, 0), where F = x (n − k0 − k)/k."""
+
+    @property
+    def kinks(self) -> tuple[float, ...]:
+        return () if self.trivial else (self.k / (self.freedom - self.k),)
+
+    def moments(self, x: np.ndarray) -> Moments:
+        if self.trivial:
+            return self._given(x, np.zeros_like(x))
+        return self._given(x, np.maximum(x * (self.freedom - self.k) / self.k - 1, 0))
+
+
+@dataclass(frozen=True)
+class Schwarz(Law):
+    """log B = −(n/2) log Q − (k/2) log n, with no shrinkage."""
+
+    n: int
+
+    def moments(self, x: np.ndarray) -> Moments:
+        remainder = (self.n - self.freedom) / 2 * np.log1p(x) - self.k / 2 * math.log(self.n)
+        return Moments(remainder, np.zeros_like(x), np.zeros_like(x))
+
+
+@dataclass(frozen=True)
+class Mixture(Law):
+    """A density for g > `lower`, given as log h in terms of s = log(g − lower).
+
+    It changes shape below g = `scale`, and falls off as g^(−tail − 1) above it.
+    """
+
+    lower: float
+    scale: float
+    tail: float
+    log_density: Callable[[np.ndarray], np.ndarray]
+
+    def moments(self, x: np.ndarray) -> Moments:
+        u, weight, log_peak = self._posterior(x, refine=1)
+        total = weight.sum(axis=1)
+        mean = (weight * u).sum(axis=1) / total
+        variance = (weight * (u - mean[:, None]) ** 2).sum(axis=1) / total
+        return Moments(log_peak + np.log(total), mean, variance)
+
+    def draw(self, x: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        """Inverts the distribution function, on a grid 16 times finer than the integrals need."""
+        u, weight, _ = self._posterior(x, refine=16)
+        below = (weight.cumsum(axis=1) - weight / 2) / weight.sum(axis=1, keepdims=True)
+        return np.array([np.interp(at, row, u) for at, row in zip(uniform, below, strict=True)])
+
+    def _posterior(self, x: np.ndarray, refine: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Trapezoid nodes u, a row of weights for each x, and the log of each row's unit.
+
+        The nodes are evenly spaced in s where the integrand has features, and spread out
+        double-exponentially in its two tails, where it is a plain exponential in s.
+        """
+        k, m = (0, 0.0) if self.trivial else (self.k, self.freedom / 2)
+        decay = k / 2 + self.tail
+        left = math.log((1 + self.lower) / (1 + decay)) - 3
+        right = math.log(max(self.scale, 1 + self.lower, (1 + m) * x.max())) + 3
+        step = 1 / math.sqrt(24 + 2.2 * decay) / refine
+        end = right + math.log1p(45 / decay)
+        t = step * np.arange(math.floor((left - 4.6) / step), math.ceil(end / step))
+        early, late = np.exp(left - t), np.exp(t - right)
+        s = t - early + late
+        log_u = -np.logaddexp(math.log1p(self.lower), s)
+        u = np.exp(log_u)
+        prior = self.log_density(s) + s + np.log(step * (1 + early + late))
+        log_weight = prior + k / 2 * log_u - m * np.log1p(x[:, None] * u)
+        log_peak = log_weight.max(axis=1)
+        return u, np.exp(log_weight - log_peak[:, None]), log_peak
+
+
+def robust(k: int, freedom: int, a: float, b: float, r: float) -> Mixture:
+    """h(g) = a r^a (g + b)^(−a−1) for g > r − b."""
+    r = max(r, b)
+
+    def log_density(s: np.ndarray) -> np.ndarray:
+        return math.log(a / r) - (a + 1) * np.logaddexp(0, s - math.log(r))
+
+    return Mixture(k, freedom, r - b, r, a, log_density)
+
+
+def zellner_siow(k: int, freedom: int, n: int) -> Mixture:
+    """g is inverse gamma(1/2, n/2)."""
+
+    def log_density(s: np.ndarray) -> np.ndarray:
+        return math.log(n / (2 * math.pi)) / 2 - 1.5 * s - n / 2 * np.exp(-s)
+
+    return Mixture(k, freedom, 0.0, n, 0.5, log_density)
+
+
+def intrinsic(k: int, freedom: int, n: int) -> Mixture:
+    """h(g) = √c / (π g √(g − c)) for g > c = n/(k + 2)."""
+    log_c = math.log(n / (k + 2))
+
+    def log_density(s: np.ndarray) -> np.ndarray:
+        return (log_c - s) / 2 - math.log(math.pi) - np.logaddexp(log_c, s)
+
+    return Mixture(k, freedom, n / (k + 2), n, 0.5, log_density)
