@@ -1,0 +1,127 @@
+"""A Design from arrays, with no formula."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from clusterbf.data.coding import INTERCEPT, Coding, Recipe, Variable
+from clusterbf.data.columns import find_column, is_numeric, not_numbers, quoted
+from clusterbf.data.design import Design, Term
+from clusterbf.data.evaluate import Rows
+from clusterbf.data.formula import check_distinct
+from clusterbf.data.rows import as_floats, check_aligned, read_weights, usable_rows
+from clusterbf.data.table import read_table
+from clusterbf.errors import InputError
+
+
+def design_from_arrays(
+    X: Any,
+    y: ArrayLike,
+    *,
+    names: Sequence[str] | None = None,
+    always: str | int | Sequence[str | int] | None = None,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+) -> Design:
+    """Each column of `X` is a term. `always` picks columns by name, or by position from 0."""
+    table, matrix = _table(X, names)
+    columns = list(table.columns)
+    check_distinct([INTERCEPT, *columns])
+    fixed = _always(always, columns)
+    if isinstance(weights, str):
+        raise InputError("With arrays, the weights are an array too: one number for each row.")
+    weight = read_weights(table, weights)
+    response = _response(y, table)
+    whole = pd.concat([table, response], axis=1) if response.hasnans else table
+    positions, notes = usable_rows(whole, list(whole.columns), weight)
+    rows = Rows(table, positions)
+    free = [i for i in range(len(columns)) if i not in fixed]
+    if not free:
+        raise InputError("X leaves no candidate columns to choose among.")
+
+    def recipes(chosen: list[int]) -> list[Recipe]:
+        return [[(i, True)] for i in chosen]
+
+    variables = [Variable(name) for name in columns]
+    coding = Coding(intercept, variables, recipes(fixed), recipes(free), order=columns)
+    if matrix is not None and not fixed and len(rows) == len(table) and _all_finite(matrix):
+        fixed_columns, candidates = replace(coding, candidates=[]).matrices(rows)[0], matrix
+    else:
+        fixed_columns, candidates = coding.matrices(rows)
+    terms = " + ".join(quoted(columns[i]) for i in free) + ("" if intercept else " - 1")
+    return Design(
+        formula=f"{quoted(str(response.name))} ~ {terms}",
+        response=str(response.name),
+        y=np.array(Rows(response.to_frame(), positions).column(str(response.name))),
+        intercept=bool(intercept),
+        fixed_names=tuple(n for r in coding.fixed_recipes for n in coding.column_names(r)),
+        fixed=fixed_columns,
+        terms=tuple(Term(columns[i], (columns[i],)) for i in free),
+        candidates=candidates,
+        weights=None if weight is None else weight.to_numpy()[positions],
+        coding=coding.to_json(),
+        notes=tuple(notes),
+    )
+
+
+def _all_finite(matrix: np.ndarray) -> bool:
+    return bool(np.isfinite(matrix.min()) and np.isfinite(matrix.max()))
+
+
+def _table(X: Any, names: Sequence[str] | None) -> tuple[pd.DataFrame, np.ndarray | None]:
+    """`X` as a table of numbers, and the array that the table is a view of, if there is one."""
+    matrix = None
+    if hasattr(X, "columns"):
+        table = read_table(X)
+        for name in table.columns:
+            if not is_numeric(table[name]):
+                raise InputError(f"{not_numbers(table[name])} For factors, use a formula.")
+    else:
+        matrix = as_floats(X, "X")
+        matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+        if matrix.ndim != 2 or not matrix.size:
+            raise InputError(f"X must have rows and columns, but its shape is {matrix.shape}.")
+        default = [f"x{j + 1}" for j in range(matrix.shape[1])]
+        table = pd.DataFrame(matrix, columns=default, copy=False)
+    if names is None:
+        return table, matrix
+    if isinstance(names, str) or len(names) != table.shape[1]:
+        raise InputError(f"names must be a list of one name for each of {table.shape[1]} columns.")
+    table.columns = pd.Index([str(name) for name in names])
+    return table, matrix
+
+
+def _response(y: ArrayLike, table: pd.DataFrame) -> pd.Series:
+    values = as_floats(y, "y")
+    if values.shape not in ((len(table),), (len(table), 1)):
+        raise InputError(
+            f"y must be one number for each of the {len(table)} rows of X, "
+            f"but its shape is {values.shape}."
+        )
+    check_aligned(y, table.index, "y")
+    name = getattr(y, "name", None)
+    name = name if isinstance(name, str) and name else "y"
+    while name in table.columns:
+        name += "_"
+    return pd.Series(values.ravel(), index=table.index, name=name)
+
+
+def _always(always: str | int | Sequence[str | int] | None, columns: list[str]) -> list[int]:
+    if isinstance(always, str):
+        always = [always] if always in columns else [a.strip(" `") for a in always.split("+")]
+    positions = []
+    for item in np.atleast_1d(np.array([] if always is None else always, dtype=object)):
+        if isinstance(item, str):
+            positions.append(columns.index(find_column(item, columns)))
+        elif not isinstance(item, bool | np.bool_) and item in range(len(columns)):
+            positions.append(int(item))
+        else:
+            raise InputError(
+                f"always takes names of columns, or positions from 0 to {len(columns) - 1}, "
+                f"not {item!r}."
+            )
+    return list(dict.fromkeys(positions))

@@ -1,0 +1,200 @@
+"""The columns of a design, made the same way for the rows of the fit and for new ones."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clusterbf.data.columns import find_column, quoted
+from clusterbf.data.evaluate import Rows, evaluate, not_finite
+from clusterbf.data.functions import FUNCTIONS, State
+from clusterbf.data.syntax import Column, Expression, columns_in, parse_expression
+from clusterbf.data.table import ReadOptions, read_table
+from clusterbf.data.values import Labels, NotFiniteError, finite, label
+from clusterbf.errors import InputError
+
+INTERCEPT = "(Intercept)"
+MOST_COLUMNS = 2000
+
+Recipe = Sequence[tuple[int, bool]]
+"""A term: each variable's position, and whether a factor takes contrasts or all its indicators."""
+
+
+@dataclass
+class Variable:
+    """A column, if `plain`, or an expression: a factor with `levels`, or `width` numbers a row."""
+
+    name: str
+    plain: bool = True
+    levels: list[str] | None = None
+    width: int = 1
+    states: list[State] = field(default_factory=list)
+
+    @property
+    def expression(self) -> Expression:
+        return Column(self.name) if self.plain else parse_expression(self.name)
+
+    def column_names(self, contrasts: bool) -> list[str]:
+        if self.levels is not None:
+            named = self.levels[:-1] if contrasts else self.levels
+            return [f"{self.name}[{level}]" for level in named] or [self.name]
+        if self.width == 1:
+            return [self.name]
+        return [f"{self.name}[{j + 1}]" for j in range(self.width)]
+
+    def columns(self, rows: Rows, contrasts: bool) -> np.ndarray:
+        """Sum-to-zero contrasts are a level's indicator less that of the last level."""
+        value = evaluate(self.expression, self.name, rows, self.states)
+        if self.levels is None:
+            if isinstance(value, Labels):
+                value = evaluate(parse_expression(self._as_number()), self.name, rows, self.states)
+            return np.reshape(np.asarray(value), (len(rows), self.width))
+        codes = self._codes(FUNCTIONS["factor"](value), self.levels, rows)[:, None]
+        if not contrasts:
+            return codes == np.arange(len(self.levels))
+        last = len(self.levels) - 1
+        return (codes == np.arange(max(last, 1))).astype(np.int8) - (codes == last)
+
+    def _as_number(self) -> str:
+        return f"as.numeric({f'`{self.name}`' if self.plain else self.name})"
+
+    def _codes(self, labels: Labels, levels: list[str], rows: Rows) -> np.ndarray:
+        codes = labels.reordered(levels).codes
+        if (codes < 0).any():
+            first = int(codes.argmin())
+            raise InputError(
+                f"{self.name} has the level {labels.levels[labels.codes[first]]!r} in "
+                f"{rows.where(first)}, which the fit never saw. Its levels are {listed(levels)}."
+            )
+        return codes
+
+
+@dataclass
+class Coding:
+    """All that is needed to make a design's columns from a table.
+
+    `text` names the columns that held text, and `order` the columns of a fit from arrays.
+    """
+
+    intercept: bool
+    variables: list[Variable]
+    fixed: list[Recipe]
+    candidates: list[Recipe]
+    text: list[str] = field(default_factory=list)
+    order: list[str] | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    def width(self, recipe: Recipe) -> int:
+        return prod(len(self.variables[i].column_names(contrasts)) for i, contrasts in recipe)
+
+    def name(self, recipe: Recipe) -> str:
+        return ":".join(self.variables[i].name for i, _ in recipe)
+
+    def column_names(self, recipe: Recipe) -> tuple[str, ...]:
+        names = [self.variables[i].column_names(contrasts) for i, contrasts in recipe]
+        return tuple(":".join(parts) for parts in product(*names)) if recipe else (INTERCEPT,)
+
+    @property
+    def fixed_recipes(self) -> list[Recipe]:
+        """The intercept is the product of no variables."""
+        return [[], *self.fixed] if self.intercept else self.fixed
+
+    def matrices(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        recipes = self.fixed + self.candidates
+        if (total := sum(map(self.width, recipes))) > MOST_COLUMNS:
+            widest = max(recipes, key=self.width)
+            raise InputError(
+                f"The terms come to {total:,} columns, and the limit is {MOST_COLUMNS:,}. "
+                f"The widest is {self.name(widest)}, with {self.width(widest):,}: "
+                "leave it out, or merge its levels."
+            )
+        return self._matrix(self.fixed_recipes, rows), self._matrix(self.candidates, rows)
+
+    def _matrix(self, recipes: list[Recipe], rows: Rows) -> np.ndarray:
+        matrix = np.ones((len(rows), sum(map(self.width, recipes))), order="F")
+        columns: Iterator[np.ndarray] = iter(matrix.T)
+        for recipe in recipes:
+            blocks = [self.variables[i].columns(rows, contrasts).T for i, contrasts in recipe]
+            for parts, column in zip(product(*blocks), columns, strict=False):
+                with np.errstate(all="ignore"):
+                    for part in parts:
+                        column *= part
+                try:
+                    finite(column)
+                except NotFiniteError as error:
+                    raise not_finite(self.name(recipe), rows, error) from None
+        return matrix
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def encode(
+    coding: str,
+    new: Any,
+    options: ReadOptions = ReadOptions(),  # noqa: B008
+) -> tuple[np.ndarray, np.ndarray]:
+    """The fixed and candidate columns for the rows of `new`, a path, a frame or an array.
+
+    A row with a gap in a column that the fit uses comes back as NaN throughout.
+    """
+    try:
+        fields = json.loads(coding)
+        fit = Coding(**fields | {"variables": [Variable(**v) for v in fields["variables"]]})
+        needed = [name for variable in fit.variables for name in columns_in(variable.expression)]
+        sum(map(fit.width, fit.fixed + fit.candidates))
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise InputError(f"The result's coding of its columns is damaged ({error}).") from None
+    table = _new_table(fit, new, options, list(dict.fromkeys(needed)))
+    complete = np.flatnonzero(table.notna().all(axis=1))
+    if len(complete) == len(table):
+        return fit.matrices(Rows(table, complete))
+    fixed, candidates = (
+        np.full((len(table), sum(map(fit.width, recipes))), np.nan)
+        for recipes in (fit.fixed_recipes, fit.candidates)
+    )
+    if len(complete):
+        fixed[complete], candidates[complete] = fit.matrices(Rows(table, complete))
+    return fixed, candidates
+
+
+def _new_table(fit: Coding, new: Any, options: ReadOptions, needed: list[str]) -> pd.DataFrame:
+    if isinstance(new, np.ndarray | list | tuple):
+        new = _named(new, fit.order)
+    table = read_table(new, options, text=fit.text)
+    found = []
+    for name in needed:
+        try:
+            found.append(find_column(name, list(table.columns)))
+        except InputError:
+            raise InputError(
+                f"The new data lack the column {quoted(name)}, which the fit uses. "
+                f"They have {listed([label(column) for column in table.columns], 20)}."
+            ) from None
+    return table[found].set_axis(needed, axis=1)
+
+
+def _named(new: Any, order: list[str] | None) -> pd.DataFrame:
+    if order is None:
+        raise InputError("A fit from a formula matches columns by name: give a frame or a file.")
+    try:
+        array = np.ma.asarray(new, dtype=np.float64).filled(np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The new rows must be an array of numbers: {error}.") from None
+    if array.ndim == 1:
+        array = array[:, None] if len(order) == 1 else array[None, :]
+    if array.ndim != 2 or array.shape[1] != len(order):
+        raise InputError(
+            f"The new rows have the shape {array.shape}, but the fit had {len(order)} columns."
+        )
+    return pd.DataFrame(array, columns=order, copy=False)

@@ -1,0 +1,163 @@
+"""What a column of the table holds, and whether it can be what the formula takes it for."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from clusterbf.data.values import Labels, label
+from clusterbf.errors import InputError, unknown
+
+LINE = "line of the file"
+"""The name of the index of a table whose rows are labelled with their place in a file."""
+
+MOST_SWEPT_LEVELS = 30
+UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+")
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_DRESSED_NUMBER = r"[-+−(]?\s*[$€£¥]?\s*[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s*[%$€£)]?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?i)(\d{1,4}([-/.])\d{1,2}\2\d{1,4}([ T].*)?|(19|20)\d\d([-/]|-?[qm] ?| q)\d\d?"
+    rf"|(\d\d?[- ]?)?{_MONTH}[- ]?(\d\d?,? )?\d{{2,4}}|\d\d?:\d\d(:\d\d)?)"
+)
+_IDENTIFIER = re.compile(r"(?i:(.*[_. ])?id|id[_. ].*|index|row_?(names?|id)|date)|.*[a-z]I[dD]")
+
+
+def find_column(name: str, columns: Sequence[str]) -> str:
+    """The table's spelling of `name`: an accent may be one character or two."""
+    if name in columns:
+        return name
+    for column in columns:
+        if unicodedata.normalize("NFC", column) == unicodedata.normalize("NFC", name.strip()):
+            return column
+    if all(re.fullmatch(_NUMBER, column) for column in columns):
+        raise InputError(
+            f"Unknown column {name!r}. The table's header holds only numbers: "
+            "its first row must name the columns."
+        )
+    raise unknown("column", name, columns)
+
+
+def where(index: pd.Index, position: int) -> str:
+    """A row for a message: counted from 1, and as the user's file or frame knows it."""
+    known_as = "line {} of the file" if index.name == LINE else "index {}"
+    return f"row {position + 1} ({known_as.format(index[position])})"
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula needs it."""
+    return name if re.fullmatch(r"[^\W\d][\w.]*", name) else f"`{name}`"
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Real numbers or booleans."""
+    return column.dtype.kind in "fiub"
+
+
+def read_column(column: pd.Series, rows: np.ndarray | slice) -> np.ndarray | Labels:
+    """The values in `rows`, none of which is a gap. Levels that those rows don't use are gone."""
+    if is_numeric(column):
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)[rows]
+    categories = column.iloc[rows].astype("category").cat.remove_unused_categories().cat
+    names = tuple(label(level) for level in categories.categories)
+    labels = Labels(categories.codes.to_numpy(), names, str(column.name))
+    return labels.reordered(list(dict.fromkeys(names)))
+
+
+def not_numbers(column: pd.Series) -> InputError:
+    """The error for a column that must hold numbers, and doesn't."""
+    name = quoted(str(column.name))
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mMc":
+        return InputError(f"Column {name} must hold numbers, but its type is {column.dtype}.")
+    text = column.astype(str).where(column.notna(), "0")
+    stray = np.flatnonzero(~text.str.fullmatch(_NUMBER).to_numpy(dtype=bool))
+    if not len(stray):
+        return InputError(
+            f"Column {name} holds numbers as text, such as {column.dropna().iloc[0]!r}. Check "
+            f"the decimal mark (--decimal), or write as.numeric({name}) or factor({name})."
+        )
+    value = text.iloc[stray[0]]
+    mend = "Correct it, or write NA for a gap."
+    if re.fullmatch(_DRESSED_NUMBER, value):
+        mend = (
+            "Save plain numbers, without units or marks between the thousands; "
+            "if a comma is the decimal mark, give --decimal ','."
+        )
+    more = f", nor are {len(stray) - 1} more of its values" if len(stray) > 1 else ""
+    return InputError(
+        f"Column {name} has {value!r} in {where(column.index, int(stray[0]))}, "
+        f"which is not a number{more}. {mend}"
+    )
+
+
+def check_bare_column(column: pd.Series, swept: bool) -> list[str]:
+    """Refuse a column that stands alone in a term, if it is neither numbers nor a factor.
+
+    One that `.` swept in has to pass more. Returns notes.
+    """
+    name = quoted(str(column.name))
+    leave_out = f"Leave it out with '. - {name}'" if swept else "Leave it out of the formula"
+    if swept and UNNAMED.fullmatch(str(column.name)):
+        raise InputError(f"A column has values but no name. Name it in the header. {leave_out}.")
+    if is_numeric(column):
+        return _check_swept_numbers(column, name) if swept else []
+    if column.dtype.kind == "c":
+        raise not_numbers(column)
+    as_factor = f"write factor({name}) in its place if it is a factor"
+    counts = column.value_counts()
+    counts = counts[counts > 0]
+    levels = counts.index.astype(str).to_series(index=counts.index)
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if not declared and (column.dtype.kind in "mM" or _mostly(levels, _DATE, counts)):
+        raise InputError(
+            f"Column {name} holds dates or times, such as {levels.iloc[0]!r}. {leave_out}, "
+            f"turn it into numbers, or {as_factor}."
+        )
+    unrepeated = 2 * (counts == 1).sum() > counts.sum() > 2
+    if not declared and _mostly(levels, _DRESSED_NUMBER, counts):
+        codes = levels.str.fullmatch(r"\d+").all() and len(counts) <= MOST_SWEPT_LEVELS
+        if unrepeated or not codes:
+            raise InputError(f"{not_numbers(column)} If it is a factor, write factor({name}).")
+    if (swept or not declared) and (unrepeated or (swept and len(counts) > MOST_SWEPT_LEVELS)):
+        raise InputError(
+            f"Column {name} looks like an identifier: it has {len(counts)} different values in "
+            f"{counts.sum()} rows, such as {levels.iloc[0]!r} in "
+            f"{where(column.index, int(np.argmax(column == counts.index[0])))}. "
+            f"{leave_out}, or {as_factor}."
+        )
+    alike = levels[levels.str.casefold().duplicated(keep=False)].sort_values(key=_folded)
+    if len(alike) and not declared:
+        raise InputError(
+            f"Column {name} has both {alike.iloc[0]!r} and {alike.iloc[1]!r}. Spell them alike, "
+            f"or write factor({name}) if they are different levels."
+        )
+    return []
+
+
+def _folded(text: pd.Series) -> pd.Series:
+    return text.str.casefold()
+
+
+def _mostly(levels: pd.Series, pattern: str, counts: pd.Series) -> bool:
+    """Whether `pattern` fits half of the rows, or half of the different values."""
+    fits = np.array([bool(re.fullmatch(pattern, level)) for level in levels])
+    return bool(2 * fits.sum() >= len(fits) or 2 * counts[fits].sum() >= counts.sum())
+
+
+def _check_swept_numbers(column: pd.Series, name: str) -> list[str]:
+    if column.dtype.kind == "b":
+        return []
+    values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    if _IDENTIFIER.fullmatch(str(column.name)):
+        distinct = np.unique(values[np.isfinite(values)])
+        common_word = str(column.name).lower() == "index" and len(distinct) < len(values)
+        if len(distinct) > 2 and (distinct % 1 == 0).all() and not common_word:
+            raise InputError(
+                f"Column {name} looks like an identifier or a date. Leave it out with "
+                f"'. - {name}', or keep it as a number with '. + {name}'."
+            )
+    if len(values) > 5 and (values[1:] == values[:-1] + 1).all():
+        return [f"{name} counts the rows. If it isn't a trend, leave it out with '. - {name}'."]
+    return []

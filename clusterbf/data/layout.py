@@ -1,0 +1,95 @@
+"""Where the table is in a file: its separator, its header and its decimal mark."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from clusterbf.errors import InputError
+
+GAPS = ("", "NA", "NaN", "nan")
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+
+
+def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+        yield [cell.strip() for cell in row]
+
+
+def usual_width(rows: Sequence[Sequence[str]]) -> int:
+    """The commonest number of cells in a row that isn't blank; the larger, in a tie."""
+    widths = Counter(len(row) for row in rows if any(row))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def find_separator(lines: Sequence[str]) -> str:
+    """The first of tab, semicolon, bar, comma and space that splits most lines.
+
+    A comma comes late because the others leave it free to be the decimal mark. `csv.Sniffer`
+    takes it for the separator then, and is misled by a title.
+    """
+    for separator in "\t;|, ":
+        rows = [row for row in split(lines, separator) if any(row)]
+        if usual_width(rows) > 1 and len(rows[find_header(rows)]) > 1:
+            if separator in ", " and _is_one_column(rows):
+                continue
+            return separator
+    return ";"
+
+
+def _is_one_column(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether one name stands over values that have a decimal comma or a space in them."""
+    return len(rows[0]) == 1 and not _is_header(rows[find_header(rows)], rows)
+
+
+def _is_header(row: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Whether `row` has no numbers, and stands over rows that have."""
+    return not any(map(_NUMBER.fullmatch, row)) and any(map(_NUMBER.fullmatch, rows[-1]))
+
+
+def find_header(rows: Sequence[Sequence[str]]) -> int:
+    """The position of the first row that names most of the columns. Above it is a title."""
+    width = usual_width(rows)
+    in_use = len({j for row in rows for j, cell in enumerate(row[:width]) if cell})
+    filled = {i: sum(map(bool, row)) for i, row in enumerate(rows) if any(row)}
+    full = [
+        i
+        for i in filled
+        if 2 * (filled[i] + (not rows[i][0])) > in_use and not rows[i][0].startswith("# ")
+    ]
+    if not full:
+        return next(iter(filled), 0)
+    for first, second in zip(full, full[1:], strict=False):  # noqa: RUF007
+        unnamed_rows = not rows[first][0] or len(rows[first]) == len(rows[second]) - 1
+        words = not any(_NUMBER.fullmatch(cell) or cell in GAPS[1:] for cell in rows[second])
+        longer = filled[second] > filled[first] or len(rows[first]) > width == len(rows[second])
+        if not (
+            words
+            and longer
+            and (not unnamed_rows or _is_header(rows[second], rows[: full[-1] + 1]))
+        ):
+            return first
+    return full[-1]
+
+
+def find_decimal(rows: Sequence[Sequence[str]], separator: str) -> str:
+    """The decimal mark of the cells in `rows`. `1,234` alone could as well be a thousand."""
+    if separator == ",":
+        return "."
+    cells = [cell for row in rows for cell in row if _NUMBER.fullmatch(cell)]
+    marked = {
+        mark: [c for c in cells if c.count(mark) == 1 and other not in c]
+        for mark, other in (".,", ",.")
+    }
+    clear = {
+        mark: sum(not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in found)
+        for mark, found in marked.items()
+    }
+    doubtful = marked[","] + (marked["."] if separator == ";" else [])
+    if doubtful and not any(clear.values()):
+        raise InputError(
+            f"A value such as {doubtful[0]} could have a decimal mark or a mark between "
+            "thousands. Give --decimal ',' or --decimal '.', and save the numbers without marks "
+            "between thousands."
+        )
+    return "," if clear[","] > clear["."] else "."
