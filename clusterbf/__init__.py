@@ -1,0 +1,43 @@
+"""Exact Bayesian variable selection for linear regression, on a laptop or a cluster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from clusterbf.errors import InputError, RunError
+from clusterbf.version import __version__
+
+if TYPE_CHECKING:
+    from clusterbf.api import fit, fit_arrays
+    from clusterbf.priors.coefficients import log_bayes_factor
+    from clusterbf.results.file import load
+    from clusterbf.results.result import Result
+
+__all__ = [
+    "InputError",
+    "Result",
+    "RunError",
+    "__version__",
+    "fit",
+    "fit_arrays",
+    "load",
+    "log_bayes_factor",
+]
+
+# Imported on first use, so that the command line starts without the numerical libraries.
+_HOMES = {
+    "Result": "clusterbf.results.result",
+    "fit": "clusterbf.api",
+    "fit_arrays": "clusterbf.api",
+    "load": "clusterbf.results.file",
+    "log_bayes_factor": "clusterbf.priors.coefficients",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'clusterbf' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

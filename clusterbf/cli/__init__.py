@@ -1,0 +1,47 @@
+"""The command line. Commands import the numerical libraries themselves, so --help is instant."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from clusterbf.cli import run
+from clusterbf.errors import InputError, RunError
+from clusterbf.version import __version__
+
+app = typer.Typer(
+    help="Exact Bayesian variable selection for linear regression, over all 2^p models.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(run.run)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"clusterbf {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Exits with 2 on bad input, 1 if a run fails, and 128 + the signal if it is stopped."""
+    try:
+        app(prog_name="clusterbf")
+    except (InputError, RunError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,61 @@
+"""Threads in this process. The kernel releases the GIL, so each keeps a core busy."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from clusterbf.engine import partial
+from clusterbf.engine.partial import Partial
+from clusterbf.engine.plan import Plan
+from clusterbf.engine.walker import Walker
+
+
+def usable_cores() -> int:
+    """The cores that this process may use: its affinity, within what SLURM gave it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    given = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    return min(cores or 1, int(given)) if given else cores or 1
+
+
+class Worker:
+    """What every backend runs in each of its processes, from any number of threads."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.problem, self.walker = plan.problem, Walker(plan)
+        self.stop = np.zeros(1, np.int64)
+        self.blas = threadpool_limits(1)
+
+    def walk(self, chunks: Sequence[int], floor: np.ndarray) -> Partial:
+        parts = []
+        for chunk in chunks:
+            part = self.walker.walk(chunk, floor, self.stop)
+            if part is None:
+                raise CancelledError
+            parts.append(part)
+            floor = np.maximum(floor, partial.floor(self.problem, part))
+        return parts[0] if len(parts) == 1 else partial.merge(self.problem, parts)
+
+    def close(self) -> None:
+        self.stop[0] = 1
+        self.blas.restore_original_limits()
+
+
+class ThreadPool:
+    def __init__(self, plan: Plan, cores: int | None) -> None:
+        self.cores = cores or usable_cores()
+        self.worker = Worker(plan)
+        self.executor = ThreadPoolExecutor(self.cores, "clusterbf")
+
+    def submit(self, chunks: Sequence[int], floor: np.ndarray) -> "Future[Partial]":
+        return self.executor.submit(self.worker.walk, chunks, floor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.worker.close()
+        self.executor.shutdown(cancel_futures=True)

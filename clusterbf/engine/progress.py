@@ -1,0 +1,114 @@
+"""What a run says on standard error: an estimate first, and then how far it has come."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from clusterbf.engine.plan import Plan
+
+Say = Callable[[str], None]
+
+SHORT = 1.0
+"""Seconds. A run shows no progress before this."""
+WORTH_SAVING = 600.0
+TOO_LONG = 3 * 86400.0
+UNITS = ("years", 365 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def say_nothing(message: str) -> None:
+    """Takes the place of `say` in a quiet run."""
+
+
+def duration(seconds: float) -> str:
+    for unit, length in UNITS:
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return counted(max(round(seconds), 1), "second")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def forecast(plan: Plan, todo: np.ndarray, cores: int, saved: bool) -> list[str]:
+    """The size of a run and its likely time, and what would shorten one that is too long."""
+    problem, seconds = plan.problem, plan.work[todo].sum() / min(cores, len(todo))
+    lines = [
+        f"{problem.models:,} models of {problem.p} terms: "
+        f"about {duration(seconds)} on {counted(cores, 'core')}."
+    ]
+    if seconds > TOO_LONG:
+        looser = "a larger --tolerance" if problem.tolerance else "--tolerance 1e-6"
+        lines.append(
+            f"This run is probably too long to finish. What would help: {looser}, which skips "
+            "models that provably hold almost no probability; --max-size or --heredity, which "
+            "rule models out; fewer candidates, since each one dropped or given to --always "
+            "halves the time; or more cores, through clusterbf submit, Dask or MPI."
+        )
+    if seconds > WORTH_SAVING and not saved:
+        lines.append("Without --out there are no checkpoints: a run that is stopped starts again.")
+    return lines
+
+
+class Progress:
+    """The share of the plan's work that is done: a bar on a screen, and lines in a log file."""
+
+    def __init__(self, total: float, done: float, say: Say) -> None:
+        self.total, self.done, self.at_start = total, done, done
+        self.say = say
+        self.started = time.monotonic()
+        self.next_line = SHORT
+        self.bar: Any = None
+
+    def advance(self, work: float) -> None:
+        self.done += work
+        elapsed = time.monotonic() - self.started
+        if elapsed < self.next_line or self.say is say_nothing:
+            return
+        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+            self.draw(self.time_left(elapsed))
+            self.next_line = elapsed + 0.2
+        else:
+            self.say(f"{self.done / self.total:.1%} done, {self.time_left(elapsed)}")
+            self.next_line = elapsed + min(max(elapsed / 2, 5), 600)
+
+    def time_left(self, elapsed: float) -> str:
+        if self.done == self.at_start:
+            return "waiting for the first chunk"
+        left = elapsed * (self.total - self.done) / (self.done - self.at_start)
+        return f"about {duration(left)} left"
+
+    def draw(self, time_left: str) -> None:
+        if self.bar is None:
+            self.bar = _start_bar(self.total)
+        self.bar.update(self.bar.task_ids[0], completed=self.done, description=time_left)
+        self.bar.refresh()
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.stop()
+
+
+def _start_bar(total: float) -> Any:
+    from rich import console, progress
+
+    bar = progress.Progress(
+        progress.BarColumn(),
+        "{task.percentage:5.1f}%",
+        progress.TimeElapsedColumn(),
+        "{task.description}",
+        console=console.Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+    )
+    bar.add_task("", total=total)
+    bar.start()
+    return bar
