@@ -1,0 +1,109 @@
+"""Posterior moments of the coefficients, from unit-length columns to the data's own scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from clusterbf.engine.problem import Problem
+from clusterbf.results.view import View
+
+
+class Moments(NamedTuple):
+    """E[β], Var[β] and E[σ²] for the unit-length columns and response.
+
+    The last two are NaN where they don't exist.
+    """
+
+    mean: np.ndarray
+    covariance: np.ndarray
+    noise: float
+
+
+def per_freedom(problem: Problem) -> float:
+    """1/(n − k0 − 2), the factor in every variance; NaN if there are none."""
+    return 1 / (problem.freedom - 2) if problem.freedom > 2 else np.nan
+
+
+def averaged(view: View, purpose: str = "Coefficients") -> Moments:
+    pair, sums = view.require_averages(purpose), view.total.averages
+    noise = sums.noise[pair] * per_freedom(view.problem)
+    return Moments(sums.mean[pair], np.where(np.isnan(noise), noise, sums.covariance[pair]), noise)
+
+
+def names(problem: Problem) -> pd.Index:
+    return pd.Index([*problem.fixed_names, *problem.columns], name="column")
+
+
+def rescaling(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """a, A and F such that all the coefficients, X0's first, are a + Aβ + σFz in the data's units.
+
+    β and σ are for unit lengths, and z is standard normal.
+    """
+    regression, c = problem.regression, len(problem.columns)
+    fit, lengths = regression.fixed_fit, regression.lengths
+    slope = np.vstack([-fit[:, :-1], np.eye(c)]) * (lengths[-1] / lengths[:-1])
+    root = np.pad(regression.fixed_root * lengths[-1], ((0, c), (0, 0)))
+    return np.pad(fit[:, -1], (0, c)), slope, root
+
+
+def covariance(view: View) -> pd.DataFrame:
+    moments, index = averaged(view), names(view.problem)
+    _, slope, root = rescaling(view.problem)
+    matrix = slope @ moments.covariance @ slope.T + moments.noise * root @ root.T
+    return pd.DataFrame((matrix + matrix.T) / 2, index, index)
+
+
+def coefficients(view: View) -> pd.DataFrame:
+    """With P the inclusion probability and m = E[β]/P, Var[β | in] = Var[β]/P − (1 − P) m²."""
+    problem = view.problem
+    offset, slope, _ = rescaling(problem)
+    mean = offset + slope @ averaged(view).mean
+    variance = np.maximum(np.diag(covariance(view)), 0)
+    both, only = _joint(view)
+    fixed = len(problem.fixed_names), 0
+    inside = np.pad(np.diag(both)[problem.owners], fixed, constant_values=1)
+    outside = np.pad(np.diag(only)[problem.owners], fixed)
+    mean_given = _ratio(mean, inside)
+    variance_given = _ratio(variance, inside) - outside * mean_given**2
+    table = {
+        "mean": mean,
+        "sd": np.sqrt(variance),
+        "inclusion": np.pad(view.posterior.inclusion[problem.owners], fixed, constant_values=1),
+        "mean_given_inclusion": mean_given,
+        "sd_given_inclusion": np.sqrt(np.maximum(variance_given, 0)),
+        "identified": ~problem.regression.unidentified.astype(bool),
+    }
+    return pd.DataFrame(table, names(problem))
+
+
+def joint_inclusion(view: View) -> pd.DataFrame:
+    return _by_terms(view, np.minimum(_joint(view)[0], 1), "with")
+
+
+def conditional_inclusion(view: View) -> pd.DataFrame:
+    both, _ = _joint(view)
+    return _by_terms(view, np.minimum(_ratio(both, np.diag(both)), 1), "given")
+
+
+def jointness(view: View) -> pd.DataFrame:
+    both, only = _joint(view)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        ratio = both / (only + only.T)
+    np.fill_diagonal(ratio, np.nan)
+    return _by_terms(view, ratio, "with")
+
+
+def _joint(view: View) -> tuple[np.ndarray, np.ndarray]:
+    pair = view.require_averages("Joint inclusion probabilities")
+    return view.total.averages.both[pair], view.total.averages.only[pair]
+
+
+def _ratio(part: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    """NaN where the probability is too small for a float to hold its digits."""
+    return part / np.where(probability > 1e-280, probability, np.nan)
+
+
+def _by_terms(view: View, matrix: np.ndarray, across: str) -> pd.DataFrame:
+    terms = view.problem.terms
+    return pd.DataFrame(matrix, pd.Index(terms, name="term"), pd.Index(terms, name=across))
