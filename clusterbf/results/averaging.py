@@ -25,8 +25,8 @@ def per_freedom(problem: Problem) -> float:
     return 1 / (problem.freedom - 2) if problem.freedom > 2 else np.nan
 
 
-def averaged(view: View, purpose: str = "Coefficients") -> Moments:
-    pair, sums = view.require_averages(purpose), view.total.averages
+def averaged(view: View) -> Moments:
+    pair, sums = view.require_averages("Coefficients"), view.total.averages
     noise = sums.noise[pair] * per_freedom(view.problem)
     return Moments(sums.mean[pair], np.where(np.isnan(noise), noise, sums.covariance[pair]), noise)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,9 @@ from clusterbf.engine.partial import Partial
 from clusterbf.engine.plan import Plan
 from clusterbf.errors import InputError
 from clusterbf.priors.models import ModelPriorLike
-from clusterbf.results import averaging, document, layout, summary, tables
+from clusterbf.results import averaging, document, layout, prediction, summary, tables
+from clusterbf.results.arguments import tail, whole
+from clusterbf.results.draws import Draws, Sampler, intervals
 from clusterbf.results.notes import notes
 from clusterbf.results.view import View
 from clusterbf.version import __version__
@@ -41,6 +42,10 @@ class Result:
     def _views(self) -> list[View]:
         run = [View(self.plan.problem, self.total, *pair) for pair in self.plan.problem.pairs]
         return [self._view, *(view for view in run if view.names != self._view.names)]
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.plan, self._view)
 
     @property
     def n(self) -> int:
@@ -189,7 +194,53 @@ class Result:
 
         "top_models" has the first `count` models of every pair, under all the pairs.
         """
-        return tables.compare(self._views, what, _whole("count", count, 1))
+        return tables.compare(self._views, what, whole("count", count, 1))
+
+    def draws(self, count: int = 4000, seed: int = 0, *, workers: int | None = None) -> Draws:
+        """Independent draws of the model, g, σ and the coefficients, from all models' posterior."""
+        return self._sampler.draws(count, seed, workers)
+
+    def intervals(
+        self,
+        level: float = 0.95,
+        *,
+        given_inclusion: bool = False,
+        count: int = 4000,
+        seed: int = 0,
+        workers: int | None = None,
+    ) -> pd.DataFrame:
+        """Central credible intervals of the coefficients: lower, median, upper and draws used."""
+        side = tail(level)
+        draws = self.draws(count, seed, workers=workers)
+        return intervals(self.plan.problem, draws, side, given_inclusion)
+
+    def predict(
+        self,
+        new: Any,
+        model: str = "average",
+        level: float | None = 0.95,
+        *,
+        weights: Any = 1.0,
+        count: int = 4000,
+        seed: int = 0,
+        workers: int | None = None,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The predictive mean, sd, lower, upper and outside_span of each row of `new`.
+
+        `new` is a frame or a path, read with the options of `fit`. `model` is "average", "median"
+        or "best". The mean and sd are exact. The interval comes from `count` draws, and
+        `level=None` leaves it out. A new row's variance is σ²/weight, so `weights=inf` gives the
+        regression function itself.
+        """
+        side = None if level is None else tail(level)
+        index = prediction.choose(self._view, model)
+        rows = prediction.read(self.plan.problem, new, weights, reading)
+        table = prediction.moments(self._view, rows, index)
+        if side is not None:
+            drawn = self._sampler.sample(index, count, seed, workers)
+            table |= prediction.bounds(self.plan.problem, rows, drawn, side)
+        return prediction.frame(new, rows, table)
 
     def summary(self, width: int = 80) -> str:
         """The main tables and the notes, as text."""
@@ -210,9 +261,3 @@ class Result:
 
     def _repr_html_(self) -> str:
         return summary.as_html(self._views)
-
-
-def _whole(name: str, value: int, least: int) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise InputError(f"{name} must be a whole number, at least {least}: got {value!r}.")
-    return int(value)

@@ -1,0 +1,91 @@
+"""clusterbf show and clusterbf predict."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from clusterbf.cli.options import RUN, takes
+from clusterbf.cli.run import print_result
+
+if TYPE_CHECKING:
+    from clusterbf.results.result import Result
+
+ResultPath = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="A saved result.")]
+Prior = Annotated[str | None, typer.Option(metavar="NAME", help="One of the run's priors.")]
+ModelPrior = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="One of the run's, or any that depends on size alone."),
+]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(metavar="EPS", help="The error allowed under a new model prior; the run's."),
+]
+
+_READING = "separator", "decimal", "encoding", "sheet", "skip_rows"
+
+
+def show(
+    path: ResultPath,
+    json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    prior: Prior = None,
+    model_prior: ModelPrior = None,
+    tolerance: Tolerance = None,
+) -> None:
+    """Print a saved result, under its own priors or another model prior."""
+    print_result(_load(path, prior, model_prior, tolerance), json)
+
+
+@takes(*(option for option in RUN if option.name in _READING))
+def predict(
+    path: ResultPath,
+    new: Annotated[Path, typer.Argument(metavar="NEW.csv", help="The rows to predict.")],
+    model: Annotated[
+        str, typer.Option(metavar="average|median|best", help="What to predict from.")
+    ] = "average",
+    level: Annotated[float, typer.Option(metavar="P", help="The intervals' probability.")] = 0.95,
+    intervals: Annotated[bool, typer.Option(help="They can cost a pass over the models.")] = True,
+    weights: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The new rows' weights; 1 by default.")
+    ] = None,
+    draws: Annotated[int, typer.Option(metavar="N", help="Draws behind the intervals.")] = 4000,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of the draws.")] = 0,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Threads for the draws.")] = None,
+    prior: Prior = None,
+    model_prior: ModelPrior = None,
+    tolerance: Tolerance = None,
+    **reading: Any,
+) -> None:
+    """Predict new rows. Prints CSV: mean, sd, lower, upper, outside_span."""
+    result = _load(path, prior, model_prior, tolerance)
+    table = result.predict(
+        new,
+        model,
+        level if intervals else None,
+        weights=1.0 if weights is None else weights,
+        count=draws,
+        seed=seed,
+        workers=workers,
+        **reading,
+    )
+    table.to_csv(sys.stdout, index=False, lineterminator="\n")
+    gaps = table["mean"].isna()
+    cautions = {
+        "have a gap in a column that the fit uses, and no prediction": gaps,
+        "have no sd, which needs n > k0 + 2": table["sd"].isna() & ~gaps,
+        "lie outside the span of the fitted rows, where the data don't settle a prediction": table[
+            "outside_span"
+        ],
+    }
+    for caution, rows in cautions.items():
+        if rows.any():
+            typer.echo(f"Note: {rows.sum():,} of the {len(rows):,} rows {caution}.", err=True)
+
+
+def _load(
+    path: Path, prior: str | None, model_prior: str | None, tolerance: float | None
+) -> "Result":
+    from clusterbf.results.file import load
+
+    return load(path).under(prior, model_prior, tolerance=tolerance)

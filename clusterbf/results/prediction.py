@@ -1,0 +1,180 @@
+"""The posterior predictive distribution at new rows."""
+
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from clusterbf.data.coding import encode
+from clusterbf.data.columns import find_column
+from clusterbf.data.table import ReadOptions, read_table
+from clusterbf.engine.problem import Problem
+from clusterbf.errors import InputError, unknown
+from clusterbf.results import averaging
+from clusterbf.results.draws import Sample
+from clusterbf.results.fits import fit_models
+from clusterbf.results.view import View
+
+_NUMBERS_AT_ONCE = 1 << 21
+_CLOSE_ENOUGH = 1e-4
+"""The error left in an interval's tail probability, relative to it."""
+
+
+class NewRows(NamedTuple):
+    """New rows, with y = centre + √SSE0 · (slopes @ β + σ √spread · z) for unit-length β and σ.
+
+    `centre` is the null model's prediction. `slopes` is each row less its fit on X0: with the
+    intercept and the slopes taken apart, columns far from zero would cancel. `spread` is the new
+    row's own noise plus the doubt about the coefficients of X0. These hold only the rows
+    that `complete` marks as having no gap.
+    """
+
+    centre: np.ndarray
+    slopes: np.ndarray
+    spread: np.ndarray
+    outside_span: np.ndarray
+    complete: np.ndarray
+
+
+def choose(view: View, model: str) -> int | None:
+    """The index of the model that is named, or None for the average."""
+    match str(model).lower():
+        case "average":
+            if not view.problem.average:
+                raise InputError(
+                    "Predictions over all models need model averaging, which this run did not "
+                    "do. Run it again with --average (average=True in Python), or predict from "
+                    "the median or the best model, with --model (model= in Python)."
+                )
+            view.require_pair("Predictions over all models")
+            return None
+        case "median":
+            return view.median_model
+        case "best":
+            return int(view.require_top().model[0])
+    raise unknown("model", str(model), ["average", "median", "best"])
+
+
+def read(problem: Problem, new: Any, weights: Any, reading: dict[str, Any]) -> NewRows:
+    known = [field.name for field in fields(ReadOptions)]
+    for name in reading.keys() - known:
+        raise unknown("option", name, [*known, "model", "level", "weights", "count", "seed"])
+    options, regression = ReadOptions(**reading), problem.regression
+    fixed, candidates = encode(problem.coding, new, options)
+    if isinstance(weights, str):
+        table = read_table(new, options)
+        weights = table[find_column(weights, list(table.columns))]
+    complete = ~np.isnan(candidates).any(axis=1)
+    fixed, candidates = fixed[complete], candidates[complete]
+    fitted = fixed @ regression.fixed_fit
+    broken = np.hstack([fixed, candidates]) @ regression.relations.T
+    return NewRows(
+        centre=fitted[:, -1],
+        slopes=(candidates[:, regression.kept] - fitted[:, :-1]) / regression.lengths[:-1],
+        spread=_noise(weights, complete) + ((fixed @ regression.fixed_root) ** 2).sum(axis=1),
+        outside_span=(np.abs(broken) > 1).any(axis=1),
+        complete=complete,
+    )
+
+
+def moments(view: View, rows: NewRows, model: int | None) -> dict[str, np.ndarray]:
+    mean, variance = _over_all(view, rows) if model is None else _in_one(view, rows, model)
+    unit = view.problem.regression.lengths[-1]
+    return {"mean": rows.centre + unit * mean, "sd": unit * np.sqrt(variance)}
+
+
+def bounds(problem: Problem, rows: NewRows, drawn: Sample, side: float) -> dict[str, np.ndarray]:
+    """Quantiles of a mixture of normals, one for each draw of the model, g and σ.
+
+    They vary far less from seed to seed than the quantiles of drawn predictions would.
+    """
+    ends = np.zeros((2, len(rows.centre)))
+    step = max(_NUMBERS_AT_ONCE // max(len(drawn.u), *(f.columns.size for f in drawn.fits)), 1)
+    for start in range(0, len(rows.centre), step):
+        block = slice(start, start + step)
+        mean, sd = _normals(rows.slopes[block], rows.spread[block], drawn)
+        ends[:, block] = _quantile(mean, sd, side), -_quantile(-mean, sd, side)
+    lower, upper = rows.centre + problem.regression.lengths[-1] * ends
+    return {"lower": lower, "upper": upper}
+
+
+def frame(new: Any, rows: NewRows, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """One row for each new one, with NaN for those that have a gap."""
+    every = pd.RangeIndex(len(rows.complete))
+    table = pd.DataFrame(columns, every[rows.complete]).reindex(every)
+    table["outside_span"] = False
+    table.loc[rows.complete, "outside_span"] = rows.outside_span
+    return table.set_axis(new.index) if isinstance(new, pd.DataFrame) else table
+
+
+def _noise(weights: Any, complete: np.ndarray) -> np.ndarray:
+    try:
+        weights = np.broadcast_to(np.asarray(weights, float), complete.shape)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The weights must be one number, or one for each of the {len(complete):,} new rows."
+        ) from None
+    wrong = complete & ~(weights > 0)
+    if wrong.any():
+        raise InputError(
+            f"The weights must be above 0, but new row {wrong.argmax() + 1} has "
+            f"{weights[wrong.argmax()]:g}."
+        )
+    return 1 / weights[complete]
+
+
+def _over_all(view: View, rows: NewRows) -> tuple[np.ndarray, np.ndarray]:
+    mean, covariance, noise = averaging.averaged(view)
+    doubt = np.maximum((rows.slopes @ covariance * rows.slopes).sum(axis=1), 0)
+    return rows.slopes @ mean, doubt + noise * rows.spread
+
+
+def _in_one(view: View, rows: NewRows, model: int) -> tuple[np.ndarray, np.ndarray]:
+    """Var[β] = Var[u] β̂β̂ᵀ + E[t (u + tQ)] (VᵀV)⁻¹/(n − k0 − 2), taken along each row."""
+    problem, index = view.problem, np.array([model])
+    (fit,) = fit_models(problem, index)
+    u, variance_u = view.prior.shrinkage(fit.rank, fit.q, problem.effective_size(index))
+    t, slopes = 1 - u, rows.slopes[:, fit.columns[0]]
+    fitted, leverage = slopes @ fit.estimate[0], ((slopes @ fit.root[0]) ** 2).sum(axis=1)
+    noise = u + t * fit.q
+    within = (t * noise - (1 - fit.q) * variance_u) * leverage + noise * rows.spread
+    return t * fitted, variance_u * fitted**2 + within * averaging.per_freedom(problem)
+
+
+def _normals(
+    slopes: np.ndarray, spread: np.ndarray, drawn: Sample
+) -> tuple[np.ndarray, np.ndarray]:
+    """The means and standard deviations, (rows, draws)."""
+    fitted, leverage = np.zeros((2, len(slopes), drawn.which.max() + 1))
+    for fits in drawn.fits:
+        taken = slopes.T[fits.columns]
+        fitted[:, fits.positions] = (fits.estimate[:, None, :] @ taken)[:, 0].T
+        leverage[:, fits.positions] = ((fits.root.swapaxes(1, 2) @ taken) ** 2).sum(axis=1).T
+    t = 1 - drawn.u
+    sd = drawn.sigma * np.sqrt(spread[:, None] + t * leverage[:, drawn.which])
+    return t * fitted[:, drawn.which], np.maximum(sd, 1e-100)
+
+
+def _quantile(mean: np.ndarray, sd: np.ndarray, probability: float) -> np.ndarray:
+    """Of each row's mixture: Newton's method, with bisection where a step leaves the bracket."""
+    from scipy.special import ndtr, ndtri
+
+    own = mean + ndtri(probability) * sd
+    low, high, at = own.min(axis=1), own.max(axis=1), own.mean(axis=1)
+    unsettled = np.flatnonzero(low < high)
+    for _ in range(100):
+        here, scale = at[unsettled], sd[unsettled]
+        z = (here[:, None] - mean[unsettled]) / scale
+        excess = ndtr(z).mean(axis=1) - probability
+        density = (np.exp(-(z**2) / 2) / scale).mean(axis=1) / np.sqrt(2 * np.pi)
+        low[unsettled] = below = np.where(excess < 0, here, low[unsettled])
+        high[unsettled] = above = np.where(excess < 0, high[unsettled], here)
+        newton = here - excess / np.maximum(density, 1e-150)
+        inside = (below <= newton) & (newton <= above)
+        settled = np.abs(excess) <= _CLOSE_ENOUGH * probability
+        at[unsettled] = np.where(inside, newton, np.where(settled, here, (below + above) / 2))
+        unsettled = unsettled[~settled]
+        if not len(unsettled):
+            break
+    return at
