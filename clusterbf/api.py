@@ -1,29 +1,32 @@
 """From a table and a formula to a result, on any backend."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from clusterbf.backends.execution import Execution
+from clusterbf.backends.slurm.records import busy, live_tasks
 from clusterbf.backends.threads import ThreadPool
 from clusterbf.data.arrays import design_from_arrays
 from clusterbf.data.formula import build_design
 from clusterbf.data.table import ReadOptions, read_table
-from clusterbf.engine.checkpoint import Checkpoints, Journal
+from clusterbf.engine.checkpoint import Checkpoints, Journal, gather
 from clusterbf.engine.driver import Driver, Pool
-from clusterbf.engine.partial import Partial, check_complete
+from clusterbf.engine.partial import check_complete
 from clusterbf.engine.plan import Plan, make_plan
 from clusterbf.engine.problem import Problem
 from clusterbf.engine.progress import forecast
 from clusterbf.engine.setup import Settings, build_problem
 from clusterbf.engine.walker import compile_kernel
-from clusterbf.errors import unknown
-from clusterbf.results.file import check_destination
+from clusterbf.errors import InputError, unknown
+from clusterbf.results.file import check_destination, load
 from clusterbf.results.result import Result
+from clusterbf.version import __version__
 
 OpenPool = Callable[[Plan], AbstractContextManager[Pool]]
 
@@ -56,8 +59,7 @@ def fit(
     quiet             say nothing on standard error
     separator, decimal, encoding, sheet, skip_rows    how to read a file
     """
-    parsed = Options.parse(options)
-    return solve(lambda: table_problem(formula, data, always, weights, parsed), parsed.execution)
+    return solve(*prepare(formula, data, always=always, weights=weights, **options))
 
 
 def fit_arrays(
@@ -100,37 +102,69 @@ class Options:
         return cls(*(kind(**values) for kind, values in zip(kinds, chosen, strict=True)))
 
 
-def table_problem(formula: str, data: Any, always: Any, weights: Any, options: Options) -> Problem:
-    table = read_table(data, options.reading)
-    design = build_design(formula, table, always=always, weights=weights)
-    return build_problem(design, options.settings)
+def prepare(
+    formula: str, data: Any, *, always: Any = None, weights: Any = None, **options: Any
+) -> tuple[Callable[[], Problem], Execution]:
+    """Checks the options now, and leaves the reading of the data for later."""
+    parsed = Options.parse(options)
+
+    def problem() -> Problem:
+        table = read_table(data, parsed.reading)
+        design = build_design(formula, table, always=always, weights=weights)
+        return build_problem(design, parsed.settings)
+
+    return problem, parsed.execution
 
 
-def solve(problem: Callable[[], Problem], execution: Execution) -> Result:
-    return _lead(problem(), execution, lambda plan: ThreadPool(plan, execution.workers))
+def solve(problem: Callable[[], Problem], execution: Execution, share: bool = True) -> Result:
+    """Under MPI, rank 0 alone makes the problem. The others get the result if `share`, or None."""
+
+    def lead(open_pool: OpenPool) -> Result:
+        return _lead(problem(), execution, open_pool)
+
+    if execution.kind == "mpi":
+        from clusterbf.backends.mpi.ranks import on_ranks
+
+        # The copy has none of the caches that saving filled, and so is light to send.
+        return on_ranks(lambda open_pool: replace(lead(open_pool)), execution.workers, share)
+    if execution.kind == "dask":
+        from clusterbf.backends.dask import dask_pool
+
+        return lead(lambda plan: dask_pool(plan, execution))
+    return lead(lambda plan: closing(ThreadPool(plan, execution.workers)))
 
 
 def _lead(problem: Problem, execution: Execution, open_pool: OpenPool) -> Result:
     out, say = execution.path, execution.say
     if out is None:
         plan = make_plan(problem, execution.chunk_bits)
-        return Result(plan, _walk(plan, None, execution, open_pool))
-    check_destination(out, problem.fingerprint, execution.force)
+        return _walk(plan, None, execution, open_pool)
+    if result := already_done(problem, execution):
+        return result
+    if live := live_tasks(out):
+        raise busy(out, live)
     store = Checkpoints(out)
     with store.claimed():
-        plan = store.begin(problem, execution.force, execution.chunk_bits, say)
-        journal = Journal(store, plan, say)
-        result = Result(plan, _walk(plan, journal, execution, open_pool))
+        try:
+            plan = store.begin(problem, execution.force, execution.chunk_bits, say)
+        except InputError:
+            store.remove_unless("*.h5")
+            raise
+        try:
+            result = _walk(plan, Journal(store, plan, say), execution, open_pool)
+        except InputError:
+            store.remove_unless("part-*.h5")
+            raise
         result.save(out, force=execution.force)
         store.remove()
     return result
 
 
-def _walk(
-    plan: Plan, journal: Journal | None, execution: Execution, open_pool: OpenPool
-) -> Partial:
+def _walk(plan: Plan, journal: Journal | None, execution: Execution, open_pool: OpenPool) -> Result:
     say = execution.say
     todo = np.setdiff1d(np.arange(plan.chunks), journal.restored.chunks if journal else [])
+    if len(todo) < plan.chunks:
+        say(f"Resuming from a checkpoint: {1 - plan.work[todo].sum() / plan.work.sum():.1%} done.")
     compile_kernel(say)
     with open_pool(plan) as pool:
         if plan.chunks > 1 and len(todo):
@@ -138,4 +172,59 @@ def _walk(
                 say(line)
         total = Driver(plan, todo, journal, execution.checkpoint_every, say).run(pool)
     check_complete(plan.problem, total, plan.chunks)
-    return total
+    return Result(plan, total)
+
+
+def already_done(problem: Problem, execution: Execution) -> Result | None:
+    """The result at `out`, if it is of this very analysis. Raises if `out` can't be used."""
+    out = execution.path
+    assert out is not None
+    check_destination(out, problem.fingerprint, execution.force)
+    if execution.force or not out.exists() or Checkpoints(out).folder.exists():
+        return None
+    try:
+        result = load(out)
+    except InputError:
+        return None
+    saved = result.plan.problem
+    wording = attrgetter("fingerprint", "formula", "coding", "notes", "priors", "model_priors")
+    if result.package_version != __version__ or wording(saved) != wording(problem):
+        return None
+    execution.say(f"{out} already holds this analysis. To run it again, add --force.")
+    return Result(result.plan, result.total)
+
+
+def merge_checkpoints(out: Path, force: bool = False) -> Result:
+    """Writes the result of a run whose chunks are all done, such as by the shards of an array."""
+    store = Checkpoints(out)
+    plan = store.stored_plan()
+    if plan is None:
+        return finished_result(store)
+    if store.refusal.exists():
+        raise InputError(store.refusal.read_text("utf-8"))
+    survey = store.survey(plan)
+    if len(survey.missing):
+        damaged = "".join(f" {path} is damaged." for path in survey.damaged)
+        raise InputError(
+            f"{len(survey.missing):,} of the {plan.chunks:,} chunks are missing, so no result was "
+            f"written.{damaged} Repeat the submit or run command: it does only what is missing."
+        )
+    check_destination(out, plan.problem.fingerprint, force)
+    with store.claimed():
+        total = gather(plan.problem, survey.parts)
+        check_complete(plan.problem, total, plan.chunks)
+        result = Result(plan, total)
+        result.save(out, force=force)
+        store.remove()
+    return result
+
+
+def finished_result(store: Checkpoints) -> Result:
+    """The result of a run that has no plan among its checkpoints, or the reason why it has none."""
+    if any(store.folder.glob("*.h5")):
+        raise InputError(
+            f"The plan in {store.folder} is damaged. Repeat the run or submit command to remake it."
+        )
+    if not store.out.exists():
+        raise InputError(f"There is no result {store.out}, and no checkpoint of a run for it.")
+    return load(store.out)

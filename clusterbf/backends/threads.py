@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Self
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from clusterbf.engine import partial
@@ -29,12 +30,13 @@ class Worker:
         self.stop = np.zeros(1, np.int64)
         self.blas = threadpool_limits(1)
 
-    def walk(self, chunks: Sequence[int], floor: np.ndarray) -> Partial:
-        parts = []
+    def walk(self, chunks: Sequence[int], floor: ArrayLike) -> Partial | None:
+        """The chunks' Partial, or None once the worker is closed."""
+        parts, floor = [], np.asarray(floor, float)
         for chunk in chunks:
             part = self.walker.walk(chunk, floor, self.stop)
             if part is None:
-                raise CancelledError
+                return None
             parts.append(part)
             floor = np.maximum(floor, partial.floor(self.problem, part))
         return parts[0] if len(parts) == 1 else partial.merge(self.problem, parts)
@@ -50,12 +52,9 @@ class ThreadPool:
         self.worker = Worker(plan)
         self.executor = ThreadPoolExecutor(self.cores, "clusterbf")
 
-    def submit(self, chunks: Sequence[int], floor: np.ndarray) -> "Future[Partial]":
+    def submit(self, chunks: Sequence[int], floor: np.ndarray) -> "Future[Any]":
         return self.executor.submit(self.worker.walk, chunks, floor)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self.worker.close()
         self.executor.shutdown(cancel_futures=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from clusterbf.cli import run
+from clusterbf.cli import results, run, slurm
 from clusterbf.errors import InputError, RunError
 from clusterbf.version import __version__
 
@@ -18,7 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(run.run)
+for command in run.run, results.show, results.predict, slurm.submit, slurm.status, slurm.merge:
+    app.command()(command)
+app.command(hidden=True)(slurm.shard)
 
 
 def _print_version(asked: bool) -> None:
@@ -42,6 +44,6 @@ def main() -> None:
         app(prog_name="clusterbf")
     except (InputError, RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(run.exit_status(error))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

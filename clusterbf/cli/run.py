@@ -1,6 +1,7 @@
 """clusterbf run."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 
 from clusterbf.cli.job import gather_options
 from clusterbf.cli.options import RUN, SLURM, takes
+from clusterbf.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from clusterbf.results.result import Result
@@ -24,9 +26,27 @@ def run(
     for option in SLURM:
         options.pop(option.name, None)
 
-    from clusterbf.api import fit
+    from clusterbf import api
 
-    print_result(fit(**options), as_json)
+    problem, execution = api.prepare(**options)
+    if execution.kind == "mpi":
+        from clusterbf.backends.mpi.link import world
+
+        if world().rank:
+            return _assist(lambda: api.solve(problem, execution, share=False))
+    print_result(api.solve(problem, execution, share=False), as_json)
+
+
+def _assist(work: Callable[[], object]) -> None:
+    """An MPI rank other than 0 exits as rank 0 does, but leaves the printing to it."""
+    try:
+        work()
+    except (InputError, RunError) as error:
+        raise typer.Exit(exit_status(error)) from None
+
+
+def exit_status(error: InputError | RunError) -> int:
+    return 2 if isinstance(error, InputError) else 1
 
 
 def print_result(result: "Result", as_json: bool) -> None:

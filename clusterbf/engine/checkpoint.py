@@ -30,6 +30,7 @@ from clusterbf.version import __version__
 class Part(NamedTuple):
     path: Path
     chunks: np.ndarray
+    written: float
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,24 @@ class Survey:
     spare: list[Path]
     missing: np.ndarray
 
+    def tidy(self, say: Say) -> None:
+        for path in self.damaged:
+            say(f"{path} is damaged: its work will be done again.")
+        for path in self.damaged + self.spare:
+            path.unlink(missing_ok=True)
+
 
 class Checkpoints:
-    """The checkpoints of the result `out`."""
+    """The checkpoints of the result `out`.
+
+    Two files mark a plan that another may replace: `refusal` holds the message of a shard that
+    found the input bad, and `draft` says that the plan comes from a dry run.
+    """
 
     def __init__(self, out: Path) -> None:
         self.out = out
         self.folder = out.with_name(out.name + ".checkpoints")
+        self.refusal, self.draft = self.folder / "refusal.txt", self.folder / "draft"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -78,12 +90,17 @@ class Checkpoints:
 
     def stored_plan(self) -> Plan | None:
         for path in sorted(self.folder.glob("plan-*.h5")):
-            if file := _open(path):
-                return read_record(file, Plan)
+            with suppress(FileNotFoundError):
+                if file := _open(path):
+                    return read_record(file, Plan)
         return None
 
     def begin(self, problem: Problem, force: bool, chunk_bits: int | None, say: Say) -> Plan:
         """The plan of the run that was cut short, or else a new one, stored."""
+        if self.refusal.exists() or (self.draft.exists() and not any(self.folder.glob("part-*"))):
+            self._discard("*.h5")
+        for marker in self.refusal, self.draft:
+            marker.unlink(missing_ok=True)
         try:
             plan = self.stored_plan()
             if plan and plan.problem.fingerprint != problem.fingerprint:
@@ -104,7 +121,7 @@ class Checkpoints:
         if force:
             for path in list(self.folder.glob("part-*.h5")):
                 try:
-                    _chunks(path, plan)
+                    _part(path, plan)
                 except InputError:
                     path.unlink()
         return plan
@@ -122,15 +139,15 @@ class Checkpoints:
 
     def survey(self, plan: Plan, writer: str = "*") -> Survey:
         """Checks the files of one writer, or of all. Raises if one is of another analysis."""
-        found: dict[Path, np.ndarray | None] = {}
+        found: dict[Path, Part | None] = {}
         # A live writer replaces files with larger ones while we read: list until none is new.
         for _ in range(10):
             for path in set(self.folder.glob(f"part-{writer}-*.h5")) - set(found):
                 with suppress(FileNotFoundError):
-                    found[path] = _chunks(path, plan)
+                    found[path] = _part(path, plan)
             if set(self.folder.glob(f"part-{writer}-*.h5")) <= set(found):
                 break
-        whole = [Part(path, chunks) for path, chunks in found.items() if chunks is not None]
+        whole = [part for part in found.values() if part]
         parts, spare, done = [], [], np.zeros(plan.chunks, bool)
         for part in sorted(whole, key=lambda part: (-len(part.chunks), part.path)):
             if len(part.chunks) and not done[part.chunks].any():
@@ -138,11 +155,16 @@ class Checkpoints:
                 done[part.chunks] = True
             else:
                 spare.append(part.path)
-        damaged = sorted(path for path, chunks in found.items() if chunks is None)
+        damaged = sorted(path for path, part in found.items() if not part)
         return Survey(parts, damaged, spare, np.flatnonzero(~done))
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def remove_unless(self, pattern: str) -> None:
+        """After bad input: a folder with no work in it would only block the mended command."""
+        if not any(self.folder.glob(pattern)):
+            self.remove()
 
     def _discard(self, pattern: str) -> bool:
         paths = list(self.folder.glob(pattern))
@@ -165,7 +187,7 @@ def _open(path: Path) -> h5py.File | None:
     return file
 
 
-def _chunks(path: Path, plan: Plan) -> np.ndarray | None:
+def _part(path: Path, plan: Plan) -> Part | None:
     """None if the part is damaged, and no chunks if it is of the same problem cut another way."""
     file = _open(path)
     if file is None:
@@ -174,7 +196,8 @@ def _chunks(path: Path, plan: Plan) -> np.ndarray | None:
         raise InputError(
             f"{path} is of another problem, with other data or settings. Move it away."
         )
-    return file["chunks"][()] if file.attrs["plan"] == plan.fingerprint else np.zeros(0, np.int64)
+    fits = file.attrs["plan"] == plan.fingerprint
+    return Part(path, file["chunks"][()] if fits else np.zeros(0, int), path.stat().st_mtime)
 
 
 def gather(problem: Problem, parts: Sequence[Part]) -> Partial:
@@ -200,11 +223,8 @@ class Journal:
     def __init__(self, store: Checkpoints, plan: Plan, say: Say, shard: str | None = None) -> None:
         self.store, self.plan, self.label = store, plan, f"part-{shard or 'run'}"
         survey = store.survey(plan, shard or "*")
-        for path in survey.damaged:
-            say(f"{path} is damaged: its work will be done again.")
         self.restored = gather(plan.problem, survey.parts)
-        for path in survey.damaged + survey.spare:
-            path.unlink(missing_ok=True)
+        survey.tidy(say)
         self.saved = [(self.restored, [part.path for part in survey.parts])]
         self.unsaved = empty(plan.problem)
 

@@ -23,7 +23,7 @@ TASKS_A_SECOND = 200
 
 
 class Pool(Protocol):
-    """All that a backend is. Leaving its context stops the tasks that are under way."""
+    """All that the driver knows of a backend."""
 
     @property
     def cores(self) -> int:
@@ -107,6 +107,8 @@ class Driver:
             except BaseException:
                 self._save_on_the_way_out()
                 raise
+            self.reducer.save()
+        self._heed_signals()
         return self.reducer.fold()
 
     def _loop(self, pool: Pool) -> None:
@@ -117,7 +119,6 @@ class Driver:
             if time.monotonic() - last_save >= self.every:
                 self.reducer.save()
                 last_save = time.monotonic()
-        self._heed_signals()
 
     def _hand_out(self, pool: Pool) -> None:
         """Keeps one task waiting behind each that runs, so that no worker waits for us."""

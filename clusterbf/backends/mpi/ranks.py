@@ -1,0 +1,148 @@
+"""What rank 0 and the other ranks say to each other.
+
+rank 0 → others    plan, task (number, chunks, floor), halt, end (the outcome)
+others → rank 0    ready (cores), done (number, Partial), failed (an exception)
+"""
+
+import itertools
+import os
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from clusterbf.backends.mpi.link import Link, world
+from clusterbf.backends.threads import ThreadPool, usable_cores
+from clusterbf.engine import signals
+from clusterbf.engine.partial import Partial
+from clusterbf.engine.plan import Plan
+from clusterbf.errors import InputError, RunError
+
+
+def on_ranks(lead: Callable[[Any], Any], threads: int | None, share: bool) -> Any:
+    """Calls `lead(open_pool)` on rank 0. Its error is raised on every rank.
+
+    Its value is returned on every rank if `share`, and otherwise the others get None.
+    """
+    # Ranks share their node, so each takes one core unless SLURM gave it more.
+    threads = threads or (usable_cores() if "SLURM_CPUS_PER_TASK" in os.environ else 1)
+    if world().rank:
+        return _serve(threads)
+    root = Root(threads)
+    with closing(root.link):
+        try:
+            value = lead(root.pool)
+        except BaseException as error:
+            root.link.send(root.link.peers, "end", _portable(error))
+            raise
+        root.link.send(root.link.peers, "end", value if share else None)
+    return value
+
+
+class Root:
+    """Gives each task to the rank, itself included, with the fewest waiting for each core."""
+
+    def __init__(self, threads: int) -> None:
+        size = world().size
+        self.threads, self.load = np.zeros(size), np.zeros(size)
+        self.threads[0] = threads
+        self.cores = threads * size
+        self.tasks: dict[int, Future[Partial]] = {}
+        self.numbers = itertools.count()
+        self.failure: BaseException | None = None
+        self.lock = threading.RLock()
+        self.settled = threading.Condition(self.lock)
+        self.link = Link(range(1, size), self._receive)
+        self.link.thread.start()
+
+    @contextmanager
+    def pool(self, plan: Plan) -> Iterator["Root"]:
+        self.link.send(self.link.peers, "plan", plan)
+        self.own = ThreadPool(plan, int(self.threads[0]))
+        with closing(self.own):
+            with self.settled:
+                self.settled.wait_for(lambda: self.failure or self.threads.all())
+            self.cores = int(self.threads.sum())
+            try:
+                yield self
+            finally:
+                self.link.send(self.link.peers, "halt")
+
+    def submit(self, chunks: Sequence[int], floor: np.ndarray) -> "Future[Partial]":
+        with self.lock:
+            if self.failure:
+                raise self.failure
+            rank, number = int(np.argmin(self.load / self.threads)), next(self.numbers)
+            self.load[rank] += 1
+            task = self.tasks[number] = Future()
+        if rank:
+            self.link.send([rank], "task", (number, chunks, floor))
+        else:
+            reply = partial(_reply, partial(self._receive, 0), number)
+            self.own.submit(chunks, floor).add_done_callback(reply)
+        return task
+
+    def _receive(self, rank: int, kind: str, body: Any) -> None:
+        with self.settled:
+            if kind == "ready":
+                self.threads[rank] = body
+            elif kind == "done":
+                self.load[rank] -= 1
+                if task := self.tasks.pop(body[0], None):
+                    task.set_result(body[1])
+            else:
+                self.failure = self.failure or body or RunError(f"MPI rank {rank} is lost.")
+                while self.tasks:
+                    self.tasks.popitem()[1].set_exception(self.failure)
+            self.settled.notify()
+
+
+def _serve(threads: int) -> Any:
+    """A signal is passed to rank 0: to die of it would make the launcher kill rank 0 unsaved."""
+    inbox: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+    link = Link([0], lambda _, kind, body: inbox.put((kind, body)))
+    link.thread.start()
+    tell = partial(link.send, [0])
+    pool: ThreadPool | None = None
+    with signals.caught(lambda number: inbox.put(("signal", number))), ExitStack() as stack:
+        stack.callback(link.close)
+        while (message := inbox.get())[0] not in ("end", "lost"):
+            kind, body = message
+            try:
+                if kind == "plan":
+                    pool = stack.enter_context(closing(ThreadPool(body, threads)))
+                    tell("ready", threads)
+                elif kind == "task" and pool:
+                    pool.submit(*body[1:]).add_done_callback(partial(_reply, tell, body[0]))
+                elif kind == "halt" and pool:
+                    pool.close()
+                elif kind == "signal":
+                    tell("failed", signals.interruption(body))
+            except Exception as error:
+                tell("failed", _portable(error))
+    if isinstance(message[1], BaseException):
+        raise message[1]
+    return message[1]
+
+
+def _reply(tell: Callable[[str, Any], None], number: int, task: "Future[Any]") -> None:
+    if task.cancelled():
+        return
+    if error := task.exception():
+        tell("failed", _portable(error))
+    elif task.result() is not None:
+        tell("done", (number, task.result()))
+
+
+def _portable(error: BaseException) -> BaseException:
+    """An exception that is sure to survive pickling, and that names its rank if it is a surprise."""
+    if isinstance(error, InputError | RunError | KeyboardInterrupt | SystemExit):
+        return error
+    cause = traceback.format_exception_only(error)[-1].strip()
+    return RunError(f"MPI rank {world().rank} failed: {cause}")

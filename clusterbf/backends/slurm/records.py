@@ -1,0 +1,94 @@
+"""What was submitted: a numbered folder for each submission, with its scripts and logs."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from clusterbf.backends.slurm import commands
+from clusterbf.backends.slurm.commands import Job, Task
+from clusterbf.engine.storage import write_bytes
+from clusterbf.errors import InputError, RunError
+
+
+def slurm_folder(out: Path) -> Path:
+    return out.with_name(out.name + ".slurm")
+
+
+@dataclass(frozen=True)
+class Submission:
+    out: Path
+    number: int
+
+    @property
+    def folder(self) -> Path:
+        return slurm_folder(self.out) / str(self.number)
+
+    @cached_property
+    def assignment(self) -> dict[str, Any]:
+        """The fingerprint of the "plan", and for each of the "shards" its chunks."""
+        return self._read("shards.json")
+
+    def jobs(self) -> list[Job]:
+        """The array and the merge job; none after a dry run."""
+        submitted = (self.folder / "jobs.json").exists()
+        return [Job(*job) for job in self._read("jobs.json")] if submitted else []
+
+    def write(self, name: str, content: Any) -> None:
+        write_bytes(self.folder / name, json.dumps(content).encode())
+
+    def _read(self, name: str) -> Any:
+        try:
+            return json.loads((self.folder / name).read_bytes())
+        except (OSError, ValueError) as error:
+            raise RunError(
+                f"Can't read {self.folder / name}: {error}. Delete its folder, and submit again."
+            ) from None
+
+
+def submissions(out: Path) -> list[Submission]:
+    names = (path.name for path in slurm_folder(out).glob("*"))
+    return [Submission(out, number) for number in sorted(map(int, filter(str.isdecimal, names)))]
+
+
+def live_tasks(out: Path) -> list[tuple[Submission, Task]]:
+    """The tasks for this result that are in the queue, as far as this machine can see."""
+    owners = {job: each for each in submissions(out) for job in each.jobs()}
+    if not owners or not commands.available():
+        return []
+    return [(owners[task.job], task) for task in commands.squeue(list(owners))]
+
+
+def until_idle(out: Path) -> Iterator[None]:
+    """Yields while tasks are in the queue. It asks ever less often, and bears a busy controller."""
+    pause, failures = 1.0, 0
+    while True:
+        try:
+            if not live_tasks(out):
+                return
+            failures = 0
+        except RunError:
+            if (failures := failures + 1) > 10:
+                raise
+        yield
+        time.sleep(pause)
+        pause = min(1.1 * pause, 30)
+
+
+def chunks_of(live: list[tuple[Submission, Task]]) -> list[int]:
+    shards = ((each.assignment["shards"], task.index) for each, task in live)
+    return [chunk for chunks, index in shards if index is not None for chunk in chunks[index]]
+
+
+def busy(out: Path, live: list[tuple[Submission, Task]]) -> InputError:
+    numbers = job_numbers(sorted({task.job for _, task in live}))
+    return InputError(
+        f"SLURM is still working on {out}, as {numbers}. Wait, use scancel, or choose another --out."
+    )
+
+
+def job_numbers(jobs: list[Job]) -> str:
+    return "job" + "s" * (len(jobs) > 1) + " " + " ".join(job.id for job in jobs)
