@@ -152,7 +152,9 @@ def best(tops: Sequence[Top], keep: int) -> Top:
 
 def pool(parts: Sequence[Averages]) -> Averages:
     """The moments of a mixture. Covariances are taken about the pooled mean, so nothing cancels."""
-    stacked = {f.name: np.array([getattr(part, f.name) for part in parts]) for f in fields(Averages)}
+    stacked = {
+        f.name: np.array([getattr(part, f.name) for part in parts]) for f in fields(Averages)
+    }
     logs = stacked.pop("log_mass")
     share = relative(logs, logs.max(axis=0))
     share /= np.maximum(share.sum(axis=0), 1)

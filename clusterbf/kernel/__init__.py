@@ -1,0 +1,1 @@
+"""The compiled walk over models: arrays in, arrays out. `docs/architecture.md` has the design."""

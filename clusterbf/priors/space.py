@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +23,10 @@ class ModelSpace:
     def p(self) -> int:
         return len(self.needs)
 
-    def admits(self, model: int, term: int) -> bool:
-        """Whether heredity lets `term` into `model`."""
+    def admits(self, model: Any, term: int) -> Any:
+        """Whether heredity lets `term` into a model, or into each of an array of them."""
         need = self.needs[term]
-        return model & need == need or (not self.strong and model & need != 0)
+        return model & need == need if self.strong or not need else model & need != 0
 
     def allows(self, model: int) -> bool:
         held = [term for term in range(self.p) if model >> term & 1]

@@ -1,0 +1,299 @@
+"""Posterior moments, carried up the tree.
+
+Given t = g/(1 + g), an included column's coefficient is linear in those below it:
+
+    β_c = t U[c, 0] − Σ_i U[c, i] β_i + noise of variance t σ² / D[c].
+
+So the mean and covariance of (−t, β_1, …, β_c) over a subtree's models follow from those of its
+two children. Each is kept about its own mean, so no digits are lost however close the fit.
+
+A *state* is a run of rows: the means; WEIGHT, NOISE = Σ w E[u + tQ] and SPREAD = Σ w E[t σ²];
+the weight with and without each term; and the packed triangle of w times the covariance.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from clusterbf.kernel.lanes import (
+    Lanes,
+    from_bits,
+    inlined,
+    larger,
+    load,
+    smaller,
+    spread,
+    step,
+    store,
+    to_bits,
+    where,
+)
+from clusterbf.kernel.layout import Blocks, Moments, Scratch, Tree, Weights, start
+from clusterbf.kernel.triangle import advance, begin
+
+WEIGHT, NOISE, SPREAD = range(3)
+_TINY = 1e-280
+
+
+class Rows(NamedTuple):
+    """Where the parts of a state start, after its means, and its whole length."""
+
+    sums: int
+    terms: int
+    covariance: int
+    length: int
+
+
+def state_rows(p: int, columns: int) -> Rows:
+    terms = columns + 4
+    covariance = terms + 2 * (p + 1)
+    return Rows(columns + 1, terms, covariance, covariance + (columns + 1) * (columns + 2) // 2)
+
+
+_rows = inlined(state_rows)
+
+
+@inlined
+def add(array: np.ndarray, index: int, value: Lanes) -> None:
+    store(array, index, load(array, index) + value)
+
+
+@inlined
+def apply_covariance(states: np.ndarray, at: int, i: int, vector: np.ndarray, n: int) -> Lanes:
+    """Row i of the packed n × n covariance at `at`, times a vector."""
+    result = load(states, at + start(i)) * load(vector, 0)
+    for j in range(1, n):
+        result += load(states, at + (start(i) + j if j <= i else start(j) + i)) * load(vector, j)
+    return result
+
+
+@inlined
+def extend(states: np.ndarray, at: int, rows: Rows, row: np.ndarray, column: int) -> None:
+    """Adds a column's coefficient to a state. One with no pivot is zero."""
+    pivot = load(row, column)
+    variance = where(pivot > 0.0, load(states, at + rows.sums + SPREAD) / pivot, 0.0)
+    mean = spread(0.0)
+    covariance = at + rows.covariance
+    for i in range(column):
+        u = load(row, i)
+        mean -= u * load(states, at + i)
+        product = apply_covariance(states, covariance, i, row, column)
+        store(states, covariance + start(column) + i, 0.0 - product)
+        variance += u * product
+    store(states, at + column, mean)
+    store(states, covariance + start(column) + column, variance)
+
+
+@inlined
+def mix(into: np.ndarray, a: int, states: np.ndarray, b: int, rows: Rows, n: int, m: int) -> None:
+    """Pools state b, of m variables, into state a, of n ≥ m. The variables that b lacks are zero.
+
+    b's means are overwritten with the differences.
+    """
+    first, second = load(into, a + rows.sums), load(states, b + rows.sums)
+    inverse = 1.0 / larger(first + second, _TINY)
+    keep, take = first * inverse, second * inverse
+    for j in range(3):
+        add(into, a + rows.sums + j, load(states, b + rows.sums + j))
+    for i in range(n):
+        mean = load(into, a + i)
+        other = load(states, b + i) if i < m else spread(0.0)
+        store(into, a + i, keep * mean + take * other)
+        store(states, b + i, other - mean)
+        pull = first * take * (other - mean)
+        at = rows.covariance + start(i)
+        for j in range(i + 1):
+            apart = pull * load(states, b + j)
+            add(into, a + at + j, apart + load(states, b + at + j) if i < m else apart)
+
+
+@inlined
+def cross(joint: np.ndarray, at: int, both: Lanes, upper_only: Lanes, lower_only: Lanes) -> None:
+    add(joint, 3 * at, both)
+    add(joint, 3 * at + 1, upper_only)
+    add(joint, 3 * at + 2, lower_only)
+
+
+@inlined
+def join(tree: Tree, states: np.ndarray, a: int, rows: Rows, joint: np.ndarray, depth: int) -> None:
+    """Makes a node's state from those of its included child, at a, and its excluded one, next."""
+    b = a + rows.length
+    for lower in range(1, depth):
+        at = rows.terms + 2 * lower
+        inside, outside = load(states, a + at), load(states, a + at + 1)
+        cross(joint, start(depth) + lower, inside, outside, load(states, b + at))
+        store(states, a + at, inside + load(states, b + at))
+        store(states, a + at + 1, outside + load(states, b + at + 1))
+    store(states, a + rows.terms + 2 * depth, load(states, a + rows.sums))
+    store(states, a + rows.terms + 2 * depth + 1, load(states, b + rows.sums))
+    mix(states, a, states, b, rows, tree.edge[depth] + 1, tree.edge[depth - 1] + 1)
+
+
+@inlined
+def one_model(tree: Tree, scratch: Scratch, at: int, rows: Rows, place: int, unit: float) -> None:
+    """The state of a leaf: t alone."""
+    weight = load(scratch.weight, place) * unit
+    weight = where(weight > _TINY, weight, 0.0)
+    q = smaller(load(scratch.q, place), 1.0)
+    u, variance = load(scratch.mean, place), load(scratch.variance, place)
+    t = 1.0 - u
+    noise = u + t * q
+    per_freedom = 1 / (tree.freedom - 2) if tree.freedom > 2 else 0.0
+    states = scratch.states
+    store(states, at, u - 1.0)
+    store(states, at + rows.sums + WEIGHT, weight)
+    store(states, at + rows.sums + NOISE, weight * noise)
+    store(
+        states, at + rows.sums + SPREAD, weight * per_freedom * (t * noise - variance * (1.0 - q))
+    )
+    store(states, at + rows.covariance, weight * variance)
+
+
+@step
+def climb_block(
+    tree: Tree, blocks: Blocks, scratch: Scratch, joint: np.ndarray, rows: Rows, depth: int
+) -> None:
+    """Leaves the state of the whole block first in `scratch.states`, which is used as a stack."""
+    leaves, at = 1 << depth, 0
+    begin(tree, scratch, depth)
+    for leaf in range(leaves - 1, -1, -1):
+        if leaf + 1 < leaves:
+            advance(tree, scratch, leaf, 0)
+            at += rows.length
+        place = blocks.place[leaves + leaf]
+        one_model(tree, scratch, at, rows, place, scratch.levels[blocks.group[leaves + place], 1])
+        above = 1
+        while above <= depth and not leaf >> (above - 1) & 1:
+            at -= rows.length
+            join(tree, scratch.states, at, rows, joint, above)
+            above += 1
+        if above <= depth:
+            for column in range(tree.edge[above - 1] + 1, tree.edge[above] + 1):
+                row = scratch.lower[scratch.source[above] + start(column) :]
+                extend(scratch.states, at, rows, row, column)
+
+
+@step
+def climb_to_root(
+    tree: Tree, scratch: Scratch, decided: np.ndarray, joint: np.ndarray, rows: Rows, depth: int
+) -> None:
+    """Adds the terms that each lane had decided. Rows of excluded columns are zero."""
+    states, weight = scratch.states, load(scratch.states, rows.sums)
+    for upper in range(depth + 1, len(tree.edge)):
+        held = from_bits(scratch.holds[upper])
+        for lower in range(1, upper):
+            inside = load(states, rows.terms + 2 * lower)
+            outside = load(states, rows.terms + 2 * lower + 1)
+            both, alone = where(held, inside, 0.0), where(held, outside, 0.0)
+            cross(joint, start(upper) + lower, both, alone, where(held, 0.0, inside))
+        store(states, rows.terms + 2 * upper, where(held, weight, 0.0))
+        store(states, rows.terms + 2 * upper + 1, where(held, 0.0, weight))
+        for column in range(tree.edge[upper - 1] + 1, tree.edge[upper] + 1):
+            extend(states, 0, rows, decided[start(column) :], column)
+
+
+@inlined
+def dot(left: np.ndarray, right: np.ndarray, n: int) -> Lanes:
+    result = spread(0.0)
+    for i in range(n):
+        result += load(left, i) * load(right, i)
+    return result
+
+
+@step
+def project(scratch: Scratch, rows: Rows, n: int, found: int) -> None:
+    """Takes the direction of the last null vector, less the `found` before it, out of the state."""
+    states, null = scratch.states, scratch.nulls[2 * found * n :]
+    for _ in range(2):
+        for earlier in range(found):
+            other = scratch.nulls[2 * earlier * n :]
+            overlap = dot(other[n:], null, n)
+            for i in range(n):
+                add(null, i, 0.0 - overlap * load(other, i))
+    dual, image = null[n:], null[2 * n :]
+    inverse = 1.0 / larger(dot(null, null, n), _TINY)
+    for i in range(n):
+        store(dual, i, load(null, i) * inverse)
+    for i in range(n):
+        store(image, i, apply_covariance(states, rows.covariance, i, dual, n))
+    along, half = dot(dual, states, n), dot(dual, image, n) * 0.5
+    for i in range(n):
+        add(states, i, 0.0 - along * load(null, i))
+        add(image, i, 0.0 - half * load(null, i))
+        for j in range(i + 1):
+            change = load(null, i) * load(image, j) + load(image, i) * load(null, j)
+            add(states, rows.covariance + start(i) + j, 0.0 - change)
+
+
+@inlined
+def shorten(tree: Tree, scratch: Scratch, decided: np.ndarray, rows: Rows, depth: int) -> None:
+    """Goes from setting dependent coefficients to zero to the Moore-Penrose solution."""
+    n, found = tree.edge[-1] + 1, 0
+    for upper in range(depth + 1, len(tree.edge)):
+        for column in range(tree.edge[upper - 1] + 1, tree.edge[upper] + 1):
+            lanes = scratch.holds[upper] & to_bits(load(decided, start(column) + column) <= 0.0)
+            if not lanes:
+                continue
+            null = scratch.nulls[2 * found * n :]
+            for i in range(column):
+                store(null, i, 0.0)
+            store(null, column, where(from_bits(lanes), 1.0, 0.0))
+            for i in range(column + 1, n):
+                store(null, i, 0.0 - dot(decided[start(i) :], null, i))
+            project(scratch, rows, n, found)
+            found += 1
+
+
+@inlined
+def set_units(
+    blocks: Blocks,
+    weights: Weights,
+    scratch: Scratch,
+    pair: int,
+    depth: int,
+    size: int,
+    scale: float,
+) -> float:
+    """Finds each group's factor in a pair's unit, which may have to rise. Returns that unit."""
+    groups = range(blocks.first_group[depth], blocks.first_group[depth + 1])
+    for group in groups:
+        level = scratch.levels[group, 0] + weights.by_size[pair, size + blocks.groups[group, 0]]
+        scratch.levels[group, 1] = level
+        scale = max(scale, level)
+    for group in groups:
+        scratch.levels[group, 1] = math.exp(scratch.levels[group, 1] - scale)
+    return scale
+
+
+@step
+def average(
+    tree: Tree,
+    blocks: Blocks,
+    weights: Weights,
+    scratch: Scratch,
+    moments: Moments,
+    decided: np.ndarray,
+    batch: tuple[int, int, int],
+) -> None:
+    """Adds a weighed batch to a pair's moments; `batch` is the pair, the depth and the size."""
+    pair, depth, size = batch
+    scale = set_units(blocks, weights, scratch, pair, depth, size, moments.scale[pair])
+    if scale == -math.inf:
+        return
+    p, n = len(tree.edge) - 1, tree.edge[-1] + 1
+    rows = _rows(p, n - 1)
+    state, joint = moments.state[pair * rows.length :], moments.joint[pair * 3 * start(p + 1) :]
+    if scale > moments.scale[pair]:
+        shrink = math.exp(moments.scale[pair] - scale)
+        moments.scale[pair] = scale
+        for row in range(rows.sums, rows.length):
+            store(state, row, load(state, row) * shrink)
+        for row in range(3 * start(p + 1)):
+            store(joint, row, load(joint, row) * shrink)
+    climb_block(tree, blocks, scratch, joint, rows, depth)
+    climb_to_root(tree, scratch, decided, joint, rows, depth)
+    shorten(tree, scratch, decided, rows, depth)
+    for row in range(rows.terms + 2, rows.covariance):
+        add(state, row, load(scratch.states, row))
+    mix(state, 0, scratch.states, 0, rows, n, n)
