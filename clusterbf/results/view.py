@@ -12,7 +12,7 @@ from clusterbf.engine.problem import Problem
 from clusterbf.errors import InputError
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior, members
-from clusterbf.results import top
+from clusterbf.results.top import Ranking, rescored, stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +56,10 @@ class View:
         return posterior(self.total, self.channel, self.model_prior)
 
     @cached_property
-    def top(self) -> top.Ranking:
+    def top(self) -> Ranking:
         if self.pair is None:
-            return top.rescored(
-                self.problem, self.total, self.prior, self.model_prior, self.channel
-            )
-        return top.stored(self.problem, self.total, self.pair)
+            return rescored(self.problem, self.total, self.prior, self.model_prior, self.channel)
+        return stored(self.problem, self.total, self.pair)
 
     @property
     def top_proved(self) -> int:
@@ -83,7 +81,7 @@ class View:
         held = members(models, self.problem.p).tolist()
         return [tuple(compress(self.problem.terms, flags)) for flags in held]
 
-    def require_top(self) -> top.Ranking:
+    def require_top(self) -> Ranking:
         if len(self.top.model) == 0:
             raise InputError(self.short_top())
         return self.top
