@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from clusterbf.data.coding import INTERCEPT, Coding, Recipe, Variable
-from clusterbf.data.columns import find_column, is_numeric, not_numbers, quoted
+from clusterbf.data.columns import find_column, is_numeric, not_numbers, quoted, row_labels
 from clusterbf.data.design import Design, Term
 from clusterbf.data.evaluate import Rows
 from clusterbf.data.formula import check_distinct
@@ -34,8 +34,13 @@ def design_from_arrays(
     fixed = _always(always, columns)
     if isinstance(weights, str):
         raise InputError("With arrays, the weights are an array too: one number for each row.")
+    labelled = isinstance(X, pd.DataFrame)
+    if weights is not None and not labelled:
+        weights = as_floats(weights, "The weights")
     weight = read_weights(table, weights)
     response = _response(y, table)
+    if labelled:
+        check_aligned(y, table.index, "y")
     whole = pd.concat([table, response], axis=1) if response.hasnans else table
     positions, notes = usable_rows(whole, list(whole.columns), weight)
     rows = Rows(table, positions)
@@ -73,13 +78,16 @@ def _all_finite(matrix: np.ndarray) -> bool:
 
 
 def _table(X: Any, names: Sequence[str] | None) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """`X` as a table of numbers, and the array that the table is a view of, if there is one."""
+    """`X` as a table of numbers, and as one array too if that comes free."""
     matrix = None
     if hasattr(X, "columns"):
         table = read_table(X)
+        table = table.drop(columns=row_labels(table))
         for name in table.columns:
             if not is_numeric(table[name]):
                 raise InputError(f"{not_numbers(table[name])} For factors, use a formula.")
+        if isinstance(X, pd.DataFrame) and X.shape == table.shape and (X.dtypes == "float64").all():
+            matrix = X.to_numpy()
     else:
         matrix = as_floats(X, "X")
         matrix = matrix[:, None] if matrix.ndim == 1 else matrix
@@ -102,7 +110,6 @@ def _response(y: ArrayLike, table: pd.DataFrame) -> pd.Series:
             f"y must be one number for each of the {len(table)} rows of X, "
             f"but its shape is {values.shape}."
         )
-    check_aligned(y, table.index, "y")
     name = getattr(y, "name", None)
     name = name if isinstance(name, str) and name else "y"
     while name in table.columns:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import product
 from math import prod
@@ -9,13 +10,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
-from clusterbf.data.columns import find_column, quoted
+from clusterbf.data.columns import find_column, is_numeric, not_numbers, quoted
 from clusterbf.data.evaluate import Rows, evaluate, not_finite
-from clusterbf.data.functions import FUNCTIONS, State
+from clusterbf.data.functions import FUNCTIONS, MOST_BASIS_COLUMNS, State
+from clusterbf.data.rows import as_floats
 from clusterbf.data.syntax import Column, Expression, columns_in, parse_expression
 from clusterbf.data.table import ReadOptions, read_table
-from clusterbf.data.values import Labels, NotFiniteError, finite, label
+from clusterbf.data.values import Labels, NotFiniteError, finite, listed
 from clusterbf.errors import InputError
 
 INTERCEPT = "(Intercept)"
@@ -35,6 +38,10 @@ class Variable:
     width: int = 1
     states: list[State] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        if self.width not in range(MOST_BASIS_COLUMNS + 4):
+            raise ValueError(f"a width of {self.width}")
+
     @property
     def expression(self) -> Expression:
         return Column(self.name) if self.plain else parse_expression(self.name)
@@ -52,16 +59,13 @@ class Variable:
         value = evaluate(self.expression, self.name, rows, self.states)
         if self.levels is None:
             if isinstance(value, Labels):
-                value = evaluate(parse_expression(self._as_number()), self.name, rows, self.states)
-            return np.reshape(np.asarray(value), (len(rows), self.width))
+                raise not_numbers(rows.table[value.column])
+            return value.reshape(len(rows), self.width)
         codes = self._codes(FUNCTIONS["factor"](value), self.levels, rows)[:, None]
         if not contrasts:
             return codes == np.arange(len(self.levels))
         last = len(self.levels) - 1
         return (codes == np.arange(max(last, 1))).astype(np.int8) - (codes == last)
-
-    def _as_number(self) -> str:
-        return f"as.numeric({f'`{self.name}`' if self.plain else self.name})"
 
     def _codes(self, labels: Labels, levels: list[str], rows: Rows) -> np.ndarray:
         codes = labels.reordered(levels).codes
@@ -107,15 +111,23 @@ class Coding:
         return [[], *self.fixed] if self.intercept else self.fixed
 
     def matrices(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        recipes = self.fixed + self.candidates
-        if (total := sum(map(self.width, recipes))) > MOST_COLUMNS:
-            widest = max(recipes, key=self.width)
-            raise InputError(
-                f"The terms come to {total:,} columns, and the limit is {MOST_COLUMNS:,}. "
-                f"The widest is {self.name(widest)}, with {self.width(widest):,}: "
-                "leave it out, or merge its levels."
-            )
+        self.check_size(len(rows))
         return self._matrix(self.fixed_recipes, rows), self._matrix(self.candidates, rows)
+
+    def check_size(self, rows: int) -> None:
+        recipes = self.fixed + self.candidates
+        total = sum(map(self.width, recipes))
+        if total > MOST_COLUMNS:
+            excess = f"and the limit is {MOST_COLUMNS:,}"
+        elif 8 * rows * total > psutil.virtual_memory().total:
+            excess = f"and {rows:,} rows of them don't fit in memory"
+        else:
+            return
+        widest = max(recipes, key=self.width)
+        raise InputError(
+            f"The terms come to {total:,} columns, {excess}. The widest is {self.name(widest)}, "
+            f"with {self.width(widest):,}. Leave terms out, or merge levels."
+        )
 
     def _matrix(self, recipes: list[Recipe], rows: Rows) -> np.ndarray:
         matrix = np.ones((len(rows), sum(map(self.width, recipes))), order="F")
@@ -133,10 +145,6 @@ class Coding:
         return matrix
 
 
-def listed(items: Sequence[str], most: int = 8) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
-
-
 def encode(
     coding: str,
     new: Any,
@@ -146,51 +154,60 @@ def encode(
 
     A row with a gap in a column that the fit uses comes back as NaN throughout.
     """
-    try:
+    with _undamaged():
         fields = json.loads(coding)
         fit = Coding(**fields | {"variables": [Variable(**v) for v in fields["variables"]]})
         needed = [name for variable in fit.variables for name in columns_in(variable.expression)]
-        sum(map(fit.width, fit.fixed + fit.candidates))
-    except InputError:
-        raise
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise InputError(f"The result's coding of its columns is damaged ({error}).") from None
+        fit.check_size(1)
     table = _new_table(fit, new, options, list(dict.fromkeys(needed)))
     complete = np.flatnonzero(table.notna().all(axis=1))
-    if len(complete) == len(table):
-        return fit.matrices(Rows(table, complete))
     fixed, candidates = (
         np.full((len(table), sum(map(fit.width, recipes))), np.nan)
         for recipes in (fit.fixed_recipes, fit.candidates)
     )
     if len(complete):
-        fixed[complete], candidates[complete] = fit.matrices(Rows(table, complete))
+        with _undamaged():
+            fixed[complete], candidates[complete] = fit.matrices(Rows(table, complete))
     return fixed, candidates
 
 
+@contextmanager
+def _undamaged() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise InputError(
+            f"The result's record of its columns is damaged ({error}). Run the fit again."
+        ) from None
+
+
 def _new_table(fit: Coding, new: Any, options: ReadOptions, needed: list[str]) -> pd.DataFrame:
-    if isinstance(new, np.ndarray | list | tuple):
+    """The columns that the fit uses, under the fit's names."""
+    if isinstance(new, pd.Series) and set(needed) <= set(new.index):
+        new = new.to_dict()
+    elif isinstance(new, np.ndarray | pd.Series | list | tuple):
         new = _named(new, fit.order)
-    table = read_table(new, options, text=fit.text)
-    found = []
+    table = read_table(new, options, text=fit.text, keep_empty_rows=True)
+    columns = {}
     for name in needed:
         try:
-            found.append(find_column(name, list(table.columns)))
+            column = table[find_column(name, list(table.columns))]
         except InputError:
             raise InputError(
                 f"The new data lack the column {quoted(name)}, which the fit uses. "
-                f"They have {listed([label(column) for column in table.columns], 20)}."
+                f"They have {listed(list(table.columns), 20)}."
             ) from None
-    return table[found].set_axis(needed, axis=1)
+        as_labels = name in fit.text and is_numeric(column)
+        columns[name] = (column.astype("category") if as_labels else column).array
+    return pd.DataFrame(columns, table.index, copy=False)
 
 
 def _named(new: Any, order: list[str] | None) -> pd.DataFrame:
     if order is None:
         raise InputError("A fit from a formula matches columns by name: give a frame or a file.")
-    try:
-        array = np.ma.asarray(new, dtype=np.float64).filled(np.nan)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The new rows must be an array of numbers: {error}.") from None
+    array = as_floats(new, "The new rows")
     if array.ndim == 1:
         array = array[:, None] if len(order) == 1 else array[None, :]
     if array.ndim != 2 or array.shape[1] != len(order):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ def read_column(column: pd.Series, rows: np.ndarray | slice) -> np.ndarray | Lab
     if is_numeric(column):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)[rows]
     categories = column.iloc[rows].astype("category").cat.remove_unused_categories().cat
-    names = tuple(label(level) for level in categories.categories)
+    names = tuple(unicodedata.normalize("NFC", label(level)) for level in categories.categories)
     labels = Labels(categories.codes.to_numpy(), names, str(column.name))
     return labels.reordered(list(dict.fromkeys(names)))
 
@@ -75,8 +76,8 @@ def not_numbers(column: pd.Series) -> InputError:
     stray = np.flatnonzero(~text.str.fullmatch(_NUMBER).to_numpy(dtype=bool))
     if not len(stray):
         return InputError(
-            f"Column {name} holds numbers as text, such as {column.dropna().iloc[0]!r}. Check "
-            f"the decimal mark (--decimal), or write as.numeric({name}) or factor({name})."
+            f"Column {name} holds numbers as text, such as {column.dropna().iloc[0]!r}. Give "
+            f"the file one decimal mark (--decimal), or write as.numeric({name})."
         )
     value = text.iloc[stray[0]]
     mend = "Correct it, or write NA for a gap."
@@ -92,6 +93,18 @@ def not_numbers(column: pd.Series) -> InputError:
     )
 
 
+def row_labels(table: pd.DataFrame) -> list[str]:
+    """The unnamed columns that lead the table, in which R and pandas write the rows' names."""
+
+    def labels_rows(name: str) -> bool:
+        column = table[name]
+        return bool(UNNAMED.fullmatch(name)) and (
+            column.dtype.kind != "f" or not (column % 1).any()
+        )
+
+    return list(takewhile(labels_rows, table.columns))
+
+
 def check_bare_column(column: pd.Series, swept: bool) -> list[str]:
     """Refuse a column that stands alone in a term, if it is neither numbers nor a factor.
 
@@ -105,42 +118,51 @@ def check_bare_column(column: pd.Series, swept: bool) -> list[str]:
         return _check_swept_numbers(column, name) if swept else []
     if column.dtype.kind == "c":
         raise not_numbers(column)
-    as_factor = f"write factor({name}) in its place if it is a factor"
-    counts = column.value_counts()
+    counts = column.value_counts(sort=False)
     counts = counts[counts > 0]
-    levels = counts.index.astype(str).to_series(index=counts.index)
+    mend = f"{leave_out}, or write factor({name}) in its place if it is a factor."
     declared = isinstance(column.dtype, pd.CategoricalDtype)
-    if not declared and (column.dtype.kind in "mM" or _mostly(levels, _DATE, counts)):
+    if not declared:
+        _check_text(column, counts, mend)
+    if (swept and len(counts) > MOST_SWEPT_LEVELS) or (
+        _unrepeated(counts) and (swept or not declared)
+    ):
+        first = int(np.argmax(column.notna()))
         raise InputError(
-            f"Column {name} holds dates or times, such as {levels.iloc[0]!r}. {leave_out}, "
-            f"turn it into numbers, or {as_factor}."
-        )
-    unrepeated = 2 * (counts == 1).sum() > counts.sum() > 2
-    if not declared and _mostly(levels, _DRESSED_NUMBER, counts):
-        codes = levels.str.fullmatch(r"\d+").all() and len(counts) <= MOST_SWEPT_LEVELS
-        if unrepeated or not codes:
-            raise InputError(f"{not_numbers(column)} If it is a factor, write factor({name}).")
-    if (swept or not declared) and (unrepeated or (swept and len(counts) > MOST_SWEPT_LEVELS)):
-        raise InputError(
-            f"Column {name} looks like an identifier: it has {len(counts)} different values in "
-            f"{counts.sum()} rows, such as {levels.iloc[0]!r} in "
-            f"{where(column.index, int(np.argmax(column == counts.index[0])))}. "
-            f"{leave_out}, or {as_factor}."
-        )
-    alike = levels[levels.str.casefold().duplicated(keep=False)].sort_values(key=_folded)
-    if len(alike) and not declared:
-        raise InputError(
-            f"Column {name} has both {alike.iloc[0]!r} and {alike.iloc[1]!r}. Spell them alike, "
-            f"or write factor({name}) if they are different levels."
+            f"Column {name} looks like an identifier: it has {len(counts):,} different values in "
+            f"{counts.sum():,} rows, such as {label(column.iloc[first])!r} in "
+            f"{where(column.index, first)}. {mend}"
         )
     return []
 
 
-def _folded(text: pd.Series) -> pd.Series:
-    return text.str.casefold()
+def _unrepeated(counts: pd.Series) -> bool:
+    """Whether most rows hold a value that no other row holds."""
+    return bool(2 * (counts == 1).sum() > counts.sum() > 2)
 
 
-def _mostly(levels: pd.Series, pattern: str, counts: pd.Series) -> bool:
+def _check_text(column: pd.Series, counts: pd.Series, mend: str) -> None:
+    """Refuse dates, numbers with stray words, and one level spelled in two ways."""
+    name = quoted(str(column.name))
+    levels = [label(level) for level in counts.index]
+    if column.dtype.kind in "mM" or _mostly(levels, _DATE, counts):
+        raise InputError(f"Column {name} holds dates or times, such as {levels[0]!r}. {mend}")
+    codes = all(map(str.isdecimal, levels)) and len(levels) <= MOST_SWEPT_LEVELS
+    if _mostly(levels, _DRESSED_NUMBER, counts) and (_unrepeated(counts) or not codes):
+        raise InputError(f"{not_numbers(column)} {mend.replace('Leave', 'Otherwise, leave', 1)}")
+    if _unrepeated(counts):
+        return
+    seen: dict[str, str] = {}
+    for level in (unicodedata.normalize("NFC", level) for level in levels):
+        bare = re.sub(r"[\s\u200b-\u200d\ufeff]|\.$", "", unicodedata.normalize("NFKC", level))
+        if (other := seen.setdefault(bare.casefold(), level)) != level:
+            raise InputError(
+                f"Column {name} has both {other!r} and {level!r}. Spell them alike, "
+                f"or write factor({name}) in its place if they are different levels."
+            )
+
+
+def _mostly(levels: list[str], pattern: str, counts: pd.Series) -> bool:
     """Whether `pattern` fits half of the rows, or half of the different values."""
     fits = np.array([bool(re.fullmatch(pattern, level)) for level in levels])
     return bool(2 * fits.sum() >= len(fits) or 2 * counts[fits].sum() >= counts.sum())

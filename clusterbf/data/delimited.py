@@ -4,13 +4,14 @@ import csv
 import re
 import warnings
 from collections.abc import Collection
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.lib import NumpyVersion
+from pandas.api.types import infer_dtype
 from pandas.io.common import get_handle
 
 from clusterbf.data import layout
@@ -23,10 +24,8 @@ SAMPLE_LINES = 1000
 _EXACT = {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0" else {}
 
 
-def read_delimited(
-    path: Path, options: ReadOptions, text: Collection[str]
-) -> tuple[pd.DataFrame, int]:
-    """The table, with each row's line as its index, and the number of title lines passed over."""
+def read_delimited(path: Path, options: ReadOptions, text: Collection[str]) -> layout.Cells:
+    """The table, with each row's line as its index."""
     try:
         return _read(path, options, text)
     except UnicodeError:
@@ -47,7 +46,7 @@ def _open(path: Path, options: ReadOptions) -> Any:
     return get_handle(path, "r", encoding=encoding, compression="infer")
 
 
-def _read(path: Path, options: ReadOptions, text: Collection[str]) -> tuple[pd.DataFrame, int]:
+def _read(path: Path, options: ReadOptions, text: Collection[str]) -> layout.Cells:
     skipped = options.skip_rows or 0
     with _open(path, options) as opened:
         lines = list(islice(opened.handle, skipped, skipped + SAMPLE_LINES))
@@ -66,24 +65,16 @@ def _read(path: Path, options: ReadOptions, text: Collection[str]) -> tuple[pd.D
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     skipped += max(reader.line_num for _ in islice(reader, top + 1))
     names = _names(header, body, path)
-    settings = {
-        "sep": separator,
-        "decimal": options.decimal or layout.find_decimal(body, separator),
-        "names": range(len(names)),
-        "dtype": {j: str for j, name in enumerate(names) if name in text},
-    }
-    try:
-        table = _parse(path, options, skipped, settings)
-    except (pd.errors.ParserError, pd.errors.ParserWarning):
-        _blank_rows(path, options, skipped, separator, names)
-        raise csv.Error("a quotation mark is never closed, or a row is too long") from None
+    decimal = options.decimal or layout.find_decimal(body, separator)
+    source = _Body(path, options, skipped, separator, decimal, names)
+    table = source.parse([j for j, name in enumerate(names) if name in text])
+    # pandas types each stretch of a long file by itself, and so can read 01 as 1 in only some.
+    if mixed := [j for j in table if infer_dtype(table[j]).startswith("mixed")]:
+        del table
+        table = source.parse([j for j, name in enumerate(names) if name in text or j in mixed])
     table.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(table), name=LINE)
-    last = table[max(j for j, name in enumerate(names) if name)]
-    if last.isna().any() or last.dtype.kind == "O":
-        blank = _blank_rows(path, options, skipped, separator, names)
-        table = _without(table, blank) if blank else table
-    table.columns = pd.Index(names)
-    return table, filled.index(top)
+    blank, empty = source.check_rows() if table[source.needed - 1].hasnans else ([], [])
+    return layout.Cells(table.set_axis(names, axis=1), filled.index(top), decimal, blank, empty)
 
 
 def _names(header: list[str], body: list[list[str]], path: Path) -> list[str]:
@@ -102,51 +93,64 @@ def _names(header: list[str], body: list[list[str]], path: Path) -> list[str]:
     )
 
 
-def _parse(
-    path: Path, options: ReadOptions, skipped: int, settings: dict[str, Any]
-) -> pd.DataFrame:
-    with _open(path, options) as opened, warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        warnings.simplefilter("error", pd.errors.ParserWarning)
-        for _ in range(skipped):
-            opened.handle.readline()
-        table = pd.read_csv(
-            opened.handle,
-            header=None,
-            index_col=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            keep_default_na=False,
-            na_values=layout.GAPS,
-            **_EXACT,
-            **settings,
-        )
-    table.attrs["decimal"] = settings["decimal"]
-    return table
+@dataclass(frozen=True)
+class _Body:
+    """The lines below the header."""
 
+    path: Path
+    options: ReadOptions
+    skipped: int
+    separator: str
+    decimal: str
+    names: list[str]
 
-def _blank_rows(
-    path: Path, options: ReadOptions, skipped: int, separator: str, names: list[str]
-) -> list[int]:
-    """The positions of the blank rows. pandas pads a short row with gaps: here it is refused."""
-    needed = max(j for j, name in enumerate(names) if name) + 1
-    blank = []
-    with _open(path, options) as opened:
-        lines = islice(opened.handle, skipped, None)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        for position, row in enumerate(reader):
-            if not any(map(str.strip, row)):
-                blank.append(position)
-            elif not needed <= len(row) <= len(names):
-                raise InputError(
-                    f"Line {skipped + reader.line_num} of {path}, which starts with {row[0]!r}, "
-                    f"has {len(row)} cells, but the header has {len(names)}. Correct or remove "
-                    "that line, or give --separator or --skip-rows."
+    @property
+    def needed(self) -> int:
+        """The cells that a row must have: up to the last one with a name."""
+        return max(j for j, name in enumerate(self.names) if name) + 1
+
+    def parse(self, text: list[int]) -> pd.DataFrame:
+        with _open(self.path, self.options) as opened, warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            for _ in range(self.skipped):
+                opened.handle.readline()
+            try:
+                return pd.read_csv(
+                    opened.handle,
+                    sep=self.separator,
+                    decimal=self.decimal,
+                    names=range(len(self.names)),
+                    dtype=dict.fromkeys(text, str),
+                    index_col=False,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    keep_default_na=False,
+                    na_values=layout.GAPS,
+                    **_EXACT,
                 )
-    return blank
+            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+                self.check_rows()
+                raise csv.Error(str(error)) from None
 
+    def check_rows(self) -> tuple[list[int], list[int]]:
+        """The positions of the blank lines, and of the rows of empty cells.
 
-def _without(table: pd.DataFrame, positions: list[int]) -> pd.DataFrame:
-    keep = np.ones(len(table), dtype=bool)
-    keep[positions] = False
-    return table[keep]
+        A row with too few cells is refused: pandas pads it, though its values may have shifted.
+        """
+        blank: list[int] = []
+        empty: list[int] = []
+        with _open(self.path, self.options) as opened:
+            lines = islice(opened.handle, self.skipped, None)
+            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+            for position, row in enumerate(reader):
+                if not any(map(str.strip, row)):
+                    (blank if max(len(row), 1) < self.needed else empty).append(position)
+                elif len(row) < self.needed or any(row[len(self.names) :]):
+                    raise InputError(
+                        f"Line {self.skipped + reader.line_num} of {self.path}, which starts with "
+                        f"{row[0][:40]!r}, has {len(row)} cell{'s' * (len(row) > 1)}, but the "
+                        f"header has {self.needed}. Correct or remove that line, or give "
+                        "--separator or --skip-rows."
+                    )
+        return blank, empty

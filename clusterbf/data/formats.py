@@ -11,19 +11,25 @@ from clusterbf.data.options import ReadOptions
 from clusterbf.data.values import label
 from clusterbf.errors import InputError, unknown
 
-Reader = Callable[[Path, ReadOptions], tuple[pd.DataFrame, int]]
-"""Gives the table, and the number of title rows passed over."""
+Reader = Callable[[Path, ReadOptions], layout.Cells]
 
 
-def _parquet(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, int]:
-    return pd.read_parquet(path), 0
+def _parquet(path: Path, options: ReadOptions) -> layout.Cells:
+    return layout.Cells(pd.read_parquet(path))
 
 
-def _stata(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, int]:
-    return pd.read_stata(path), 0
+def _stata(path: Path, options: ReadOptions) -> layout.Cells:
+    """Labelled values are a factor, unless only some have labels, as when 99 is 'refused'."""
+    table = pd.read_stata(path)
+    for name in table.select_dtypes("category"):
+        if table[name].cat.categories.inferred_type != "string":
+            table[name] = table[name].astype(object)
+    if table.columns[0] == "index" and table["index"].is_unique:  # What pandas calls row numbers.
+        table = table.rename(columns={"index": ""})
+    return layout.Cells(table)
 
 
-def _excel(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, int]:
+def _excel(path: Path, options: ReadOptions) -> layout.Cells:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         names = [str(name) for name in book.sheet_names]
         if options.sheet is None:
@@ -32,21 +38,27 @@ def _excel(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, int]:
         cells = book.parse(sheet, header=None, dtype=object, na_filter=False)
     cells.index = pd.RangeIndex(1, len(cells) + 1, name=LINE)
     cells = cells.iloc[options.skip_rows or 0 :]
-    cells = cells[(cells != "").any(axis=1)]
-    if not len(cells):
+    filled = (cells != "").any(axis=1).to_numpy()
+    if not filled.any():
         raise InputError(f"The sheet {sheet!r} of {path} is empty.")
-    rows = [[label(cell) for cell in row] for row in cells.head(1000).to_numpy()]
-    top = layout.find_header(rows) if options.skip_rows is None else 0
-    table = cells.iloc[top + 1 :].set_axis(rows[top], axis=1)
-    table = table.where(table != "")
-    table.attrs["decimal"] = options.decimal or "."
-    return table, top
+    rows = [[label(cell) for cell in row] for row in cells[filled].head(1000).to_numpy()]
+    title = layout.find_header(rows) if options.skip_rows is None else 0
+    start = filled.nonzero()[0][title] + 1
+    table = cells.iloc[start:].set_axis(rows[title], axis=1)
+    empty = (~filled[start:]).nonzero()[0].tolist()
+    return layout.Cells(table.where(table != ""), title, options.decimal or ".", empty=empty)
 
 
-def _hdf5(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, int]:
-    with pd.HDFStore(path, mode="r") as store:
-        keys = [key.lstrip("/") for key in store]
-        return store[_choose(keys, options, path, "table")], 0
+def _hdf5(path: Path, options: ReadOptions) -> layout.Cells:
+    from clusterbf.data import hdf5
+
+    return layout.Cells(hdf5.read_key(path, _choose(hdf5.table_keys(path), options, path, "table")))
+
+
+def _unsupported(path: Path, options: ReadOptions) -> layout.Cells:
+    raise InputError(
+        f"Can't read {path.suffix} files. Save the table as CSV, Parquet, .xlsx, .dta or HDF5."
+    )
 
 
 def _choose(names: Sequence[str], options: ReadOptions, path: Path, kind: str) -> str:
@@ -58,7 +70,7 @@ def _choose(names: Sequence[str], options: ReadOptions, path: Path, kind: str) -
                 f"{path} has {len(names)} {kind}s. Choose one with --sheet: {', '.join(names)}."
             )
         return names[0]
-    wanted = str(options.sheet).lstrip("/")
+    wanted = str(options.sheet).lstrip("/") or "/"
     if wanted not in names:
         raise unknown(kind, wanted, names)
     return wanted
@@ -69,5 +81,6 @@ READERS: dict[str, tuple[Reader, str]] = {
     **dict.fromkeys((".xlsx", ".xlsm"), (_excel, "excel")),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), (_hdf5, "hdf5")),
     ".dta": (_stata, ""),
+    **dict.fromkeys((".xls", ".ods", ".rds", ".rda", ".rdata", ".sav", ".pkl"), (_unsupported, "")),
 }
 """For each suffix, its reader and the extra that installs the library."""

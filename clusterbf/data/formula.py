@@ -7,16 +7,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from clusterbf.data.coding import Coding, Recipe, Variable, listed
-from clusterbf.data.columns import check_bare_column, find_column, is_numeric, not_numbers
+from clusterbf.data.coding import Coding, Recipe, Variable
+from clusterbf.data.columns import (
+    check_bare_column,
+    find_column,
+    is_numeric,
+    not_numbers,
+    row_labels,
+)
 from clusterbf.data.design import Design, Term
 from clusterbf.data.evaluate import Rows, evaluate, is_logical
 from clusterbf.data.heredity import main_effects
-from clusterbf.data.rows import read_weights, usable_rows
+from clusterbf.data.rows import check_no_total, read_weights, usable_rows
 from clusterbf.data.syntax import Call, Column, Expression, columns_in
 from clusterbf.data.table import NOTES, read_table
 from clusterbf.data.terms import Model, parse_model
-from clusterbf.data.values import Labels
+from clusterbf.data.values import Labels, listed
 from clusterbf.errors import InputError
 
 
@@ -35,13 +41,17 @@ def build_design(
     if isinstance(weights, str):
         weights = find_column(weights, columns)
     fixed = [always] if isinstance(always, str) else list(always if always is not None else ())
-    model = parse_model(formula, fixed, columns, [weights] if isinstance(weights, str) else [])
+    if not all(isinstance(text, str) for text in fixed):
+        raise InputError("always takes terms as text, such as 'a + b' or ['a', 'b'].")
+    unswept = row_labels(table) + ([weights] if isinstance(weights, str) else [])
+    model = parse_model(formula, fixed, columns, unswept)
     used = list(dict.fromkeys(c for v in (model.response, *model.variables) for c in columns_in(v)))
     weight = read_weights(table, weights)
     positions, row_notes = usable_rows(table, used, weight)
     rows = Rows(table, positions)
     y = _response(model, rows)
-    notes = [*table.attrs.get(NOTES, ()), *row_notes, *_check_columns(model, table)]
+    check_no_total(rows, used)
+    notes = [*table.attrs[NOTES], *row_notes, *_check_columns(model, table)]
 
     variables = [_learn(variable, model.names[variable], rows) for variable in model.variables]
     text = [name for name in used if not is_numeric(table[name])]
@@ -88,6 +98,8 @@ def _response(model: Model, rows: Rows) -> np.ndarray:
 
 def _check_columns(model: Model, table: pd.DataFrame) -> list[str]:
     notes = []
+    if model.swept and row_labels(table):
+        notes.append("The unnamed first column labels the rows, and is not a candidate.")
     for variable in model.variables:
         swept = variable in model.swept
         while isinstance(variable, Call) and variable.function == "I" and variable.arguments:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from formulaic import transforms
 
-from clusterbf.data.values import Labels, finite, label, numbers
+from clusterbf.data.values import Labels, finite, label, listed, numbers
 from clusterbf.errors import InputError
 
 State = dict[str, Any]
@@ -39,11 +39,7 @@ def _equal(x: Any, y: Any, *, state: State) -> np.ndarray:
         return _truth(np.equal, x, y)
     if isinstance(y, Labels):
         return numbers(np.array(x.levels)[x.codes] == np.array(y.levels)[y.codes])
-    code = Labels(np.array(0), (label(y),)).reordered(x.levels).codes
-    if code < 0 and not state:
-        raise ValueError(f"no row holds {label(y)!r}. The levels are {', '.join(x.levels[:12])}")
-    state["checked"] = True
-    return numbers(x.codes == code)
+    return numbers(x.codes == _code(x, y, state))
 
 
 def _ifelse(test: Any, yes: Any, no: Any) -> np.ndarray:
@@ -74,9 +70,19 @@ def _factor(x: Any, *, levels: Any = None) -> Labels:
     return ordered
 
 
-def _relevel(x: Any, ref: Any) -> Labels:
+def _relevel(x: Any, ref: Any, *, state: State) -> Labels:
     x = _factor(x)
-    return x.reordered(sorted(x.levels, key=lambda level: level != label(ref)))
+    first = _code(x, ref, state)
+    return x.reordered([x.levels[i] for i in sorted(range(len(x.levels)), key=first.__ne__)])
+
+
+def _code(x: Labels, level: Any, state: State) -> int:
+    """The code of `level`. The rows of the fit must have it; new ones needn't, and get -1."""
+    code = int(Labels(np.array(0), (label(level),)).reordered(x.levels).codes)
+    if code < 0 and not state:
+        raise ValueError(f"no row holds {label(level)!r}. The levels are {listed(x.levels)}")
+    state["checked"] = True
+    return code
 
 
 def _learned(statistic: Callable[[np.ndarray], Any]) -> Callable[..., float]:

@@ -4,11 +4,40 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
 
 from clusterbf.errors import InputError
 
 GAPS = ("", "NA", "NaN", "nan")
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """What a file holds.
+
+    `title` counts the lines passed over above the header, and `decimal` is the mark of any numbers
+    that are still text. `blank` and `empty` are the positions of rows that hold nothing at all,
+    and of those that hold only empty cells.
+    """
+
+    table: pd.DataFrame
+    title: int = 0
+    decimal: str | None = None
+    blank: Sequence[int] = ()
+    empty: Sequence[int] = ()
+
+    def rows(self, keep_empty: bool) -> pd.DataFrame:
+        keep = np.ones(len(self.table), dtype=bool)
+        keep[[*self.blank, *self.empty]] = False
+        if keep_empty and keep.any():
+            last = np.flatnonzero(keep)[-1]
+            keep[[position for position in self.empty if position < last]] = True
+        return self.table if keep.all() else self.table[keep]
 
 
 def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -59,17 +88,19 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
     ]
     if not full:
         return next(iter(filled), 0)
-    for first, second in zip(full, full[1:], strict=False):  # noqa: RUF007
-        unnamed_rows = not rows[first][0] or len(rows[first]) == len(rows[second]) - 1
-        words = not any(_NUMBER.fullmatch(cell) or cell in GAPS[1:] for cell in rows[second])
-        longer = filled[second] > filled[first] or len(rows[first]) > width == len(rows[second])
-        if not (
-            words
-            and longer
-            and (not unnamed_rows or _is_header(rows[second], rows[: full[-1] + 1]))
-        ):
+    for first, second in pairwise(full):
+        if not _is_title(rows[first], rows[second], rows[full[-1]], width):
             return first
     return full[-1]
+
+
+def _is_title(row: Sequence[str], below: Sequence[str], last: Sequence[str], width: int) -> bool:
+    """Whether `row`, wide as it is, fits the table worse than the row of names `below` it."""
+    if any(_NUMBER.fullmatch(cell) or cell in GAPS[1:] for cell in below):
+        return False
+    fuller = sum(map(bool, below)) > sum(map(bool, row)) or len(row) > width == len(below)
+    row_names = not row[0] or len(row) == len(below) - 1
+    return fuller and (not row_names or any(map(_NUMBER.fullmatch, last)))
 
 
 def find_decimal(rows: Sequence[Sequence[str]], separator: str) -> str:

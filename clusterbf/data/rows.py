@@ -1,5 +1,6 @@
 """Which rows are used: gaps and weights."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from clusterbf.data.columns import is_numeric, not_numbers, where
+from clusterbf.data.evaluate import Rows
 from clusterbf.errors import InputError
 
 
@@ -86,3 +88,18 @@ def usable_rows(
         mend = " Leave the columns with the most gaps out of the formula." if gaps else ""
         raise InputError(f"No rows are left. {' '.join(notes)}{mend}")
     return np.flatnonzero(~dropped), notes
+
+
+def check_no_total(rows: Rows, used: Sequence[str]) -> None:
+    """Refuse a spreadsheet's last row, if it is called a total and adds up the rows above it."""
+    table, last = rows.table, int(rows.positions[-1])
+    if not any(re.search(r"(?i)\b(totals?|sum)\b", str(cell)) for cell in table.iloc[last]):
+        return
+    for name in used:
+        if is_numeric(table[name]):
+            values = table[name].to_numpy(dtype=np.float64, na_value=0.0)
+            if values[last] and np.isclose(values[:last].sum(), values[last], rtol=1e-3, atol=0):
+                raise InputError(
+                    f"The table ends with a total: in {where(table.index, last)}, {name} is the "
+                    "sum of the rows above. Remove that row."
+                )

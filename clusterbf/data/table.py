@@ -6,12 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from clusterbf.data.columns import UNNAMED, is_numeric
+from clusterbf.data.columns import UNNAMED
 from clusterbf.data.delimited import read_delimited
 from clusterbf.data.formats import READERS
-from clusterbf.data.layout import GAPS
+from clusterbf.data.layout import GAPS, Cells
 from clusterbf.data.options import ReadOptions
 from clusterbf.data.values import label
 from clusterbf.errors import InputError
@@ -29,56 +30,47 @@ def read_table(
     options: ReadOptions = ReadOptions(),  # noqa: B008
     *,
     text: Collection[str] = (),
+    keep_empty_rows: bool = False,
 ) -> pd.DataFrame:
     """Read a path, a pandas or polars frame, or a dict of columns. The source is not changed.
 
-    The columns of a file that are named in `text` are not read as numbers.
+    The columns of a file that are named in `text` are not read as numbers. `keep_empty_rows`
+    makes a row of empty cells between other rows a row of gaps.
     """
-    decimal = None
     if isinstance(source, str | os.PathLike):
-        table, notes, decimal = _read_file(Path(source).expanduser(), options, text)
+        cells = _read_file(Path(source).expanduser(), options, text)
+        table, decimal = cells.rows(keep_empty_rows), cells.decimal
+        title = f"Passed over {cells.title} line{'s' * (cells.title > 1)} above the header."
+        notes = (title,) if cells.title else ()
     else:
-        table = _frame(source)
-        notes = list(table.attrs.get(NOTES, ()))
+        table, decimal = _frame(source), None
+        notes = table.attrs.get(NOTES, ())
     if not len(table):
         raise InputError("The table has no rows.")
-    columns: dict[str, pd.Series] = {}
+    columns = {}
     for j, name in enumerate(_names(table.columns)):
         column = _tidy(table.iloc[:, j], None if name in text else decimal)
-        unnamed = UNNAMED.fullmatch(name)
-        if unnamed and column.isna().all():
-            continue
-        if unnamed and not columns and (not is_numeric(column) or (column % 1 == 0).all()):
-            notes.append("The unnamed first column labels the rows, and is not a candidate.")
-            continue
-        columns[name] = column
-    result = pd.DataFrame({name: c.array for name, c in columns.items()}, table.index, copy=False)
-    result.attrs[NOTES] = tuple(dict.fromkeys(notes))
+        if not (UNNAMED.fullmatch(name) and column.isna().all()):
+            columns[name] = column.array
+    result = pd.DataFrame(columns, table.index, copy=False)
+    result.attrs[NOTES] = notes
     return result
 
 
-def _read_file(
-    path: Path, options: ReadOptions, text: Collection[str]
-) -> tuple[pd.DataFrame, list[str], str | None]:
-    """The cells, notes, and the decimal mark of numbers that are still text, if any can be."""
+def _read_file(path: Path, options: ReadOptions, text: Collection[str]) -> Cells:
     if not path.is_file():
         raise InputError(f"There is no file {path}." + " It is a folder." * path.is_dir())
     reader, extra = READERS.get(path.suffix.lower(), (None, ""))
     try:
-        table, title = reader(path, options) if reader else read_delimited(path, options, text)
-    except InputError:
+        return reader(path, options) if reader else read_delimited(path, options, text)
+    except (InputError, MemoryError):
         raise
     except ImportError as error:
         mend = f"Install it with: pip install 'clusterbf[{extra}]'" if extra else str(error)
         raise InputError(f"Reading {path.name} needs another package. {mend}") from None
-    except MemoryError:
-        raise
     except Exception as error:  # Each library has its own errors for a damaged file.
-        raise InputError(
-            f"Can't read {path}: {str(error).strip().splitlines()[-1:] or error}"
-        ) from None
-    notes = [f"Passed over {title} line{'s' * (title > 1)} above the header."] if title else []
-    return table, notes, table.attrs.get("decimal")
+        cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+        raise InputError(f"Can't read {path} as a {path.suffix or 'text'} file: {cause}.") from None
 
 
 def _frame(source: Any) -> pd.DataFrame:
@@ -122,14 +114,19 @@ def _names(header: Sequence[Any]) -> list[str]:
 
 def _tidy(column: pd.Series, decimal: str | None) -> pd.Series:
     """Give a column of objects or text its type. With a `decimal` mark, text may be numbers."""
-    if column.dtype.kind not in "OU" or isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.remove_categories("") if "" in column.cat.categories else column
+    if column.dtype.kind == "f" and not isinstance(column.dtype, np.dtype):
+        return _floats(column)  # A nullable column can hold NaN besides its own gaps.
+    if column.dtype.kind not in "OSU":
         return column
     held = pd.api.types.infer_dtype(column, skipna=True)
     if held in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
-        return column.astype(object).where(column.notna(), None).astype(float)
-    if held in ("date", "datetime", "period"):
-        return column.map(str, na_action="ignore")
-    text = column.map(label, na_action="ignore") if held != "string" else column.str.strip()
+        return _floats(column)
+    if held == "string":
+        text = column.str.strip()
+    else:
+        text = column.astype(object).map(label, na_action="ignore")
     text = text.where(~text.isin(GAPS))
     distinct = text.dropna().unique()
     if len(distinct) and all(value in _TRUTH for value in distinct):
@@ -137,13 +134,13 @@ def _tidy(column: pd.Series, decimal: str | None) -> pd.Series:
     if decimal is None and held == "string" and len(distinct):
         return text
     try:
-        return (
-            text.astype(object)
-            .map(lambda cell: _number(cell, decimal), na_action="ignore")
-            .astype(float)
-        )
+        return _floats(text.map({cell: _number(cell, decimal) for cell in distinct}))
     except ValueError:
         return text
+
+
+def _floats(column: pd.Series) -> pd.Series:
+    return pd.Series(column.to_numpy(dtype=np.float64, na_value=np.nan), copy=False)
 
 
 def _number(cell: str, decimal: str | None) -> float:

@@ -10,7 +10,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import Operator, OrderedSet
 
-from clusterbf.data.columns import find_column
+from clusterbf.data.columns import find_column, quoted
 from clusterbf.data.syntax import Call, Column, Expression, columns_in, parse_expression, tokenize
 from clusterbf.errors import InputError
 
@@ -43,6 +43,19 @@ def parse_model(
     formula: str, always: Sequence[str], columns: Sequence[str], unswept: Iterable[str]
 ) -> Model:
     """Read `formula` for a table with `columns`. `.` passes over those in `unswept`."""
+    try:
+        return _parse_model(formula, always, columns, unswept)
+    except InputError as error:
+        bare = re.sub(r"`[^`]*`", "", " ".join([formula, *always]))
+        for name in sorted(columns, key=len, reverse=True):
+            if quoted(name) != name and re.search(rf"(?<![\w.^]){re.escape(name)}(?![\w.])", bare):
+                raise InputError(f"{error} A name like `{name}` needs its backticks.") from None
+        raise
+
+
+def _parse_model(
+    formula: str, always: Sequence[str], columns: Sequence[str], unswept: Iterable[str]
+) -> Model:
     tildes = [token for token in tokenize(formula) if token.group() == "~"]
     left = formula[: tildes[0].start()].strip() if tildes else ""
     if len(tildes) != 1 or not left:
@@ -63,7 +76,7 @@ def parse_model(
             raise InputError("The always terms can't remove the intercept: put - 1 in the formula.")
         fixed |= {frozenset(term): term for term in more if frozenset(term) not in fixed}
     candidates = [term for term in terms if frozenset(term) not in fixed]
-    swept = {column for column in reader.dot if column not in reader.names}
+    swept = set(reader.dot) - reader.named - {Column(text) for text in always}
     names = {column: column.name for column in reader.dot} | reader.names
     model = Model(response, names, intercept, list(fixed.values()), candidates, set(swept))
     if response in model.variables:
@@ -79,11 +92,12 @@ class _Reader:
         self.dot: list[Column] = []
         self.names: dict[Expression, str] = {}
         self.numbers: dict[Expression, int] = {}
+        self.named: set[Expression] = set()
 
     def variable(self, text: str) -> Expression:
         parsed = Column(text) if text in self.columns else parse_expression(text)
         if not any(True for _ in columns_in(parsed)):
-            raise InputError(f"{text} in the formula uses no column. Names with signs take `…`.")
+            raise InputError(f"{text} in the formula uses no column of the table.")
         expression = self._resolved(parsed)
         spelled = expression.name if isinstance(expression, Column) else re.sub(r"\s+", " ", text)
         self.names.setdefault(expression, spelled)
@@ -106,9 +120,10 @@ class _Reader:
     def terms(self, text: str) -> tuple[list[Product], bool]:
         """The terms of a right-hand side, and whether it keeps the intercept."""
         pieces = _pieces(text)
-        self._check_names(pieces, text)
         _check_operators(pieces)
         source = " ".join(self._placeholder(piece) for piece in pieces)
+        added = [piece for before, piece in pairwise(["+", *pieces]) if before != "-"]
+        self.named |= {Column(piece.strip("`")) for piece in added}
         parser = DefaultFormulaParser(operator_resolver=_BoundedOperators())
         try:
             terms = [term.factors for term in parser.get_terms(source).root]
@@ -121,15 +136,6 @@ class _Reader:
         variables = {f"v{number}": variable for variable, number in self.numbers.items()}
         products = [tuple(variables[f.expr] for f in term if f.expr != "1") for term in terms]
         return [product for product in products if product], () in products
-
-    def _check_names(self, pieces: list[str], text: str) -> None:
-        """Catch a name with spaces or signs that has no backticks and reads as other things."""
-        for name in self.columns:
-            parts = _pieces(name) if name in text and not re.search(r"[(){}]", name) else []
-            operands = [part for part in parts if part not in _SYMBOLS]
-            found = any(pieces[i : i + len(parts)] == parts for i in range(len(pieces)))
-            if len(parts) > 1 and found and not set(operands) <= set(self.columns):
-                raise InputError(f"Put the column's name between backticks: `{name}`.")
 
     def _placeholder(self, piece: str) -> str:
         if piece in _SYMBOLS or _is_number(piece):

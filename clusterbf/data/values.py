@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 
@@ -46,7 +47,15 @@ def label(value: object) -> str:
     """The name of a level; 1.0 and 1 are the same one."""
     if isinstance(value, float | np.floating):
         return str(float(value) + 0.0).removesuffix(".0")
-    return str(value).strip()
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    """The first few, for a message of one line."""
+    shown = ", ".join(item if item.isprintable() else repr(item) for item in items[:most])
+    return shown + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def numbers(value: object) -> np.ndarray:
