@@ -7,6 +7,7 @@ from clusterbf.errors import InputError, RunError
 from clusterbf.version import __version__
 
 if TYPE_CHECKING:
+    from clusterbf import export, plots
     from clusterbf.api import fit, fit_arrays
     from clusterbf.priors.coefficients import log_bayes_factor
     from clusterbf.results.file import load
@@ -17,10 +18,12 @@ __all__ = [
     "Result",
     "RunError",
     "__version__",
+    "export",
     "fit",
     "fit_arrays",
     "load",
     "log_bayes_factor",
+    "plots",
 ]
 
 # Imported on first use, so that the command line starts without the numerical libraries.
@@ -34,6 +37,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("export", "plots"):
+        return import_module(f"clusterbf.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'clusterbf' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

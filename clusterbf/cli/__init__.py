@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from clusterbf.cli import results, run, slurm
+from clusterbf.cli import report, results, run, slurm
 from clusterbf.errors import InputError, RunError
 from clusterbf.version import __version__
 
@@ -18,7 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in run.run, results.show, results.predict, slurm.submit, slurm.status, slurm.merge:
+for command in run.run, slurm.submit, slurm.status, slurm.merge:
+    app.command()(command)
+for command in results.show, results.predict, report.report, report.export:
     app.command()(command)
 app.command(hidden=True)(slurm.shard)
 

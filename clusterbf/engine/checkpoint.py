@@ -53,7 +53,7 @@ class Checkpoints:
     """The checkpoints of the result `out`.
 
     Two files mark a plan that another may replace: `refusal` holds the message of a shard that
-    found the input bad, and `draft` says that the plan comes from a dry run.
+    found the input bad, and `draft` says that nothing was submitted for it.
     """
 
     def __init__(self, out: Path) -> None:

@@ -39,7 +39,8 @@ def counted(count: int, noun: str) -> str:
 
 def forecast(plan: Plan, todo: np.ndarray, cores: int, saved: bool) -> list[str]:
     """The size of a run and its likely time, and what would shorten one that is too long."""
-    problem, seconds = plan.problem, plan.work[todo].sum() / min(cores, len(todo))
+    problem, work = plan.problem, plan.work[todo]
+    seconds = max(work.sum() / cores, work.max())
     lines = [
         f"{problem.models:,} models of {problem.p} terms: "
         f"about {duration(seconds)} on {counted(cores, 'core')}."

@@ -141,7 +141,7 @@ def _reply(tell: Callable[[str, Any], None], number: int, task: "Future[Any]") -
 
 
 def _portable(error: BaseException) -> BaseException:
-    """An exception that is sure to survive pickling, and that names its rank if it is a surprise."""
+    """An exception that survives pickling, and that names its rank if it is a surprise."""
     if isinstance(error, InputError | RunError | KeyboardInterrupt | SystemExit):
         return error
     cause = traceback.format_exception_only(error)[-1].strip()

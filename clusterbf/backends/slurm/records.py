@@ -86,7 +86,8 @@ def chunks_of(live: list[tuple[Submission, Task]]) -> list[int]:
 def busy(out: Path, live: list[tuple[Submission, Task]]) -> InputError:
     numbers = job_numbers(sorted({task.job for _, task in live}))
     return InputError(
-        f"SLURM is still working on {out}, as {numbers}. Wait, use scancel, or choose another --out."
+        f"SLURM is still working on {out}, as {numbers}. "
+        "Wait, use scancel, or choose another --out."
     )
 
 

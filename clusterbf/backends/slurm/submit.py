@@ -52,13 +52,15 @@ def submit(problem: Problem, execution: Execution, request: Request, dry_run: bo
         jobs = sorted({task.job for _, task in live})
         if not len(todo) and _merge_follows(live):
             return f"Nothing to submit: the rest is in the queue, as {job_numbers(jobs)}."
+        if not live:
+            write_bytes(store.draft, b"")
         batch = Batch(store.out, plan, todo, execution, request)
         if dry_run:
-            if not live:
-                write_bytes(store.draft, b"")
             return batch.rehearse()
         compile_kernel(execution.say)
-        return batch.send(after=jobs)
+        report = batch.send(after=jobs)
+        store.draft.unlink(missing_ok=True)
+        return report
 
 
 def _settled_tasks(out: Path) -> list[tuple[Submission, Task]]:

@@ -1,0 +1,150 @@
+"""On real clusters of processes, all on loopback."""
+
+import os
+import signal
+import sys
+import threading
+
+import nbclient
+import nbformat
+import psutil
+import pytest
+from distributed import Client
+
+import clusterbf as cbf
+from clusterbf.backends.dask import local_cluster
+from tests.backends.harness import (
+    CHUNKS,
+    OPTIONS,
+    ROOT,
+    assert_right,
+    listening,
+    table,
+    until,
+)
+
+
+@pytest.fixture
+def client():
+    """A scheduler with no workers yet."""
+    with local_cluster(0) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def start_worker(lab, client, first="pass"):
+    """`first` is Python code that the worker's process runs before Dask starts."""
+    code = f"import sys; {first}; from distributed.cli.dask_worker import main; main()"
+    flags = "--no-nanny --nthreads=1 --host=127.0.0.1 --dashboard-address=127.0.0.1:0"
+    address = client.scheduler.address
+    return lab.start(sys.executable, "-c", code, address, *flags.split(), "--no-dashboard")
+
+
+def in_background(action):
+    thread = threading.Thread(target=action, daemon=True)
+    thread.start()
+    return thread
+
+
+def assert_clean(client):
+    scheduler = client.cluster.scheduler
+    until(lambda: not scheduler.tasks)
+    assert not [name for name in scheduler.worker_plugins if "clusterbf" in name]
+    assert client.submit(abs, -2).result(timeout=120) == 2
+
+
+def test_workers_join_and_die_and_none_is_sent_the_problem_twice(lab, client):
+    """With no failure allowed, Dask gives up on the dead worker's tasks, and we try them again."""
+    client.cluster.scheduler.allowed_failures = 0
+    lab.close_gate()
+
+    def replace_the_only_worker():
+        first = start_worker(lab, client)
+        lab.held()
+        first.kill()
+        lab.open_gate()
+        start_worker(lab, client)
+
+    thread = in_background(replace_the_only_worker)
+    sent = []
+    submit = client.submit
+    client.submit = lambda *task, **flags: sent.append(task[1:]) or submit(*task, **flags)
+    assert_right(cbf.fit("y ~ .", table(), **OPTIONS, client=client))
+    thread.join()
+    handed_out = [chunk for chunks, floor in sent for chunk in chunks]
+    assert len(handed_out) > len(set(handed_out)) == CHUNKS
+    assert all(isinstance(number, int | float) for task in sent for part in task for number in part)
+    assert_clean(client)
+
+
+def test_an_interrupt_cancels_the_tasks_and_leaves_the_client_usable(lab, client):
+    lab.close_gate()
+    start_worker(lab, client)
+    in_background(lambda: lab.held() and until(lab.saved) and os.kill(os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        cbf.fit("y ~ .", lab.data, **OPTIONS, client=client, out=lab.out, checkpoint_every=0.05)
+    assert_clean(client)  # The gate is shut, so the one thread is free only if its task stopped.
+
+    client.write_scheduler_file(lab.folder / "cluster.json")
+    lab.assert_resumes(*lab.command(), "--scheduler=cluster.json")
+    assert_right(cbf.fit("y ~ .", table(), **OPTIONS, scheduler=client.scheduler.address))
+
+    exact = table().iloc[:6].round()
+    with pytest.raises(cbf.InputError, match="exact"):
+        cbf.fit("y ~ .", exact.assign(y=exact.x1 + exact.x2 - exact.x7), client=client)
+
+
+def test_a_worker_without_clusterbf_is_named_when_it_joins(lab, client):
+    del lab.env["GATE"]
+    start_worker(lab, client, "sys.modules['clusterbf'] = None")
+    with pytest.raises(cbf.RunError, match=r"worker tcp://127\S+ has no clusterbf\. Install"):
+        cbf.fit("y ~ .", table(), **OPTIONS, client=client)
+    assert_clean(client)
+
+
+def test_a_worker_with_another_version_is_named_at_the_start(lab, client):
+    del lab.env["GATE"]
+    start_worker(lab, client, "import clusterbf.version as v; v.__version__ = '0.0.1'")
+    client.wait_for_workers(1, timeout=120)
+    with pytest.raises(cbf.RunError, match=r"has clusterbf 0\.0\.1"):
+        cbf.fit("y ~ .", table(), **OPTIONS, client=client)
+
+
+def test_a_lost_scheduler_ends_the_run(client):
+    def close_once_there_are_tasks():
+        until(lambda: client.cluster.scheduler.tasks)
+        client.cluster.close()
+
+    thread = in_background(close_once_there_are_tasks)
+    with pytest.raises(cbf.RunError, match="scheduler is gone"):
+        cbf.fit("y ~ .", table(), **OPTIONS, client=client)
+    thread.join()
+
+
+def test_our_own_cluster_is_on_loopback_outlives_a_worker_and_saves_on_ctrl_c(lab):
+    lab.close_gate()
+    run = lab.start(*lab.command(), "--backend=dask", "--workers=2", "--checkpoint-every=1000")
+    victim, _ = lab.held(2)
+    assert listening(run.handle) == {"127.0.0.1"}
+    psutil.Process(victim).kill()
+    until(lambda: len(run.handle.children()) >= 3 and not psutil.pid_exists(victim))
+    os.killpg(run.handle.pid, signal.SIGINT)  # As a terminal does.
+    assert run.wait() == 130
+    lab.assert_resumes(*lab.command(), "--backend=dask", "--workers=1")
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "jobs" / "dask.ipynb", as_version=4)
+    check = (
+        "from tests.backends.harness import listening; import psutil\n"
+        "assert listening(psutil.Process()) == {'127.0.0.1'}\n"
+        "assert result.models == 2**27 and abs(result.dimension.sum() - 1) < 1e-12"
+    )
+    closing = next(i for i, cell in enumerate(notebook.cells) if "client.close()" in cell.source)
+    notebook.cells.insert(closing, nbformat.v4.new_code_cell(check))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    nbclient.execute(notebook, cwd=str(ROOT / "jobs"), timeout=300, kernel_name="python3")
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ]
+    assert any("temp1" in data.get("text/html", "") for data in shown)

@@ -1,0 +1,54 @@
+import os
+import signal
+
+import pytest
+
+import clusterbf as cbf
+from clusterbf.backends.status import unfinished
+from clusterbf.backends.threads import usable_cores
+from clusterbf.engine.checkpoint import Checkpoints
+from tests.backends.harness import CHUNKS, OPTIONS, assert_right, table, until
+
+
+@pytest.mark.parametrize("workers", [1, 2, 7])
+def test_any_number_of_threads_gives_the_same_result(workers):
+    assert_right(cbf.fit("y ~ .", table(), **OPTIONS, workers=workers))
+
+
+def test_the_cores_are_those_of_the_allocation(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
+    for given, usable in ("", 4), ("3", 3), ("16", 4):
+        monkeypatch.setenv("SLURM_CPUS_PER_TASK", given)
+        assert usable_cores() == usable
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_before_any_checkpoint_is_due(lab, number):
+    lab.close_gate()
+    run = lab.start(*lab.command(), "--checkpoint-every=1000", "--workers=1")
+    lab.held()
+    assert not lab.saved()
+    run.handle.send_signal(number)
+    assert run.wait() == 128 + number
+    assert "The same command resumes" in run.stderr
+    assert "Traceback" not in run.stderr
+    assert run.stdout == ""
+    lab.assert_resumes_here()
+
+
+def test_a_killed_driver_resumes_and_a_second_run_is_kept_out_meanwhile(lab):
+    lab.close_gate()
+    run = lab.start(*lab.command(), "--workers=2")
+    lab.held()
+    until(lab.saved)
+    store = Checkpoints(lab.out)
+    status = unfinished(store, store.stored_plan())
+    assert (status.state, status.missing, status.done + status.running) == ("running", 0, CHUNKS)
+    for other in {}, {"top": 5, "force": True}:
+        with pytest.raises(cbf.InputError, match="Another run"):
+            cbf.fit("y ~ .", lab.data, **OPTIONS | other, out=lab.out)
+    run.kill()
+    status = unfinished(store, store.stored_plan())
+    assert (status.state, status.running, status.done) == ("stopped", 0, len(lab.saved()))
+    lab.assert_resumes(*lab.command(), "--workers=3")

@@ -1,0 +1,25 @@
+"""The command line, called in this process."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from clusterbf.cli import main
+from tests.backends.harness import table
+
+
+@pytest.fixture
+def clusterbf(monkeypatch, capsys, tmp_path):
+    """Runs a command in a folder that holds data.csv."""
+    monkeypatch.chdir(tmp_path)
+    table().to_csv("data.csv", index=False)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["clusterbf", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ended.value.code, out=out, err=err)
+
+    return call

@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from clusterbf import load
+from clusterbf.backends.execution import Execution
+from clusterbf.cli.options import RUN
+from clusterbf.data.table import ReadOptions
+from clusterbf.engine.setup import Settings
+from tests.backends.harness import FLAGS, ROOT, assert_right
+
+JOB = 'data = "../data.csv"\nformula = "y ~ x1 + x2 + x3"\n'
+
+
+def write_job(text):
+    Path("jobs").mkdir()
+    Path("jobs/job.toml").write_text(text)
+    return "jobs/job.toml"
+
+
+def test_json_is_alone_on_standard_output(clusterbf):
+    done = clusterbf("run", "data.csv", *FLAGS, "--json", "--out=out.h5")
+    assert done.status == 0
+    assert_right(done.out)
+    assert "65,536 models" in done.err
+    assert clusterbf("show", "out.h5", "--json").out == done.out
+
+
+def test_the_default_is_a_summary(clusterbf):
+    done = clusterbf("run", ROOT / "jobs" / "hald.toml")
+    assert done.status == 0
+    assert "x1" in done.out
+    assert "robust" in done.out
+
+
+def test_paths_are_relative_to_the_job_file_and_the_command_line_wins(clusterbf):
+    keys = 'out = "out.h5"\nprior = ["bic", "ric"]\nmax-size = 2\ntop = 2\naverage = true\n'
+    job = write_job(f'\ufeff{JOB}{keys}json = true\npartition = "for submit"')
+    found = json.loads(clusterbf("run", job, "--prior=JZS", "--top=ALL", "--no-average").out)
+    (posterior,) = found["posteriors"]
+    assert (posterior["prior"], found["models"], len(posterior["top"])) == ("zellner-siow", 7, 7)
+    assert not posterior.get("coefficients")
+    assert Path("jobs/out.h5").exists()
+
+
+def test_a_zero_on_the_command_line_wins_too(clusterbf):
+    job = write_job(f'{JOB}tolerance = 0.5\nscheduler = "absent.json"')
+    assert clusterbf("run", job, "--tolerance=0", "--backend=threads", "--out=o.h5").status == 0
+    assert load("o.h5").plan.problem.tolerance == 0
+
+
+@pytest.mark.parametrize(
+    "given", ["[1, 2, 3, 4]", "{x1 = 0.9, x2 = 0.5, x3 = 0.1}", '["uniform", [1, 2, 3, 4]]']
+)
+def test_a_job_file_takes_every_form_of_model_prior(clusterbf, given):
+    done = clusterbf("run", write_job(f"{JOB}model_prior = {given}"), "--json")
+    assert len(json.loads(done.out)["posteriors"]) == 1 + ("uniform" in given)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (JOB + 'priors = "bic"', "Did you mean 'prior'"),
+        (JOB + 'workers = "two"', "'workers' must be a whole number"),
+        (JOB + "workers = true", "'workers' must be a whole number"),
+        (JOB + 'force = "no"', "true or false"),
+        (JOB + "prior = [1]", "'prior' must be"),
+        (JOB + "max_size = 1\nmax-size = 2", "twice"),
+        (JOB + "prior = bic", "not valid TOML"),
+        ('formula = "y ~ ."', "names no data"),
+        ('data = "../data.csv"', "no formula"),
+        ('data = "absent.csv"\nformula = "y ~ ."', "absent.csv"),
+    ],
+)
+def test_a_bad_job_file_gets_one_message(clusterbf, text, said):
+    done = clusterbf("run", write_job(text))
+    assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
+    assert said in done.err
+
+
+@pytest.mark.parametrize(
+    ("flag", "said"),
+    [
+        ("--prior=robsut", "robust"),
+        ("--formula=y ~ x111", "x11"),
+        ("--top=many", "top"),
+        ("--top=-1", "top"),
+        ("--out=absent/out.h5", "Can't write"),
+        ("--out=data.csv", "not a result"),
+        ("--workers=two", "--workers"),
+    ],
+)
+def test_a_bad_option_exits_with_2(clusterbf, flag, said):
+    done = clusterbf("run", "data.csv", "--formula=y ~ .", flag)
+    assert (done.status, done.out) == (2, "")
+    assert said in done.err
+
+
+def test_every_keyword_of_fit_is_an_option_and_is_documented():
+    keywords = {field.name for kind in (Execution, ReadOptions, Settings) for field in fields(kind)}
+    assert keywords - {option.name for option in RUN} == {"client"}
+    page = (ROOT / "docs" / "running.md").read_text()
+    flags = [f"`--{option.name.replace('_', '-')}" for option in RUN if not option.hidden]
+    assert [flag for flag in flags if flag not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "heavy"),
+    [
+        (["--help"], {"numpy", "pandas", "rich.console"}),
+        (["run", "jobs/hald.toml"], {"matplotlib", "distributed", "mpi4py", "scipy.stats"}),
+    ],
+)
+def test_a_command_imports_no_heavy_library_that_it_does_not_use(arguments, heavy):
+    command = [sys.executable, "-X", "importtime", "-m", "clusterbf", *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not heavy & imported

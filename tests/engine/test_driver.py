@@ -1,0 +1,150 @@
+import signal
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import clusterbf as cbf
+from clusterbf.backends.threads import Worker
+from clusterbf.engine import progress
+from clusterbf.engine.checkpoint import Checkpoints, Journal
+from clusterbf.engine.driver import Backlog, Driver
+from clusterbf.engine.progress import Progress, duration, forecast, say_nothing
+from clusterbf.results.result import Result
+from tests.backends.harness import CHUNKS, OPTIONS, assert_right, table
+
+
+@pytest.fixture(scope="module")
+def plan():
+    return cbf.fit("y ~ .", table(), **OPTIONS).plan
+
+
+class Shuffling:
+    """A pool that finishes its tasks in a random order, whenever the driver looks at it."""
+
+    def __init__(self, plan, seed, before_task=lambda count: None):
+        self.worker, self.rng = Worker(plan), np.random.default_rng(seed)
+        self.worker.blas.restore_original_limits()
+        self.before_task, self.waiting, self.floors = before_task, [], []
+
+    @property
+    def cores(self):
+        self.finish(1)
+        return int(self.rng.integers(0, 5))
+
+    def submit(self, chunks, floor):
+        self.before_task(len(self.floors))
+        self.floors.append(floor)
+        self.waiting.append((task := Future(), chunks, floor))
+        return task
+
+    def finish(self, count):
+        for _ in range(min(count, len(self.waiting))):
+            task, chunks, floor = self.waiting.pop(self.rng.integers(len(self.waiting)))
+            task.set_result(self.worker.walk(chunks, floor))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_order_of_results_and_a_changing_number_of_workers_change_nothing(plan, seed):
+    pool = Shuffling(plan, seed)
+    total = Driver(plan, np.arange(CHUNKS), None, 60, say_nothing).run(pool)
+    assert sorted(total.chunks) == list(range(CHUNKS))
+    assert_right(Result(plan, total))
+    floors = np.array(pool.floors)
+    assert (floors[1:] >= floors[:-1]).all()
+    assert np.isfinite(floors[-1]).all()
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [
+        (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt),
+        (lambda: signal.raise_signal(signal.SIGTERM), SystemExit),
+        (lambda: 1 / 0, ZeroDivisionError),
+    ],
+)
+def test_whatever_ends_a_run_its_work_is_saved_and_the_handlers_are_put_back(
+    plan, tmp_path, fault, raised
+):
+    store = Checkpoints(tmp_path / "out.h5")
+    store.folder.mkdir()
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    pool = Shuffling(plan, 0, lambda count: count == 15 and fault())
+    driver = Driver(plan, np.arange(CHUNKS), Journal(store, plan, print), 1000, say_nothing)
+    with pytest.raises(raised):
+        driver.run(pool)
+    saved = set(Journal(store, plan, print).restored.chunks)
+    unfinished = {chunk for _, chunks, _ in pool.waiting for chunk in chunks}
+    assert len(saved) > 5
+    assert saved | unfinished >= set(range(max(saved)))
+    assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+
+
+@pytest.mark.parametrize("cores", [1, 16, 1000])
+def test_tasks_cover_the_chunks_once_and_follow_the_work(cores):
+    rng = np.random.default_rng(cores)
+    work = rng.choice([1e-5, 1e-2, 10], 20_000, p=[0.7, 0.29, 0.01])
+    todo = np.flatnonzero(rng.random(len(work)) < 0.8)
+    backlog, tasks = Backlog(SimpleNamespace(work=work), todo), []
+    while backlog:
+        tasks.append(backlog.take(cores))
+    assert np.concatenate(tasks).tolist() == todo.tolist()
+    assert max(work[task].sum() for task in tasks if len(task) > 1) <= 5
+    assert len(tasks) < len(todo) / 5
+    assert len(tasks[0]) == len(tasks[-1]) == 1
+
+
+def fake_plan(work, tolerance=0.0):
+    problem = SimpleNamespace(models=2**60, p=60, tolerance=tolerance)
+    return SimpleNamespace(problem=problem, work=np.array(work, float))
+
+
+def test_the_estimate_follows_the_work_that_is_left():
+    plan = fake_plan([1000, 10, 10, 20])
+    assert forecast(plan, np.array([1, 2, 3]), 2, saved=False) == [
+        "1,152,921,504,606,846,976 models of 60 terms: about 20 seconds on 2 cores."
+    ]
+    first, second = forecast(plan, np.arange(4), 4, saved=False)
+    assert "17 minutes" in first
+    assert "--out" in second
+
+
+def test_a_hopeless_run_names_what_would_help():
+    estimate, advice = forecast(fake_plan([1e6] * 3000), np.arange(3000), 2, saved=True)
+    assert "48 years" in estimate
+    for help in "too long", "--tolerance 1e-6", "--max-size", "--heredity", "submit":
+        assert help in advice
+    assert "larger --tolerance" in forecast(fake_plan([1e9], 1e-9), np.arange(1), 2, True)[1]
+
+
+def test_durations():
+    found = [duration(seconds) for seconds in (0.01, 90, 7000, 86400, 10 * 86400)]
+    assert found == ["1 second", "90 seconds", "117 minutes", "24 hours", "10 days"]
+
+
+def run_clock(monkeypatch, say, seconds):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    shown = Progress(total=2 * seconds, done=seconds, say=say)
+    for clock.now in range(1, seconds + 1):
+        shown.advance(1)
+    shown.close()
+
+
+def test_a_log_file_gets_a_few_plain_lines(monkeypatch):
+    lines = []
+    monkeypatch.delitem(progress.sys.modules, "ipykernel", raising=False)
+    run_clock(monkeypatch, lines.append, 3600)
+    assert lines[0] == "50.0% done, about 60 minutes left"
+    assert 10 < len(lines) < 30
+
+
+def test_a_terminal_gets_a_bar(monkeypatch, capsys):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress.sys.stderr, "isatty", lambda: True)
+    run_clock(monkeypatch, pytest.fail, 4)
+    out, err = capsys.readouterr()
+    assert "75.0%" in err
+    assert "━" in err
+    assert not out

@@ -1,0 +1,91 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import clusterbf as cbf
+from clusterbf.engine.walker import Walker
+from tests.backends.harness import OPTIONS, assert_right, table
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(cbf, name) for name in cbf.__all__)
+    with pytest.raises(AttributeError):
+        _ = cbf.absent
+
+
+def test_arrays_give_what_a_formula_gives():
+    data = table()
+    X = data.drop(columns="y")
+    assert_right(cbf.fit_arrays(X.to_numpy(), data.y.to_numpy(), names=list(X), **OPTIONS))
+
+
+def test_fit_works_off_the_main_thread(tmp_path):
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(cbf.fit, "y ~ .", table(), **OPTIONS, out=tmp_path / "out.h5")
+    assert_right(run.result())
+
+
+def test_blas_keeps_to_one_thread_during_the_walk_only(monkeypatch):
+    def blas():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    seen, walk = [], Walker.walk
+    monkeypatch.setattr(Walker, "walk", lambda *a: seen.append(blas()) or walk(*a))
+    with threadpool_limits(2):
+        cbf.fit("y ~ x1 + x2", table())
+        assert seen == [{1}]
+        assert blas() == {2}
+
+
+def test_a_finished_run_is_not_repeated_nor_replaced_unless_forced(tmp_path, capsys):
+    out = tmp_path / "out.h5"
+    cbf.fit("y ~ .", table(), **OPTIONS, out=out)
+    written = out.stat().st_ino
+    assert_right(cbf.fit("y ~ .", table(), **OPTIONS, out=out))
+    assert "already holds this analysis" in capsys.readouterr().err
+    with pytest.raises(cbf.InputError, match="--force"):
+        cbf.fit("y ~ x1", table(), out=out)
+    assert out.stat().st_ino == written
+    cbf.fit("y ~ x1", table(), out=out, force=True)
+    assert cbf.load(out).terms == ("x1",)
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_an_exact_fit_that_only_the_walk_finds_does_not_block_the_mended_command(tmp_path):
+    data = table().iloc[:8]
+    data = data.assign(y=data.x1 + data.x2 - data.x7 + data.x11 - data.x14)
+    with pytest.raises(cbf.InputError, match="exact"):
+        cbf.fit("y ~ .", data, out=tmp_path / "out.h5", chunk_bits=10, workers=1)
+    assert cbf.fit("y ~ .", data, out=tmp_path / "out.h5", max_size=2).models == 137
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"model_priors": "uniform"}, "Did you mean 'model_prior'"),
+        ({"backend": "desk"}, "Did you mean 'dask'"),
+        ({"workers": 0}, "--workers"),
+        ({"workers": 1.5}, "--workers"),
+        ({"checkpoint_every": float("nan")}, "--checkpoint-every"),
+        ({"client": object()}, "distributed.Client"),
+        ({"client": object(), "backend": "mpi"}, "for Dask"),
+        ({"scheduler": "absent.json"}, "no scheduler file"),
+        ({"scheduler": "absent.json", "workers": 2}, "its own workers"),
+        ({"out": ""}, "--out"),
+        ({"out": "absent/out.h5"}, "Can't write"),
+    ],
+)
+def test_bad_options_are_refused_before_any_work(options, said, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Walker, "walk", pytest.fail)
+    with pytest.raises(cbf.InputError, match=said):
+        cbf.fit("y ~ .", table(), **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_quiet_says_nothing(capsys):
+    cbf.fit("y ~ .", table(), **OPTIONS)
+    assert "65,536 models" in capsys.readouterr().err
+    cbf.fit("y ~ .", table(), **OPTIONS, quiet=True)
+    assert capsys.readouterr() == ("", "")
