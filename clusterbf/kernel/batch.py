@@ -9,6 +9,7 @@ from clusterbf.kernel.lanes import (
     from_bits,
     inlined,
     load,
+    spread,
     step,
     store,
     to_bits,
@@ -54,9 +55,11 @@ def set_out(tree: Tree, queue: Queue, scratch: Scratch, slot: int, averaging: bo
         for entry in range(start(tree.edge[-1 if averaging else depth] + 1)):
             store(triangles, entry, where(used, load(triangles, entry), triangles[entry, 0]))
         store(triangles, 0, where(used, load(triangles, 0), math.inf))
+        for lane in range(filled, WIDTH):
+            queue.model[slot, lane] = queue.model[slot, 0]
     for entry in range(start(tree.edge[depth] + 1)):
         store(scratch.lower, tree.buffer[depth] + entry, load(triangles, entry))
-    effective, columns = where(used, 0.0, 0.0), where(used, 0.0, 0.0)
+    effective, columns = spread(0.0), spread(0.0)
     for upper in range(depth + 1, len(tree.term)):
         lanes = 0
         for lane in range(WIDTH):
