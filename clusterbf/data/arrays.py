@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from clusterbf.data.coding import INTERCEPT, Coding, Recipe, Variable
+from clusterbf.data.coding import Coding, Recipe, Variable
 from clusterbf.data.columns import find_column, is_numeric, not_numbers, quoted, row_labels
 from clusterbf.data.design import Design, Term
 from clusterbf.data.evaluate import Rows
@@ -30,7 +30,7 @@ def design_from_arrays(
     """Each column of `X` is a term. `always` picks columns by name, or by position from 0."""
     table, matrix = _table(X, names)
     columns = list(table.columns)
-    check_distinct([INTERCEPT, *columns])
+    check_distinct(columns)
     fixed = _always(always, columns)
     if isinstance(weights, str):
         raise InputError("With arrays, the weights are an array too: one number for each row.")

@@ -21,7 +21,6 @@ from clusterbf.data.table import ReadOptions, read_table
 from clusterbf.data.values import Labels, NotFiniteError, finite, listed
 from clusterbf.errors import InputError
 
-INTERCEPT = "(Intercept)"
 MOST_COLUMNS = 2000
 
 Recipe = Sequence[tuple[int, bool]]
@@ -102,8 +101,11 @@ class Coding:
         return ":".join(self.variables[i].name for i, _ in recipe)
 
     def column_names(self, recipe: Recipe) -> tuple[str, ...]:
+        if not recipe:
+            taken = any(variable.name == "Intercept" for variable in self.variables)
+            return ("(Intercept)" if taken else "Intercept",)
         names = [self.variables[i].column_names(contrasts) for i, contrasts in recipe]
-        return tuple(":".join(parts) for parts in product(*names)) if recipe else (INTERCEPT,)
+        return tuple(":".join(parts) for parts in product(*names))
 
     @property
     def fixed_recipes(self) -> list[Recipe]:

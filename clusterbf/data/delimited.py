@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -84,13 +84,18 @@ def _names(header: list[str], body: list[list[str]], path: Path) -> list[str]:
         return header
     if not any(cell for row in body for cell in row[len(header) :]):
         return header + [""] * (width - len(header))
-    first = [row[0] for row in body if any(row)]
-    if width == len(header) + 1 and len(set(first)) == len(first):
+    if width == len(header) + 1 and _are_row_names([row[0] for row in body if any(row)]):
         return ["", *header]
     raise InputError(
         f"The header of {path} has {len(header)} names, but its rows have {width} cells. "
         "Give --separator, or --skip-rows if there is a title above the header."
     )
+
+
+def _are_row_names(cells: list[str]) -> bool:
+    if all(map(str.isdecimal, cells)):
+        return all(int(before) < int(after) for before, after in pairwise(cells))
+    return len(set(cells)) == len(cells) and not any(map(layout.NUMBER.fullmatch, cells))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterbf.data.columns import not_numbers, quoted, read_column, where
+from clusterbf.data.columns import find_column, not_numbers, quoted, read_column, where
 from clusterbf.data.functions import FUNCTIONS, OPERATORS, TESTS, State
 from clusterbf.data.syntax import Call, Column, Expression
 from clusterbf.data.values import Labels, NotFiniteError, NotNumbersError, finite
@@ -30,7 +30,8 @@ class Rows:
 
     def column(self, name: str) -> np.ndarray | Labels:
         every = len(self) == len(self.table)
-        values = read_column(self.table[name], slice(None) if every else self.positions)
+        column = self.table[find_column(name, list(self.table.columns))]
+        values = read_column(column, slice(None) if every else self.positions)
         if not isinstance(values, Labels) and not np.isfinite(values).all():
             raise InputError(
                 f"Column {quoted(name)} is infinite in {self.where(int(np.isinf(values).argmax()))}"

@@ -33,9 +33,11 @@ def _excel(path: Path, options: ReadOptions) -> layout.Cells:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         names = [str(name) for name in book.sheet_names]
         if options.sheet is None:
-            names = [name for name in names if len(book.parse(name, header=None, nrows=100))]
+            names = [
+                name for name in names if len(pd.read_excel(book, name, header=None, nrows=100))
+            ]
         sheet = _choose(names, options, path, "sheet")
-        cells = book.parse(sheet, header=None, dtype=object, na_filter=False)
+        cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
     cells.index = pd.RangeIndex(1, len(cells) + 1, name=LINE)
     cells = cells.iloc[options.skip_rows or 0 :]
     filled = (cells != "").any(axis=1).to_numpy()

@@ -13,7 +13,7 @@ import pandas as pd
 from clusterbf.errors import InputError
 
 GAPS = ("", "NA", "NaN", "nan")
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,10 @@ def find_separator(lines: Sequence[str]) -> str:
     """
     for separator in "\t;|, ":
         rows = [row for row in split(lines, separator) if any(row)]
-        if usual_width(rows) > 1 and len(rows[find_header(rows)]) > 1:
-            if separator in ", " and _is_one_column(rows):
-                continue
+        top = find_header(rows)
+        below = rows[top + 1 :] or rows[:1]
+        splits = usual_width(below) > 1 and len(rows[top]) > 1
+        if splits and not (separator in ", " and _is_one_column(rows)):
             return separator
     return ";"
 
@@ -73,7 +74,7 @@ def _is_one_column(rows: Sequence[Sequence[str]]) -> bool:
 
 def _is_header(row: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     """Whether `row` has no numbers, and stands over rows that have."""
-    return not any(map(_NUMBER.fullmatch, row)) and any(map(_NUMBER.fullmatch, rows[-1]))
+    return not any(map(NUMBER.fullmatch, row)) and any(map(NUMBER.fullmatch, rows[-1]))
 
 
 def find_header(rows: Sequence[Sequence[str]]) -> int:
@@ -96,18 +97,18 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
 
 def _is_title(row: Sequence[str], below: Sequence[str], last: Sequence[str], width: int) -> bool:
     """Whether `row`, wide as it is, fits the table worse than the row of names `below` it."""
-    if any(_NUMBER.fullmatch(cell) or cell in GAPS[1:] for cell in below):
+    if any(NUMBER.fullmatch(cell) or cell in GAPS[1:] for cell in below):
         return False
     fuller = sum(map(bool, below)) > sum(map(bool, row)) or len(row) > width == len(below)
     row_names = not row[0] or len(row) == len(below) - 1
-    return fuller and (not row_names or any(map(_NUMBER.fullmatch, last)))
+    return fuller and (not row_names or any(map(NUMBER.fullmatch, last)))
 
 
 def find_decimal(rows: Sequence[Sequence[str]], separator: str) -> str:
     """The decimal mark of the cells in `rows`. `1,234` alone could as well be a thousand."""
     if separator == ",":
         return "."
-    cells = [cell for row in rows for cell in row if _NUMBER.fullmatch(cell)]
+    cells = [cell for row in rows for cell in row if NUMBER.fullmatch(cell)]
     marked = {
         mark: [c for c in cells if c.count(mark) == 1 and other not in c]
         for mark, other in (".,", ",.")

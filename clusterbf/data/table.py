@@ -103,7 +103,9 @@ def _from_polars(column: Any) -> Any:
 
 
 def _names(header: Sequence[Any]) -> list[str]:
-    names = [label(name) or f"Unnamed: {j}" for j, name in enumerate(header)]
+    names = [label(name) for name in header]
+    for j in [j for j, name in enumerate(names) if not name]:
+        names[j] = f"Unnamed: {j}" + ".1" * (f"Unnamed: {j}" in names)  # As pandas names them.
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(
