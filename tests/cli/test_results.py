@@ -1,0 +1,66 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from typer.testing import CliRunner
+
+from clusterbf.cli import app
+from tests.results.cases import fit, table
+
+
+@pytest.fixture(scope="module")
+def result():
+    return fit(table(), prior=["robust", "bric"])
+
+
+@pytest.fixture
+def saved(result, tmp_path):
+    result.save(tmp_path / "run.h5")
+    return tmp_path / "run.h5"
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_show(result, saved):
+    assert invoke("show", saved).stdout == result.summary() + "\n"
+    assert json.loads(invoke("show", saved, "--json").stdout) == result.to_dict()
+    shown = invoke("show", saved, "--json", "--prior", "bric", "--model-prior", "PMD")
+    assert json.loads(shown.stdout) == result.under("bric", "uniform").to_dict()
+
+
+def test_predict_prints_csv(result, saved, tmp_path):
+    new, path = table(n=4, seed=1), tmp_path / "new.csv"
+    new[new.columns[::-1]].to_csv(path, sep=";", decimal=",", index=False)
+    printed = pd.read_csv(io.StringIO(invoke("predict", saved, path).stdout))
+    assert list(printed) == ["mean", "sd", "lower", "upper", "outside_span"]
+    assert_frame_equal(printed, result.predict(new))
+    options = "--model", "best", "--level", 0.5, "--seed", 3, "--draws", 99, "--prior", "bric"
+    printed = pd.read_csv(io.StringIO(invoke("predict", saved, path, *options).stdout))
+    assert_frame_equal(printed, result.under("bric").predict(new, "best", 0.5, count=99, seed=3))
+    assert invoke("predict", saved, path, "--no-intervals").stdout.startswith("mean,sd,outside")
+
+
+def test_predict_notes_gaps_apart_from_the_csv(saved, tmp_path):
+    new = table(n=3, seed=1)
+    new.loc[1, "x0"] = None
+    new.to_csv(tmp_path / "new.csv", index=False)
+    done = invoke("predict", saved, tmp_path / "new.csv")
+    assert pd.read_csv(io.StringIO(done.stdout))["mean"].isna().tolist() == [False, True, False]
+    assert "1 of the 3 rows" in done.stderr
+
+
+def test_bad_input_exits_with_2_and_one_message(saved, tmp_path):
+    new = tmp_path / "new.csv"
+    table().drop(columns="x3").to_csv(new, index=False)
+    for arguments, cause in [(["predict", saved, new], "x3"), (["show", new], "not a clusterbf")]:
+        command = [sys.executable, "-m", "clusterbf", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert cause in done.stderr
+        assert len(done.stderr.splitlines()) == 1
