@@ -14,7 +14,7 @@ from clusterbf.priors.laws import Law
 _NODES = chebyshev.chebpts1(PIECE_TERMS + 4)
 _TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
 _WIDEST_PIECE = 4.0
-_MOST_HALVINGS = 20
+_MOST_PIECES = 1000
 
 
 def to_powers(count: int) -> np.ndarray:
@@ -43,16 +43,17 @@ def fit_table(law: Law, smallest_q: float, averaging: bool) -> tuple[np.ndarray,
     ends = np.union1d(ends, np.linspace(ends[0], ends[-1], count + 1))
     low, high = ends[:-1], ends[1:]
     spans, series = [], []
-    for _ in range(_MOST_HALVINGS):
+    while len(low) + sum(map(len, spans)) <= _MOST_PIECES:
         middle, half = (low + high) / 2, (high - low) / 2
         x = np.exp(middle[:, None] + half[:, None] * _NODES) - offset
         values = np.array(law.moments(x.ravel() * (not law.trivial))).reshape(3, *x.shape)
-        terms = values @ _TO_CHEBYSHEV.T
+        terms = (values - values[..., :1]) @ _TO_CHEBYSHEV.T
+        terms[..., 0] += values[..., 0]
         error = np.abs(terms[..., PIECE_TERMS:]).max(axis=2)
         good = error[REMAINDER] <= 1e-13 + 2e-15 * np.abs(values[REMAINDER]).max(axis=1)
         if averaging:
-            mean = values[MEAN].min(axis=1)
-            good &= (error[MEAN] <= 1e-11 * mean) & (error[VARIANCE] <= 1e-10 * mean**2)
+            good &= error[MEAN] <= 1e-11 * values[MEAN].min(axis=1)
+            good &= error[VARIANCE] <= 1e-10 * (values[VARIANCE] + values[MEAN] ** 2).min(axis=1)
         spans.append(np.column_stack([low, middle, 1 / half])[good])
         series.append((terms[:, good, :PIECE_TERMS] @ _TO_POWERS).transpose(1, 0, 2))
         if good.all():
