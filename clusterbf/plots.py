@@ -1,0 +1,18 @@
+"""Figures. Each function takes a Result and, if you like, matplotlib axes, and returns the axes.
+
+With no axes it makes a figure of a size that fits its labels. It does the same to an empty
+`matplotlib.figure.Figure` given in their place, which keeps pyplot out of a server or a thread.
+"""
+
+from clusterbf.results.plots.priors import dimension, model_probabilities, models_needed
+from clusterbf.results.plots.terms import coefficients, inclusion, joint_inclusion, top_models
+
+__all__ = [
+    "coefficients",
+    "dimension",
+    "inclusion",
+    "joint_inclusion",
+    "model_probabilities",
+    "models_needed",
+    "top_models",
+]

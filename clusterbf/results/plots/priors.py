@@ -1,0 +1,152 @@
+"""Figures that set a run's priors side by side, under the model prior that the result shows."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from clusterbf.errors import InputError
+from clusterbf.results.plots import canvas
+from clusterbf.results.plots.canvas import FONT, INK, LITERAL, PALE, Canvas
+from clusterbf.results.result import Result
+from clusterbf.results.view import View
+
+Priors = str | Sequence[str] | None
+
+# Okabe and Ito's colours. The markers tell the priors apart without them.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
+_MARKERS = "os^vDP*X<>pdh+x123"
+
+
+def _views(result: Result, priors: Priors) -> list[View]:
+    """The priors asked for, or else all of the run's, with the one shown first."""
+    if priors is None:
+        priors = [prior for prior, _ in result.pairs]
+    chosen = dict.fromkeys([priors] if isinstance(priors, str) else priors)
+    if not chosen:
+        raise InputError("priors is empty. Name at least one, or leave it out for all of them.")
+    return [result.under(prior=prior)._view for prior in chosen]
+
+
+def _model_prior(views: Sequence[View]) -> str:
+    return f"Model prior {canvas.shorten(views[0].model_prior.name, 50)}."
+
+
+def dimension(
+    result: Result, ax: Canvas = None, *, priors: Priors = None, cumulative: bool = False
+) -> Axes:
+    """The posterior probability of each number of terms. The model prior's own is dashed."""
+    views = _views(result, priors)
+    names = [canvas.shorten(view.prior.name, 34) for view in views]
+    columns = 4 if canvas.longest(names) <= 12 else 2
+    ax = canvas.axes(ax, 2.6 + 0.2 * (len(views) // columns))
+    sizes = np.arange(result.plan.problem.max_size + 1)
+
+    def curve(masses: np.ndarray) -> np.ndarray:
+        return (masses.cumsum() if cumulative else masses)[sizes]
+
+    for view, name, colour, marker in zip(views, names, cycle(_COLOURS), cycle(_MARKERS)):
+        values = curve(view.posterior.dimension)
+        ax.plot(sizes, values, color=colour, marker=marker, mfc="none", ms=5, lw=1.1, label=name)
+    ax.plot(sizes, curve(views[0].model_prior.dimension), "k--", lw=1.1, label="prior")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_xlabel("Number of terms", fontsize=FONT)
+    ax.set_ylabel("Cumulative probability" if cumulative else "Probability", fontsize=FONT)
+    title = "Cumulative dimension probabilities" if cumulative else "Dimension probabilities"
+    canvas.heading(ax, title, _model_prior(views), canvas.skipped(views))
+    canvas.legend(ax, columns)
+    return ax
+
+
+def model_probabilities(
+    result: Result, ax: Canvas = None, *, priors: Priors = None, same_models: bool = False
+) -> Axes:
+    """Box plots of log10 P(model | y) over the models kept; whiskers reach the extremes.
+
+    Each prior has its own top K, or with `same_models` that of the prior that `result` shows.
+    """
+    views = _views(result, priors)
+    logs = [_log_probabilities(view, result._view if same_models else view) for view in views]
+    labels = canvas.fold([view.prior.name for view in views])
+    ax = canvas.axes(ax, 0.35 * max(len(views), 3), labels)
+    at = np.arange(len(views))
+    quartiles = [np.quantile(each / np.log(10), np.linspace(0, 1, 5)) for each in logs]
+    least, lower, median, upper, most = np.transpose(quartiles)
+    ax.use_sticky_edges = False
+    ax.hlines(at, least, most, color=INK, lw=1, zorder=1, label="range")
+    ax.barh(at, upper - lower, 0.55, lower, color=PALE, edgecolor=INK, zorder=2)
+    ax.vlines(median, at - 0.275, at + 0.275, color="black", lw=1.8, zorder=3, label="median")
+    ax.vlines([*least, *most], np.tile(at, 2) - 0.12, np.tile(at, 2) + 0.12, color=INK, lw=1)
+    ax.set_xlabel("log10 of a model's posterior probability", fontsize=FONT)
+    canvas.rows(ax, labels)
+    fewest, kept = min(map(len, logs)), max(map(len, logs))
+    source = f"All {kept:,} models."
+    if fewest < result.models:
+        canvas.margin(ax, [canvas.percent(np.exp(each).sum()) for each in logs])
+        counted = f"{kept:,}" if fewest == kept else f"{fewest:,} to {kept:,}"
+        source = (
+            f"The top {counted} of {result.models:,} models under "
+            f"{result.prior if same_models else 'each prior'}. "
+            "On the right, the probability that they hold."
+        )
+    canvas.heading(ax, "Model probabilities", _model_prior(views), source, canvas.skipped(views))
+    return ax
+
+
+def _log_probabilities(view: View, ranked_by: View) -> np.ndarray:
+    """In logs throughout: with many rows, most probabilities are too small for a float."""
+    top = ranked_by.require_top()
+    score = top.score
+    if view.names != ranked_by.names:
+        effective = view.problem.effective_size(top.model)
+        score = view.prior.log_bayes_factor(top.rank, top.q, effective)
+        score = score + view.model_prior.log_probability(top.model)
+    return np.minimum(score - view.posterior.log_normalizer, 0)
+
+
+def models_needed(
+    result: Result,
+    ax: Canvas = None,
+    *,
+    priors: Priors = None,
+    levels: Sequence[float] = (0.2, 0.5, 0.7, 0.9),
+) -> Axes:
+    """The fewest models whose probabilities add up to each level.
+
+    Where the models kept fall short of a level, the bar is hatched and gives a lower bound.
+    """
+    if np.ndim(levels) != 1 or not len(levels) or not all(0 < level < 1 for level in levels):
+        raise InputError(f"levels must be a list of probabilities between 0 and 1: got {levels}.")
+    views = _views(result, priors)
+    sums = [
+        view.probability(view.require_top().score[: view.top_proved]).cumsum() for view in views
+    ]
+    names = [canvas.shorten(view.prior.name, 34) for view in views]
+    labels = [f"{name}  {100 * level:g}%" for level in levels for name in names]
+    at = [row + 0.7 * (row // len(views)) for row in range(len(labels))]
+    ax = canvas.axes(ax, 0.19 * max(at[-1] + 1, 6), labels)
+    cells = [(each, int(np.searchsorted(each, level))) for level in levels for each in sums]
+    for y, (each, below) in zip(at, cells, strict=True):
+        reached = below < len(each)
+        style = {"color": INK} if reached else {"color": "white", "hatch": "////"}
+        bar = ax.barh(y, below + reached, 0.75, edgecolor=INK, lw=0.6, **style)
+        text = f"{below + 1:,}" if reached else f"> {below:,}"
+        ax.bar_label(bar, [text], padding=3, fontsize=FONT, **LITERAL)
+    ax.set_xlim(0, 1.2 * (max(below for _, below in cells) + 1))
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.set_xlabel("Number of models", fontsize=FONT)
+    canvas.rows(ax, labels, at)
+    notes = [_model_prior(views), _source(sums, result.models), canvas.skipped(views)]
+    canvas.heading(ax, "Models needed to reach a probability", *notes)
+    return ax
+
+
+def _source(sums: Sequence[np.ndarray], models: int) -> str:
+    if min(map(len, sums)) == models:
+        return f"From all {models:,} models."
+    held = sorted(each[-1] if len(each) else 0.0 for each in sums)
+    shares = " to ".join(dict.fromkeys(map(canvas.percent, (held[0], held[-1]))))
+    kept = max(map(len, sums))
+    return f"From the top {kept:,} of {models:,} models, which hold {shares} of the probability."
