@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_limits
 from clusterbf.engine import partial
 from clusterbf.engine.partial import Partial
 from clusterbf.engine.plan import Plan
-from clusterbf.engine.walker import Walker
+from clusterbf.engine.progress import say
+from clusterbf.engine.walker import Walker, compile_kernel
 
 
 def usable_cores() -> int:
@@ -26,7 +27,9 @@ class Worker:
     """What every backend runs in each of its processes, from any number of threads."""
 
     def __init__(self, plan: Plan) -> None:
+        compile_kernel(say)
         self.problem, self.walker = plan.problem, Walker(plan)
+        self.walker.prepare()
         self.stop = np.zeros(1, np.int64)
         self.blas = threadpool_limits(1)
 

@@ -1,5 +1,6 @@
 """On real clusters of processes, all on loopback."""
 
+import json
 import os
 import signal
 import sys
@@ -84,7 +85,7 @@ def test_an_interrupt_cancels_the_tasks_and_leaves_the_client_usable(lab, client
         cbf.fit("y ~ .", lab.data, **OPTIONS, client=client, out=lab.out, checkpoint_every=0.05)
     assert_clean(client)  # The gate is shut, so the one thread is free only if its task stopped.
 
-    client.write_scheduler_file(lab.folder / "cluster.json")
+    (lab.folder / "cluster.json").write_text(json.dumps({"address": client.scheduler.address}))
     lab.assert_resumes(*lab.command(), "--scheduler=cluster.json")
     assert_right(cbf.fit("y ~ .", table(), **OPTIONS, scheduler=client.scheduler.address))
 

@@ -18,7 +18,7 @@ from tests.backends.harness import CHUNKS, OPTIONS, assert_right, table
 
 
 @cache
-def pieces(seed=0):
+def pieces(seed):
     plan = cbf.fit("y ~ .", table(seed), **OPTIONS).plan
     walker = Walker(plan)
     return plan, [walker.walk(chunk) for chunk in range(plan.chunks)]
@@ -40,7 +40,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def walked(monkeypatch):
-    pieces(), pieces(1)
+    pieces(0)
     chunks, walk = [], Walker.walk
     monkeypatch.setattr(Walker, "walk", lambda self, *a: chunks.append(a[0]) or walk(self, *a))
     return chunks
@@ -135,7 +135,7 @@ def test_merge_writes_the_result_and_can_be_repeated(out):
 
 
 def test_a_wrong_count_of_models_writes_no_result(out):
-    plan, partials = pieces()
+    plan, partials = pieces(0)
     cut_short(out, range(1, CHUNKS))
     Checkpoints(out).write("part-run", replace(partials[0], walked=2 * partials[0].walked), plan)
     for command in api.merge_checkpoints, resume:
@@ -168,7 +168,7 @@ def test_where_there_are_no_locks_two_runs_still_give_the_right_result(out, monk
     def no_locks(path, timeout):
         raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
 
-    pieces()
+    pieces(0)
     monkeypatch.setattr(locket, "lock_file", no_locks)
     with ThreadPoolExecutor(3) as threads:
         runs = [threads.submit(resume, out, checkpoint_every=1e-3) for _ in range(3)]
@@ -180,7 +180,7 @@ def test_where_there_are_no_locks_two_runs_still_give_the_right_result(out, monk
 
 
 def test_saving_after_every_chunk_writes_n_log_n_and_keeps_few_files(out, monkeypatch):
-    (plan, partials), store, written = pieces(), Checkpoints(out), []
+    (plan, partials), store, written = pieces(0), Checkpoints(out), []
     store.folder.mkdir()
     write = store.write
     monkeypatch.setattr(store, "write", lambda *a: written.append(len(a[1].chunks)) or write(*a))
