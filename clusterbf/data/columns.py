@@ -41,6 +41,16 @@ def find_column(name: str, columns: Sequence[str]) -> str:
     raise unknown("column", name, columns)
 
 
+def header_hint(table: pd.DataFrame, formula: str) -> str:
+    """The mend for a file whose title passed for the header, so that the response is in a row."""
+    response = set(re.findall(r"[^\W\d][\w.]*", formula.partition("~")[0]))
+    if table.index.name == LINE and response.isdisjoint(table.columns):
+        for line, *cells in table.head(20).itertuples():
+            if response.intersection(map(label, cells)):
+                return f" If line {line} of the file is the header, give --skip-rows {line - 1}."
+    return ""
+
+
 def where(index: pd.Index, position: int) -> str:
     """A row for a message: counted from 1, and as the user's file or frame knows it."""
     known_as = "line {} of the file" if index.name == LINE else "index {}"
@@ -75,9 +85,10 @@ def not_numbers(column: pd.Series) -> InputError:
     text = column.astype(str).where(column.notna(), "0")
     stray = np.flatnonzero(~text.str.fullmatch(_NUMBER).to_numpy(dtype=bool))
     if not len(stray):
+        example = max(column.dropna().head(1000).astype(str), key=lambda cell: "." in cell)
         return InputError(
-            f"Column {name} holds numbers as text, such as {column.dropna().iloc[0]!r}. Give "
-            f"the file one decimal mark (--decimal), or write as.numeric({name})."
+            f"Column {name} holds numbers as text, such as {example!r}. In a file, use one decimal "
+            f"mark (--decimal) and no marks between thousands. Or write as.numeric({name})."
         )
     value = text.iloc[stray[0]]
     mend = "Correct it, or write NA for a gap."

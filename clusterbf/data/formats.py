@@ -15,7 +15,21 @@ Reader = Callable[[Path, ReadOptions], layout.Cells]
 
 
 def _parquet(path: Path, options: ReadOptions) -> layout.Cells:
-    return layout.Cells(pd.read_parquet(path))
+    """A column at a time: `pandas.read_parquet` holds four copies of the table at its peak."""
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(path) as file:
+        saved = file.schema_arrow.pandas_metadata or {}
+        index = saved.get("index_columns", [])
+        names = [name for name in dict.fromkeys(file.schema_arrow.names) if name not in index]
+        parts = [file.read([name]).to_pandas(ignore_metadata=True) for name in names]
+    columns = [part.iloc[:, j].array for part in parts for j in range(part.shape[1])]
+    table = pd.DataFrame(dict(enumerate(columns)), copy=False)
+    table = table.set_axis([name for part in parts for name in part], axis=1)
+    for column in saved.get("columns", []):  # Parquet stores categories of numbers as numbers.
+        if column["pandas_type"] == "categorical" and column["name"] in table:
+            table[column["name"]] = table[column["name"]].astype("category")
+    return layout.Cells(table)
 
 
 def _stata(path: Path, options: ReadOptions) -> layout.Cells:

@@ -11,6 +11,7 @@ from clusterbf.data.coding import Coding, Recipe, Variable
 from clusterbf.data.columns import (
     check_bare_column,
     find_column,
+    header_hint,
     is_numeric,
     not_numbers,
     row_labels,
@@ -44,7 +45,10 @@ def build_design(
     if not all(isinstance(text, str) for text in fixed):
         raise InputError("always takes terms as text, such as 'a + b' or ['a', 'b'].")
     unswept = row_labels(table) + ([weights] if isinstance(weights, str) else [])
-    model = parse_model(formula, fixed, columns, unswept)
+    try:
+        model = parse_model(formula, fixed, columns, unswept)
+    except InputError as error:
+        raise InputError(f"{error}{header_hint(table, formula)}") from None
     used = list(dict.fromkeys(c for v in (model.response, *model.variables) for c in columns_in(v)))
     weight = read_weights(table, weights)
     positions, row_notes = usable_rows(table, used, weight)

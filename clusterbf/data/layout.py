@@ -61,14 +61,17 @@ def find_separator(lines: Sequence[str]) -> str:
         rows = [row for row in split(lines, separator) if any(row)]
         top = find_header(rows)
         below = rows[top + 1 :] or rows[:1]
-        splits = usual_width(below) > 1 and len(rows[top]) > 1
-        if splits and not (separator in ", " and _is_one_column(rows)):
+        if usual_width(below) < 2 or len(rows[top]) < 2:
+            continue
+        commas = [row for row in split(lines, ",") if any(row)] or [[]]
+        in_doubt = separator in ", " or len(commas[0]) == usual_width(commas) > 1
+        if not (in_doubt and _is_one_column(rows)):
             return separator
     return ";"
 
 
 def _is_one_column(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether one name stands over values that have a decimal comma or a space in them."""
+    """Whether one name stands over values that merely have the separator in them."""
     return len(rows[0]) == 1 and not _is_header(rows[find_header(rows)], rows)
 
 

@@ -201,7 +201,7 @@ def _check_operators(pieces: list[str]) -> None:
                 "I(…), and a - 1 or + 0 that removes the intercept goes outside all brackets."
             )
     for first, second in pairwise(pieces):
-        if first in _SYMBOLS - {"+", "-", "(", ")"} and second in ("+", "-"):
+        if first in _SYMBOLS - {"+", "(", ")"} and second in ("+", "-"):
             raise InputError(f"Can't read '{first} {second}' in the formula: a term is missing.")
     for piece in pieces:
         if piece not in _SYMBOLS and [t.lastgroup for t in tokenize(piece)] == ["symbol"]:

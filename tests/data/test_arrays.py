@@ -66,7 +66,7 @@ def test_new_rows(X):
 
 def test_bad_arrays(X):
     for arguments, message in [
-        ({"X": np.where(X == X[3, 2], np.inf, X)}, "x3 is infinite in row 4"),
+        ({"X": np.where(X[3, 2] == X, np.inf, X)}, "x3 is infinite in row 4"),
         ({"y": np.where(y == 3, np.inf, y)}, "y is infinite in row 4"),
         ({"X": X + 1j}, "real numbers"),
         ({"X": [["a"]] * 10}, "real numbers"),

@@ -1,47 +1,21 @@
-"""Files as people save them, and frames."""
+"""Text files as people save them."""
 
-import decimal
 import gzip
-import os
 import re
-import sys
 
-import h5py
-import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 
 from clusterbf.data.formula import build_design
 from clusterbf.data.table import ReadOptions, read_table
 from clusterbf.errors import InputError
+from tests.data.clean import CLEAN, assert_clean
 
-pytestmark = pytest.mark.filterwarnings("ignore:serializing objects with pickle")
-
-CLEAN = """y,größe,age,kind
-12.5,1.125,31,None
-9.25,NA,45,some
--14,0.5,28,None
-8.5,7.75,,some
-11,3e-2,39,some
-NaN,4.5,61,None
-13.5,6.25,24,None
-"""
 LINES = CLEAN.splitlines()
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def lines(change):
     return "".join(change(i, line) + "\n" for i, line in enumerate(LINES))
-
-
-def assert_clean(table):
-    design = build_design("y ~ .", table)
-    assert [term.name for term in design.terms] == ["größe", "age", "kind"]
-    assert design.y.tolist() == [12.5, -14, 11, 13.5]
-    expected = [[1.125, 31, 1], [0.5, 28, 1], [0.03, 39, -1], [6.25, 24, 1]]
-    assert design.candidates.tolist() == expected
-    assert any(note.startswith("Dropped 3 of 7 rows") for note in design.notes)
 
 
 BODIES = {
@@ -109,6 +83,7 @@ def test_excels_separator_line_and_compression(write, tmp_path):
         ("a,b\n1,2", {"a": [1], "b": [2]}),
         ("a;b\n1,5;2,5", {"a": [1.5], "b": [2.5]}),
         ("a,b\np;q,2\n", {"a": ["p;q"], "b": [2]}),
+        ("a,b\np;q,2\nr;s,3\n", {"a": ["p;q", "r;s"], "b": [2, 3]}),
         ("a (m, net);b\n1;2\n", {"a (m, net)": [1], "b": [2]}),
         ("y,1990,1991\n1,2,3\n", {"y": [1], "1990": [2], "1991": [3]}),
         (",x\n0,5\n", {"Unnamed: 0": [0], "x": [5]}),
@@ -164,6 +139,7 @@ def test_options_override_the_layout(write):
         (CLEAN + "Source: a survey\n", "Line 9"),
         (CLEAN + '1,2,3,"some\n1,2,3,some\n', "quotation marks"),
         ("1,2\n3,4\n5,6\n", "first row must name"),
+        ("Ages, sizes, kinds, and more\n\n" + CLEAN, "--skip-rows 2"),
         ("y,,x\n1,2.5,3\n", "no name"),
         ("y,x\n7,5,2\n2,5,3\n3,5,4\n", "2 names, but its rows have 3"),
     ],
@@ -186,117 +162,3 @@ def test_a_late_stray_word_in_a_long_file(write):
     with pytest.raises(InputError, match="'oops' in row 300001"):
         build_design("y ~ x", table)
     assert set(table.x) == {"01", "02", "oops"}
-
-
-@pytest.fixture
-def frame(write):
-    return pd.read_csv(write(CLEAN), keep_default_na=False, na_values=["", "NA", "NaN"])
-
-
-WRITERS = {
-    "a.parquet": lambda frame, path: frame.to_parquet(path),
-    "a.xlsx": lambda frame, path: frame.to_excel(path),
-    "b.xlsx": lambda frame, path: frame.to_excel(path, index=False, startrow=2, startcol=1),
-    "a.dta": lambda frame, path: frame.to_stata(path, version=118),
-    "b.dta": lambda frame, path: frame.astype({"kind": "category"}).to_stata(path, version=118),
-    "a.h5": lambda frame, path: frame.to_hdf(path, key="survey"),
-    "b.h5": lambda frame, path: frame.astype({"kind": "category"}).to_hdf(
-        path, key="s", format="t"
-    ),
-    "c.h5": lambda frame, path: frame.astype({"kind": object}).to_hdf(path, key="wave/two"),
-}
-
-
-@pytest.mark.parametrize("name", WRITERS)
-def test_other_formats(frame, tmp_path, name):
-    WRITERS[name](frame, tmp_path / name)
-    assert_clean(read_table(tmp_path / name))
-
-
-def test_plain_hdf5(frame, tmp_path):
-    records = frame.to_records(index=False, column_dtypes={"kind": "S4"})
-    with h5py.File(tmp_path / "plain.h5", "w") as file:
-        file["records"] = records
-        file.create_group("columns", track_order=True).update({n: records[n] for n in frame})
-    with pytest.raises(InputError, match="--sheet: columns, records"):
-        read_table(tmp_path / "plain.h5")
-    for key in ("records", "/columns"):
-        assert_clean(read_table(tmp_path / "plain.h5", ReadOptions(sheet=key)))
-
-
-@pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
-@pytest.mark.parametrize("place", ["cell", "attribute"])
-def test_a_pickle_in_hdf5_is_not_run(frame, tmp_path, place):
-    class Folder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "touched"),)
-
-    with pd.HDFStore(tmp_path / "a.h5") as store:
-        store["t"] = frame.assign(kind=Folder()) if place == "cell" else frame
-        store.get_storer("t").attrs.extra = Folder() if place == "attribute" else None
-    with pytest.raises(InputError, match="pickled"):
-        read_table(tmp_path / "a.h5")
-    assert not (tmp_path / "touched").exists()
-
-
-def test_a_workbook_with_a_title_and_two_sheets(frame, tmp_path):
-    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
-        frame.head(2).to_excel(book, sheet_name="pilot")
-        frame.to_excel(book, sheet_name="survey", index=False, startrow=2)
-        book.sheets["survey"]["A1"] = "Survey of households"
-    with pytest.raises(InputError, match="--sheet: pilot, survey"):
-        read_table(tmp_path / "a.xlsx")
-    assert_clean(read_table(tmp_path / "a.xlsx", ReadOptions(sheet="survey")))
-
-
-def test_a_partly_labelled_stata_column_is_no_factor(tmp_path):
-    frame = pd.DataFrame({"y": np.arange(8.0), "age": [20, 30, 99, 30, 20, 40, 40, 20]})
-    frame.to_stata(tmp_path / "a.dta", value_labels={"age": {99: "refused"}})
-    with pytest.raises(InputError, match="age has 'refused' in row 3"):
-        build_design("y ~ .", read_table(tmp_path / "a.dta"))
-
-
-@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx", "a.dta", "a.h5", "a.rds", "a.csv.gz"])
-def test_a_file_that_is_not_what_it_is_called(write, name):
-    with pytest.raises(InputError, match="Can't read"):
-        read_table(write(CLEAN, name))
-
-
-def test_a_missing_file_or_extra(frame, tmp_path, monkeypatch):
-    with pytest.raises(InputError, match="no file"):
-        read_table(tmp_path / "a.xlsx")
-    frame.to_excel(tmp_path / "a.xlsx")
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(InputError, match=re.escape("clusterbf[excel]")):
-        read_table(tmp_path / "a.xlsx")
-
-
-FRAMES = {
-    "plain": lambda frame: frame,
-    "objects": lambda frame: frame.astype(object),
-    "nullable": lambda frame: frame.convert_dtypes(),
-    "arrow": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
-    "decimals": lambda frame: frame.assign(age=frame.age.map(decimal.Decimal, na_action="ignore")),
-    "repeated index": lambda frame: frame.set_axis([0] * 7),
-    "row numbers": lambda frame: frame.reset_index(names="Unnamed: 0"),
-    "dict": lambda frame: frame.to_dict("list"),
-    "polars": pl.from_pandas,
-    "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
-    "polars categories": lambda frame: pl.from_pandas(frame).cast({"kind": pl.Categorical}),
-    "polars enum": lambda frame: pl.from_pandas(frame).cast(
-        {"kind": pl.Enum(["None", "some", "x"])}
-    ),
-}
-
-
-@pytest.mark.parametrize("kind", FRAMES)
-def test_frames(frame, kind):
-    assert_clean(read_table(FRAMES[kind](frame)))
-
-
-def test_the_callers_frame_is_left_alone(table):
-    table = table.rename(columns={"a": " a "}).assign(f=table.f + " ")
-    before = table.copy(deep=True)
-    build_design("log(y) ~ . + scale(a)", read_table(table))
-    pd.testing.assert_frame_equal(table, before)
-    assert table.attrs == {}

@@ -135,6 +135,7 @@ def test_main_effects_of_the_last_term(table, formula, always, parents, anchored
         ("y ~ (a + b", "Can't read"),
         ("y ~ log(a", "Can't read"),
         ("y ~ a * -b", "Can't read"),
+        ("y ~ a - -b", "Can't read"),
         ("y ~ a, b", "isn't an operator"),
         ("y ~ a | g", "isn't an operator"),
         ("y ~ a + offset(b)", "I(y - z)"),
