@@ -71,12 +71,11 @@ def predict(
     )
     table.to_csv(sys.stdout, index=False, lineterminator="\n")
     gaps = table["mean"].isna()
+    no_sd, outside = table["sd"].isna() & ~gaps, table["outside_span"]
     cautions = {
         "have a gap in a column that the fit uses, and no prediction": gaps,
-        "have no sd, which needs n > k0 + 2": table["sd"].isna() & ~gaps,
-        "lie outside the span of the fitted rows, where the data don't settle a prediction": table[
-            "outside_span"
-        ],
+        "have no sd, since n <= k0 + 2 or columns are so nearly dependent that it is lost": no_sd,
+        "lie outside the span of the fitted rows, where the data settle no prediction": outside,
     }
     for caution, rows in cautions.items():
         if rows.any():

@@ -12,6 +12,12 @@ def whole(name: str, value: int, least: int, most: float = float("inf")) -> int:
     return int(value)
 
 
+def tolerated(tolerance: float) -> float:
+    if not isinstance(tolerance, Real) or not 0 <= float(tolerance) < 1:
+        raise InputError(f"The tolerance is a number from 0 to below 1: got {tolerance!r}.")
+    return float(tolerance)
+
+
 def tail(level: float) -> float:
     """The probability on each side of a central interval."""
     if not isinstance(level, Real) or not 0 < float(level) < 1:

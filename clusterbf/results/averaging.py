@@ -6,7 +6,11 @@ import numpy as np
 import pandas as pd
 
 from clusterbf.engine.problem import Problem
+from clusterbf.results.mixture import per_freedom
 from clusterbf.results.view import View
+
+_WORTH_REFITTING, _LOST = 1e-8, 1e-2
+"""Relative rounding errors of a variance."""
 
 
 class Moments(NamedTuple):
@@ -18,11 +22,6 @@ class Moments(NamedTuple):
     mean: np.ndarray
     covariance: np.ndarray
     noise: float
-
-
-def per_freedom(problem: Problem) -> float:
-    """1/(n − k0 − 2), the factor in every variance; NaN if there are none."""
-    return 1 / (problem.freedom - 2) if problem.freedom > 2 else np.nan
 
 
 def averaged(view: View) -> Moments:
@@ -47,10 +46,33 @@ def rescaling(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.pad(fit[:, -1], (0, c)), slope, root
 
 
+def variance_along(view: View, rows: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    """Var[rows @ β] + rest."""
+    left, right = _factors(view, rows, rest)
+    return np.maximum((left * right).sum(axis=1), 0) + rest
+
+
+def _factors(view: View, rows: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """L and R with LRᵀ = Var[rows @ β], as accurate as can be beside the variances `rest`.
+
+    Nearly dependent columns have huge variances that cancel along a row. Where that costs digits
+    the models are fitted again, and if they are too many, a row that is lost becomes NaN.
+    """
+    matrix = averaged(view).covariance
+    left = rows @ matrix
+    variance = np.maximum((left * rows).sum(axis=1), 0) + rest
+    rounding = np.finfo(float).eps * (np.abs(rows) @ np.sqrt(np.abs(np.diag(matrix)))) ** 2
+    if np.any(rounding > _WORTH_REFITTING * variance) and view.refitted:
+        return (left := rows @ view.refitted.root), left
+    left[rounding > _LOST * variance] = np.nan
+    return left, rows
+
+
 def covariance(view: View) -> pd.DataFrame:
-    moments, index = averaged(view), names(view.problem)
     _, slope, root = rescaling(view.problem)
-    matrix = slope @ moments.covariance @ slope.T + moments.noise * root @ root.T
+    rest, index = averaged(view).noise * root @ root.T, names(view.problem)
+    left, right = _factors(view, slope, np.diag(rest))
+    matrix = left @ right.T + rest
     return pd.DataFrame((matrix + matrix.T) / 2, index, index)
 
 

@@ -1,5 +1,6 @@
 """Independent draws from the exact posterior."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,14 +9,17 @@ import pandas as pd
 
 from clusterbf.engine.plan import Plan
 from clusterbf.engine.problem import Problem
+from clusterbf.engine.sampling import draw_models
+from clusterbf.engine.walker import compile_kernel
 from clusterbf.errors import InputError
 from clusterbf.priors.models import members
 from clusterbf.results import averaging
 from clusterbf.results.arguments import whole
-from clusterbf.results.fits import Fits, fit_models
+from clusterbf.results.fits import Fits, fit_models, ranks_and_ratios
 from clusterbf.results.view import View
 
 MOST_DRAWS = 1_000_000
+_LONG_SECONDS = 90
 
 
 class Sample(NamedTuple):
@@ -95,12 +99,26 @@ class Sampler:
         pair, last = self.view.require_pair("Draws"), self._last
         workers = None if workers is None else whole("number of workers", workers, 1)
         if last is None or last[0] != (count, seed):
-            from clusterbf.engine.sampling import draw_models  # loads the compiled kernel
-
+            compile_kernel(_say)
+            self._forewarn(pair, count)
             rng = np.random.default_rng([seed, 0])
             models = draw_models(self.plan, self.view.total, pair, count, rng, workers)
             last = self._last = (count, seed), models
         return last[1]
+
+    def _forewarn(self, pair: int, count: int) -> None:
+        total = self.view.total
+        mass = self.view.probability(total.chunk_mass[:, pair])
+        seconds = self.plan.work[total.chunks] @ (1 - (1 - mass) ** count)
+        if seconds > _LONG_SECONDS:
+            _say(
+                f"{count:,} draws walk the models again, for about {seconds / 60:,.0f} minutes of "
+                "one core's time. Predictions without intervals need no draws."
+            )
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def _given_models(view: View, models: np.ndarray, rng: np.random.Generator) -> Sample:
@@ -108,9 +126,7 @@ def _given_models(view: View, models: np.ndarray, rng: np.random.Generator) -> S
     problem = view.problem
     distinct, which = np.unique(models, return_inverse=True)
     fits = list(fit_models(problem, distinct))
-    rank, q = np.zeros(len(distinct), np.int64), np.zeros(len(distinct))
-    for batch in fits:
-        rank[batch.positions], q[batch.positions] = batch.rank, batch.q
+    rank, q = ranks_and_ratios(fits)
     u = view.prior.draw_shrinkage(rank[which], q[which], problem.effective_size(models), rng)
     variance = (u + (1 - u) * q[which]) / rng.chisquare(problem.freedom, len(models))
     return Sample(models, u, np.sqrt(variance), fits, which)

@@ -15,6 +15,6 @@ def load(path: str | Path) -> Result:
     path = Path(path).expanduser()
     with layout.opened(path) as file:
         state = read_record(file["state"], layout.State)
-        if layout.checksum(state) != file.attrs["checksum"]:
+        if layout.checksum(state).encode() != file.attrs["checksum"]:
             raise layout.damaged(path)
     return Result(state.plan, state.total, state.shown, state.package_version)

@@ -1,6 +1,6 @@
 """Least squares for given models, from the problem's triangle."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,13 @@ def fit_models(problem: Problem, models: np.ndarray) -> Iterator[Fits]:
         for positions in np.split(alike, range(step, len(alike), step)):
             columns = held[positions].nonzero()[1].reshape(len(positions), width)
             yield Fits(positions, columns, *_solve(problem.regression, columns))
+
+
+def ranks_and_ratios(batches: Sequence[Fits]) -> tuple[np.ndarray, np.ndarray]:
+    """k and Q, in the order in which the models were asked for."""
+    order = np.argsort(np.concatenate([fits.positions for fits in batches]))
+    rank = np.concatenate([fits.rank for fits in batches])
+    return rank[order], np.concatenate([fits.q for fits in batches])[order]
 
 
 def _solve(regression: Regression, columns: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -38,14 +38,16 @@ class State:
 def write(path: Path, state: State, views: Sequence[View]) -> None:
     problem = state.plan.problem
     with storage.new_file(path) as file:
-        file.attrs.update(
-            format=FORMAT,
-            format_version=FORMAT_VERSION,
-            package_version=state.package_version,
-            fingerprint=problem.fingerprint,
-            data_fingerprint=problem.data_fingerprint,
-            checksum=checksum(state),
-        )
+        labels = {
+            "format": FORMAT,
+            "package_version": state.package_version,
+            "fingerprint": problem.fingerprint,
+            "data_fingerprint": problem.data_fingerprint,
+            "checksum": checksum(state),
+        }
+        # Of fixed length: HDF5 can loop for ever in a damaged heap of variable-length text.
+        file.attrs.update({name: np.bytes_(text) for name, text in labels.items()})
+        file.attrs["format_version"] = FORMAT_VERSION
         about = {
             "n": problem.regression.n,
             "models": problem.models,
@@ -63,6 +65,7 @@ def checksum(state: State) -> str:
     """SHA-256 of every value. HDF5's own checksums leave out text and single numbers."""
     digest = hashlib.sha256()
     for value in _leaves(state):
+        digest.update(np.array(np.shape(value), "<i8"))
         if isinstance(value, str | tuple):
             digest.update("\0".join(np.ravel(np.array(value, object))).encode())
         else:
@@ -88,7 +91,7 @@ def check_destination(path: str | Path, fingerprint: str, force: bool) -> None:
     mend = "Choose another name, or overwrite it with --force (force=True in Python)."
     try:
         with opened(path) as file:
-            same = file.attrs["fingerprint"] == fingerprint
+            same = file.attrs["fingerprint"] == fingerprint.encode()
     except InputError as error:
         raise InputError(
             f"{path} exists, and is not a result that this clusterbf can read. {mend}"
@@ -107,7 +110,7 @@ def opened(path: Path) -> Iterator[h5py.File]:
     try:
         # Through a Python file, HDF5 takes no lock, which many cluster file systems lack.
         with source, h5py.File(source, "r") as file:
-            if file.attrs.get("format") != FORMAT:
+            if file.attrs.get("format") != FORMAT.encode():
                 raise InputError(
                     f"{path} is not a clusterbf result. Give the file that --out or save() wrote."
                 )

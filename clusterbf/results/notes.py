@@ -55,6 +55,12 @@ def _on_coefficients(view: View) -> list[str]:
             f"With {problem.regression.n} rows and {problem.regression.k0} fixed columns, "
             "coefficients and predictions have no standard deviation: that needs n > k0 + 2."
         )
+    elif view.averaged and averaging.covariance(view).isna().any(axis=None):
+        said.append(
+            "Some columns are so nearly dependent that rounding hides the standard deviations of "
+            "the fixed coefficients and of predictions. Intervals are not affected. Leave out a "
+            "near copy, or write powers with poly()."
+        )
     unidentified = list(compress(averaging.names(problem), problem.regression.unidentified))
     if view.averaged and unidentified:
         everything = len(unidentified) >= len(problem.columns) > problem.freedom

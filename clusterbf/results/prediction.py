@@ -11,14 +11,13 @@ from clusterbf.data.columns import find_column
 from clusterbf.data.table import ReadOptions, read_table
 from clusterbf.engine.problem import Problem
 from clusterbf.errors import InputError, unknown
-from clusterbf.results import averaging
+from clusterbf.results import averaging, mixture
 from clusterbf.results.draws import Sample
-from clusterbf.results.fits import fit_models
 from clusterbf.results.view import View
 
 _NUMBERS_AT_ONCE = 1 << 21
-_CLOSE_ENOUGH = 1e-4
-"""The error left in an interval's tail probability, relative to it."""
+_CLOSE_ENOUGH = 1e-2
+"""The relative error in a tail probability after which one last Newton step squares it."""
 
 
 class NewRows(NamedTuple):
@@ -63,7 +62,7 @@ def read(problem: Problem, new: Any, weights: Any, reading: dict[str, Any]) -> N
     options, regression = ReadOptions(**reading), problem.regression
     fixed, candidates = encode(problem.coding, new, options)
     if isinstance(weights, str):
-        table = read_table(new, options)
+        table = read_table(new, options, keep_empty_rows=True)
         weights = table[find_column(weights, list(table.columns))]
     complete = ~np.isnan(candidates).any(axis=1)
     fixed, candidates = fixed[complete], candidates[complete]
@@ -79,9 +78,14 @@ def read(problem: Problem, new: Any, weights: Any, reading: dict[str, Any]) -> N
 
 
 def moments(view: View, rows: NewRows, model: int | None) -> dict[str, np.ndarray]:
-    mean, variance = _over_all(view, rows) if model is None else _in_one(view, rows, model)
+    if model is None:
+        beta, _, noise = averaging.averaged(view)
+        variance = averaging.variance_along(view, rows.slopes, noise * rows.spread)
+    else:
+        beta, root, noise = mixture.of_one(view.problem, view.prior, model)
+        variance = ((rows.slopes @ root) ** 2).sum(axis=1) + noise * rows.spread
     unit = view.problem.regression.lengths[-1]
-    return {"mean": rows.centre + unit * mean, "sd": unit * np.sqrt(variance)}
+    return {"mean": rows.centre + unit * (rows.slopes @ beta), "sd": unit * np.sqrt(variance)}
 
 
 def bounds(problem: Problem, rows: NewRows, drawn: Sample, side: float) -> dict[str, np.ndarray]:
@@ -124,24 +128,6 @@ def _noise(weights: Any, complete: np.ndarray) -> np.ndarray:
     return 1 / weights[complete]
 
 
-def _over_all(view: View, rows: NewRows) -> tuple[np.ndarray, np.ndarray]:
-    mean, covariance, noise = averaging.averaged(view)
-    doubt = np.maximum((rows.slopes @ covariance * rows.slopes).sum(axis=1), 0)
-    return rows.slopes @ mean, doubt + noise * rows.spread
-
-
-def _in_one(view: View, rows: NewRows, model: int) -> tuple[np.ndarray, np.ndarray]:
-    """Var[β] = Var[u] β̂β̂ᵀ + E[t (u + tQ)] (VᵀV)⁻¹/(n − k0 − 2), taken along each row."""
-    problem, index = view.problem, np.array([model])
-    (fit,) = fit_models(problem, index)
-    u, variance_u = view.prior.shrinkage(fit.rank, fit.q, problem.effective_size(index))
-    t, slopes = 1 - u, rows.slopes[:, fit.columns[0]]
-    fitted, leverage = slopes @ fit.estimate[0], ((slopes @ fit.root[0]) ** 2).sum(axis=1)
-    noise = u + t * fit.q
-    within = (t * noise - (1 - fit.q) * variance_u) * leverage + noise * rows.spread
-    return t * fitted, variance_u * fitted**2 + within * averaging.per_freedom(problem)
-
-
 def _normals(
     slopes: np.ndarray, spread: np.ndarray, drawn: Sample
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -161,7 +147,9 @@ def _quantile(mean: np.ndarray, sd: np.ndarray, probability: float) -> np.ndarra
     from scipy.special import ndtr, ndtri
 
     own = mean + ndtri(probability) * sd
-    low, high, at = own.min(axis=1), own.max(axis=1), own.mean(axis=1)
+    low, high = own.min(axis=1), own.max(axis=1)
+    whole_sd = np.sqrt(mean.var(axis=1) + (sd**2).mean(axis=1))
+    at = np.clip(mean.mean(axis=1) + ndtri(probability) * whole_sd, low, high)
     unsettled = np.flatnonzero(low < high)
     for _ in range(100):
         here, scale = at[unsettled], sd[unsettled]

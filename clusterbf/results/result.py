@@ -13,7 +13,7 @@ from clusterbf.engine.plan import Plan
 from clusterbf.errors import InputError
 from clusterbf.priors.models import ModelPriorLike
 from clusterbf.results import averaging, document, layout, prediction, summary, tables
-from clusterbf.results.arguments import tail, whole
+from clusterbf.results.arguments import tail, tolerated, whole
 from clusterbf.results.draws import Draws, Sampler, intervals
 from clusterbf.results.notes import notes
 from clusterbf.results.view import View
@@ -180,12 +180,14 @@ class Result:
             self.model_prior if model_prior is None else problem.model_prior(model_prior).name,
         )
         other = replace(self, _shown=names)
-        bound, allowed = other.omitted_mass_bound, tolerance or problem.tolerance
-        if names not in self.pairs and (bound > allowed or bound == 1):
+        bound = other.omitted_mass_bound
+        allowed = problem.tolerance if tolerance is None else tolerated(tolerance)
+        if names not in self.pairs and bound > allowed:
             raise InputError(
                 f"Under the model prior {names[1]}, the models that this run skipped may hold "
                 f"{bound:.3g} of the probability, which is above the tolerance of {allowed:g}. "
-                "Run again with that --model-prior, or accept a larger tolerance= here."
+                "Run again with that --model-prior, or accept more with --tolerance (tolerance= in "
+                "Python)."
             )
         return other
 

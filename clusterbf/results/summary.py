@@ -192,8 +192,8 @@ def _draw(table: pd.DataFrame, width: int) -> str:
     spare = width - sum((column.width or 0) + _GAP for column in columns[1:])
     columns[0] = Column(Text(table.columns[0]), max_width=spare, overflow="fold")
     drawn = Table(*columns, box=_RULE, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
-    for row in table.itertuples(index=False):
-        drawn.add_row(*(Text(_printable(cell)) for cell in row))
+    for name, *cells in table.itertuples(index=False):
+        drawn.add_row(Text(_wrap(_printable(name), spare)), *map(Text, cells))
     out = io.StringIO()
     Console(file=out, width=width, height=25, color_system=None, force_jupyter=False).print(drawn)
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines())

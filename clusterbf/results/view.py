@@ -12,6 +12,7 @@ from clusterbf.engine.problem import Problem
 from clusterbf.errors import InputError
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior, members
+from clusterbf.results.mixture import Mixture, of_all
 from clusterbf.results.top import Ranking, rescored, stored
 
 
@@ -60,6 +61,10 @@ class View:
         if self.pair is None:
             return rescored(self.problem, self.total, self.prior, self.model_prior, self.channel)
         return stored(self.problem, self.total, self.pair)
+
+    @cached_property
+    def refitted(self) -> Mixture | None:
+        return of_all(self.problem, self.prior, self.model_prior)
 
     @property
     def top_proved(self) -> int:

@@ -64,3 +64,11 @@ def test_bad_input_exits_with_2_and_one_message(saved, tmp_path):
         assert (done.returncode, done.stdout) == (2, "")
         assert cause in done.stderr
         assert len(done.stderr.splitlines()) == 1
+
+
+def test_weights_stay_with_their_rows_past_an_empty_one(result, saved, tmp_path):
+    new = table(n=3, seed=1).assign(w=[1.0, 2.0, 9.0])
+    new.loc[1] = None
+    new.to_csv(tmp_path / "new.csv", index=False)
+    printed = invoke("predict", saved, tmp_path / "new.csv", "--weights", "w").stdout
+    assert_frame_equal(pd.read_csv(io.StringIO(printed)), result.predict(new, weights=[1, 1, 9]))

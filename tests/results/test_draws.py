@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -61,6 +62,15 @@ def test_the_seed_alone_decides_the_draws():
     assert_frame_equal(draws, second.draws(300, seed=5, workers=2).coefficients)
     assert_frame_equal(draws, first.draws(300, seed=5).coefficients)
     assert not np.allclose(draws, first.draws(300, seed=6).coefficients)
+
+
+def test_a_long_walk_is_announced(capsys):
+    result = fit(table())
+    result.draws(10)
+    assert "minutes" not in capsys.readouterr().err
+    slow = cbf.Result(replace(result.plan, work=np.array([600.0])), result.total)
+    slow.draws(10)
+    assert "about 10 minutes" in capsys.readouterr().err
 
 
 def test_intervals_in_one_model_are_those_of_student():

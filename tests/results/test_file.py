@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import h5py
 import numpy as np
 import pytest
@@ -42,8 +45,9 @@ def test_the_pair_shown_is_saved(result, path):
 
 def test_plain_h5py_reads_the_final_numbers(result, path):
     with h5py.File(path) as file:
-        assert (file.attrs["format_version"], file.attrs["package_version"]) == (1, __version__)
-        assert file.attrs["data_fingerprint"] == result.to_dict()["data_fingerprint"]
+        assert file.attrs["format_version"] == 1
+        assert file.attrs["package_version"].decode() == __version__
+        assert file.attrs["data_fingerprint"].decode() == result.to_dict()["data_fingerprint"]
         assert file["settings/formula"].asstr()[()] == "y ~ ."
         terms = file["terms"].asstr()[:]
         assert tuple(terms) == result.terms
@@ -110,6 +114,16 @@ def test_a_truncated_file_is_noticed(path, share):
     path.write_bytes(content[: int(share * len(content))])
     with pytest.raises(cbf.InputError, match="damaged"):
         cbf.load(path)
+
+
+def test_a_zeroed_block_among_the_text_does_not_hang_the_reader(result, path):
+    content = bytearray(path.read_bytes())
+    start = content.index(b"GCOL") + 64  # HDF5's heap of variable-length text
+    content[start : start + 512] = bytes(512)
+    path.write_bytes(content)
+    code = "import sys, clusterbf; print(clusterbf.load(sys.argv[1]).log_normalizer)"
+    printed = subprocess.check_output([sys.executable, "-c", code, path], timeout=120)
+    assert float(printed) == result.log_normalizer
 
 
 def test_a_changed_byte_is_noticed_in_arrays_numbers_and_text(result, path):

@@ -47,6 +47,37 @@ def test_columns_far_from_zero_do_not_cancel():
     assert_exact_plain(table(p=3) + shift, table(n=3, p=3, seed=1) + shift, rtol=1e-7, digits=40)
 
 
+def with_near_copy(p):
+    data = table(p=p)
+    return data.assign(x1=data["x0"] + 1e-9 * np.random.default_rng(1).standard_normal(30))
+
+
+def test_a_near_copy_costs_no_standard_deviation_its_digits():
+    data = with_near_copy(3)
+    assert_exact_plain(data, data[:5], rtol=1e-5, digits=50)
+    assert_allclose(
+        fit(data).coefficients["sd"], oracle(data, digits=50).posterior().average().sd, rtol=1e-5
+    )
+
+
+def test_raw_powers_up_to_the_sixth():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(3, 9, 40)
+    data = pd.DataFrame({f"x{j}": x**j for j in range(1, 7)})
+    data["y"] = np.sin(2 * x) + 0.05 * rng.standard_normal(40)
+    assert_exact_plain(data, data[:5], digits=50)
+
+
+def test_a_standard_deviation_that_rounding_hides_is_not_given():
+    data = with_near_copy(17)
+    result = fit(data)
+    predicted = result.predict(data[1:5], count=200)
+    assert predicted["sd"].isna().all()
+    assert np.all(predicted["upper"] - predicted["lower"] < 8)
+    assert result.coefficients["sd"].isna().tolist() == [True] + [False] * 17
+    assert any("nearly dependent" in note for note in result.notes)
+
+
 def test_a_close_fit():
     data = table(p=3)
     data["y"] = data["x0"] - data["x1"] + 1e-5 * np.random.default_rng(0).standard_normal(30)

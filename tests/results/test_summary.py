@@ -37,7 +37,7 @@ def test_many_long_names_and_pairs_fit_and_lose_nothing(width):
     assert "…" not in text
     numbers = set(re.findall(r"\d\.\d{4}", text))
     assert {f"{value:.4f}" for value in result.compare().to_numpy().flat} <= numbers
-    first_column = "".join(line.split(" ")[0] for line in text.splitlines())
+    first_column = "".join(line.split()[0] for line in text.splitlines() if line)
     assert all(term in first_column for term in result.terms)
 
 
