@@ -70,6 +70,7 @@ def test_raw_powers_up_to_the_sixth():
 
 def test_a_standard_deviation_that_rounding_hides_is_not_given():
     data = with_near_copy(17)
+    data[["x0", "x1"]] += 3
     result = fit(data)
     predicted = result.predict(data[1:5], count=200)
     assert predicted["sd"].isna().all()
