@@ -61,7 +61,7 @@ def export(
         typer.Option(metavar="K", min=1, help="Of top_models: all, or 10 a pair with --compare."),
     ] = None,
     decimals: Annotated[
-        int | None, typer.Option(metavar="N", help="In LaTeX; by default, 4 significant digits.")
+        int | None, typer.Option(metavar="N", help="In LaTeX; by default, 4 digits or more.")
     ] = None,
     prior: Prior = None,
     model_prior: ModelPrior = None,

@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from clusterbf.errors import InputError
 from clusterbf.results.arguments import whole
 from clusterbf.results.view import label
 
-Table = pd.DataFrame | pd.Series
+Table: TypeAlias = pd.DataFrame | pd.Series
 
 _LONGEST_UNWRAPPED = 45
 _LATEX = str.maketrans(
@@ -56,7 +56,7 @@ def _inert(cell: Any) -> Any:
 def to_latex(table: Table, path: str | Path | None = None, *, decimals: int | None = None) -> str:
     """One of a result's tables as a booktabs `tabular`. It is also written to `path`, if given.
 
-    Numbers have four significant digits, or else `decimals` places.
+    Numbers have at least four significant digits, or else `decimals` places.
     """
     decimals = None if decimals is None else whole("number of decimals", decimals, 0, 17)
     flat = flatten(table)
@@ -87,7 +87,7 @@ def _alignment(column: pd.Series) -> str:
     if pd.api.types.is_numeric_dtype(column):
         return "r"
     wide = any(len(str(cell)) > _LONGEST_UNWRAPPED for cell in column)
-    return r"p{0.4\linewidth}" if wide else "l"
+    return r"p{0.35\linewidth}" if wide else "l"
 
 
 def _latex_text(text: str) -> str:
@@ -112,7 +112,9 @@ def as_text(cell: Any, decimals: int | None = None) -> str:
     number = float(cell)
     if np.isnan(number):
         return ""
-    return f"{number:z#.4g}".rstrip(".") if decimals is None else f"{number:z.{decimals}f}"
+    if decimals is None and 100 <= abs(number) < 1e9:
+        decimals = 2  # large log Bayes factors differ only in their last digits
+    return f"{number:z#.4g}" if decimals is None else f"{number:z.{decimals}f}"
 
 
 def flatten(table: Table) -> pd.DataFrame:
@@ -139,7 +141,14 @@ def flatten(table: Table) -> pd.DataFrame:
     return flat
 
 
+def destination(path: str | Path) -> Path:
+    path = Path(path).expanduser()
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise InputError(f"Can't write {path}: name a plain file in a folder that exists.")
+    return path
+
+
 def deliver(text: str, path: str | Path | None) -> str:
     if path is not None:
-        write_bytes(Path(path).expanduser(), text.encode())
+        write_bytes(destination(path), text.encode())
     return text

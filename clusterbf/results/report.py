@@ -4,7 +4,6 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +15,10 @@ from matplotlib.figure import Figure
 from pandas.api.types import is_numeric_dtype
 
 from clusterbf.errors import InputError
-from clusterbf.results import export
+from clusterbf.results import export, tables
 from clusterbf.results.arguments import whole
 from clusterbf.results.plots import priors, terms
+from clusterbf.results.plots.canvas import shorten
 from clusterbf.results.result import Result
 from clusterbf.results.view import label
 
@@ -49,7 +49,7 @@ def to_html(
     """
     draws, seed = whole("count of draws", draws, 0), whole("seed", seed, 0)
     if path is not None:
-        _check_destination(Path(path).expanduser(), force)
+        _check_replaceable(export.destination(path), force)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("clusterbf.results"),
         autoescape=True,
@@ -73,9 +73,7 @@ def to_html(
     return export.deliver(page, path)
 
 
-def _check_destination(path: Path, force: bool) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"Can't write {path}: name a file in a folder that exists.")
+def _check_replaceable(path: Path, force: bool) -> None:
     if path.exists() and not force:
         with path.open("rb") as file:
             if _MARK not in file.read(500):
@@ -90,20 +88,28 @@ def _by_model_prior(result: Result) -> list[Result]:
     return [result.under(model_prior=name) for name in names]
 
 
-def _side_by_side(result: Result, what: str) -> Iterator[Block]:
-    """For each model prior, a table with its own probabilities and a column for each prior."""
-    table = result.compare(what)
+def _pair(result: Result) -> str:
+    return f"{result.prior} and {shorten(result.model_prior, 60)}"
+
+
+def _beside(seen: Result, what: str, count: int = 1) -> pd.DataFrame:
+    """A column for each prior, under the model prior that `seen` shows."""
+    views = [seen.under(prior)._view for prior in priors.side_by_side(seen)]
+    return tables.compare(views, what, count).droplevel("model_prior", axis=1)
+
+
+def _probabilities(result: Result, what: str) -> Iterator[Block]:
+    rows = result.settings["max_size"] + 1 if what == "dimension" else None
     for seen in _by_model_prior(result):
-        columns = table.xs(seen.model_prior, axis=1, level="model_prior").copy()
-        columns.insert(0, "a priori", getattr(seen, f"prior_{what}"))
-        if what == "dimension":
-            columns = columns.iloc[: result.settings["max_size"] + 1]
-        yield _table(f"{what.capitalize()} probabilities under {seen.model_prior}", columns, 4)
+        table = _beside(seen, what)
+        table.insert(0, "a priori", getattr(seen, f"prior_{what}"))
+        caption = f"{what.capitalize()} probabilities under {shorten(seen.model_prior, 60)}"
+        yield _table(caption, table.iloc[:rows], decimals=4)
 
 
 def _terms(result: Result) -> Iterator[Block]:
     yield _figure("Bar chart of the inclusion probabilities", terms.inclusion, result)
-    yield from _side_by_side(result, "inclusion")
+    yield from _probabilities(result, "inclusion")
 
 
 def _models(result: Result) -> Iterator[Block]:
@@ -113,12 +119,14 @@ def _models(result: Result) -> Iterator[Block]:
     top = result.top_models.head(_MODELS_SHOWN).rename(columns={"log_bayes_factor": "log B"})
     top.index = pd.RangeIndex(1, len(top) + 1, name="rank")
     yield _figure("Map of the terms in the top models", terms.top_models, result)
-    yield _table(f"The top {len(top)} under {result.prior} and {result.model_prior}", top)
-    if len(result.pairs) > 1:
-        caption = "The top 5 of each pair of priors, under every pair"
-        yield _table(caption, result.compare("top_models", 5))
+    yield _table(f"The top {len(top)} under {_pair(result)}", top)
     for seen in _by_model_prior(result):
-        ranked = [name for name in seen.settings["priors"] if len(seen.under(name)._view.top.model)]
+        ranked = [
+            each for each in priors.side_by_side(seen) if len(seen.under(each)._view.top.model)
+        ]
+        if len(result.pairs) > 1:
+            caption = f"Each prior's top 5 under {shorten(seen.model_prior, 60)}: probabilities"
+            yield _table(caption, _beside(seen, "top_models", 5))
         if ranked:
             caption = "Box plots of the models' log probabilities"
             yield _figure(caption, priors.model_probabilities, seen, priors=ranked)
@@ -132,7 +140,7 @@ def _sizes(result: Result) -> Iterator[Block]:
         yield _figure(
             "Cumulative probability of model size", priors.dimension, seen, cumulative=True
         )
-    yield from _side_by_side(result, "dimension")
+    yield from _probabilities(result, "dimension")
 
 
 def _coefficients(result: Result, draws: int, seed: int) -> Iterator[Block]:
@@ -144,7 +152,7 @@ def _coefficients(result: Result, draws: int, seed: int) -> Iterator[Block]:
         )
         return
     table = result.coefficients
-    caption = f"In the data's units, under {result.prior} and {result.model_prior}"
+    caption = f"In the data's units, under {_pair(result)}"
     if draws:
         ends = result.intervals(0.95, count=draws, seed=seed)
         table.insert(2, "2.5%", ends["lower"])
@@ -184,10 +192,8 @@ def _settings(result: Result) -> dict[str, str]:
 
 def _table(caption: str, table: pd.DataFrame, decimals: int | None = None) -> Block:
     flat = export.flatten(table)
-    *groups, heads = zip(*flat.columns, strict=True)
     content = {
-        "groups": [[(name, len(list(run))) for name, run in groupby(each)] for each in groups],
-        "heads": heads,
+        "heads": flat.columns.get_level_values(0),
         "kinds": ["number" if is_numeric_dtype(kind) else "text" for kind in flat.dtypes],
         "rows": [
             [export.as_text(c, decimals) for c in row] for row in flat.itertuples(index=False)
@@ -199,7 +205,7 @@ def _table(caption: str, table: pd.DataFrame, decimals: int | None = None) -> Bl
 def _figure(caption: str, plot: Callable[..., Axes], result: Result, **options: Any) -> Block:
     """As an SVG image. Its text is left as text, so the browser supplies any missing letters."""
     figure, image = Figure(), io.BytesIO()
-    style = {"svg.fonttype": "none", "svg.hashsalt": "clusterbf"}
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "clusterbf"}
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         plot(result, figure, **options)

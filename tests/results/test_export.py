@@ -63,7 +63,7 @@ def test_latex_numbers():
         r"$0.5000$ & yes & $3$ \\",
         r" & yes & $3$ \\",
         r"$\infty$ & yes & $3$ \\",
-        r"$1234$ & yes & $3$ \\",
+        r"$1234.00$ & yes & $3$ \\",
     ]
     assert "$0.00$ & yes & $3$ \\\\\n$0.50$" in export.to_latex(table, decimals=2)
 
@@ -94,7 +94,9 @@ def test_latex_compiles(result, tmp_path):
     assert done.returncode == 0, done.stdout.decode(errors="replace")
 
 
-def test_bad_arguments(result):
+def test_bad_arguments(result, tmp_path):
+    with pytest.raises(cbf.InputError, match="plain file"):
+        export.to_csv(result.inclusion, tmp_path)
     with pytest.raises(cbf.InputError, match=r"result\.coefficients"):
         export.to_csv(result)
     with pytest.raises(cbf.InputError, match="decimals"):

@@ -80,3 +80,11 @@ def test_one_term_and_too_few_rows_for_a_variance():
     page = Page(export.to_html(cbf.fit_arrays(X[:3, :1], Y[:3]), draws=100))
     assert "Coefficients with their intervals" in page.figures()
     assert "nan" not in page.texts
+
+
+def test_a_run_that_skipped_models_says_so_in_the_notes_and_the_figures():
+    result = cbf.fit_arrays(*regression(400, 14), prior=["robust", "bic"], tolerance=0.01)
+    assert result.omitted_mass_bound > 0
+    page = Page(export.to_html(result.under(model_prior="uniform", tolerance=0.9)))
+    assert "models were skipped" in " ".join(page.texts)
+    assert "Models were skipped" in " ".join(page.figures()["Probability of each model size"])

@@ -20,10 +20,18 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 _MARKERS = "os^vDP*X<>pdh+x123"
 
 
+def side_by_side(result: Result) -> list[str]:
+    """The run's priors, with the one shown first.
+
+    If models were skipped, a model prior that wasn't run is vouched for under that one alone.
+    """
+    exact = not result.settings["tolerance"]
+    priors = (prior for prior, other in result.pairs if exact or other == result.model_prior)
+    return list(dict.fromkeys(priors))
+
+
 def _views(result: Result, priors: Priors) -> list[View]:
-    """The priors asked for, or else all of the run's, with the one shown first."""
-    if priors is None:
-        priors = [prior for prior, _ in result.pairs]
+    priors = side_by_side(result) if priors is None else priors
     chosen = dict.fromkeys([priors] if isinstance(priors, str) else priors)
     if not chosen:
         raise InputError("priors is empty. Name at least one, or leave it out for all of them.")
@@ -130,8 +138,8 @@ def models_needed(
     cells = [(each, int(np.searchsorted(each, level))) for level in levels for each in sums]
     for y, (each, below) in zip(at, cells, strict=True):
         reached = below < len(each)
-        style = {"color": INK} if reached else {"color": "white", "hatch": "////"}
-        bar = ax.barh(y, below + reached, 0.75, edgecolor=INK, lw=0.6, **style)
+        colour, hatch = (INK, None) if reached else ("white", "////")
+        bar = ax.barh(y, below + reached, 0.75, color=colour, hatch=hatch, edgecolor=INK, lw=0.6)
         text = f"{below + 1:,}" if reached else f"> {below:,}"
         ax.bar_label(bar, [text], padding=3, fontsize=FONT, **LITERAL)
     ax.set_xlim(0, 1.2 * (max(below for _, below in cells) + 1))
