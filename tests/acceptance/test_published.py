@@ -71,4 +71,13 @@ def test_the_r_packages(always):
         seen = result.under(prior=prior, model_prior=model_prior)
         found = seen.inclusion if quantity == "inclusion" else seen.coefficients[quantity]
         tolerance = 1e-5 if peer.startswith("BayesVarSel") else 1e-7
+        if peer.startswith("BMS") and prior == "hyper-g":
+            tolerance = 5e-5  # BMS cuts a series short, and is this far from BAS too: see below
         assert list(found[rows.term]) == pytest.approx(list(rows.value), abs=tolerance), key
+
+
+def test_bms_with_its_hypergeometric_series_summed_further():
+    found = cbf.fit("y ~ .", crime(), prior="hyper-g", model_prior="uniform").coefficients
+    expected = reference("bms_long_series.csv").set_index("term")
+    for quantity, values in expected.items():
+        assert list(found[quantity][values.index]) == pytest.approx(list(values), abs=1e-10)
