@@ -2,15 +2,17 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 
 @contextmanager
-def caught(handle: Callable[[int], None]) -> Iterator[None]:
-    """Passes SIGINT and SIGTERM to `handle`. Python delivers signals to the main thread alone."""
+def caught(
+    handle: Callable[[int], None], names: Sequence[str] = ("SIGINT", "SIGTERM")
+) -> Iterator[None]:
+    """Passes the signals to `handle`. Python delivers signals to the main thread alone."""
     in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    numbers = [getattr(signal, name) for name in names if in_main and hasattr(signal, name)]
     before = {number: signal.signal(number, lambda got, _: handle(got)) for number in numbers}
     try:
         yield

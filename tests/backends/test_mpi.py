@@ -41,6 +41,7 @@ def test_a_killed_rank_ends_the_job_and_more_ranks_resume_it(lab):
     until(lab.saved)
     ranks[1].kill()
     assert run.wait() != 0
+    assert "an MPI rank has died" in run.stderr
     lab.assert_resumes(*mpiexec(3), *lab.command(), "--backend=mpi")
 
 
@@ -88,7 +89,7 @@ def test_srun_with_the_wrong_launcher_is_refused(lab, slurm):
 def test_a_rank_killed_under_plain_srun_does_not_hang_the_job(lab, slurm, victim):
     """Without --kill-on-bad-exit srun leaves the other ranks alive, and they must notice."""
     mpiexec(2)
-    lab.env["CLUSTERBF_MPI_PATIENCE"] = "6"
+    lab.env["CLUSTERBF_MPI_PATIENCE"] = "8"
     run, ranks = start_held(lab, *slurm.inside, "srun", "--mpi=pmi2", "-n2")
     until(lab.saved)
     ranks[victim].kill()

@@ -53,6 +53,7 @@ def test_a_cancelled_task_is_submitted_again_and_a_requeued_one_resumes(lab, slu
         command = [*CLUSTERBF, "status", lab.out, "--json"]
         return json.loads(lab.start(*slurm.inside, *command).output())
 
+    lab.out = lab.folder / "100%a.h5"
     lab.close_gate()
     submit = [*slurm.inside, *lab.command("submit"), "--checkpoint-every=1000"]
     first = lab.start(*submit, "--shards=2")
@@ -80,6 +81,8 @@ def test_a_cancelled_task_is_submitted_again_and_a_requeued_one_resumes(lab, slu
     assert_right(again.output())
     assert lab.walked() == sorted(set(range(CHUNKS)) - saved)
     assert not Checkpoints(lab.out).folder.exists()
+    log = (lab.folder / "100%a.h5.slurm" / "1" / "shard-1.log").read_text()
+    assert re.search("Stopped with .* saved.*Shard 1 is done", log, re.DOTALL)
 
 
 def test_the_array_keeps_within_the_site_s_limit(lab, slurm):
@@ -102,15 +105,15 @@ def test_the_scripts_to_copy(lab, slurm, name):
     if name == "array":
         command = ["sh", script, *arguments, FLAGS[-1], "--cpus=2", "--wait"]
     else:
-        sizes = ["--nodes=1", f"--ntasks={2 if name == 'mpi' else 1}", "--cpus-per-task=1"]
+        sizes = ["--nodes=1", f"--ntasks={2 if name == 'mpi' else 1}", "--cpus-per-task=1", "-t10"]
         more = FLAGS[-1] if name == "mpi" else "--jobs=1"
         command = ["sbatch", "--wait", "--output=job.log", *sizes, script, *arguments, more]
+    lab.close_gate(0)
     run = lab.start(*slurm.inside, *command)
+    worker = psutil.Process(lab.held()[0])
     if name == "dask":
-        lab.close_gate(0)
-        worker = psutil.Process(lab.held()[0])
         assert any(word.startswith("tls://") for word in worker.parent().cmdline())
-        lab.open_gate()
+    lab.open_gate()
     assert run.wait() == 0, run.stderr + "".join(map(read, lab.folder.glob("*.log")))
     assert_right(cbf.load(lab.out))
 

@@ -32,8 +32,18 @@ def on_ranks(lead: Callable[[Any], Any], threads: int | None, share: bool) -> An
     """
     # Ranks share their node, so each takes one core unless SLURM gave it more.
     threads = threads or (usable_cores() if "SLURM_CPUS_PER_TASK" in os.environ else 1)
-    if world().rank:
-        return _serve(threads)
+    rank = world().rank
+    with signals.caught(_quit, ["SIGQUIT"]):
+        return _serve(threads) if rank else _drive(lead, threads, share)
+
+
+def _quit(number: int) -> None:
+    """When a rank dies, mpiexec.gforker sends SIGQUIT, and exits with 0 if the rest die of it."""
+    os.write(2, b"Error: the launcher is ending the job, as it does when an MPI rank has died.\n")
+    os._exit(1)
+
+
+def _drive(lead: Callable[[Any], Any], threads: int, share: bool) -> Any:
     root = Root(threads)
     with closing(root.link):
         try:

@@ -38,6 +38,7 @@ def _call(*command: str, folder: Path | None = None) -> str:
 
 def sbatch(script: Path, flags: Sequence[str]) -> Job:
     """The script's flags are repeated here, because SBATCH_* variables outrank a script's."""
+    flags = [_anchored(flag, script.parent) for flag in flags]
     try:
         answer = _call("sbatch", "--parsable", *flags, script.name, folder=script.parent)
     except RunError as error:
@@ -47,6 +48,18 @@ def sbatch(script: Path, flags: Sequence[str]) -> Job:
     if not found:
         raise RunError(f"sbatch gave no job number: {answer.strip()!r}")
     return Job(found[1], found[2] or "")
+
+
+def _anchored(flag: str, folder: Path) -> str:
+    """SLURM reads a log's whole path as a pattern, the working folder included.
+
+    So % is doubled there. A backslash switches patterns off, and the tasks then share one log.
+    """
+    name, _, pattern = flag.partition("=")
+    if name != "--output":
+        return flag
+    special = "\\" if "\\" in str(folder) else "%"
+    return f"--output={Path(str(folder).replace(special, 2 * special), pattern)}"
 
 
 def squeue(jobs: Sequence[Job]) -> list[Task]:

@@ -1,0 +1,85 @@
+"""Each backend beside threads, on the same cores: python -m tests.benchmarks.backends
+
+Each time is that of a whole command, with start-up, checkpoints and the result file. The run is
+sized to take about --seconds on threads. SLURM is the tests' private one, and needs root.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import clusterbf as cbf
+from clusterbf.backends.threads import usable_cores
+from tests.backends.harness import BIN, CLUSTERBF, ROOT
+from tests.backends.private_slurm import lacking, private_slurm
+
+
+def sized_table(seconds, cores):
+    """The growth data, with as many terms as fill the time."""
+    data = pd.read_csv(ROOT / "jobs" / "data" / "growth.csv").drop(columns="country")
+    names = list(data.drop(columns="y"))
+
+    def timed(terms):
+        start = time.perf_counter()
+        cbf.fit("y ~ .", data[["y", *names[:terms]]], workers=cores, quiet=True)
+        return time.perf_counter() - start
+
+    timed(4)
+    terms = 26
+    while (taken := timed(terms)) < seconds / 16:
+        terms += 1
+    terms = min(terms + round(np.log2(seconds / taken)), len(names))
+    return data[["y", *names[:terms]]]
+
+
+def commands(cores, stack):
+    run = [*CLUSTERBF, "run"]
+    yield "threads", [*run, f"--workers={cores}"]
+    yield "dask", [*run, "--backend=dask", f"--workers={cores}"]
+    if (BIN / "mpiexec.gforker").exists():
+        yield "mpi", [BIN / "mpiexec.gforker", "-n", str(cores), *run, "--backend=mpi"]
+    else:
+        print("mpi: left out, as the mpich wheel is not installed")
+    if reason := lacking():
+        print(f"slurm: left out, as {reason}")
+    else:
+        slurm = stack.enter_context(private_slurm())
+        yield "slurm", [*slurm.inside, *CLUSTERBF, "submit", f"--shards={cores}", "--wait"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--cores", type=int, default=min(usable_cores(), 6))
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        table = sized_table(arguments.seconds, arguments.cores)
+        table.to_csv(folder / "data.csv", index=False)
+        print(f"2^{table.shape[1] - 1} models on {arguments.cores} cores")
+        print("backend   seconds   rate beside threads   largest difference")
+        first = None
+        for name, command in commands(arguments.cores, stack):
+            start = time.perf_counter()
+            output = subprocess.check_output(
+                [*command, "data.csv", "--formula=y ~ .", f"--out={name}.h5", "--json", "--quiet"],
+                cwd=folder,
+                env=os.environ | {"UCX_TLS": "self,sm"},
+            )
+            seconds = time.perf_counter() - start
+            found = np.array(list(json.loads(output)["posteriors"][0]["inclusion"].values()))
+            first = first or (seconds, found)
+            apart = abs(found - first[1]).max()
+            print(f"{name:7} {seconds:9.1f} {first[0] / seconds:21.0%} {apart:20.0e}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
