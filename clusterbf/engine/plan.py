@@ -112,7 +112,7 @@ def _children(problem: Problem, nodes: np.ndarray, term: int) -> tuple[np.ndarra
 
 def _chunk_seconds(whole: float) -> float:
     """Long enough to dwarf a task's overhead, and short enough to share out and to lose."""
-    return float(np.clip(whole / 2**13, 0.015, 15))
+    return float(np.clip(whole / 2**13, 0.05, 15))
 
 
 def _work(problem: Problem, tree: Tree, nodes: np.ndarray, depth: int) -> np.ndarray:

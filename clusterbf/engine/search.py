@@ -10,10 +10,11 @@ from clusterbf.engine.regression import dependencies
 from clusterbf.engine.tree import build_tree, work_length
 from clusterbf.errors import InputError
 from clusterbf.kernel.layout import Tree
+from clusterbf.kernel.leaves import WRITTEN_OUT
 from clusterbf.kernel.loading import load_kernel
 from clusterbf.priors.models import members
 
-_DEEPEST = 11
+_DEEPEST = 12
 _WIDEST_BLOCK = 36
 _COLLINEAR = 1e-3
 
@@ -97,12 +98,12 @@ def choose_order(problem: Problem, leaders: np.ndarray) -> tuple[np.ndarray, int
     usefulness = members(leaders, p).sum(axis=0)
     order = np.lexsort((-usefulness, _separation(problem), ~dependent, ~main))
     free = ~main & ~dependent
-    last = [term for term in order if free[term] and problem.widths[term] == 1][-3:]
+    last = [term for term in order if free[term] and problem.widths[term] == 1][-WRITTEN_OUT:]
     order = np.array([term for term in order if term not in last] + last, np.int64)
     upward = order[::-1]
     fits = (free if problem.average else ~main)[upward]
     fits &= problem.widths[upward].cumsum() <= _WIDEST_BLOCK
-    return order, min(int(np.cumprod(fits).sum()), _DEEPEST, max(p - 7, 3))
+    return order, min(int(np.cumprod(fits).sum()), _DEEPEST, max(p - 7, WRITTEN_OUT))
 
 
 def _separation(problem: Problem) -> np.ndarray:

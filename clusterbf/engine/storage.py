@@ -24,7 +24,9 @@ def write_record(group: h5py.Group, record: Any) -> None:
         if is_dataclass(value):
             write_record(group.create_group(field.name), value)
         elif isinstance(value, str | tuple):
-            group.create_dataset(field.name, data=np.array(value, h5py.string_dtype()))
+            # Text of variable length lives in a heap that, if damaged, HDF5 reads without end.
+            text = np.char.encode(np.array(value, str))
+            group[field.name] = text.astype(h5py.string_dtype(length=text.itemsize))
         else:
             group.create_dataset(field.name, data=value, fletcher32=np.size(value) > 1)
 

@@ -1,4 +1,4 @@
-"""Windows: one polynomial for each size and rank, over the range of Q where the weight lies.
+"""Windows: one rational function for each size and rank, over the range of Q where the weight lies.
 
 Let w* be the weight of the best model known of a size, and N the size's number of models. A
 model of weight w may be wrong by ε·max(w, w*/N), so the size's total is wrong by at most 2ε of
@@ -11,20 +11,21 @@ from numpy.polynomial import chebyshev, polynomial
 
 from clusterbf.engine.problem import EXACT_FIT, Problem
 from clusterbf.engine.search import fit_models
-from clusterbf.engine.tables import least_q, to_powers
+from clusterbf.engine.tables import least_q
 from clusterbf.kernel.layout import COEFFICIENTS, SQUARINGS, TERMS, Tree, Weights
 from clusterbf.kernel.loading import load_kernel
 
 _ERROR = 1e-12
 _HEADROOM = 1.5
-_LENGTHS = range(8, 29, 2)
+_DEGREES = range(1, 11)
+_ROW = COEFFICIENTS + 2 * (_DEGREES[-1] + 1)
 _NODES = chebyshev.chebpts2(80)
 
 
 def add_windows(problem: Problem, tree: Tree, weights: Weights, leaders: np.ndarray) -> Weights:
     """`weights` with windows for its plain channels, set by the best of the `leaders`."""
     sizes, ranks = _shapes(problem)
-    window, rows = weights.window.copy(), [np.zeros((0, COEFFICIENTS + _LENGTHS[-1]))]
+    window, rows = weights.window.copy(), [np.zeros((0, _ROW))]
     leader_rank, leader_q = fit_models(tree, leaders)
     for channel in np.flatnonzero(weights.plain):
         table = _Table(problem, tree, weights, channel)
@@ -76,16 +77,13 @@ class _Table:
 
 
 def _fit(table: _Table, rank: np.ndarray, best: np.ndarray, log_count: np.ndarray) -> np.ndarray:
-    """A window's row for each rank and best log B. TERMS is 0 where no polynomial will do."""
+    """A window's row for each rank and best log B. TERMS is 0 where no fit will do."""
     reach = 1 / table.freedom
     high = table.invert(rank, best - log_count + np.log(_ERROR))
     low = np.minimum(table.invert(rank, best + _HEADROOM), high / (1 + reach))
     low = np.maximum(low, table.least_q)
     high = np.minimum(np.maximum(high, low * (1 + reach)), 1)
-    centre = np.sqrt(low * high)
-    half = (high - centre) / (high + centre)
-    q = centre * (1 + half * _NODES[:, None]) / (1 - half * _NODES[:, None])
-    z = (q - centre) / (q + centre) / half
+    q = low * (high / low) ** ((1 + _NODES[:, None]) / 2)
     log_weight = table(rank, q)
     level = log_weight[0]
     root = np.exp((log_weight - level) / 2**SQUARINGS)
@@ -94,19 +92,42 @@ def _fit(table: _Table, rank: np.ndarray, best: np.ndarray, log_count: np.ndarra
     leeway = root * relative / 2**SQUARINGS
 
     # A window that reaches Q = 1 has to take in the models that round to just above it.
-    rows = np.zeros((len(rank), COEFFICIENTS + _LENGTHS[-1]))
-    rows[:, :TERMS] = np.column_stack([low, np.where(high < 1, high, 2), centre, level])
-    basis = chebyshev.chebvander(z.T, _LENGTHS[-1] - 1) / leeway.T[..., None]
-    orthogonal, triangle = np.linalg.qr(basis)
-    projected = np.einsum("wnj,nw->wj", orthogonal, root / leeway)
-    for length in _LENGTHS:
-        series = np.linalg.solve(triangle[:, :length, :length], projected[:, :length, None])
-        powers = series[..., 0] @ to_powers(length)
-        miss = np.abs(polynomial.polyval(z, powers.T[::-1], tensor=False) - root) / leeway
-        first = (miss.max(axis=0) < 1) & (rows[:, TERMS] == 0)
-        rows[first, TERMS] = length
-        unscaled = powers / half[:, None] ** np.arange(length)[::-1]
-        rows[first, COEFFICIENTS : COEFFICIENTS + length] = unscaled[first]
-        if rows[:, TERMS].all():
-            break
+    rows = np.zeros((len(rank), _ROW))
+    rows[:, :TERMS] = np.column_stack([low, np.where(high < 1, high, 2), level])
+    for degree in _DEGREES:
+        todo = np.flatnonzero(rows[:, TERMS] == 0)
+        series, good = _rational(*(part.T[todo] for part in (q - low, root, leeway)), degree)
+        rows[todo[good], TERMS] = 2 * (degree + 1)
+        rows[todo[good], COEFFICIENTS : COEFFICIENTS + 2 * (degree + 1)] = series[good]
     return rows
+
+
+def _rational(
+    z: np.ndarray, values: np.ndarray, leeway: np.ndarray, degree: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the ratio of two polynomials in z that is closest to `values`.
+
+    Returns their coefficients in turn, highest first, with the denominator's first equal to 1. It
+    flags the rows that are within `leeway` at every node and have no pole near their range.
+    The fit is by least squares, reweighted by the last denominator (Sanathanan and Koerner).
+    """
+    span = np.abs(z).max(axis=1, keepdims=True)
+    powers = (z / span)[..., None] ** np.arange(degree, -1, -1)
+    system = np.concatenate([powers, -values[..., None] * powers[..., :-1], values[..., None]], 2)
+    denominator, tiny = np.ones_like(z), 1e-30 * np.eye(2 * degree + 1)
+    with np.errstate(all="ignore"):
+        for _ in range(3):
+            triangle = np.linalg.qr(system / (leeway * denominator)[..., None], mode="r")
+            solution = np.linalg.solve(triangle[:, :-1, :-1] + tiny, triangle[:, :-1, -1:])
+            below = np.insert(solution[:, degree + 1 :], degree, 1, axis=1)
+            denominator = np.maximum(np.abs(powers @ below)[..., 0], 1e-30)
+        series = np.concatenate([solution[:, : degree + 1], below], axis=2)
+        series *= (span ** np.arange(degree + 1))[..., None] / below[:, :1]
+        above, under = (polynomial.polyval(z.T, side[::-1], tensor=False) for side in series.T)
+        good = (np.abs(above.T / under.T - values) < leeway).all(axis=1)
+    for row in np.flatnonzero(good):
+        poles = np.roots(series[row, :, 1])
+        nearest = np.clip(poles.real, z[row, 0], z[row, -1])
+        spacing = np.interp(nearest, z[row, 1:], np.diff(z[row]))
+        good[row] = np.all(np.abs(poles - nearest) > 4 * spacing)
+    return series.reshape(len(z), 2 * (degree + 1)), good

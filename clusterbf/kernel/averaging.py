@@ -22,6 +22,7 @@ from clusterbf.kernel.lanes import (
     inlined,
     larger,
     load,
+    out_of_line,
     smaller,
     spread,
     step,
@@ -155,6 +156,7 @@ def climb_block(
     tree: Tree, blocks: Blocks, scratch: Scratch, joint: np.ndarray, rows: Rows, depth: int
 ) -> None:
     """Leaves the state of the whole block first in `scratch.states`, which is used as a stack."""
+    out_of_line()
     leaves, at = 1 << depth, 0
     begin(tree, scratch, depth)
     for leaf in range(leaves - 1, -1, -1):
@@ -179,6 +181,7 @@ def climb_to_root(
     tree: Tree, scratch: Scratch, decided: np.ndarray, joint: np.ndarray, rows: Rows, depth: int
 ) -> None:
     """Adds the terms that each lane had decided. Rows of excluded columns are zero."""
+    out_of_line()
     states, weight = scratch.states, load(scratch.states, rows.sums)
     for upper in range(depth + 1, len(tree.edge)):
         held = from_bits(scratch.holds[upper])
@@ -204,6 +207,7 @@ def dot(left: np.ndarray, right: np.ndarray, n: int) -> Lanes:
 @step
 def project(scratch: Scratch, rows: Rows, n: int, found: int) -> None:
     """Takes the direction of the last null vector, less the `found` before it, out of the state."""
+    out_of_line()
     states, null = scratch.states, scratch.nulls[2 * found * n :]
     for _ in range(2):
         for earlier in range(found):

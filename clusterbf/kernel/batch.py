@@ -9,6 +9,7 @@ from clusterbf.kernel.lanes import (
     from_bits,
     inlined,
     load,
+    out_of_line,
     spread,
     step,
     store,
@@ -48,6 +49,7 @@ from clusterbf.kernel.weights import (
 @step
 def set_out(tree: Tree, queue: Queue, scratch: Scratch, slot: int, averaging: bool) -> None:
     """Readies a slot's lanes. An empty lane copies the first, with an infinite Q."""
+    out_of_line()
     depth, filled = queue.key[slot, 0], queue.key[slot, 3]
     triangles = queue.triangles[slot]
     used = from_bits((1 << filled) - 1)
@@ -76,6 +78,7 @@ def count(
     tree: Tree, blocks: Blocks, queue: Queue, scratch: Scratch, sums: Sums, slot: int
 ) -> None:
     """Counts the batch's models by size, and makes Q infinite for those that heredity forbids."""
+    out_of_line()
     depth, size, filled = queue.key[slot, 0], queue.key[slot, 1], queue.key[slot, 3]
     forbidden = 0
     for lane in range(filled):

@@ -42,9 +42,10 @@ def walk(
         queue.key[slot, 3] = 0
     go_to(tree, scratch, chunk.model, chunk.depth)
     scratch.reserve[0] = chunk.budget
-    depth = next_block(tree, weights, limits, scratch, sums, chunk, chunk.depth)
-    drained = 0
+    depth, drained, queued = chunk.depth, 0, True
     while drained < len(queue.key) and not sums.exact[0] and not sums.stop[0]:
+        if queued:
+            depth, queued = next_block(tree, weights, limits, scratch, sums, chunk, depth), False
         if depth > chunk.depth:
             slot, due = drained, queue.key[drained, 3] > 0
             drained += 1
@@ -53,8 +54,7 @@ def walk(
             slot, due = find_slot(queue, block_depth(tree, node), node.size, node.rank)
             if not due:
                 enqueue(tree, queue, scratch, sums, node, slot)
-                due = queue.key[slot, 3] == WIDTH
-                depth = next_block(tree, weights, limits, scratch, sums, chunk, depth)
+                due, queued = queue.key[slot, 3] == WIDTH, True
         if due:
             run_batch(tree, blocks, weights, queue, scratch, sums, heaps, moments, draws, slot)
 

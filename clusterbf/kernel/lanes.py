@@ -17,6 +17,7 @@ from numba import njit, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
+PARTS = 2
 ALL_LANES = (1 << WIDTH) - 1
 
 Lanes = Any
@@ -24,50 +25,57 @@ Lanes = Any
 
 # Without numba's runtime nothing can allocate, and threads share no reference counts.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-step = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+step = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=False, **OPTIONS)
 inlined = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
 
-_REALS = ir.VectorType(ir.DoubleType(), WIDTH)
-_WORDS = ir.VectorType(ir.IntType(64), WIDTH)
+_REAL, _WORD, _INDEX = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 _FLAGS = ir.VectorType(ir.IntType(1), WIDTH)
 
 
 class _Vector(types.Type):
-    pass
+    def __init__(self, name: str, llvm: Any) -> None:
+        super().__init__(name)
+        self.llvm = llvm
 
 
-_lanes, _mask = _Vector("Lanes"), _Vector("Mask")
+_lanes = _Vector("Lanes", ir.VectorType(_REAL, WIDTH))
+_part = _Vector("Part", ir.VectorType(_REAL, WIDTH // PARTS))
+_mask = _Vector("Mask", _FLAGS)
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Vector) -> None:
-        super().__init__(manager, kind, _REALS if kind == _lanes else _FLAGS)
+        super().__init__(manager, kind, kind.llvm)
 
 
 def _shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
-    indices = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
-    return builder.shuffle_vector(vector, vector, indices)
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(picks))(picks))
 
 
-def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if kind == _lanes:
+def _widen(context: Any, builder: Any, kind: Any, value: Any, to: _Vector = _lanes) -> Any:
+    if isinstance(kind, _Vector):
         return value
     number = context.cast(builder, value, kind, types.float64)
-    first = builder.insert_element(ir.Constant(_REALS, None), number, ir.IntType(32)(0))
-    return _shuffle(builder, first, [0] * WIDTH)
+    return _shuffle(
+        builder, builder.insert_element(to.llvm(None), number, _INDEX(0)), [0] * to.llvm.count
+    )
 
 
-def _define(function: Any, emit: Callable[..., Any], result: _Vector = _lanes) -> None:
-    """Gives a two-argument function a meaning when either argument is Lanes."""
+def _define(function: Any, emit: Callable[..., Any], result: _Vector | None = None) -> None:
+    """Gives a two-argument function a meaning for Lanes, with each other or with a number."""
 
     @type_callable(function)
     def infer(context: Any) -> Any:
-        return lambda left, right: result if _lanes in (left, right) else None
+        def typer(left: Any, right: Any) -> Any:
+            return next((result or kind for kind in (_lanes, _part) if kind in (left, right)), None)
+
+        return typer
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(signature.args, values, strict=True)
-        return emit(builder, *(_widen(context, builder, *pair) for pair in pairs))
+        to = _part if _part in signature.args else _lanes
+        return emit(builder, *(_widen(context, builder, *pair, to) for pair in pairs))
 
     for kinds in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
         lower_builtin(function, *kinds)(lower)
@@ -116,7 +124,7 @@ def _reduction(combine: Callable[..., Any]) -> Any:
             while kind == _lanes and (half := value.type.count // 2):
                 low, high = list(range(half)), list(range(half, 2 * half))
                 value = combine(builder, *(_shuffle(builder, value, part) for part in (low, high)))
-            return builder.extract_element(value, ir.IntType(32)(0)) if kind == _lanes else value
+            return builder.extract_element(value, _INDEX(0)) if kind == _lanes else value
 
         return types.float64(kind), lower
 
@@ -127,10 +135,16 @@ total = _reduction(_arithmetic("fadd"))
 least, greatest = _reduction(_extreme("<")), _reduction(_extreme(">"))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    element = _REALS if kind.ndim == 2 else ir.DoubleType()
+def _address(
+    context: Any, builder: Any, kind: Any, array: Any, index: Any, part: Any = None
+) -> Any:
     data = context.make_array(kind)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, element.as_pointer()), [index])
+    row = builder.gep(
+        builder.bitcast(data, _lanes.llvm.as_pointer()) if kind.ndim == 2 else data, [index]
+    )
+    return (
+        row if part is None else builder.gep(builder.bitcast(row, _part.llvm.as_pointer()), [part])
+    )
 
 
 @intrinsic
@@ -140,7 +154,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=8)
 
-    return (_lanes if array.ndim == 2 else types.float64)(array, types.intp), lower
+    return (_lanes if array.ndim == 2 else array.dtype)(array, types.intp), lower
 
 
 @intrinsic
@@ -152,6 +166,24 @@ def store(typing: Any, array: Any, index: Any, kind: Any) -> Any:
         builder.store(value, _address(context, builder, array, *values[:2]), align=8)
 
     return types.none(array, types.intp, kind), lower
+
+
+@intrinsic
+def load_part(typing: Any, array: Any, index: Any, part: Any) -> Any:
+    """Some of a row's lanes, for arithmetic that would not fit in the registers whole."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=8)
+
+    return _part(array, types.intp, types.intp), lower
+
+
+@intrinsic
+def store_part(typing: Any, array: Any, index: Any, part: Any, kind: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[3], _address(context, builder, array, *values[:3]), align=8)
+
+    return types.none(array, types.intp, types.intp, _part), lower
 
 
 @intrinsic
@@ -176,7 +208,7 @@ def to_bits(typing: Any, mask: Any) -> Any:
     """A comparison's outcome as an integer: lane j is bit j, on a little-endian machine."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.zext(builder.bitcast(values[0], ir.IntType(WIDTH)), ir.IntType(64))
+        return builder.zext(builder.bitcast(values[0], ir.IntType(WIDTH)), _WORD)
 
     return types.int64(mask), lower
 
@@ -189,13 +221,23 @@ def from_bits(typing: Any, bits: Any) -> Any:
     return _mask(types.int64), lower
 
 
+@intrinsic
+def out_of_line(typing: Any) -> Any:
+    """Keeps the calling function from being inlined, so its loops have the registers to themselves."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.function.attributes.add("noinline")
+
+    return types.none(), lower
+
+
 def _on_words(emit: Callable[..., Any]) -> Any:
     """An operation on the bit patterns of floats."""
 
     @intrinsic
     def operate(typing: Any, kind: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            words = _WORDS if kind == _lanes else ir.IntType(64)
+            words = ir.VectorType(_WORD, WIDTH) if kind == _lanes else _WORD
 
             def word(value: int) -> Any:
                 return ir.Constant(words, [value] * WIDTH if kind == _lanes else value)

@@ -29,10 +29,10 @@ Reals3 = Annotated[np.ndarray, types.float64[:, :, ::1]]
 
 PIECE_TERMS = 16
 """The number of coefficients in a piece of a table."""
-SQUARINGS = 6
-"""A window's polynomial gives the weight's 2^SQUARINGS-th root."""
+SQUARINGS = 5
+"""A window's function gives the weight's 2^SQUARINGS-th root."""
 REMAINDER, MEAN, VARIANCE = range(3)
-LOW, HIGH, CENTRE, LEVEL, TERMS, COEFFICIENTS = range(6)
+LOW, HIGH, LEVEL, TERMS, COEFFICIENTS = range(5)
 
 
 @inlined
@@ -82,7 +82,7 @@ class Weights(NamedTuple):
     series: Reals3  # by piece and REMAINDER, MEAN or VARIANCE: coefficients, highest first
     slope: Reals2  # by channel and rank: TESS's r = max(slope (nT + 1), 1), or 0
     window: Ints3  # by channel, size and rank: a row of `windows`, or −1
-    windows: Reals2  # LOW, HIGH, CENTRE, LEVEL, TERMS, then COEFFICIENTS, highest first
+    windows: Reals2  # LOW, HIGH, LEVEL, TERMS, then COEFFICIENTS, highest first
     tilt: Reals2  # by channel and depth
     plain: Ints  # by channel: whether the weight depends on k and Q alone
     channel: Ints  # by pair

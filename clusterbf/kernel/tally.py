@@ -8,6 +8,7 @@ from clusterbf.kernel.lanes import (
     from_bits,
     inlined,
     load,
+    out_of_line,
     spread,
     step,
     store,
@@ -38,6 +39,7 @@ def tally(
     tree: Tree, blocks: Blocks, scratch: Scratch, sums: Sums, group: Group, level: float
 ) -> None:
     """A decided term gets the weight of the lanes that hold it; a block's term, of the leaves."""
+    out_of_line()
     by_lane = load(scratch.by_lane, LANE_TOTAL)
     whole = total(by_lane)
     if whole == 0:
@@ -54,7 +56,7 @@ def tally(
             inclusion[tree.term[depth]] += unit * held
     by_term = spread(0.0)
     for place in range(group.first, group.last):
-        leaf = blocks.leaf[(1 << group.depth) + place]
+        leaf = load(blocks.leaf, (1 << group.depth) + place)
         by_term += where(from_bits(leaf), load(scratch.totals, place), 0.0)
     store(scratch.by_lane, SPARE, by_term)
     for depth in range(1, group.depth + 1):
@@ -74,6 +76,7 @@ def pick(
 
     The place's `log_weights` must have been taken.
     """
+    out_of_line()
     logs = scratch.weight[group.first]
     peak = -math.inf
     for lane in range(WIDTH):

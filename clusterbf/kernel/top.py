@@ -2,7 +2,7 @@
 
 import math
 
-from clusterbf.kernel.lanes import WIDTH, inlined, load, step, to_bits
+from clusterbf.kernel.lanes import WIDTH, inlined, load, out_of_line, step, to_bits
 from clusterbf.kernel.layout import Blocks, Heaps, Queue, Scratch, Weights
 from clusterbf.kernel.weights import LOG_BAYES, Group
 
@@ -63,6 +63,7 @@ def offer(
 
     For a weight that falls with Q, a model that nobody wants lowers the bar on Q.
     """
+    out_of_line()
     place, channel = group.first, group.channel
     level = entry_level(weights, heaps, group)
     leaf = blocks.leaf[(1 << group.depth) + place]

@@ -2,17 +2,9 @@
 
 import numpy as np
 
-from clusterbf.kernel.lanes import Lanes, inlined, load, step, store
+from clusterbf.kernel.lanes import inlined, load, out_of_line, step, store
 from clusterbf.kernel.layout import Blocks, Scratch, Tree, start
-
-
-@inlined
-def rotation(weight: Lanes, x: Lanes, pivot: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Gentleman's rotation, with no square root: the new pivot, and what it keeps and takes."""
-    pull = weight * x
-    grown = pivot + pull * x
-    inverse = 1.0 / grown
-    return grown, pivot * inverse, pull * inverse
+from clusterbf.kernel.leaves import WRITTEN_OUT, last_four, rotation
 
 
 @inlined
@@ -89,41 +81,6 @@ def advance(tree: Tree, scratch: Scratch, leaf: int, bottom: int) -> None:
 
 
 @inlined
-def last_one(q: np.ndarray, place: np.ndarray, at: int, y: Lanes, d: Lanes, u: Lanes) -> None:
-    """Q with and without the last column."""
-    store(q, place[at + 1], y)
-    store(q, place[at], y + d * u * u)
-
-
-@inlined
-def last_two(q: np.ndarray, place: np.ndarray, at: int, y: Lanes, one: Lanes, two: Lanes) -> None:
-    """Q of the four ways to decide the last two columns, whose rows are `one` and `two`."""
-    u10, d1 = one
-    u20, u21, d2 = two
-    last_one(q, place, at + 2, y, d1, u10)
-    grown, keep, take = rotation(d2, u21, d1)
-    x = u20 - u21 * u10
-    last_one(q, place, at, y + d2 * keep * x * x, grown, keep * u10 + take * u20)
-
-
-@inlined
-def last_three(q: np.ndarray, place: np.ndarray, at: int, work: np.ndarray, source: int) -> None:
-    """Q of the eight ways to decide the last three columns: `exclude`, written out."""
-    y, u10, d1 = load(work, source), load(work, source + 1), load(work, source + 2)
-    u20, u21, d2 = load(work, source + 3), load(work, source + 4), load(work, source + 5)
-    last_two(q, place, at + 4, y, (u10, d1), (u20, u21, d2))
-    x0, x1, x2 = load(work, source + 6), load(work, source + 7), load(work, source + 8)
-    weight = load(work, source + 9)
-    d2, keep, take = rotation(weight, x2, d2)
-    two = keep * u20 + take * x0, keep * u21 + take * x1, d2
-    x0, x1, weight = x0 - x2 * u20, x1 - x2 * u21, weight * keep
-    d1, keep, take = rotation(weight, x1, d1)
-    one = keep * u10 + take * x0, d1
-    x0 = x0 - x1 * u10
-    last_two(q, place, at, y + weight * keep * x0 * x0, one, two)
-
-
-@inlined
 def begin(tree: Tree, scratch: Scratch, depth: int) -> None:
     """Puts a batch at its last leaf, which includes every term."""
     for below in range(depth + 1):
@@ -133,7 +90,8 @@ def begin(tree: Tree, scratch: Scratch, depth: int) -> None:
 @step
 def fit_batch(tree: Tree, blocks: Blocks, scratch: Scratch, depth: int) -> None:
     """Fills `scratch.q` for every leaf of the batch whose triangle is at its depth's buffer."""
-    bottom = 3 if depth >= 3 and tree.edge[3] == 3 else 0
+    out_of_line()
+    bottom = WRITTEN_OUT if depth >= WRITTEN_OUT and tree.edge[WRITTEN_OUT] == WRITTEN_OUT else 0
     leaves = 1 << depth
     begin(tree, scratch, depth)
     for leaf in range(leaves - (1 << bottom), -1, -(1 << bottom)):
@@ -141,6 +99,6 @@ def fit_batch(tree: Tree, blocks: Blocks, scratch: Scratch, depth: int) -> None:
             advance(tree, scratch, leaf, bottom)
         source = scratch.source[bottom]
         if bottom:
-            last_three(scratch.q, blocks.place, leaves + leaf, scratch.lower, source)
+            last_four(scratch.q, blocks.place, leaves + leaf, scratch.lower[source:])
         else:
             store(scratch.q, blocks.place[leaves + leaf], load(scratch.lower, source))

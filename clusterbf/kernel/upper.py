@@ -85,7 +85,7 @@ def skip(tree: Tree, limits: Limits, scratch: Scratch, sums: Sums, node: Node) -
             best[size] = max(best[size], one + limits.tilt_peak[channel, node.depth, i])
 
 
-@step
+@inlined
 def next_block(
     tree: Tree,
     weights: Weights,
@@ -149,7 +149,7 @@ def find_slot(queue: Queue, depth: int, size: int, rank: int) -> tuple[int, bool
     return slot, key[3] > 0 and (key[0] != depth or key[1] != size or key[2] != rank)
 
 
-@step
+@inlined
 def enqueue(tree: Tree, queue: Queue, scratch: Scratch, sums: Sums, node: Node, slot: int) -> None:
     """Copies a block into the next lane of its slot."""
     depth, key, work = block_depth(tree, node), queue.key[slot], scratch.upper

@@ -5,7 +5,7 @@ A *table* serves any Q: with m = (n − k0)/2, x = (1/Q − 1)/r, and r = 1 exce
     log B = −m log Q − (k/2) log r + G(x),
 
 where G is a piecewise polynomial in log(x + 1/m). A *window* is a short cut for the range of Q
-where a size's weight lies: a polynomial in (Q − c)/(Q + c), squared a few times, with no log or exp.
+where a size's weight lies: a rational function of Q, squared a few times, with no log or exp.
 """
 
 import math
@@ -22,6 +22,7 @@ from clusterbf.kernel.lanes import (
     least,
     load,
     log,
+    out_of_line,
     smaller,
     spread,
     step,
@@ -30,9 +31,9 @@ from clusterbf.kernel.lanes import (
     where,
 )
 from clusterbf.kernel.layout import (
-    CENTRE,
     COEFFICIENTS,
     HIGH,
+    LOW,
     MEAN,
     PIECE_TERMS,
     REMAINDER,
@@ -135,6 +136,7 @@ def log_weights(
     With averaging, it fills in the mean and variance of u too. The last place's log B stays in
     the row LOG_BAYES.
     """
+    out_of_line()
     channel, rank = group.channel, group.rank
     peak = spread(-math.inf)
     for place in range(group.first, group.last):
@@ -159,6 +161,7 @@ def log_weights(
 @step
 def exponentiate(scratch: Scratch, first: int, last: int, level: float) -> None:
     """Turns log weights into weights in units of exp(level), and sums them both ways."""
+    out_of_line()
     by_lane = spread(0.0)
     for place in range(first, last):
         weight = exp(load(scratch.weight, place) - level)
@@ -168,6 +171,16 @@ def exponentiate(scratch: Scratch, first: int, last: int, level: float) -> None:
     store(scratch.by_lane, LANE_TOTAL, by_lane)
 
 
+@inlined
+def ratio(window: np.ndarray, terms: int, z: Lanes) -> Lanes:
+    """A window's rational function. The coefficients of its two polynomials alternate."""
+    above = load(window, COEFFICIENTS) * z + load(window, COEFFICIENTS + 2)
+    below = z + load(window, COEFFICIENTS + 3)
+    for j in range(COEFFICIENTS + 4, COEFFICIENTS + terms, 2):
+        above, below = above * z + load(window, j), below * z + load(window, j + 1)
+    return above / below
+
+
 @step
 def weigh_in_window(window: np.ndarray, scratch: Scratch, first: int, last: int) -> float:
     """Sums weights by place and by lane, in units of exp(LEVEL). Returns the least Q.
@@ -175,12 +188,15 @@ def weigh_in_window(window: np.ndarray, scratch: Scratch, first: int, last: int)
     The sums hold only if that is at least LOW. Beyond HIGH, all the models of the size together
     weigh less than the fit's error, and count as zero.
     """
-    centre, high, terms = window[CENTRE], window[HIGH], int(window[TERMS])
+    out_of_line()
+    low, high, terms = window[LOW], window[HIGH], int(window[TERMS])
     by_lane, lowest = spread(0.0), spread(math.inf)
+    coming = ratio(window, terms, load(scratch.q, first) - low)
     for place in range(first, last):
+        # A place's division is started a turn early, so that nothing waits for it.
+        root, coming = coming, ratio(window, terms, load(scratch.q, min(place + 1, last - 1)) - low)
         q = load(scratch.q, place)
         lowest = smaller(lowest, q)
-        root = polynomial(window, COEFFICIENTS, terms, (q - centre) / (q + centre))
         weight = where(q <= high, root, 0.0)
         for _ in range(SQUARINGS):
             weight *= weight
