@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -107,6 +108,9 @@ def prepare(
 ) -> tuple[Callable[[], Problem], Execution]:
     """Checks the options now, and leaves the reading of the data for later."""
     parsed = Options.parse(options)
+    out = parsed.execution.path
+    if out and isinstance(data, str | PathLike) and _same_file(out, data):
+        raise InputError(f"--out is the data file, {out}. Choose another name.")
 
     def problem() -> Problem:
         table = read_table(data, parsed.reading)
@@ -114,6 +118,13 @@ def prepare(
         return build_problem(design, parsed.settings)
 
     return problem, parsed.execution
+
+
+def _same_file(out: Path, data: str | PathLike[str]) -> bool:
+    try:
+        return out.samefile(Path(data).expanduser())
+    except (OSError, ValueError):
+        return False
 
 
 def solve(problem: Callable[[], Problem], execution: Execution, share: bool = True) -> Result:
@@ -137,14 +148,16 @@ def solve(problem: Callable[[], Problem], execution: Execution, share: bool = Tr
 def _lead(problem: Problem, execution: Execution, open_pool: OpenPool) -> Result:
     out, say = execution.path, execution.say
     if out is None:
+        compile_kernel(say)
         plan = make_plan(problem, execution.chunk_bits)
         return _walk(plan, None, execution, open_pool)
     if result := already_done(problem, execution):
         return result
-    if live := live_tasks(out):
-        raise busy(out, live)
     store = Checkpoints(out)
+    if store.begun() and (live := live_tasks(out)):
+        raise busy(out, live)
     with store.claimed():
+        compile_kernel(say)
         try:
             plan = store.begin(problem, execution.force, execution.chunk_bits, say)
         except InputError:
@@ -165,7 +178,6 @@ def _walk(plan: Plan, journal: Journal | None, execution: Execution, open_pool: 
     todo = np.setdiff1d(np.arange(plan.chunks), journal.restored.chunks if journal else [])
     if len(todo) < plan.chunks:
         say(f"Resuming from a checkpoint: {1 - plan.work[todo].sum() / plan.work.sum():.1%} done.")
-    compile_kernel(say)
     with open_pool(plan) as pool:
         if plan.chunks > 1 and len(todo):
             for line in forecast(plan, todo, max(pool.cores, 1), journal is not None):
@@ -180,7 +192,7 @@ def already_done(problem: Problem, execution: Execution) -> Result | None:
     out = execution.path
     assert out is not None
     check_destination(out, problem.fingerprint, execution.force)
-    if execution.force or not out.exists() or Checkpoints(out).folder.exists():
+    if execution.force or not out.exists() or Checkpoints(out).begun():
         return None
     try:
         result = load(out)
@@ -221,7 +233,7 @@ def merge_checkpoints(out: Path, force: bool = False) -> Result:
 
 def finished_result(store: Checkpoints) -> Result:
     """The result of a run that has no plan among its checkpoints, or the reason why it has none."""
-    if any(store.folder.glob("*.h5")):
+    if store.begun():
         raise InputError(
             f"The plan in {store.folder} is damaged. Repeat the run or submit command to remake it."
         )

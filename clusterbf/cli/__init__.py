@@ -18,10 +18,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in run.run, slurm.submit, slurm.status, slurm.merge:
-    app.command()(command)
-for command in results.show, results.predict, report.report, report.export:
-    app.command()(command)
+app.command()(run.run)
+app.command()(slurm.submit)
+app.command()(slurm.status)
+app.command()(slurm.merge)
+app.command()(results.show)
+app.command()(results.predict)
+app.command()(report.report)
+app.command()(report.export)
 app.command(hidden=True)(slurm.shard)
 
 

@@ -25,7 +25,8 @@ _TYPES: dict[Any, tuple[tuple[type, ...], str]] = {
 
 def gather_options(source: Path, given: dict[str, Any]) -> dict[str, Any]:
     """The options that are set, with `data` and `formula`. The command line wins."""
-    options = read_job(source) if source.suffix.lower() == ".toml" else {"data": source}
+    is_job = source.suffix.lower() == ".toml"
+    options: dict[str, Any] = read_job(source) if is_job else {"data": source}
     # Where the command line says where to run, the job file's other choice gives way.
     if given.get("scheduler"):
         options.pop("backend", None)

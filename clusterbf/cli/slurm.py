@@ -73,7 +73,7 @@ def _wait(out: Path, execution: "Execution") -> "Result":
         raise InputError(store.refusal.read_text("utf-8"))
     if plan := store.stored_plan():
         raise RunError(f"The jobs ended with no result.\n{unfinished(store, plan).text()}")
-    if any(store.folder.glob("*.h5")):
+    if store.begun():
         raise RunError(f"The jobs ended with no result. Their logs are in {slurm_folder(out)}.")
     return load(out)
 

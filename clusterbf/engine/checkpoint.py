@@ -71,6 +71,7 @@ class Checkpoints:
                 f"Can't make {self.folder}: {error.strerror}. Choose another --out."
             ) from error
         with ExitStack() as stack:
+            stack.callback(self._remove_if_empty)
             try:
                 with suppress(OSError):
                     stack.enter_context(locket.lock_file(self.folder / "lock", timeout=1))
@@ -79,6 +80,14 @@ class Checkpoints:
                     f"Another run is working on {self.out}. Wait for it, or choose another --out."
                 ) from None
             yield
+
+    def _remove_if_empty(self) -> None:
+        """NFS keeps a deleted lock file, and so its folder, until the file is closed."""
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def begun(self) -> bool:
+        return any(self.folder.glob("*.h5"))
 
     def in_use(self) -> bool:
         try:

@@ -53,7 +53,7 @@ class Backlog:
 
 
 class Reducer:
-    """The running total. It merges in batches: soon, while results still raise the floor."""
+    """The running total. It merges in batches, which are small at first, to raise the floor."""
 
     def __init__(self, plan: Plan, journal: Journal | None) -> None:
         self.problem, self.journal = plan.problem, journal
@@ -65,7 +65,9 @@ class Reducer:
     def add(self, partial: Partial) -> None:
         self.waiting.append(partial)
         self.waiting_models += len(partial.top.model)
-        if len(self.waiting) >= 64 or 2 * self.waiting_models >= len(self.total.top.model):
+        early = 8 * len(self.waiting) >= len(self.total.chunks)
+        telling = 2 * self.waiting_models >= len(self.total.top.model)
+        if len(self.waiting) >= 64 or (early and telling):
             self.fold()
 
     def fold(self) -> Partial:

@@ -100,6 +100,12 @@ def test_a_bad_option_exits_with_2(clusterbf, flag, said):
     assert said in done.err
 
 
+def test_not_even_force_writes_over_the_data(clusterbf):
+    before = Path("data.csv").read_bytes()
+    done = clusterbf("run", "data.csv", "--formula=y ~ x1", "--out=./data.csv", "--force")
+    assert (done.status, Path("data.csv").read_bytes()) == (2, before)
+
+
 def test_every_keyword_of_fit_is_an_option_and_is_documented():
     keywords = {field.name for kind in (Execution, ReadOptions, Settings) for field in fields(kind)}
     assert keywords - {option.name for option in RUN} == {"client"}

@@ -71,6 +71,20 @@ def test_a_run_finishes_what_shards_began(clusterbf):
     assert "already holds" in clusterbf(*SUBMIT).err
 
 
+def test_skipping_gives_the_same_result_across_shards_and_a_resume(clusterbf):
+    data = table()
+    data.assign(y=data.y + 9 * data.iloc[:, :8].sum(axis=1)).to_csv("data.csv", index=False)
+    flags = [*SUBMIT[1:], "--tolerance=1e-4", "--json"]
+    (whole, _) = json.loads(clusterbf("run", *flags, "--out=whole.h5").out)["posteriors"]
+    clusterbf("submit", *flags, "--shards=2", "--dry-run")
+    assert shard(clusterbf, 0).status == 0
+    (parts, _) = json.loads(clusterbf("run", *flags).out)["posteriors"]
+    assert 0 < whole["omitted_mass_bound"] <= 1e-4
+    assert parts["omitted_mass_bound"] == pytest.approx(whole["omitted_mass_bound"], rel=1e-9)
+    assert parts["inclusion"] == pytest.approx(whole["inclusion"], abs=1e-12)
+    assert [each["terms"] for each in parts["top"]] == [each["terms"] for each in whole["top"]]
+
+
 def test_a_dry_run_does_not_bind_the_next_command(clusterbf):
     clusterbf(*SUBMIT, "--top=3", "--dry-run")
     assert clusterbf(*SUBMIT).status == 0

@@ -16,10 +16,10 @@ class Job(NamedTuple):
 
 
 class Task(NamedTuple):
-    """A line of the queue. `index` is None for a job that is no array."""
+    """A line of the queue. `shard`, the array index, is None for a job that is no array."""
 
     job: Job
-    index: int | None
+    shard: int | None
     state: str
 
 

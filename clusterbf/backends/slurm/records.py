@@ -79,7 +79,7 @@ def until_idle(out: Path) -> Iterator[None]:
 
 
 def chunks_of(live: list[tuple[Submission, Task]]) -> list[int]:
-    shards = ((each.assignment["shards"], task.index) for each, task in live)
+    shards = ((each.assignment["shards"], task.shard) for each, task in live)
     return [chunk for chunks, index in shards if index is not None for chunk in chunks[index]]
 
 

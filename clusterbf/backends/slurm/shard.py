@@ -24,7 +24,7 @@ def walk_shard(out: Path, submission: int, index: int, every: float) -> None:
             "or the plan is damaged or replaced. See clusterbf status."
         )
     journal = Journal(store, plan, say, shard=f"{submission}.{index}")
-    todo = np.setdiff1d(assignment["shards"][index], journal.restored.chunks)
+    todo = np.setdiff1d(np.array(assignment["shards"][index], int), journal.restored.chunks)
     with closing(ThreadPool(plan, None)) as pool:
         say(f"Shard {index}: {counted(len(todo), 'chunk')} on {counted(pool.cores, 'core')}.")
         try:

@@ -43,6 +43,7 @@ def submit(problem: Problem, execution: Execution, request: Request, dry_run: bo
         stored = store.stored_plan() if live else None
         if stored and stored.problem.fingerprint != problem.fingerprint:
             raise busy(store.out, live)
+        compile_kernel(execution.say)
         plan = store.begin(problem, execution.force, execution.chunk_bits, execution.say)
         # The queue is read first: a task that ends in between has then saved its chunks.
         survey = store.survey(plan)
@@ -57,7 +58,6 @@ def submit(problem: Problem, execution: Execution, request: Request, dry_run: bo
         batch = Batch(store.out, plan, todo, execution, request)
         if dry_run:
             return batch.rehearse()
-        compile_kernel(execution.say)
         report = batch.send(after=jobs)
         store.draft.unlink(missing_ok=True)
         return report
@@ -75,7 +75,7 @@ def _settled_tasks(out: Path) -> list[tuple[Submission, Task]]:
 
 def _merge_follows(live: list[tuple[Submission, Task]]) -> bool:
     latest = max((each.number for each, _ in live), default=0)
-    return any(each.number == latest and task.index is None for each, task in live)
+    return any(each.number == latest and task.shard is None for each, task in live)
 
 
 def share_out(work: np.ndarray, chunks: np.ndarray, count: int) -> list[list[int]]:
