@@ -126,3 +126,15 @@ def test_conditional_inclusion_and_jointness():
     just_one = single[:, None] + single - 2 * joint
     assert_allclose(result.conditional_inclusion, joint / single, rtol=RELATIVE)
     assert_allclose(result.jointness.to_numpy()[others], joint[others] / just_one[others], RELATIVE)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("n", range(550, 950, 50))
+def test_every_term_matters_so_that_some_models_weigh_barely_a_float(n):
+    """Weights between e^-745 and e^-708 are above zero, but their reciprocals overflow."""
+    rng = np.random.default_rng(9)
+    X, noise = rng.normal(size=(n, 7)), rng.normal(size=n)
+    y = X @ np.linspace(0.5, 3, 7) + noise
+    found, expected = cbf.fit_arrays(X, y), Oracle.plain(X, y).posterior()
+    assert_close(found.coefficients["sd"], expected.average().sd, 0, n)
+    assert_close(found.joint_inclusion, expected.joint, 1e-8, n)
