@@ -57,6 +57,7 @@ def test_an_exact_fit_that_only_the_walk_finds_does_not_block_the_mended_command
     data = data.assign(y=data.x1 + data.x2 - data.x7 + data.x11 - data.x14)
     with pytest.raises(cbf.InputError, match="exact"):
         cbf.fit("y ~ .", data, out=tmp_path / "out.h5", chunk_bits=10, workers=1)
+    assert not list(tmp_path.iterdir())
     assert cbf.fit("y ~ .", data, out=tmp_path / "out.h5", max_size=2).models == 137
 
 

@@ -53,16 +53,24 @@ def _connect(execution: Execution) -> Iterator[Client]:
 
 def local_cluster(workers: int) -> LocalCluster:
     """Processes on this machine. Left to itself, Dask would serve HTTP on every interface."""
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        protocol="tcp://",
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        memory_limit=0,
-        silence_logs=logging.CRITICAL,
-    )
+    try:
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            # A terminal sends Ctrl-C to the workers too, but it is the driver that closes them.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+        )
+    except RuntimeError as error:
+        raise RunError(
+            "The Dask workers failed to start. They import the main script, so it must call fit "
+            'under: if __name__ == "__main__":'
+        ) from error
 
 
 def _join(scheduler: str) -> Client:

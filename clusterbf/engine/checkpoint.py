@@ -52,7 +52,7 @@ class Survey:
 class Checkpoints:
     """The checkpoints of the result `out`.
 
-    Two files mark a plan that another may replace: `refusal` holds the message of a shard that
+    Two files mark a plan that another may replace: `refusal` holds the message of a walk that
     found the input bad, and `draft` says that nothing was submitted for it.
     """
 
@@ -171,8 +171,8 @@ class Checkpoints:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def remove_unless(self, pattern: str) -> None:
-        """After bad input: a folder with no work in it would only block the mended command."""
-        if not any(self.folder.glob(pattern)):
+        """After bad input: a folder with no useful work would only block the mended command."""
+        if self.refusal.exists() or not any(self.folder.glob(pattern)):
             self.remove()
 
     def _discard(self, pattern: str) -> bool:

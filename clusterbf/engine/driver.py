@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
@@ -14,7 +14,8 @@ from clusterbf.engine.checkpoint import Journal
 from clusterbf.engine.partial import Partial, empty, floor, merge
 from clusterbf.engine.plan import Plan
 from clusterbf.engine.progress import Progress, Say
-from clusterbf.errors import RunError
+from clusterbf.engine.storage import write_bytes
+from clusterbf.errors import InputError
 
 TASK_SECONDS = 0.25
 """Short chunks go out together, in tasks about this long, so that sending them costs little."""
@@ -101,11 +102,15 @@ class Driver:
         self.signals: list[int] = []
 
     def run(self, pool: Pool) -> Partial:
-        """The total. On a signal or an error, it saves what is done before it raises."""
+        """The total. Before it raises, it saves what is done, or else why it never can finish."""
         with signals.caught(self.signals.append):
             try:
                 with closing(self.progress):
                     self._loop(pool)
+            except InputError as error:
+                if self.journal:
+                    write_bytes(self.journal.store.refusal, str(error).encode())
+                raise
             except BaseException:
                 self._save_on_the_way_out()
                 raise
@@ -157,7 +162,7 @@ class Driver:
             task = self.finished.get()
             if not task.cancelled() and task.exception() is None:
                 self.reducer.add(task.result())
-        with suppress(*([] if self.signals else [RunError])):
-            self.reducer.save()
-            if share := self.plan.work[self.reducer.total.chunks].sum() / self.progress.total:
-                self.say(f"Stopped with {share:.1%} done and saved. The same command resumes.")
+        self.reducer.save()
+        if len(done := self.reducer.total.chunks):
+            share = self.plan.work[done].sum() / self.progress.total
+            self.say(f"Stopped with {share:.1%} done and saved. The same command resumes.")

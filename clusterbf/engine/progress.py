@@ -65,12 +65,15 @@ class Progress:
         self.total, self.done, self.at_start = total, done, done
         self.say = say
         self.started = time.monotonic()
-        self.next_line = SHORT
+        self.idle, self.next_line = 0.0, SHORT
         self.bar: Any = None
 
     def advance(self, work: float) -> None:
-        self.done += work
         elapsed = time.monotonic() - self.started
+        if self.done == self.at_start:
+            # The wait for workers to start says nothing about their speed.
+            self.idle = max(elapsed - work, 0)
+        self.done += work
         if elapsed < self.next_line or self.say is say_nothing:
             return
         if sys.stderr.isatty() or "ipykernel" in sys.modules:
@@ -83,7 +86,7 @@ class Progress:
     def time_left(self, elapsed: float) -> str:
         if self.done == self.at_start:
             return "waiting for the first chunk"
-        left = elapsed * (self.total - self.done) / (self.done - self.at_start)
+        left = (elapsed - self.idle) * (self.total - self.done) / (self.done - self.at_start)
         return f"about {duration(left)} left"
 
     def draw(self, time_left: str) -> None:

@@ -130,6 +130,7 @@ def test_our_own_cluster_is_on_loopback_outlives_a_worker_and_saves_on_ctrl_c(la
     until(lambda: len(run.handle.children()) >= 3 and not psutil.pid_exists(victim))
     os.killpg(run.handle.pid, signal.SIGINT)  # As a terminal does.
     assert run.wait() == 130
+    assert "Traceback" not in run.stderr
     lab.assert_resumes(*lab.command(), "--backend=dask", "--workers=1")
 
 

@@ -90,7 +90,7 @@ def test_a_bad_job_file_gets_one_message(clusterbf, text, said):
         ("--top=many", "top"),
         ("--top=-1", "top"),
         ("--out=absent/out.h5", "Can't write"),
-        ("--out=data.csv", "not a result"),
+        ("--out=.", "--out"),
         ("--workers=two", "--workers"),
     ],
 )

@@ -140,6 +140,16 @@ def test_a_log_file_gets_a_few_plain_lines(monkeypatch):
     assert 10 < len(lines) < 30
 
 
+def test_a_wait_for_workers_is_no_part_of_the_time_left(monkeypatch):
+    clock, lines = SimpleNamespace(now=0), []
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.delitem(progress.sys.modules, "ipykernel", raising=False)
+    shown = Progress(total=100, done=0, say=lines.append)
+    clock.now = 3600
+    shown.advance(10)
+    assert lines == ["10.0% done, about 90 seconds left"]
+
+
 def test_a_terminal_gets_a_bar(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress.sys.stderr, "isatty", lambda: True)

@@ -10,7 +10,6 @@ from clusterbf.backends.threads import ThreadPool
 from clusterbf.engine.checkpoint import Checkpoints, Journal
 from clusterbf.engine.driver import Driver
 from clusterbf.engine.progress import counted, say
-from clusterbf.engine.storage import write_bytes
 from clusterbf.errors import InputError
 
 
@@ -27,9 +26,5 @@ def walk_shard(out: Path, submission: int, index: int, every: float) -> None:
     todo = np.setdiff1d(np.array(assignment["shards"][index], int), journal.restored.chunks)
     with closing(ThreadPool(plan, None)) as pool:
         say(f"Shard {index}: {counted(len(todo), 'chunk')} on {counted(pool.cores, 'core')}.")
-        try:
-            Driver(plan, todo, journal, every, say).run(pool)
-        except InputError as error:
-            write_bytes(store.refusal, str(error).encode())
-            raise
+        Driver(plan, todo, journal, every, say).run(pool)
     say(f"Shard {index} is done.")
