@@ -1,6 +1,8 @@
 """A Dask cluster: the caller's, one that we join, or local processes that we start."""
 
+import json
 import logging
+import os
 import pickle
 import threading
 import uuid
@@ -17,6 +19,7 @@ from clusterbf.backends.execution import Execution
 from clusterbf.backends.threads import usable_cores
 from clusterbf.engine.partial import Partial
 from clusterbf.engine.plan import Plan
+from clusterbf.engine.signals import children_ignore_ctrl_c
 from clusterbf.errors import InputError, RunError
 from clusterbf.version import __version__
 
@@ -54,18 +57,18 @@ def _connect(execution: Execution) -> Iterator[Client]:
 def local_cluster(workers: int) -> LocalCluster:
     """Processes on this machine. Left to itself, Dask would serve HTTP on every interface."""
     try:
-        return LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            protocol="tcp://",
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-            # A terminal sends Ctrl-C to the workers too, but it is the driver that closes them.
-            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
-        )
+        # A terminal sends Ctrl-C to the workers too, but it is the driver that closes them.
+        with children_ignore_ctrl_c():
+            return LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                protocol="tcp://",
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
     except RuntimeError as error:
         raise RunError(
             "The Dask workers failed to start. They import the main script, so it must call fit "
@@ -74,17 +77,23 @@ def local_cluster(workers: int) -> LocalCluster:
 
 
 def _join(scheduler: str) -> Client:
-    is_file = Path(scheduler).is_file()
-    if not is_file and ":" not in scheduler:
-        # Dask would wait for the file to appear, with no word and no limit.
-        raise InputError(
-            f"There is no scheduler file {scheduler}. An address looks like tcp://host:8786."
-        )
+    is_address = ":" in scheduler and not os.path.isfile(scheduler)
+    address = scheduler if is_address else _address_in(scheduler)
     try:
-        where: dict[str, Any] = {"scheduler_file" if is_file else "address": scheduler}
-        return Client(**where, set_as_default=False)
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"Can't join the Dask scheduler {scheduler}: {error}") from None
+
+
+def _address_in(file: str) -> str:
+    """Dask itself would wait for an absent file, with no word and no limit."""
+    try:
+        return str(json.loads(Path(file).read_bytes())["address"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(
+            f"There is no scheduler file at {file}. Give the one that "
+            "'dask scheduler --scheduler-file' wrote, or an address such as tcp://host:8786."
+        ) from None
 
 
 class DaskPool:

@@ -1,9 +1,11 @@
 """Ctrl-C and SIGTERM, held back until the run is at a point where it can be saved."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from multiprocessing import resource_tracker
 
 
 @contextmanager
@@ -19,6 +21,21 @@ def caught(
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextmanager
+def children_ignore_ctrl_c() -> Iterator[None]:
+    """For the threads that start within, and for the processes that those start at any time."""
+    if os.name != "posix":
+        yield
+        return
+    # Left to start later, the tracker would lift the block on the thread that starts it.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def interruption(number: int) -> BaseException:
