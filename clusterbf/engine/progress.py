@@ -66,7 +66,9 @@ class Progress:
         self.say = say
         self.started = time.monotonic()
         self.idle, self.next_line = 0.0, SHORT
+        self.in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
         self.bar: Any = None
+        self.line = ""
 
     def advance(self, work: float) -> None:
         elapsed = time.monotonic() - self.started
@@ -76,7 +78,7 @@ class Progress:
         self.done += work
         if elapsed < self.next_line or self.say is say_nothing:
             return
-        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        if self.in_notebook or sys.stderr.isatty():
             self.draw(self.time_left(elapsed))
             self.next_line = elapsed + 0.2
         else:
@@ -90,12 +92,24 @@ class Progress:
         return f"about {duration(left)} left"
 
     def draw(self, time_left: str) -> None:
+        if self.in_notebook:
+            # There rich needs ipywidgets, and a carriage return needs nothing.
+            share = self.done / self.total
+            self.overwrite(f"{'━' * int(40 * share):·<40} {share:6.1%} {time_left}")
+            return
         if self.bar is None:
             self.bar = _start_bar(self.total)
         self.bar.update(self.bar.task_ids[0], completed=self.done, description=time_left)
         self.bar.refresh()
 
+    def overwrite(self, line: str) -> None:
+        print(f"\r{line.ljust(len(self.line))}", end="", file=sys.stderr, flush=True)
+        self.line = line
+
     def close(self) -> None:
+        if self.line:
+            self.overwrite("")
+            print(end="\r", file=sys.stderr, flush=True)
         if self.bar is not None:
             self.bar.stop()
 

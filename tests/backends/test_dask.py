@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -144,9 +145,16 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     )
     closing = next(i for i, cell in enumerate(notebook.cells) if "client.close()" in cell.source)
     notebook.cells.insert(closing, nbformat.v4.new_code_cell(check))
+    at_once = "import clusterbf.engine.progress as progress; progress.SHORT = 0"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(at_once))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     nbclient.execute(notebook, cwd=str(ROOT / "jobs"), timeout=300, kernel_name="python3")
     shown = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
     ]
     assert any("temp1" in data.get("text/html", "") for data in shown)
+    said = "".join(
+        output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", [])
+    )
+    assert re.search(r"\r[━·]{40} +[\d.]+% ", said)
+    assert "Warning" not in said

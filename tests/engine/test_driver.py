@@ -134,7 +134,6 @@ def run_clock(monkeypatch, say, seconds):
 
 def test_a_log_file_gets_a_few_plain_lines(monkeypatch):
     lines = []
-    monkeypatch.delitem(progress.sys.modules, "ipykernel", raising=False)
     run_clock(monkeypatch, lines.append, 3600)
     assert lines[0] == "50.0% done, about 60 minutes left"
     assert 10 < len(lines) < 30
@@ -143,7 +142,6 @@ def test_a_log_file_gets_a_few_plain_lines(monkeypatch):
 def test_a_wait_for_workers_is_no_part_of_the_time_left(monkeypatch):
     clock, lines = SimpleNamespace(now=0), []
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.delitem(progress.sys.modules, "ipykernel", raising=False)
     shown = Progress(total=100, done=0, say=lines.append)
     clock.now = 3600
     shown.advance(10)
