@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from clusterbf.backends.execution import Execution
-from clusterbf.backends.slurm.records import busy, live_tasks
+from clusterbf.backends.execution import Execution, same_file
+from clusterbf.backends.slurm.records import busy, visible_tasks
 from clusterbf.backends.threads import ThreadPool
 from clusterbf.data.arrays import design_from_arrays
 from clusterbf.data.formula import build_design
@@ -109,7 +109,7 @@ def prepare(
     """Checks the options now, and leaves the reading of the data for later."""
     parsed = Options.parse(options)
     out = parsed.execution.path
-    if out and isinstance(data, str | PathLike) and _same_file(out, data):
+    if out and isinstance(data, str | PathLike) and same_file(out, data):
         raise InputError(f"--out is the data file, {out}. Choose another name.")
 
     def problem() -> Problem:
@@ -118,13 +118,6 @@ def prepare(
         return build_problem(design, parsed.settings)
 
     return problem, parsed.execution
-
-
-def _same_file(out: Path, data: str | PathLike[str]) -> bool:
-    try:
-        return out.samefile(Path(data).expanduser())
-    except (OSError, ValueError):
-        return False
 
 
 def solve(problem: Callable[[], Problem], execution: Execution, share: bool = True) -> Result:
@@ -154,7 +147,7 @@ def _lead(problem: Problem, execution: Execution, open_pool: OpenPool) -> Result
     if result := already_done(problem, execution):
         return result
     store = Checkpoints(out)
-    if store.begun() and (live := live_tasks(out)):
+    if store.begun() and (live := visible_tasks(out, say)):
         raise busy(out, live)
     with store.claimed():
         compile_kernel(say)

@@ -7,15 +7,19 @@ from dask_jobqueue import SLURMCluster
 from distributed import Client
 
 import clusterbf as cbf
-from clusterbf.cli.job import read_job
+from clusterbf.cli.job import fit_keywords, gather_options
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("job", type=Path)
 parser.add_argument("out", type=Path)
 parser.add_argument("--jobs", type=int, default=8, help="how many worker jobs to keep")
 arguments = parser.parse_args()
+job = gather_options(arguments.job, {"out": arguments.out})
+options = fit_keywords(job) | {"backend": "dask", "workers": None, "scheduler": None}
 
 cluster = SLURMCluster(
+    queue=job.get("partition"),
+    account=job.get("account"),
     cores=4,
     processes=1,
     memory="2GB",
@@ -31,5 +35,4 @@ cluster = SLURMCluster(
 with cluster, Client(cluster) as client:
     # Unlike scale(), this replaces the workers that reach their time limit.
     cluster.adapt(minimum_jobs=arguments.jobs, maximum_jobs=arguments.jobs)
-    options = read_job(arguments.job) | {"out": arguments.out}
     print(cbf.fit(**options, client=client).summary())

@@ -73,7 +73,12 @@ def test_an_exact_fit_that_only_the_walk_finds_does_not_block_the_mended_command
         ({"client": object(), "backend": "mpi"}, "for Dask"),
         ({"scheduler": "absent.json"}, "no scheduler file"),
         ({"scheduler": "absent.json", "workers": 2}, "its own workers"),
+        ({"scheduler": __file__}, "no scheduler file"),
+        ({"backend": "slurm"}, "clusterbf submit"),
         ({"out": ""}, "--out"),
+        ({"out": True}, "--out"),
+        ({"out": "folder/"}, "--out"),
+        ({"out": "~no such user/out.h5"}, "Can't write"),
         ({"out": "absent/out.h5"}, "Can't write"),
     ],
 )

@@ -27,6 +27,8 @@ class Execution:
     chunk_bits: int | None = None
 
     def __post_init__(self) -> None:
+        if self.kind == "slurm":
+            raise InputError("SLURM has a command of its own: use clusterbf submit.")
         if self.kind not in BACKENDS:
             raise unknown("backend", self.kind, BACKENDS)
         if self.workers is not None:
@@ -39,8 +41,8 @@ class Execution:
             raise InputError(f"A scheduler or client is for Dask: leave out --backend {self.kind}.")
         if self.joins_cluster and self.workers is not None:
             raise InputError("A cluster that you join has its own workers: leave out --workers.")
-        if self.path is not None and not self.path.name:
-            raise InputError("--out needs the name of a file, such as result.h5.")
+        if self.out is not None:
+            result_path(self.out)
 
     @property
     def joins_cluster(self) -> bool:
@@ -52,11 +54,27 @@ class Execution:
 
     @property
     def path(self) -> Path | None:
-        return None if self.out is None else Path(self.out).expanduser()
+        return None if self.out is None else result_path(self.out)
 
     @property
     def say(self) -> Say:
         return say_nothing if self.quiet else say
+
+
+def result_path(out: str | os.PathLike[str]) -> Path:
+    if not isinstance(out, str | os.PathLike) or os.path.basename(out) in ("", ".", ".."):
+        raise InputError("--out needs the name of a file, such as result.h5.")
+    try:
+        return Path(out).expanduser()
+    except RuntimeError:
+        raise InputError(f"Can't write {out}: its ~ names no user. Choose another.") from None
+
+
+def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    try:
+        return os.path.samefile(os.path.expanduser(one), os.path.expanduser(other))
+    except (OSError, ValueError):
+        return False
 
 
 def check_count(option: str, value: Any) -> None:

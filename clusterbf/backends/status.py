@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clusterbf.backends.slurm.records import chunks_of, live_tasks, slurm_folder
+from clusterbf.backends.slurm.records import chunks_of, slurm_folder, visible_tasks
 from clusterbf.engine.checkpoint import Checkpoints
 from clusterbf.engine.plan import Plan
 from clusterbf.engine.progress import counted, duration
@@ -46,11 +46,12 @@ class Status:
 
 
 def unfinished(store: Checkpoints, plan: Plan) -> Status:
-    live, in_use = live_tasks(store.out), store.in_use()
+    notes: list[str] = []
+    live, in_use = visible_tasks(store.out, notes.append), store.in_use()
     survey = store.survey(plan)
     left = survey.missing
     missing = 0 if in_use else len(np.setdiff1d(left, chunks_of(live)))
-    notes = [f"{path} is damaged: its work must be done again." for path in survey.damaged]
+    notes += [f"{path} is damaged: its work must be done again." for path in survey.damaged]
     if saved := [part.written for part in survey.parts]:
         notes.append(f"The last checkpoint is {duration(time.time() - max(saved))} old.")
     state = "running" if live or in_use else "stopped" if len(left) else "unmerged"

@@ -48,7 +48,7 @@ def main() -> None:
     """Exits with 2 on bad input, 1 if a run fails, and 128 + the signal if it is stopped."""
     try:
         app(prog_name="clusterbf")
-    except (InputError, RunError) as error:
+    except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(run.exit_status(error))
     except KeyboardInterrupt:

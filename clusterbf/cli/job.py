@@ -1,5 +1,6 @@
 """A job file and the command line, as one set of options."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ _TYPES: dict[Any, tuple[tuple[type, ...], str]] = {
 
 def gather_options(source: Path, given: dict[str, Any]) -> dict[str, Any]:
     """The options that are set, with `data` and `formula`. The command line wins."""
+    from clusterbf.backends.execution import same_file
+
     is_job = source.suffix.lower() == ".toml"
     options: dict[str, Any] = read_job(source) if is_job else {"data": source}
     # Where the command line says where to run, the job file's other choice gives way.
@@ -34,11 +37,19 @@ def gather_options(source: Path, given: dict[str, Any]) -> dict[str, Any]:
     if given.get("backend") in ("threads", "mpi") or given.get("workers"):
         options.pop("scheduler", None)
     options |= only_set(given)
+    if is_job and same_file(options.get("out", ""), source):
+        raise InputError(f"--out is the job file, {source}. Choose another name.")
     if "formula" not in options:
         raise InputError('There is no formula. Give one, as in --formula "y ~ ."')
     if isinstance(top := options.get("top"), str):
         options["top"] = int(top) if top.isdecimal() else top.lower()
     return options
+
+
+def fit_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """Without the options that are for printing, or for `submit`."""
+    others = {"json", *(option.name for option in SLURM)}
+    return {name: value for name, value in options.items() if name not in others}
 
 
 def only_set(given: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +75,7 @@ def read_job(path: Path) -> dict[str, Any]:
         raise InputError(f'The job file {path} names no data. Add a line like: data = "table.csv"')
     for name in ("data", "out", "scheduler"):
         if name in options and not (name == "scheduler" and ":" in options[name]):
-            options[name] = path.parent / Path(options[name]).expanduser()
+            options[name] = path.parent / os.path.expanduser(options[name])
     return options
 
 

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from clusterbf.cli.job import gather_options
-from clusterbf.cli.options import RUN, SLURM, takes
+from clusterbf.cli.job import fit_keywords, gather_options
+from clusterbf.cli.options import RUN, takes
 from clusterbf.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -21,20 +22,28 @@ def run(
     **given: Any,
 ) -> None:
     """Evaluate every model, on this machine or through Dask or MPI."""
-    options = gather_options(source, given)
-    as_json = options.pop("json", False)
-    for option in SLURM:
-        options.pop(option.name, None)
-
     from clusterbf import api
+    from clusterbf.backends.execution import Execution
 
-    problem, execution = api.prepare(**options)
+    options = given
+    try:
+        options = gather_options(source, given)
+        problem, execution = api.prepare(**fit_keywords(options))
+    except InputError as error:
+        if str(options.get("backend")).lower() != "mpi":
+            raise
+        # Only rank 0 makes the problem: it tells its error once, and no rank waits for another.
+        problem, execution = partial(_fail, error), Execution(backend="mpi")
     if execution.kind == "mpi":
         from clusterbf.backends.mpi.link import world
 
         if world().rank:
             return _assist(lambda: api.solve(problem, execution, share=False))
-    print_result(api.solve(problem, execution, share=False), as_json)
+    print_result(api.solve(problem, execution, share=False), options.get("json", False))
+
+
+def _fail(error: InputError) -> NoReturn:
+    raise error
 
 
 def _assist(work: Callable[[], object]) -> None:
@@ -45,7 +54,7 @@ def _assist(work: Callable[[], object]) -> None:
         raise typer.Exit(exit_status(error)) from None
 
 
-def exit_status(error: InputError | RunError) -> int:
+def exit_status(error: Exception) -> int:
     return 2 if isinstance(error, InputError) else 1
 
 

@@ -31,7 +31,8 @@ def submit(
     from clusterbf.backends.slurm import commands, scripts
     from clusterbf.backends.slurm import submit as submission
 
-    options = gather_options(source, given)
+    cpus = given["workers"] if given["cpus"] is None else given["cpus"]
+    options = gather_options(source, given | {"cpus": cpus})
     as_json, dry_run, wait = (options.pop(name, False) for name in ("json", "dry_run", "wait"))
     if "workers" in options:
         options.setdefault("cpus", options.pop("workers"))
@@ -66,6 +67,8 @@ def _wait(out: Path, execution: "Execution") -> "Result":
     store, last_report = Checkpoints(out), time.monotonic()
     execution.say("Waiting for the jobs. Ctrl-C stops the wait, and leaves them running.")
     for _ in until_idle(out):
+        if not store.folder.exists() and out.exists():
+            break
         if time.monotonic() - last_report > 60 and (plan := store.stored_plan()):
             execution.say(f"{unfinished(store, plan).share_done:.1%} done")
             last_report = time.monotonic()
@@ -81,10 +84,11 @@ def _wait(out: Path, execution: "Execution") -> "Result":
 def status(out: Out, as_json: Json = False) -> None:
     """Show what is done, running and missing, for a run on any backend."""
     from clusterbf.api import finished_result
+    from clusterbf.backends.execution import result_path
     from clusterbf.backends.status import Status, unfinished
     from clusterbf.engine.checkpoint import Checkpoints
 
-    store = Checkpoints(out)
+    store = Checkpoints(result_path(out))
     if plan := store.stored_plan():
         found = unfinished(store, plan)
     else:
@@ -100,8 +104,9 @@ def merge(
 ) -> None:
     """Write the result from the shards' checkpoints. Refuses if a chunk is missing."""
     from clusterbf.api import merge_checkpoints
+    from clusterbf.backends.execution import result_path
 
-    print_result(merge_checkpoints(out, force), as_json)
+    print_result(merge_checkpoints(result_path(out), force), as_json)
 
 
 def shard(

@@ -89,6 +89,10 @@ class Checkpoints:
     def begun(self) -> bool:
         return any(self.folder.glob("*.h5"))
 
+    def replaceable(self) -> bool:
+        unused = self.draft.exists() and not any(self.folder.glob("part-*"))
+        return unused or self.refusal.exists()
+
     def in_use(self) -> bool:
         try:
             with suppress(OSError), locket.lock_file(self.folder / "lock", timeout=0):
@@ -106,7 +110,7 @@ class Checkpoints:
 
     def begin(self, problem: Problem, force: bool, chunk_bits: int | None, say: Say) -> Plan:
         """The plan of the run that was cut short, or else a new one, stored."""
-        if self.refusal.exists() or (self.draft.exists() and not any(self.folder.glob("part-*"))):
+        if self.replaceable():
             self._discard("*.h5")
         for marker in self.refusal, self.draft:
             marker.unlink(missing_ok=True)

@@ -41,15 +41,15 @@ def expected():
     return cbf.fit("y ~ .", table(), **OPTIONS | {"chunk_bits": None}, workers=1).to_dict()
 
 
-def assert_right(found):
+def assert_right(found, wanted=None):
     """The same numbers to 1e-12, and the same top models in the same order."""
     found = json.loads(found) if isinstance(found, str) else found.to_dict()
     assert found["models"] == 2**16
-    for mine, right in zip(found["posteriors"], expected()["posteriors"], strict=True):
+    for mine, right in zip(found["posteriors"], (wanted or expected())["posteriors"], strict=True):
         assert [each["terms"] for each in mine["top"]] == [each["terms"] for each in right["top"]]
-        for key in "log_normalizer", "inclusion", "dimension":
+        for key in "log_normalizer", "inclusion", "dimension", "omitted_mass_bound":
             assert mine[key] == pytest.approx(right[key], abs=1e-12, rel=0)
-        for name, moments in right["coefficients"].items():
+        for name, moments in (right.get("coefficients") or {}).items():
             for key in "mean", "sd":
                 assert mine["coefficients"][name][key] == pytest.approx(moments[key], abs=1e-12)
 
@@ -160,7 +160,7 @@ class Lab:
     def saved(self):
         store = Checkpoints(self.out)
         plan = store.stored_plan()
-        return set(range(CHUNKS)) - set(store.survey(plan).missing) if plan else set()
+        return set(range(plan.chunks)) - set(store.survey(plan).missing) if plan else set()
 
     def walked(self):
         """The chunks walked since the last call."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.backends.harness import until
 
-PROGRAMS = "ip", "munged", "slurmctld", "slurmd", "sbatch"
+PROGRAMS = "ip", "unshare", "munged", "slurmctld", "slurmd", "sbatch"
 LARGEST_ARRAY = 6
 
 CONFIG = """\
@@ -43,7 +43,10 @@ def lacking():
     """Why a private SLURM can't start here, or None."""
     if absent := [name for name in PROGRAMS if not shutil.which(name)]:
         return f"there is no {', '.join(absent)}"
-    return "starting one needs root" if os.geteuid() else None
+    if os.geteuid():
+        return "starting one needs root"
+    trial = subprocess.run(["unshare", "--net", "true"], capture_output=True)
+    return "this machine allows no network namespace" if trial.returncode else None
 
 
 class Slurm:

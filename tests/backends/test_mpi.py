@@ -61,11 +61,14 @@ def test_a_signal_to_any_rank_saves_the_run(lab):
     lab.assert_resumes_here()
 
 
-def test_bad_input_is_told_once(lab):
-    run = lab.start(*mpiexec(2), *lab.command(), "--backend=mpi", "--formula=y ~ absent")
+@pytest.mark.parametrize(
+    ("flag", "said"), [("--formula=y ~ absent", "absent"), ("--workers=0", "--workers")]
+)
+def test_bad_input_is_told_once(lab, flag, said):
+    run = lab.start(*mpiexec(2), *lab.command(), "--backend=mpi", flag)
     assert run.wait() == 2
     assert run.stderr.count("Error:") == 1
-    assert "absent" in run.stderr
+    assert said in run.stderr
 
 
 def test_sigterm_to_mpiexec_saves_the_run(lab, slurm):

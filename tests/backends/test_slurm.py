@@ -99,7 +99,8 @@ def test_the_scripts_to_copy(lab, slurm, name):
         mpiexec(2)
     shutil.copytree(ROOT / "slurm", lab.folder / "slurm")
     (lab.folder / "job.toml").write_text(
-        'data = "data.csv"\nformula = "y ~ ."\nprior = ["robust", "bic"]\ntop = 40'
+        'data = "data.csv"\nformula = "y ~ ."\nprior = ["robust", "bic"]\ntop = 40\n'
+        'json = true\npartition = "main"'
     )
     script, arguments = f"slurm/{name}.sh", ["job.toml", lab.out]
     if name == "array":

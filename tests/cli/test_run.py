@@ -4,6 +4,7 @@ import sys
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from clusterbf import load
@@ -11,7 +12,7 @@ from clusterbf.backends.execution import Execution
 from clusterbf.cli.options import RUN
 from clusterbf.data.table import ReadOptions
 from clusterbf.engine.setup import Settings
-from tests.backends.harness import FLAGS, ROOT, assert_right
+from tests.backends.harness import FLAGS, ROOT, assert_right, table
 
 JOB = 'data = "../data.csv"\nformula = "y ~ x1 + x2 + x3"\n'
 
@@ -71,6 +72,7 @@ def test_a_job_file_takes_every_form_of_model_prior(clusterbf, given):
         (JOB + "prior = [1]", "'prior' must be"),
         (JOB + "max_size = 1\nmax-size = 2", "twice"),
         (JOB + "prior = bic", "not valid TOML"),
+        (JOB + 'out = "job.toml"\nforce = true', "is the job file"),
         ('formula = "y ~ ."', "names no data"),
         ('data = "../data.csv"', "no formula"),
         ('data = "absent.csv"\nformula = "y ~ ."', "absent.csv"),
@@ -98,6 +100,31 @@ def test_a_bad_option_exits_with_2(clusterbf, flag, said):
     done = clusterbf("run", "data.csv", "--formula=y ~ .", flag)
     assert (done.status, done.out) == (2, "")
     assert said in done.err
+
+
+@pytest.mark.parametrize(
+    ("change", "flag", "said"),
+    [
+        (lambda data: data.assign(y=1), "--top=5", "constant"),
+        (lambda data: data.assign(y=data.x1 - data.x2), "--top=5", "exactly by x1, x2"),
+        (lambda data: data.assign(x3=data.x3.mask(data.index == 4, np.inf)), "--top=5", "x3"),
+        (lambda data: data, "--formula=y ~ (.)^2", "limit is 62"),
+        (lambda data: data, "--formula=y ~ (x0+x1+x2+x3+x4+x5+x6+x7+x8)^2", "memory"),
+    ],
+)
+def test_bad_data_exits_with_2_and_leaves_nothing(clusterbf, change, flag, said):
+    change(table()).to_csv("data.csv", index=False)
+    done = clusterbf("run", "data.csv", "--formula=y ~ .", "--top=all", "--out=out.h5", flag)
+    assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
+    assert said in done.err
+    assert list(Path().iterdir()) == [Path("data.csv")]
+
+
+def test_a_file_that_can_not_be_read_ends_the_run_with_a_message(clusterbf):
+    Path("out.h5.checkpoints/plan-0.h5").mkdir(parents=True)
+    done = clusterbf("run", "data.csv", "--formula=y ~ x1", "--out=out.h5")
+    assert done.status == 1
+    assert "Is a directory: 'out.h5.checkpoints/plan-0.h5'" in done.err
 
 
 def test_not_even_force_writes_over_the_data(clusterbf):

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clusterbf.backends.slurm import commands
+from clusterbf.api import merge_checkpoints
+from clusterbf.backends.slurm import commands, records
 from clusterbf.backends.slurm.scripts import Request
+from clusterbf.backends.slurm.shard import walk_shard
 from clusterbf.backends.slurm.submit import shard_count, share_out
 from clusterbf.errors import RunError
 from tests.backends.harness import CHUNKS, FLAGS, assert_right, table
@@ -69,6 +71,20 @@ def test_a_run_finishes_what_shards_began(clusterbf):
     assert "Resuming" in done.err
     assert_right(done.out)
     assert "already holds" in clusterbf(*SUBMIT).err
+
+
+def test_while_slurm_does_not_answer_only_submit_is_refused(clusterbf, monkeypatch):
+    def down(*command, folder=None):
+        raise RunError("squeue failed: Unable to contact slurm controller")
+
+    clusterbf(*SUBMIT, "--shards=2")
+    shard(clusterbf, 1)
+    monkeypatch.setattr(commands, "_call", down)
+    assert clusterbf(*SUBMIT).status == 1
+    found = clusterbf("status", "out.h5").out
+    assert "32 done" in found
+    assert "Unable to contact" in found
+    assert_right(clusterbf("run", *SUBMIT[1:], "--json").out)
 
 
 def test_skipping_gives_the_same_result_across_shards_and_a_resume(clusterbf):
@@ -136,7 +152,36 @@ def test_a_bad_request_is_refused_before_anything_is_written(clusterbf, flag, sa
 
 def test_submit_needs_a_place_and_status_a_run(clusterbf):
     assert "--out" in clusterbf(*SUBMIT[:-1]).err
-    assert clusterbf("status", "out.h5").status == clusterbf("merge", "out.h5").status == 2
+    for out in "out.h5", ".":
+        assert clusterbf("status", out).status == clusterbf("merge", out).status == 2
+
+
+def test_workers_on_the_command_line_outrank_a_job_file_s_cpus(clusterbf):
+    Path("job.toml").write_text('data = "data.csv"\ncpus = 4')
+    done = clusterbf("submit", "job.toml", *SUBMIT[2:], "--workers=3", "--dry-run")
+    assert "--cpus-per-task=3" in done.out
+
+
+def test_a_dry_run_discards_no_work_even_with_force(clusterbf):
+    clusterbf(*SUBMIT, "--shards=2", "--dry-run")
+    shard(clusterbf, 0)
+    before = sorted(Path("out.h5.checkpoints").glob("*.h5"))
+    assert clusterbf(*SUBMIT, "--top=3", "--dry-run", "--force").status == 2
+    assert sorted(Path("out.h5.checkpoints").glob("*.h5")) == before
+
+
+def test_waiting_ends_with_the_result_and_not_with_the_next_look_at_the_queue(
+    clusterbf, monkeypatch
+):
+    def never_idle(out):
+        walk_shard(out, 1, 0, 60)
+        yield
+        merge_checkpoints(out)
+        yield
+        pytest.fail("The result is there.")
+
+    monkeypatch.setattr(records, "until_idle", never_idle)
+    assert_right(clusterbf(*SUBMIT, "--shards=1", "--wait", "--json").out)
 
 
 def test_flags_are_one_word_each():

@@ -10,6 +10,7 @@ from typing import Any
 
 from clusterbf.backends.slurm import commands
 from clusterbf.backends.slurm.commands import Job, Task
+from clusterbf.engine.progress import Say
 from clusterbf.engine.storage import write_bytes
 from clusterbf.errors import InputError, RunError
 
@@ -62,8 +63,20 @@ def live_tasks(out: Path) -> list[tuple[Submission, Task]]:
     return [(owners[task.job], task) for task in commands.squeue(list(owners))]
 
 
+def visible_tasks(out: Path, say: Say) -> list[tuple[Submission, Task]]:
+    """The same, for commands that are still right, and of use, when SLURM doesn't answer."""
+    try:
+        return live_tasks(out)
+    except RunError as error:
+        say(f"The SLURM queue is taken to be empty. {error}")
+        return []
+
+
 def until_idle(out: Path) -> Iterator[None]:
-    """Yields while tasks are in the queue. It asks ever less often, and bears a busy controller."""
+    """Yields five times a second while tasks are in the queue.
+
+    It asks the controller ever less often, and bears a busy one.
+    """
     pause, failures = 1.0, 0
     while True:
         try:
@@ -73,8 +86,9 @@ def until_idle(out: Path) -> Iterator[None]:
         except RunError:
             if (failures := failures + 1) > 10:
                 raise
-        yield
-        time.sleep(pause)
+        for _ in range(round(5 * pause)):
+            yield
+            time.sleep(0.2)
         pause = min(1.1 * pause, 30)
 
 

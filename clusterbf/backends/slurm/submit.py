@@ -40,11 +40,18 @@ def submit(problem: Problem, execution: Execution, request: Request, dry_run: bo
     store = Checkpoints(execution.path.absolute())
     with store.claimed():
         live = _settled_tasks(store.out)
-        stored = store.stored_plan() if live else None
+        stored = store.stored_plan() if live or dry_run else None
         if stored and stored.problem.fingerprint != problem.fingerprint:
-            raise busy(store.out, live)
+            if live:
+                raise busy(store.out, live)
+            if not store.replaceable():
+                raise InputError(
+                    f"{store.folder} holds an unfinished run with other data or settings, and a "
+                    "dry run discards nothing. Choose another --out."
+                )
         compile_kernel(execution.say)
-        plan = store.begin(problem, execution.force, execution.chunk_bits, execution.say)
+        force = execution.force and not dry_run
+        plan = store.begin(problem, force, execution.chunk_bits, execution.say)
         # The queue is read first: a task that ends in between has then saved its chunks.
         survey = store.survey(plan)
         survey.tidy(execution.say)

@@ -1,0 +1,41 @@
+"""One run that every backend in turn takes further, until a signal stops it."""
+
+import psutil
+import pytest
+
+import clusterbf as cbf
+from tests.backends.harness import OPTIONS, assert_right, mpiexec, table, until
+
+
+@pytest.mark.parametrize("average", [True, False])
+def test_a_run_that_skips_models_passes_through_every_backend(lab, slurm, average):
+    data = table()
+    data.assign(y=data.y + data.iloc[:, :3].sum(axis=1)).to_csv(lab.data, index=False)
+    whole = cbf.fit("y ~ .", lab.data, **OPTIONS, tolerance=1e-2, average=average, workers=1)
+    assert whole.total.passed.any()
+    flags = ["--tolerance=1e-2", "--average" if average else "--no-average"]
+    run, submit = ([*lab.command(verb), *flags] for verb in ("run", "submit"))
+    legs = [
+        [*run, "--workers=2"],
+        [*submit, "--shards=1", "--wait"],
+        [*run, "--backend=dask", "--workers=1"],
+        [*mpiexec(2), *run, "--backend=mpi"],
+    ]
+    for number, command in enumerate(legs, 1):
+        before = lab.saved()
+        lab.close_gate(number * whole.plan.chunks // 5)
+        leg = lab.start(*slurm.inside, *command)
+        lab.held()
+        until(lambda before=before: lab.saved() > before)
+        if "submit" in command:
+            slurm.drain()
+        else:
+            (
+                psutil.Process(lab.held()[0]) if "--backend=mpi" in command else leg.handle
+            ).terminate()
+        assert leg.wait() != 0
+        assert not before & set(lab.walked())
+        for path in lab.gate.glob("held-*"):
+            path.unlink()
+    lab.open_gate()
+    assert_right(lab.start(*slurm.inside, *submit, "--wait").output(), whole.to_dict())
