@@ -13,7 +13,7 @@ from clusterbf.engine.tree import build_tree
 from clusterbf.kernel.layout import Tree
 
 # Rough seconds for one model on one core, for estimates alone.
-_TREE, _WINDOW, _TABLE, _AVERAGE, _NODE = 1.0e-9, 1.3e-9, 4e-9, 6e-9, 1.5e-7
+_TREE, _WINDOW, _TABLE, _AVERAGE, _NODE = 0.7e-9, 0.8e-9, 3.5e-9, 6e-9, 1.5e-7
 _AVERAGE_PER_CUBED_COLUMN = 1e-10
 _MOST_CHUNKS, _MOST_BOUNDED_CHUNKS = 2**20, 2**16
 
@@ -112,7 +112,7 @@ def _children(problem: Problem, nodes: np.ndarray, term: int) -> tuple[np.ndarra
 
 def _chunk_seconds(whole: float) -> float:
     """Long enough to dwarf a task's overhead, and short enough to share out and to lose."""
-    return float(np.clip(whole / 2**13, 0.05, 15))
+    return float(np.clip(whole / 2**13, 0.12, 15))
 
 
 def _work(problem: Problem, tree: Tree, nodes: np.ndarray, depth: int) -> np.ndarray:

@@ -91,12 +91,12 @@ def reduce_design(design: Design) -> Regression:
     rows = _Rows.of(design)
     factor = np.zeros((0, len(rows.unit)))
     for block in rows.blocks():
-        factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), "r"))
     raw = np.linalg.norm(rows.uncentred(factor), axis=0)
     fixed, rest = eliminate(factor, DEPENDENT * raw[:c0])
     k0 = np.count_nonzero(fixed.diagonal())
     left = np.linalg.norm(rest, axis=0)
-    _check_response(design, n - k0, left[-1], np.linalg.norm(factor[:, -1]), raw[-1])
+    _check_response(design, n - k0, left[-1], float(np.linalg.norm(factor[:, -1])), raw[-1])
 
     kept = np.flatnonzero((left > DEPENDENT * raw)[c0:-1])
     used = np.append(kept + c0, len(raw) - 1)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 from numbers import Integral, Real
 
 import numpy as np
@@ -128,12 +129,14 @@ def _needs(design: Design, kept: list[int], heredity: str) -> np.ndarray:
 
 
 def _with_priors(problem: Problem, settings: Settings) -> Problem:
-    priors = settings.prior if isinstance(settings.prior, list | tuple) else [settings.prior]
+    priors: Sequence[Any] = (
+        settings.prior if isinstance(settings.prior, list | tuple) else [settings.prior]
+    )
     given = settings.model_prior
-    model_priors = [given] if is_one_model_prior(given) else given
+    model_priors: Any = [given] if is_one_model_prior(given) else given
     if len(priors) == 0 or len(model_priors) == 0:
         raise InputError("Give at least one prior and one model prior.")
-    names = (problem.model_prior(one).name for one in model_priors)  # type: ignore[arg-type]
+    names = (problem.model_prior(one).name for one in model_priors)
     return replace(
         problem,
         priors=tuple(dict.fromkeys(problem.prior(name).name for name in priors)),

@@ -30,9 +30,11 @@ def find_allowance(problem: Problem, tree: Tree, leaders: np.ndarray) -> np.ndar
 class Skipper:
     """Spends part of the allowance on nodes, and keeps account as the kernel does below them."""
 
-    def __init__(self, problem: Problem, order: np.ndarray, tree: Tree, allowance: np.ndarray):
+    def __init__(
+        self, problem: Problem, order: np.ndarray, tree: Tree, allowance: np.ndarray
+    ) -> None:
         self.tree = tree
-        self.weights = build_weights(problem, order)
+        self.weights = build_weights(problem, order, averaging=False)
         self.limits = build_limits(problem, tree, self.weights.tilt, allowance)
         self.scratch = new_scratch(tree, len(problem.channels), averaging=False)
         self.omitted, self.omitted_best = np.full((2, *self.scratch.bounds.shape), -np.inf)

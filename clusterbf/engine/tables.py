@@ -1,29 +1,44 @@
-"""Piecewise polynomials for each prior and rank, fitted to the exact integrals and checked."""
+"""The table of each prior and rank, fitted to the exact integrals and checked.
+
+Integrals are slow, so they are fitted first by a few long Chebyshev series in log(x + 1/m). Those
+are then cut into the many short polynomials that the kernel reads.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from clusterbf.engine.problem import EXACT_FIT, Problem
 from clusterbf.engine.tree import tilts
+from clusterbf.engine.workspace import aligned
 from clusterbf.errors import RunError
-from clusterbf.kernel.layout import COEFFICIENTS, MEAN, PIECE_TERMS, REMAINDER, VARIANCE, Weights
+from clusterbf.kernel.bins import BIN_TERMS
+from clusterbf.kernel.layout import COEFFICIENTS, LOG_WEIGHT, MEAN, VARIANCE, Weights
 from clusterbf.priors.laws import Law
 
-_NODES = chebyshev.chebpts1(PIECE_TERMS + 4)
-_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
+_PIECE_TERMS = 16
 _WIDEST_PIECE = 4.0
 _MOST_PIECES = 1000
+_PIECE_NODES, _BIN_NODES = chebyshev.chebpts1(_PIECE_TERMS + 4), chebyshev.chebpts1(BIN_TERMS + 2)
+_FROM_VALUES = {
+    len(nodes): np.linalg.inv(chebyshev.chebvander(nodes, len(nodes) - 1)).T
+    for nodes in (_PIECE_NODES, _BIN_NODES)
+}
+# From Chebyshev terms on (−1, 1) to powers on (−½, ½), highest first.
+_TO_POWERS = np.array(
+    [np.pad(chebyshev.cheb2poly([0] * j + [1]), (0, BIN_TERMS - 1 - j)) for j in range(BIN_TERMS)]
+)[:, ::-1] * 2.0 ** np.arange(BIN_TERMS - 1, -1, -1)
 
 
-def to_powers(count: int) -> np.ndarray:
-    """The matrix that takes `count` Chebyshev coefficients to powers, highest first."""
-    powers = [chebyshev.cheb2poly(np.eye(count)[j]) for j in range(count)]
-    return np.array([np.pad(row, (0, count - len(row)))[::-1] for row in powers])
+class Table(NamedTuple):
+    """As in `Weights`, with `lowest` the number of the first bin."""
 
-
-_TO_POWERS = to_powers(PIECE_TERMS)
+    lowest: int
+    shift: int
+    axis: tuple[float, float, float]
+    series: np.ndarray
 
 
 def least_q(problem: Problem) -> float:
@@ -31,61 +46,111 @@ def least_q(problem: Problem) -> float:
     return max(float(problem.regression.triangle[-1, -1]) ** 2, EXACT_FIT) / 2
 
 
-def fit_table(law: Law, smallest_q: float, averaging: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The spans and series of one law, in t = log(x + 1/m).
+def _expand(values: np.ndarray, count: int, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`count` Chebyshev terms by function and span, and the spans where the rest is rounding.
 
-    A piece is halved until the Chebyshev terms that it leaves out are down to rounding error.
+    `size` is that of the numbers that were added up to make each log weight.
     """
-    offset = 2 / law.freedom
-    top = max(1 / smallest_q, 2 * max(law.kinks, default=0))
-    ends = np.log(np.array([0, *law.kinks, top]) + offset)
-    count = 1 if law.trivial else math.ceil((ends[-1] - ends[0]) / _WIDEST_PIECE)
+    terms = (values - values[..., :1]) @ _FROM_VALUES[values.shape[-1]]
+    terms[..., 0] += values[..., 0]
+    error = np.abs(terms[..., count:]).max(axis=2)
+    good = error[LOG_WEIGHT] <= 1e-13 + 2e-15 * size.reshape(values.shape[1:]).max(axis=1)
+    if len(values) > 1:
+        good &= error[MEAN] <= 1e-11 * values[MEAN].min(axis=1)
+        good &= error[VARIANCE] <= 1e-10 * (values[VARIANCE] + values[MEAN] ** 2).min(axis=1)
+    return terms[..., :count], good
+
+
+def _inaccurate(law: Law) -> RunError:
+    return RunError(f"The Bayes factors of rank {law.k} can't be tabulated accurately.")
+
+
+def _fit_pieces(law: Law, ends: np.ndarray, functions: int) -> tuple[np.ndarray, np.ndarray]:
+    """Halves the pieces between the `ends` until each fits. Returns their ends and terms."""
+    count = math.ceil((ends[-1] - ends[0]) / _WIDEST_PIECE)
     ends = np.union1d(ends, np.linspace(ends[0], ends[-1], count + 1))
     low, high = ends[:-1], ends[1:]
-    spans, series = [], []
-    while len(low) + sum(map(len, spans)) <= _MOST_PIECES:
-        middle, half = (low + high) / 2, (high - low) / 2
-        x = np.exp(middle[:, None] + half[:, None] * _NODES) - offset
-        values = np.array(law.moments(x.ravel() * (not law.trivial))).reshape(3, *x.shape)
-        terms = (values - values[..., :1]) @ _TO_CHEBYSHEV.T
-        terms[..., 0] += values[..., 0]
-        error = np.abs(terms[..., PIECE_TERMS:]).max(axis=2)
-        good = error[REMAINDER] <= 1e-13 + 2e-15 * np.abs(values[REMAINDER]).max(axis=1)
-        if averaging:
-            good &= error[MEAN] <= 1e-11 * values[MEAN].min(axis=1)
-            good &= error[VARIANCE] <= 1e-10 * (values[VARIANCE] + values[MEAN] ** 2).min(axis=1)
-        spans.append(np.column_stack([low, middle, 1 / half])[good])
-        series.append((terms[:, good, :PIECE_TERMS] @ _TO_POWERS).transpose(1, 0, 2))
-        if good.all():
-            order = np.argsort(np.concatenate(spans)[:, 0])
-            return np.concatenate(spans)[order], np.concatenate(series)[order]
+    starts: list[float] = []
+    series = []
+    while len(low):
+        if len(low) + len(starts) > _MOST_PIECES:
+            raise _inaccurate(law)
+        middle = (low + high) / 2
+        x = np.exp(middle[:, None] + np.outer(high - middle, _PIECE_NODES)) - 2 / law.freedom
+        values = np.array(law.moments(x.ravel())[:functions]).reshape(-1, *x.shape)
+        terms, good = _expand(values, _PIECE_TERMS, np.abs(values[LOG_WEIGHT]))
+        starts += low[good].tolist()
+        series.append(terms[:, good])
         low, high = np.append(low[~good], middle[~good]), np.append(middle[~good], high[~good])
-    raise RunError(f"The Bayes factors of rank {law.k} can't be tabulated accurately.")
+    return np.append(np.sort(starts), ends[-1]), np.concatenate(series, 1)[:, np.argsort(starts)]
 
 
-def build_weights(problem: Problem, order: np.ndarray) -> Weights:
+def _evaluate(ends: np.ndarray, terms: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """Each function at the ascending points t."""
+    parts = np.split(t, np.searchsorted(t, ends[1:-1]))
+    pieces = zip(terms.swapaxes(0, 1), parts, ends[:-1], ends[1:], strict=True)
+    values = [
+        series @ chebyshev.chebvander((2 * part - low - high) / (high - low), _PIECE_TERMS - 1).T
+        for series, part, low, high in pieces
+    ]
+    return np.concatenate(values, axis=1)
+
+
+def fit_table(law: Law, smallest_q: float, functions: int, whole: bool) -> Table:
+    """The first `functions` of log B (or G, unless `whole`), E[u] and Var[u].
+
+    The axis is scaled so that x = 0, and a kink if there is one, fall on the edges of bins.
+    """
+    if law.trivial:
+        series = np.zeros((functions, 1, BIN_TERMS))
+        series[1:, :, -1] = np.array(law.moments(np.zeros(1)))[1:functions]
+        return Table(1023, 52, (0.0, 1.0, 1.0), series)
+    offset = 2 / law.freedom
+    kinks = np.array(law.kinks)
+    stretch = 1 / offset
+    if len(kinks):
+        stretch = (2 ** math.ceil(math.log2(kinks[0] * stretch + 1)) - 1) / kinks[0]
+    octaves = math.ceil(math.log2(max([1 / smallest_q, *(2 * kinks)]) * stretch + 1))
+    limits = np.array([0, *kinks, (2**octaves - 1) / stretch])
+    pieces = _fit_pieces(law, np.log(limits + offset), functions)
+    for bits in range(4, 13):
+        within = 1 + (np.arange(1 << bits)[:, None] + (1 + _BIN_NODES) / 2) / 2**bits
+        x = (np.outer(2.0 ** np.arange(octaves), within).ravel() - 1) / stretch
+        values = _evaluate(*pieces, np.log(x + offset))
+        leading = law.freedom / 2 * np.log1p(x)
+        size = np.abs(values[LOG_WEIGHT]) + leading + law.k
+        values[LOG_WEIGHT] += whole * leading
+        terms, good = _expand(values.reshape(functions, -1, len(_BIN_NODES)), BIN_TERMS, size)
+        if good.all():
+            axis = stretch, 1.0, math.nextafter(2.0**octaves, 0)
+            return Table(1023 << bits, 52 - bits, axis, terms @ _TO_POWERS)
+    raise _inaccurate(law)
+
+
+def build_weights(problem: Problem, order: np.ndarray, averaging: bool) -> Weights:
     """The tables of every channel, with no windows."""
     ranks = min(np.sort(problem.widths)[::-1][: problem.max_size].sum(), problem.freedom) + 1
-    names = [name for name, _ in problem.channels]
-    priors = [problem.prior(name) for name in names]
     tables = [
-        fit_table(problem.prior(name).law(k), least_q(problem), problem.average)
-        for name in problem.priors
+        fit_table(prior.law(k), least_q(problem), 1 + 2 * averaging, not prior.uses_effective_size)
+        for prior in map(problem.prior, problem.priors)
         for k in range(ranks)
     ]
-    lengths = np.array([len(spans) for spans, _ in tables])
-    pieces = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()]).reshape(-1, ranks, 2)
-    slope = np.array([[prior.slope(k) for k in range(ranks)] for prior in priors])
+    *starts, length = np.cumsum([0] + [table.series.shape[1] for table in tables])
+    series = aligned(1 + 2 * averaging, length, BIN_TERMS)
+    bins = [(at - table.lowest, table.shift) for at, table in zip(starts, tables, strict=True)]
+    names = [name for name, _ in problem.channels]
+    of_channel = [problem.priors.index(name) for name in names]
+    slope = np.array([[problem.prior(name).slope(k) for k in range(ranks)] for name in names])
     tilt = tilts(problem, order)
     return Weights(
-        pieces=pieces[[problem.priors.index(name) for name in names]],
-        spans=np.concatenate([spans for spans, _ in tables]),
-        series=np.ascontiguousarray(np.concatenate([series for _, series in tables])),
+        bins=np.array(bins, np.int64).reshape(-1, ranks, 2)[of_channel],
+        axis=np.array([table.axis for table in tables]).reshape(-1, ranks, 3)[of_channel],
+        series=np.concatenate([table.series for table in tables], axis=1, out=series),
         slope=slope,
         window=np.full((len(names), problem.p + 1, ranks), -1),
         windows=np.zeros((0, COEFFICIENTS)),
         tilt=tilt,
-        plain=(~slope.any(axis=1) & ~tilt.any(axis=1)).astype(np.int64),
+        plain=np.array(~slope.any(axis=1) & ~tilt.any(axis=1), np.int64),
         channel=np.array([problem.channel(*pair) for pair in problem.pairs], np.int64),
         by_size=np.array([model_prior.by_size for _, model_prior in problem.pairs]),
     )

@@ -67,7 +67,7 @@ def build_blocks(tree: Tree, tilt: np.ndarray) -> Blocks:
         leaf[span] = np.lexsort(shape[: 1 << depth].T[::-1])
         place[span] = np.argsort(leaf[span])
         kinds, counts = np.unique(shape[: 1 << depth], axis=0, return_counts=True)
-        group[span] = first_group[-1] + np.repeat(np.arange(len(counts)), counts)
+        group[span] = first_group[-1] + np.repeat(np.arange(len(counts)), counts)[place[span]]
         groups.append(np.column_stack([kinds, counts.cumsum() - counts, counts.cumsum()]))
         first_group.append(first_group[-1] + len(counts))
     return Blocks(

@@ -15,9 +15,10 @@ from clusterbf.engine.tree import build_blocks, build_limits, build_tree
 from clusterbf.engine.windows import add_windows
 from clusterbf.engine.workspace import in_lanes, new_queue, new_scratch
 from clusterbf.kernel import layout
-from clusterbf.kernel.averaging import NOISE, WEIGHT, state_rows
+from clusterbf.kernel.averaging import state_rows
 from clusterbf.kernel.lanes import WIDTH
 from clusterbf.kernel.loading import load_kernel
+from clusterbf.kernel.moments import NOISE, TINY, WEIGHT
 
 _UNREACHABLE = 1e300
 
@@ -52,7 +53,7 @@ class Walker:
         with self._lock:
             if self._prepared is None:
                 tree = build_tree(problem, plan.order, plan.deepest)
-                weights = build_weights(problem, plan.order)
+                weights = build_weights(problem, plan.order, problem.average)
                 if not problem.average:
                     weights = add_windows(problem, tree, weights, plan.leaders)
                 limits = build_limits(problem, tree, weights.tilt, plan.allowance.copy())
@@ -128,7 +129,7 @@ class Walker:
     def _heaps(self, room: int, floor: np.ndarray | None) -> layout.Heaps:
         pairs = len(self.plan.problem.pairs)
         return layout.Heaps(
-            count=np.zeros(pairs, np.int64),
+            filled=np.zeros(pairs, np.int64),
             floor=np.full(pairs, -np.inf) if floor is None else np.array(floor, float),
             reals=np.empty((pairs, room, 3)),
             ints=np.empty((pairs, room, 2), np.int64),
@@ -159,6 +160,7 @@ class Walker:
         both[..., range(p), range(p)] = state[..., rows.terms + 2 * depth]
         only[..., range(p), range(p)] = state[..., rows.terms + 2 * depth + 1]
         weight = state[..., rows.sums + WEIGHT]
+        weight = np.where(weight > TINY, weight, 0)
         share = 1 / np.where(weight > 0, weight, 1)
         with np.errstate(divide="ignore"):
             log_mass = np.log(weight)
@@ -182,7 +184,7 @@ def _draws(pair: int, level: float, targets: np.ndarray) -> layout.Draws:
 
 
 def _read_heaps(heaps: layout.Heaps) -> Top:
-    pair = np.repeat(np.arange(len(heaps.count)), heaps.count)
-    at = pair, np.arange(len(pair)) - (heaps.count.cumsum() - heaps.count)[pair]
+    pair = np.repeat(np.arange(len(heaps.filled)), heaps.filled)
+    at = pair, np.arange(len(pair)) - (heaps.filled.cumsum() - heaps.filled)[pair]
     (score, log_bayes_factor, q), (model, rank) = heaps.reals[at].T, heaps.ints[at].T
     return best([Top(pair, model, score, log_bayes_factor, q, rank)], heaps.reals.shape[1])

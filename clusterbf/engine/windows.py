@@ -27,7 +27,7 @@ def add_windows(problem: Problem, tree: Tree, weights: Weights, leaders: np.ndar
     sizes, ranks = _shapes(problem)
     window, rows = weights.window.copy(), [np.zeros((0, _ROW))]
     leader_rank, leader_q = fit_models(tree, leaders)
-    for channel in np.flatnonzero(weights.plain):
+    for channel in np.flatnonzero(weights.plain).tolist():
         table = _Table(problem, tree, weights, channel)
         best = np.full(problem.p + 1, -np.inf)
         np.maximum.at(best, np.bitwise_count(leaders), table(leader_rank, leader_q))
@@ -45,7 +45,7 @@ def _shapes(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     shapes = {(0, 0)}
     for width in problem.widths.tolist():
         shapes |= {(size + 1, columns + width) for size, columns in shapes}
-    dependent = np.count_nonzero(problem.regression.triangle.diagonal()[:-1] == 0)
+    dependent = int(np.sum(problem.regression.triangle.diagonal()[:-1] == 0))
     shapes |= {(size, k - lost) for size, k in shapes for lost in range(min(dependent, 3) + 1)}
     wanted = [(s, k) for s, k in shapes if 0 < s <= problem.max_size and 0 < k < problem.freedom]
     sizes, ranks = np.array(sorted(wanted), np.int64).reshape(-1, 2).T
@@ -96,7 +96,7 @@ def _fit(table: _Table, rank: np.ndarray, best: np.ndarray, log_count: np.ndarra
     rows[:, :TERMS] = np.column_stack([low, np.where(high < 1, high, 2), level])
     for degree in _DEGREES:
         todo = np.flatnonzero(rows[:, TERMS] == 0)
-        series, good = _rational(*(part.T[todo] for part in (q - low, root, leeway)), degree)
+        series, good = _rational((q - low).T[todo], root.T[todo], leeway.T[todo], degree)
         rows[todo[good], TERMS] = 2 * (degree + 1)
         rows[todo[good], COEFFICIENTS : COEFFICIENTS + 2 * (degree + 1)] = series[good]
     return rows
@@ -117,7 +117,7 @@ def _rational(
     denominator, tiny = np.ones_like(z), 1e-30 * np.eye(2 * degree + 1)
     with np.errstate(all="ignore"):
         for _ in range(3):
-            triangle = np.linalg.qr(system / (leeway * denominator)[..., None], mode="r")
+            triangle = np.asarray(np.linalg.qr(system / (leeway * denominator)[..., None], "r"))
             solution = np.linalg.solve(triangle[:, :-1, :-1] + tiny, triangle[:, :-1, -1:])
             below = np.insert(solution[:, degree + 1 :], degree, 1, axis=1)
             denominator = np.maximum(np.abs(powers @ below)[..., 0], 1e-30)

@@ -9,17 +9,20 @@ from clusterbf.kernel.averaging import state_rows
 from clusterbf.kernel.lanes import WIDTH
 from clusterbf.kernel.layout import Queue, Scratch, Tree
 from clusterbf.kernel.upper import PATH_ROWS
-from clusterbf.kernel.weights import BY_LANE_ROWS
+from clusterbf.kernel.weights import BY_LANE_ROWS, STRIP
 
 _SLOTS = 127
 _QUEUE_ROWS = 2**18
 
 
+def aligned(*shape: int) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    memory = np.zeros(math.prod(shape) + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+
+
 def in_lanes(*shape: int) -> np.ndarray:
-    """Zeros with a last axis of lanes, each row starting on a cache line."""
-    length = math.prod(shape) * WIDTH
-    memory = np.zeros(length + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:length].reshape(*shape, WIDTH)
+    return aligned(*shape, WIDTH)
 
 
 def new_queue(tree: Tree, averaging: bool) -> Queue:
@@ -46,6 +49,8 @@ def new_scratch(tree: Tree, channels: int, averaging: bool) -> Scratch:
         weight=in_lanes(places),
         mean=in_lanes(places * averaging),
         variance=in_lanes(places * averaging),
+        point=in_lanes(STRIP),
+        dilation=in_lanes(STRIP),
         totals=np.zeros(places),
         levels=np.zeros((2 * places, 2)),
         states=in_lanes((tree.deepest + 1) * state_rows(p, n - 1).length * averaging),

@@ -18,12 +18,12 @@ import numpy as np
 
 from clusterbf.kernel.lanes import (
     Lanes,
+    add,
     from_bits,
     inlined,
     larger,
     load,
     out_of_line,
-    smaller,
     spread,
     step,
     store,
@@ -31,10 +31,9 @@ from clusterbf.kernel.lanes import (
     where,
 )
 from clusterbf.kernel.layout import Blocks, Moments, Scratch, Tree, Weights, start
+from clusterbf.kernel.leaves import into_two
+from clusterbf.kernel.moments import SPREAD, TINY, State, four_models, one_model, shares
 from clusterbf.kernel.triangle import advance, begin
-
-WEIGHT, NOISE, SPREAD = range(3)
-_TINY = 1e-280
 
 
 class Rows(NamedTuple):
@@ -53,11 +52,6 @@ def state_rows(p: int, columns: int) -> Rows:
 
 
 _rows = inlined(state_rows)
-
-
-@inlined
-def add(array: np.ndarray, index: int, value: Lanes) -> None:
-    store(array, index, load(array, index) + value)
 
 
 @inlined
@@ -92,9 +86,7 @@ def mix(into: np.ndarray, a: int, states: np.ndarray, b: int, rows: Rows, n: int
 
     b's means are overwritten with the differences.
     """
-    first, second = load(into, a + rows.sums), load(states, b + rows.sums)
-    inverse = 1.0 / larger(first + second, _TINY)
-    keep, take = first * inverse, second * inverse
+    keep, take, tension = shares(load(into, a + rows.sums), load(states, b + rows.sums))
     for j in range(3):
         add(into, a + rows.sums + j, load(states, b + rows.sums + j))
     for i in range(n):
@@ -102,7 +94,7 @@ def mix(into: np.ndarray, a: int, states: np.ndarray, b: int, rows: Rows, n: int
         other = load(states, b + i) if i < m else spread(0.0)
         store(into, a + i, keep * mean + take * other)
         store(states, b + i, other - mean)
-        pull = first * take * (other - mean)
+        pull = tension * (other - mean)
         at = rows.covariance + start(i)
         for j in range(i + 1):
             apart = pull * load(states, b + j)
@@ -117,8 +109,13 @@ def cross(joint: np.ndarray, at: int, both: Lanes, upper_only: Lanes, lower_only
 
 
 @inlined
-def join(tree: Tree, states: np.ndarray, a: int, rows: Rows, joint: np.ndarray, depth: int) -> None:
-    """Makes a node's state from those of its included child, at a, and its excluded one, next."""
+def join(
+    states: np.ndarray, a: int, rows: Rows, joint: np.ndarray, depth: int, n: int, m: int
+) -> None:
+    """Makes a node's state from those of its included child, at a, and its excluded one, next.
+
+    They have n and m variables.
+    """
     b = a + rows.length
     for lower in range(1, depth):
         at = rows.terms + 2 * lower
@@ -128,27 +125,42 @@ def join(tree: Tree, states: np.ndarray, a: int, rows: Rows, joint: np.ndarray, 
         store(states, a + at + 1, outside + load(states, b + at + 1))
     store(states, a + rows.terms + 2 * depth, load(states, a + rows.sums))
     store(states, a + rows.terms + 2 * depth + 1, load(states, b + rows.sums))
-    mix(states, a, states, b, rows, tree.edge[depth] + 1, tree.edge[depth - 1] + 1)
+    mix(states, a, states, b, rows, n, m)
 
 
 @inlined
-def one_model(tree: Tree, scratch: Scratch, at: int, rows: Rows, place: int, unit: float) -> None:
-    """The state of a leaf: t alone."""
-    weight = load(scratch.weight, place) * unit
-    weight = where(weight > _TINY, weight, 0.0)
-    q = smaller(load(scratch.q, place), 1.0)
-    u, variance = load(scratch.mean, place), load(scratch.variance, place)
-    t = 1.0 - u
-    noise = u + t * q
-    per_freedom = 1 / (tree.freedom - 2) if tree.freedom > 2 else 0.0
-    states = scratch.states
-    store(states, at, u - 1.0)
-    store(states, at + rows.sums + WEIGHT, weight)
-    store(states, at + rows.sums + NOISE, weight * noise)
-    store(
-        states, at + rows.sums + SPREAD, weight * per_freedom * (t * noise - variance * (1.0 - q))
-    )
-    store(states, at + rows.covariance, weight * variance)
+def keep_state(states: np.ndarray, at: int, rows: Rows, state: State) -> None:
+    means, sums, covariance = state
+    for j in range(len(means)):
+        store(states, at + j, means[j])
+    for j in range(3):
+        store(states, at + rows.sums + j, sums[j])
+    for j in range(len(covariance)):
+        store(states, at + rows.covariance + j, covariance[j])
+
+
+@inlined
+def last_three_terms(
+    tree: Tree, blocks: Blocks, scratch: Scratch, joint: np.ndarray, rows: Rows, at: int, leaf: int
+) -> None:
+    """The state of the node at depth 3 above `leaf`, an index into the arrays of `blocks`."""
+    states, triangle = scratch.states, scratch.lower[scratch.source[3] :]
+    one = load(triangle, 1), load(triangle, 2)
+    two = load(triangle, 3), load(triangle, 4), load(triangle, 5)
+    three = load(triangle, 6), load(triangle, 7), load(triangle, 8), load(triangle, 9)
+    for excluded in range(2):
+        into = at + excluded * rows.length
+        state, (w00, w01, w10, w11) = four_models(
+            tree, blocks, scratch, leaf + 4 - 4 * excluded, one, two
+        )
+        keep_state(states, into, rows, state)
+        cross(joint, start(2) + 1, w11, w10, w01)
+        for j, weight in enumerate((w11 + w01, w10 + w00, w11 + w10, w01 + w00)):
+            store(states, into + rows.terms + 2 + j, weight)
+        if not excluded:
+            _, one, two = into_two(0.0, one, two, three[3], three)
+    extend(states, at, rows, triangle[start(3) :], 3)
+    join(states, at, rows, joint, 3, 4, 3)
 
 
 @step
@@ -157,18 +169,22 @@ def climb_block(
 ) -> None:
     """Leaves the state of the whole block first in `scratch.states`, which is used as a stack."""
     out_of_line()
+    bottom = 3 if depth >= 3 and tree.edge[3] == 3 else 0
     leaves, at = 1 << depth, 0
     begin(tree, scratch, depth)
-    for leaf in range(leaves - 1, -1, -1):
-        if leaf + 1 < leaves:
-            advance(tree, scratch, leaf, 0)
+    for leaf in range(leaves - (1 << bottom), -1, -(1 << bottom)):
+        if leaf + (1 << bottom) < leaves:
+            advance(tree, scratch, leaf, bottom)
             at += rows.length
-        place = blocks.place[leaves + leaf]
-        one_model(tree, scratch, at, rows, place, scratch.levels[blocks.group[leaves + place], 1])
-        above = 1
+        if bottom:
+            last_three_terms(tree, blocks, scratch, joint, rows, at, leaves + leaf)
+        else:
+            keep_state(scratch.states, at, rows, one_model(tree, blocks, scratch, leaves + leaf))
+        above = bottom + 1
         while above <= depth and not leaf >> (above - 1) & 1:
             at -= rows.length
-            join(tree, scratch.states, at, rows, joint, above)
+            n, m = tree.edge[above] + 1, tree.edge[above - 1] + 1
+            join(scratch.states, at, rows, joint, above, n, m)
             above += 1
         if above <= depth:
             for column in range(tree.edge[above - 1] + 1, tree.edge[above] + 1):
@@ -216,7 +232,7 @@ def project(scratch: Scratch, rows: Rows, n: int, found: int) -> None:
             for i in range(n):
                 add(null, i, 0.0 - overlap * load(other, i))
     dual, image = null[n:], null[2 * n :]
-    inverse = 1.0 / larger(dot(null, null, n), _TINY)
+    inverse = 1.0 / larger(dot(null, null, n), TINY)
     for i in range(n):
         store(dual, i, load(null, i) * inverse)
     for i in range(n):

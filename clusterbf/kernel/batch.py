@@ -142,7 +142,8 @@ def weigh(
                     log_weights(tree, blocks, weights, scratch, single(group, place))
                     offer(blocks, weights, queue, scratch, heaps, single(group, place))
             return window[LEVEL]
-    find_exact_fit(tree, blocks, queue, scratch, sums, group)
+    if tree.root[0] < tree.exact_fit:
+        find_exact_fit(tree, blocks, queue, scratch, sums, group)
     peak = log_weights(tree, blocks, weights, scratch, group)
     wanted = entry_level(weights, heaps, group)
     for place in range(group.first, group.last if peak >= wanted else 0):

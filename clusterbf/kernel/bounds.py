@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clusterbf.kernel.bins import interpolate_one
 from clusterbf.kernel.lanes import inlined, step
-from clusterbf.kernel.layout import Limits, Tree, Weights
+from clusterbf.kernel.layout import LOG_WEIGHT, Limits, Tree, Weights
 from clusterbf.kernel.triangle import rank_gain
-from clusterbf.kernel.weights import argument, log_bayes_factor
+from clusterbf.kernel.weights import point_of
 
 _ROUNDING = 1e-6
 
@@ -40,9 +41,12 @@ def ceiling(
         return math.inf
     q, slope = min(q, 1.0), weights.slope[channel, rank]
     low, high = max(slope * (effective[0] + 1), 1.0), max(slope * (effective[1] + 1), 1.0)
-    t = argument(tree.freedom, q, low)
-    value = log_bayes_factor(weights, tree.freedom, channel, rank, q, low, t)
-    return value + math.log(high / low) / 2 if slope else value
+    first, shift = weights.bins[channel, rank]
+    point = point_of(weights, channel, rank, q, low)
+    value = interpolate_one(weights.series[LOG_WEIGHT], first, shift, point)
+    if slope:
+        value += (math.log(high / low) - tree.freedom * math.log(q) - rank * math.log(low)) / 2
+    return value
 
 
 @inlined

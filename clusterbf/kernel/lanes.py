@@ -7,14 +7,13 @@ element of a flat array as a float, so one function can serve both.
 The only liberty taken with IEEE arithmetic is fusing a multiplication with an addition.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba import extending, njit, types
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
 PARTS = 2
@@ -25,8 +24,11 @@ Lanes = Any
 
 # Without numba's runtime nothing can allocate, and threads share no reference counts.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-step = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=False, **OPTIONS)
-inlined = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
+_INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **OPTIONS}
+step = njit(forceinline=False, **_INTERNAL)
+inlined = njit(forceinline=True, **_INTERNAL)
+intrinsic: Any = extending.intrinsic
+"""numba's own annotation has callers pass the first argument, which the compiler supplies."""
 
 _REAL, _WORD, _INDEX = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 _FLAGS = ir.VectorType(ir.IntType(1), WIDTH)
@@ -38,7 +40,7 @@ class _Vector(types.Type):
         self.llvm = llvm
 
 
-_lanes = _Vector("Lanes", ir.VectorType(_REAL, WIDTH))
+lanes_type = _Vector("Lanes", ir.VectorType(_REAL, WIDTH))
 _part = _Vector("Part", ir.VectorType(_REAL, WIDTH // PARTS))
 _mask = _Vector("Mask", _FLAGS)
 
@@ -49,15 +51,16 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, kind.llvm)
 
 
-def _shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(picks))(picks))
+def shuffle(builder: Any, vector: Any, picks: list[int], second: Any = None) -> Any:
+    mask = ir.VectorType(_INDEX, len(picks))(picks)
+    return builder.shuffle_vector(vector, vector if second is None else second, mask)
 
 
-def _widen(context: Any, builder: Any, kind: Any, value: Any, to: _Vector = _lanes) -> Any:
+def _widen(context: Any, builder: Any, kind: Any, value: Any, to: _Vector = lanes_type) -> Any:
     if isinstance(kind, _Vector):
         return value
     number = context.cast(builder, value, kind, types.float64)
-    return _shuffle(
+    return shuffle(
         builder, builder.insert_element(to.llvm(None), number, _INDEX(0)), [0] * to.llvm.count
     )
 
@@ -68,13 +71,15 @@ def _define(function: Any, emit: Callable[..., Any], result: _Vector | None = No
     @type_callable(function)
     def infer(context: Any) -> Any:
         def typer(left: Any, right: Any) -> Any:
-            return next((result or kind for kind in (_lanes, _part) if kind in (left, right)), None)
+            return next(
+                (result or kind for kind in (lanes_type, _part) if kind in (left, right)), None
+            )
 
         return typer
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(signature.args, values, strict=True)
-        to = _part if _part in signature.args else _lanes
+        to = _part if _part in signature.args else lanes_type
         return emit(builder, *(_widen(context, builder, *pair, to) for pair in pairs))
 
     for kinds in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
@@ -104,11 +109,11 @@ def _choice(sign: str) -> Any:
     @intrinsic
     def choose(typing: Any, left: Any, right: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            if left == _lanes:
+            if left == lanes_type:
                 values = values[0], _widen(context, builder, signature.args[1], values[1])
             return _extreme(sign)(builder, *values)
 
-        return left(left, right if right == _lanes else types.float64), lower
+        return left(left, right if right == lanes_type else types.float64), lower
 
     return choose
 
@@ -121,10 +126,10 @@ def _reduction(combine: Callable[..., Any]) -> Any:
     def reduce(typing: Any, kind: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             (value,) = values
-            while kind == _lanes and (half := value.type.count // 2):
+            while kind == lanes_type and (half := value.type.count // 2):
                 low, high = list(range(half)), list(range(half, 2 * half))
-                value = combine(builder, *(_shuffle(builder, value, part) for part in (low, high)))
-            return builder.extract_element(value, _INDEX(0)) if kind == _lanes else value
+                value = combine(builder, *(shuffle(builder, value, part) for part in (low, high)))
+            return builder.extract_element(value, _INDEX(0)) if kind == lanes_type else value
 
         return types.float64(kind), lower
 
@@ -140,7 +145,7 @@ def _address(
 ) -> Any:
     data = context.make_array(kind)(context, builder, array).data
     row = builder.gep(
-        builder.bitcast(data, _lanes.llvm.as_pointer()) if kind.ndim == 2 else data, [index]
+        builder.bitcast(data, lanes_type.llvm.as_pointer()) if kind.ndim == 2 else data, [index]
     )
     return (
         row if part is None else builder.gep(builder.bitcast(row, _part.llvm.as_pointer()), [part])
@@ -154,7 +159,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=8)
 
-    return (_lanes if array.ndim == 2 else array.dtype)(array, types.intp), lower
+    return (lanes_type if array.ndim == 2 else array.dtype)(array, types.intp), lower
 
 
 @intrinsic
@@ -166,6 +171,11 @@ def store(typing: Any, array: Any, index: Any, kind: Any) -> Any:
         builder.store(value, _address(context, builder, array, *values[:2]), align=8)
 
     return types.none(array, types.intp, kind), lower
+
+
+@inlined
+def add(array: Any, index: int, value: Lanes) -> None:
+    store(array, index, load(array, index) + value)
 
 
 @intrinsic
@@ -189,7 +199,9 @@ def store_part(typing: Any, array: Any, index: Any, part: Any, kind: Any) -> Any
 @intrinsic
 def spread(typing: Any, kind: Any) -> Any:
     """One number in every lane."""
-    return _lanes(kind), lambda context, builder, _, values: _widen(context, builder, kind, *values)
+    return lanes_type(kind), lambda context, builder, _, values: _widen(
+        context, builder, kind, *values
+    )
 
 
 @intrinsic
@@ -200,7 +212,7 @@ def where(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
             return builder.select(values[0], *(_widen(context, builder, *pair) for pair in pairs))
         return builder.select(*values)
 
-    return (_lanes if condition == _mask else yes)(condition, yes, no), lower
+    return (lanes_type if condition == _mask else yes)(condition, yes, no), lower
 
 
 @intrinsic
@@ -223,76 +235,9 @@ def from_bits(typing: Any, bits: Any) -> Any:
 
 @intrinsic
 def out_of_line(typing: Any) -> Any:
-    """Keeps the calling function from being inlined, so its loops have the registers to themselves."""
+    """Keeps the caller from being inlined, so that its loops have the registers to themselves."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.function.attributes.add("noinline")
 
     return types.none(), lower
-
-
-def _on_words(emit: Callable[..., Any]) -> Any:
-    """An operation on the bit patterns of floats."""
-
-    @intrinsic
-    def operate(typing: Any, kind: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            words = ir.VectorType(_WORD, WIDTH) if kind == _lanes else _WORD
-
-            def word(value: int) -> Any:
-                return ir.Constant(words, [value] * WIDTH if kind == _lanes else value)
-
-            result = emit(builder, builder.bitcast(values[0], words), word)
-            return builder.bitcast(result, values[0].type)
-
-        return kind(kind), lower
-
-    return operate
-
-
-_ONE, _ROOT_HALF, _TWO_TO_52 = 0x3FF0000000000000, 0x3FE6A09E667F3BCD, 0x4330000000000000
-_FRACTION = (1 << 52) - 1
-
-# x = 2^e f with f from √½ to √2. These give f, and 2^52 + 1023 + e.
-_fraction = _on_words(
-    lambda b, x, word: b.add(b.and_(b.sub(x, word(_ROOT_HALF)), word(_FRACTION)), word(_ROOT_HALF))
-)
-_exponent = _on_words(
-    lambda b, x, word: b.or_(b.lshr(b.add(x, word(_ONE - _ROOT_HALF)), word(52)), word(_TWO_TO_52))
-)
-# From 2^52 + 1023 + e back to 2^e.
-_power_of_two = _on_words(lambda b, x, word: b.shl(x, word(52)))
-
-_BIAS = 2.0**52 + 1023
-_LOG_TWO = math.log(2)
-_ATANH = tuple(2 / (2 * j + 1) for j in range(10, 0, -1))
-_EXP = tuple(1 / math.factorial(j) for j in range(12, -1, -1))
-NEGLIGIBLE = -600.0
-"""`exp` is zero below this, which keeps slow subnormal numbers out of the sums."""
-
-
-@inlined
-def log(x: Lanes) -> Lanes:
-    """log x = e log 2 + 2 atanh((f − 1)/(f + 1)), for a positive and finite x."""
-    fraction = _fraction(x)
-    z = (fraction - 1.0) / (fraction + 1.0)
-    square = z * z
-    fourth = square * square
-    even, odd = _ATANH[0] * fourth + _ATANH[2], _ATANH[1] * fourth + _ATANH[3]
-    for j in range(4, 10, 2):
-        even, odd = even * fourth + _ATANH[j], odd * fourth + _ATANH[j + 1]
-    return (_exponent(x) - _BIAS) * _LOG_TWO + z * ((even * square + odd) * square + 2.0)
-
-
-@inlined
-def exp(x: Lanes) -> Lanes:
-    """exp x = 2^e exp(x − e log 2), for x below 700."""
-    bounded = larger(x, NEGLIGIBLE)
-    biased = bounded * (1 / _LOG_TWO) + _BIAS
-    rest = bounded - (biased - _BIAS) * _LOG_TWO
-    square = rest * rest
-    even, odd = _EXP[0] * square + _EXP[2], _EXP[1] * square + _EXP[3]
-    for j in range(4, 12, 2):
-        even, odd = even * square + _EXP[j], odd * square + _EXP[j + 1]
-    series = (even * square + _EXP[12]) + odd * rest
-    return where(x > NEGLIGIBLE, series * _power_of_two(biased), 0.0)

@@ -27,11 +27,9 @@ Reals = Annotated[np.ndarray, types.float64[::1]]
 Reals2 = Annotated[np.ndarray, types.float64[:, ::1]]
 Reals3 = Annotated[np.ndarray, types.float64[:, :, ::1]]
 
-PIECE_TERMS = 16
-"""The number of coefficients in a piece of a table."""
 SQUARINGS = 5
 """A window's function gives the weight's 2^SQUARINGS-th root."""
-REMAINDER, MEAN, VARIANCE = range(3)
+LOG_WEIGHT, MEAN, VARIANCE = range(3)
 LOW, HIGH, LEVEL, TERMS, COEFFICIENTS = range(5)
 
 
@@ -66,7 +64,7 @@ class Blocks(NamedTuple):
 
     place: Ints  # by leaf
     leaf: Ints  # by place
-    group: Ints  # by place
+    group: Ints  # by leaf
     first_group: Ints  # by depth
     groups: Ints2  # size, width, first place, last place + 1
     model: Ints  # by leaf: its terms, as bits of a model's index
@@ -77,9 +75,9 @@ class Blocks(NamedTuple):
 class Weights(NamedTuple):
     """The priors. A channel is a prior on coefficients with a tilt; a pair adds weights by size."""
 
-    pieces: Ints3  # by channel and rank: the first piece of its table, and the last + 1
-    spans: Reals2  # by piece: its lower end, its middle, and 1 / half its width
-    series: Reals3  # by piece and REMAINDER, MEAN or VARIANCE: coefficients, highest first
+    bins: Ints3  # by channel and rank: the `first` and `shift` of its table
+    axis: Reals3  # by channel and rank: x is at the point min(axis[0] x + axis[1], axis[2])
+    series: Reals3  # by LOG_WEIGHT, MEAN or VARIANCE, and bin: coefficients, highest first
     slope: Reals2  # by channel and rank: TESS's r = max(slope (nT + 1), 1), or 0
     window: Ints3  # by channel, size and rank: a row of `windows`, or −1
     windows: Reals2  # LOW, HIGH, LEVEL, TERMS, then COEFFICIENTS, highest first
@@ -118,7 +116,7 @@ class Sums(NamedTuple):
 class Heaps(NamedTuple):
     """The best models of each pair, as heaps with the worst first."""
 
-    count: Ints
+    filled: Ints
     floor: Reals  # no model with a lower score is wanted
     reals: Reals3  # score, log B, Q
     ints: Ints3  # model, rank
@@ -168,6 +166,8 @@ class Scratch(NamedTuple):
     weight: Reals2  # by place
     mean: Reals2  # by place: E[u]
     variance: Reals2  # by place: Var[u]
+    point: Reals2  # by place in a strip: where the table is read
+    dilation: Reals2  # by place in a strip: TESS's r
     totals: Reals  # by place: the weight of all lanes
     levels: Reals2  # by group: the log of its weights' unit, and their factor in an average
     states: Reals2

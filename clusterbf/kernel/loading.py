@@ -34,6 +34,7 @@ class Kernel(NamedTuple):
     read_table: Any
 
 
+_config: Any = numba.config
 _lock = threading.Lock()
 _loaded: list[Kernel] = []
 
@@ -50,8 +51,8 @@ def cache_folder() -> Path:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     entry = Path(entries.__file__)
     processor = (
-        numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name(),
-        numba.config.CPU_FEATURES or llvmlite.binding.get_host_cpu_features().flatten(),
+        _config.CPU_NAME or llvmlite.binding.get_host_cpu_name(),
+        _config.CPU_FEATURES or llvmlite.binding.get_host_cpu_features().flatten(),
     )
     setting = entry, entry.stat().st_mtime, numba.__version__, sys.version, processor
     key = hashlib.sha256(repr(setting).encode() + b"".join(map(Path.read_bytes, sources)))
@@ -69,11 +70,11 @@ def _load(say: Callable[[str], None] | None) -> Kernel:
                 shutil.copyfile(file, copy)
         elif say:
             say("Compiling the kernel for this processor. This happens once: about half a minute.")
-        before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, private
+        before, _config.CACHE_DIR = _config.CACHE_DIR, private
         try:
             lazy = [numba.njit(f, cache=True, nogil=True, **OPTIONS) for f in entries.ENTRIES]
         finally:
-            numba.config.CACHE_DIR = before
+            _config.CACHE_DIR = before
         for function in lazy:
             hints = get_type_hints(function.py_func, include_extras=True)
             function.compile(tuple(_kind(hints[name]) for name in hints if name != "return"))

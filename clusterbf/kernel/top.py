@@ -24,9 +24,9 @@ def move(heaps: Heaps, pair: int, source: int, target: int) -> None:
 @inlined
 def make_room(heaps: Heaps, pair: int, score: float, model: int) -> int:
     """Opens the place in the heap where a model belongs. It is −1 if the model is not wanted."""
-    count = heaps.count[pair]
+    count = heaps.filled[pair]
     if count < heaps.reals.shape[1]:
-        heaps.count[pair] += 1
+        heaps.filled[pair] += 1
         hole = count
         while hole and not worse(heaps, pair, (hole - 1) >> 1, score, model):
             move(heaps, pair, (hole - 1) >> 1, hole)
@@ -87,5 +87,5 @@ def offer(
             reals, ints = heaps.reals[pair, at], heaps.ints[pair, at]
             reals[0], reals[1], reals[2] = score, scratch.by_lane[LOG_BAYES, lane], min(q, 1.0)
             ints[0], ints[1] = model, group.rank
-            if heaps.count[pair] == heaps.reals.shape[1]:
+            if heaps.filled[pair] == heaps.reals.shape[1]:
                 heaps.floor[pair] = heaps.reals[pair, 0, 0]

@@ -4,8 +4,9 @@ A *table* serves any Q: with m = (n − k0)/2, x = (1/Q − 1)/r, and r = 1 exce
 
     log B = −m log Q − (k/2) log r + G(x),
 
-where G is a piecewise polynomial in log(x + 1/m). A *window* is a short cut for the range of Q
-where a size's weight lies: a rational function of Q, squared a few times, with no log or exp.
+and the table holds log B, or under TESS G, as polynomials in bins of x + 1/m. A *window* is a
+short cut for the range of Q where a size's weight lies: a rational function of Q, squared a few
+times, with no look-up and no exp.
 """
 
 import math
@@ -13,15 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clusterbf.kernel.bins import interpolate
+from clusterbf.kernel.functions import exp, log
 from clusterbf.kernel.lanes import (
     Lanes,
-    exp,
+    add,
     greatest,
     inlined,
     larger,
     least,
     load,
-    log,
     out_of_line,
     smaller,
     spread,
@@ -33,10 +35,9 @@ from clusterbf.kernel.lanes import (
 from clusterbf.kernel.layout import (
     COEFFICIENTS,
     HIGH,
+    LOG_WEIGHT,
     LOW,
     MEAN,
-    PIECE_TERMS,
-    REMAINDER,
     SQUARINGS,
     TERMS,
     VARIANCE,
@@ -49,6 +50,8 @@ from clusterbf.kernel.layout import (
 # The rows of `scratch.by_lane`. The first three describe the decided terms of each lane.
 EFFECTIVE, COLUMNS, TILT, LANE_TOTAL, LOG_BAYES, SPARE = range(6)
 BY_LANE_ROWS = 6
+STRIP = 64
+Strip = tuple[int, int]
 
 
 class Group(NamedTuple):
@@ -65,66 +68,62 @@ class Group(NamedTuple):
 
 
 @inlined
-def polynomial(coefficients: np.ndarray, first: int, count: int, z: Lanes) -> Lanes:
-    """An even count of coefficients, highest first, in two chains that the processor overlaps."""
-    square = z * z
-    odd = load(coefficients, first) * square + load(coefficients, first + 2)
-    even = load(coefficients, first + 1) * square + load(coefficients, first + 3)
-    for j in range(first + 4, first + count, 2):
-        odd = odd * square + load(coefficients, j)
-        even = even * square + load(coefficients, j + 1)
-    return odd * z + even
+def point_of(weights: Weights, channel: int, rank: int, q: Lanes, r: Lanes) -> Lanes:
+    """Where a table is read, for 0 < Q ≤ 1."""
+    axis = weights.axis[channel, rank]
+    return smaller((1.0 - q) * axis[0] / (q * r) + axis[1], axis[2])
 
 
 @inlined
-def look_up(weights: Weights, channel: int, rank: int, function: int, t: Lanes) -> Lanes:
-    """A table's value at t, from each of the pieces that some lane falls in."""
-    piece, end = weights.pieces[channel, rank, 0], weights.pieces[channel, rank, 1]
-    low, high = least(t), greatest(t)
-    while piece + 1 < end and weights.spans[piece + 1, 0] <= low:
-        piece += 1
-    value, lower = t, -math.inf
-    while True:
-        z = (t - weights.spans[piece, 1]) * weights.spans[piece, 2]
-        here = polynomial(weights.series[piece, function], 0, PIECE_TERMS, z)
-        value = where(t >= lower, here, value)
-        piece += 1
-        if piece == end or weights.spans[piece, 0] > high:
-            return value
-        lower = weights.spans[piece, 0]
+def usable_q(tree: Tree, scratch: Scratch, place: int) -> Lanes:
+    """Q at a place, and 1 where the lane has no model."""
+    return larger(smaller(load(scratch.q, place), 1.0), tree.exact_fit)
 
 
-@inlined
-def argument(freedom: int, q: Lanes, r: Lanes) -> Lanes:
-    return log((1.0 - q) / (q * r) + 2 / freedom)
+@step
+def read_tables(weights: Weights, scratch: Scratch, group: Group, first: int, last: int) -> None:
+    """Reads a strip's points into `scratch.weight` and, with averaging, the moments of u."""
+    out_of_line()
+    offset, shift = weights.bins[group.channel, group.rank]
+    series, points = weights.series, scratch.point
+    for place in range(first, last):
+        value = interpolate(series[LOG_WEIGHT], offset, shift, points, place - first)
+        if len(scratch.mean):
+            mean = interpolate(series[MEAN], offset, shift, points, place - first)
+            variance = interpolate(series[VARIANCE], offset, shift, points, place - first)
+            store(scratch.mean, place, mean)
+            store(scratch.variance, place, variance)
+        store(scratch.weight, place, value)
 
 
-@inlined
-def log_bayes_factor(
-    weights: Weights, freedom: int, channel: int, rank: int, q: Lanes, r: Lanes, t: Lanes
-) -> Lanes:
-    """log B for 0 < Q ≤ 1, given t = `argument`."""
-    if rank == 0 or rank == freedom:
-        return q * 0.0
-    value = look_up(weights, channel, rank, REMAINDER, t) - freedom / 2 * log(q)
-    if weights.slope[channel, rank]:
-        value -= rank / 2 * log(r)
-    return value
-
-
-@inlined
-def prepare(
-    tree: Tree, blocks: Blocks, weights: Weights, scratch: Scratch, group: Group, place: int
-) -> tuple[Lanes, Lanes, Lanes]:
-    """Q, r and the table's argument at one place. Q is 1 where the lane has no model."""
-    q = larger(smaller(load(scratch.q, place), 1.0), tree.exact_fit)
-    r, slope = spread(1.0), weights.slope[group.channel, group.rank]
-    if slope:
-        leaf = blocks.leaf[(1 << group.depth) + place]
-        effective = load(scratch.by_lane, EFFECTIVE) + blocks.effective[leaf]
-        columns = larger(load(scratch.by_lane, COLUMNS) + group.width, 1.0)
-        r = larger((effective / columns + 1.0) * slope, 1.0)
-    return q, r, argument(tree.freedom, q, r)
+@step
+def read_tess(
+    tree: Tree, blocks: Blocks, weights: Weights, scratch: Scratch, group: Group, strip: Strip
+) -> None:
+    """`read_tables`, with each model's own r."""
+    out_of_line()
+    (first, last), slope = strip, weights.slope[group.channel, group.rank]
+    per_column = slope / larger(load(scratch.by_lane, COLUMNS) + group.width, 1.0)
+    decided = load(scratch.by_lane, EFFECTIVE) * per_column + slope
+    for place in range(first, last):
+        effective = load(blocks.effective, load(blocks.leaf, (1 << group.depth) + place))
+        q, r = usable_q(tree, scratch, place), larger(per_column * effective + decided, 1.0)
+        store(scratch.dilation, place - first, r)
+        store(scratch.point, place - first, point_of(weights, group.channel, group.rank, q, r))
+    read_tables(weights, scratch, group, first, last)
+    if 0 < group.rank < tree.freedom:
+        for place in range(first, last):
+            add(scratch.weight, place, log(usable_q(tree, scratch, place)) * (-tree.freedom / 2))
+        for place in range(first, last):
+            add(
+                scratch.weight,
+                place,
+                log(load(scratch.dilation, place - first)) * (-group.rank / 2),
+            )
+    for place in range(first, last if len(scratch.mean) else first):
+        shrink = 1.0 / load(scratch.dilation, place - first)
+        store(scratch.mean, place, load(scratch.mean, place) * shrink)
+        store(scratch.variance, place, load(scratch.variance, place) * shrink * shrink)
 
 
 @step
@@ -134,27 +133,29 @@ def log_weights(
     """Puts log B + tilt in `scratch.weight`, by the table, and returns the largest.
 
     With averaging, it fills in the mean and variance of u too. The last place's log B stays in
-    the row LOG_BAYES.
+    the row LOG_BAYES. Each step has a short loop of its own, so that the processor can overlap
+    its turns, over a strip of places that stays in the cache.
     """
     out_of_line()
     channel, rank = group.channel, group.rank
+    tilts, decided = blocks.tilt[channel], load(scratch.by_lane, TILT)
     peak = spread(-math.inf)
-    for place in range(group.first, group.last):
-        q, r, t = prepare(tree, blocks, weights, scratch, group, place)
-        log_bayes = log_bayes_factor(weights, tree.freedom, channel, rank, q, r, t)
-        store(scratch.by_lane, LOG_BAYES, log_bayes)
-        tilt = blocks.tilt[channel, blocks.leaf[(1 << group.depth) + place]]
-        value = log_bayes + (load(scratch.by_lane, TILT) + tilt)
-        value = where(load(scratch.q, place) < math.inf, value, -math.inf)
-        store(scratch.weight, place, value)
-        peak = larger(peak, value)
-        if len(scratch.mean):
-            mean = look_up(weights, channel, rank, MEAN, t)
-            variance = look_up(weights, channel, rank, VARIANCE, t)
-            if weights.slope[channel, rank]:
-                mean, variance = mean / r, variance / (r * r)
-            store(scratch.mean, place, mean)
-            store(scratch.variance, place, variance)
+    for first in range(group.first, group.last, STRIP):
+        last = min(first + STRIP, group.last)
+        if weights.slope[channel, rank]:
+            read_tess(tree, blocks, weights, scratch, group, (first, last))
+        else:
+            for place in range(first, last):
+                point = point_of(weights, channel, rank, usable_q(tree, scratch, place), 1.0)
+                store(scratch.point, place - first, point)
+            read_tables(weights, scratch, group, first, last)
+        store(scratch.by_lane, LOG_BAYES, load(scratch.weight, last - 1))
+        for place in range(first, last):
+            tilt = decided + load(tilts, load(blocks.leaf, (1 << group.depth) + place))
+            value = load(scratch.weight, place) + tilt
+            value = where(load(scratch.q, place) < math.inf, value, -math.inf)
+            store(scratch.weight, place, value)
+            peak = larger(peak, value)
     return greatest(peak)
 
 
