@@ -53,6 +53,7 @@ def design_from_arrays(
 
     variables = [Variable(name) for name in columns]
     coding = Coding(intercept, variables, recipes(fixed), recipes(free), order=columns)
+    coding.weights = "" if weight is None else str(weight.name)
     if matrix is not None and not fixed and len(rows) == len(table) and _all_finite(matrix):
         fixed_columns, candidates = replace(coding, candidates=[]).matrices(rows)[0], matrix
     else:

@@ -82,6 +82,7 @@ class Coding:
     """All that is needed to make a design's columns from a table.
 
     `text` names the columns that held text, and `order` the columns of a fit from arrays.
+    `weights` names the fit's weights, if it had any.
     """
 
     intercept: bool
@@ -90,6 +91,7 @@ class Coding:
     candidates: list[Recipe]
     text: list[str] = field(default_factory=list)
     order: list[str] | None = None
+    weights: str = ""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -145,6 +147,12 @@ class Coding:
                 except NotFiniteError as error:
                     raise not_finite(self.name(recipe), rows, error) from None
         return matrix
+
+
+def weights_name(coding: str) -> str:
+    """The name of a fit's weights, or nothing."""
+    with _undamaged():
+        return str(json.loads(coding)["weights"])
 
 
 def encode(

@@ -23,6 +23,7 @@ _DATE = (
     r"(?i)(\d{1,4}([-/.])\d{1,2}\2\d{1,4}([ T].*)?|(19|20)\d\d([-/]|-?[qm] ?| q)\d\d?"
     rf"|(\d\d?[- ]?)?{_MONTH}[- ]?(\d\d?,? )?\d{{2,4}}|\d\d?:\d\d(:\d\d)?)"
 )
+_SPREADSHEET_ERROR = r"#(N/A|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
 _IDENTIFIER = re.compile(r"(?i:(.*[_. ])?id|id[_. ].*|index|row_?(names?|id)|date)|.*[a-z]I[dD]")
 
 
@@ -97,7 +98,7 @@ def not_numbers(column: pd.Series) -> InputError:
             "Save plain numbers, without units or marks between the thousands; "
             "if a comma is the decimal mark, give --decimal ','."
         )
-    more = f", nor are {len(stray) - 1} more of its values" if len(stray) > 1 else ""
+    more = f" (one of {len(stray):,} such cells)" if len(stray) > 1 else ""
     return InputError(
         f"Column {name} has {value!r} in {where(column.index, int(stray[0]))}, "
         f"which is not a number{more}. {mend}"
@@ -153,7 +154,7 @@ def _unrepeated(counts: pd.Series) -> bool:
 
 
 def _check_text(column: pd.Series, counts: pd.Series, mend: str) -> None:
-    """Refuse dates, numbers with stray words, and one level spelled in two ways."""
+    """Refuse dates, numbers with stray words, failed cells and one level spelled in two ways."""
     name = quoted(str(column.name))
     levels = [label(level) for level in counts.index]
     if column.dtype.kind in "mM" or _mostly(levels, _DATE, counts):
@@ -161,6 +162,13 @@ def _check_text(column: pd.Series, counts: pd.Series, mend: str) -> None:
     codes = all(map(str.isdecimal, levels)) and len(levels) <= MOST_SWEPT_LEVELS
     if _mostly(levels, _DRESSED_NUMBER, counts) and (_unrepeated(counts) or not codes):
         raise InputError(f"{not_numbers(column)} {mend.replace('Leave', 'Otherwise, leave', 1)}")
+    for level in levels:
+        if re.fullmatch(_SPREADSHEET_ERROR, level):
+            raise InputError(
+                f"Column {name} has the spreadsheet error {level!r} in "
+                f"{where(column.index, int(np.argmax(column.isin([level]))))}. Correct it, or "
+                f"write NA for a gap. {mend.replace('Leave', 'Otherwise, leave', 1)}"
+            )
     if _unrepeated(counts):
         return
     seen: dict[str, str] = {}

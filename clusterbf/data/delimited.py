@@ -149,6 +149,8 @@ class _Body:
             lines = islice(opened.handle, self.skipped, None)
             reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
             for position, row in enumerate(reader):
+                if row == [""] and len(self.names) == 1:
+                    continue  # How pandas writes a gap in a table of one column.
                 if not any(map(str.strip, row)):
                     (blank if max(len(row), 1) < self.needed else empty).append(position)
                 elif len(row) < self.needed or any(row[len(self.names) :]):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -57,9 +58,12 @@ def build_design(
     check_no_total(rows, used)
     notes = [*table.attrs[NOTES], *row_notes, *_check_columns(model, table)]
 
-    variables = [_learn(variable, model.names[variable], rows) for variable in model.variables]
+    learned = [_learn(variable, model.names[variable], rows) for variable in model.variables]
+    variables = [variable for variable, _ in learned]
+    level_notes = [note for _, note in learned if note]
     text = [name for name in used if not is_numeric(table[name])]
     coding = Coding(model.intercept, variables, *_recipes(model, variables), text)
+    coding.weights = "" if weight is None else str(weight.name)
     fixed_columns, candidate_columns = coding.matrices(rows)
     terms = tuple(
         Term(model.name(term), coding.column_names(recipe), *main_effects(term, model))
@@ -79,7 +83,7 @@ def build_design(
         candidates=candidate_columns,
         weights=None if weight is None else weight.to_numpy()[positions],
         coding=coding.to_json(),
-        notes=(*notes, *_factor_notes(coding)),
+        notes=(*notes, *level_notes, *_coding_notes(coding)),
     )
 
 
@@ -113,16 +117,24 @@ def _check_columns(model: Model, table: pd.DataFrame) -> list[str]:
     return notes
 
 
-def _learn(expression: Expression, name: str, rows: Rows) -> Variable:
+def _learn(expression: Expression, name: str, rows: Rows) -> tuple[Variable, str]:
+    """The variable, and a note if it is a factor. A level that one row holds may be a typo."""
     variable = Variable(name, plain=isinstance(expression, Column))
     value = evaluate(expression, name, rows, variable.states)
     if isinstance(value, Labels):
-        variable.levels = [value.levels[code] for code in np.unique(value.codes)]
+        codes, counts = np.unique(value.codes, return_counts=True)
+        variable.levels = [value.levels[code] for code in codes]
     elif is_logical(expression, rows.table):
-        variable.levels = [str(bool(truth)) for truth in np.unique(value)]
+        truths, counts = np.unique(value, return_counts=True)
+        variable.levels = [str(bool(truth)) for truth in truths]
     else:
         variable.width = value.size // len(rows)
-    return variable
+    if variable.levels is None or len(variable.levels) < 2:
+        return variable, ""
+    note = f"{name} is a factor with {len(variable.levels)} levels: {listed(variable.levels)}."
+    if single := list(compress(variable.levels, counts == 1)):
+        note += f" In one row only: {listed(single)}."
+    return variable, note
 
 
 def _recipes(model: Model, variables: list[Variable]) -> tuple[list[Recipe], list[Recipe]]:
@@ -150,14 +162,15 @@ def _recipes(model: Model, variables: list[Variable]) -> tuple[list[Recipe], lis
     return recipes[: len(model.always)], recipes[len(model.always) :]
 
 
-def _factor_notes(coding: Coding) -> list[str]:
-    notes = [
-        f"{variable.name} is a factor with {len(variable.levels)} levels: "
-        f"{listed(variable.levels)}."
-        for variable in coding.variables
-        if variable.levels and len(variable.levels) > 1
-    ]
-    for recipe in coding.fixed + coding.candidates:
+def _coding_notes(coding: Coding) -> list[str]:
+    recipes, notes = coding.fixed + coding.candidates, []
+    contrasted = [coding.variables[i] for recipe in recipes for i, contrasts in recipe if contrasts]
+    if any(len(variable.levels or ()) > 1 for variable in contrasted):
+        notes.append(
+            "Factors have no baseline level. A level's coefficient is its distance from the mean "
+            "of the levels: with two levels, half the difference between them."
+        )
+    for recipe in recipes:
         whole = [coding.variables[i] for i, contrasts in recipe if not contrasts]
         if len(recipe) > 1 and (names := [v.name for v in whole if v.levels]):
             notes.append(

@@ -9,7 +9,6 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from formulaic import transforms
 
 from clusterbf.data.values import Labels, finite, label, listed, numbers
 from clusterbf.errors import InputError
@@ -106,6 +105,8 @@ def _scale(x: Any, center: Any = True, scale: Any = True, *, state: State) -> np
 
 
 def _poly(x: Any, degree: Any = 1, *, raw: Any = False, state: State) -> np.ndarray:
+    from formulaic import transforms
+
     x, degree = _one_column(x), _count("degree", degree)
     if raw:
         return x[:, None] ** np.arange(1.0, degree + 1)
@@ -121,6 +122,8 @@ def _poly(x: Any, degree: Any = 1, *, raw: Any = False, state: State) -> np.ndar
 
 
 def _bs(x: Any, df: Any = None, knots: Any = None, degree: Any = 3, *, state: State) -> np.ndarray:
+    from formulaic import transforms
+
     x, degree = _one_column(x), _count("degree", degree)
     inner = 0 if df is None else _count("df", df, least=degree) - degree
     placed = _knots(x, inner, knots, state)
@@ -129,6 +132,8 @@ def _bs(x: Any, df: Any = None, knots: Any = None, degree: Any = 3, *, state: St
 
 def _ns(x: Any, df: Any = None, knots: Any = None, *, state: State) -> np.ndarray:
     """Natural cubic splines that are zero at the first knot, which is the span of R's `ns`."""
+    from formulaic import transforms
+
     x = _one_column(x)
     placed = _knots(x, 0 if df is None else _count("df", df) - 1, knots, state)
     if len(placed) == 2:
@@ -233,14 +238,21 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **TESTS,
 }
 
+_INSTEAD = {
+    "offset": "Subtract the offset from the response: I(y - z) ~ x.",
+    "interaction": "Write the product of two factors as f:g.",
+    "cut": "Write bands as factor((x > 10) + (x > 20)), or make the column in the table.",
+    "as.integer": "Write as.numeric(x), or floor(x).",
+    **dict.fromkeys(("ordered", "as.ordered", "as.character"), "Write factor(x)."),
+    **dict.fromkeys(("lag", "lead", "diff"), "Make that column in the table."),
+}
+
 
 def check_call(function: str, spelled: str) -> None:
     """Refuse a function that isn't on the list."""
     if function in FUNCTIONS:
         return
-    mend = f"The functions are: {', '.join(FUNCTIONS)}."
-    if function == "offset":
-        mend = "Subtract the offset from the response: I(y - z) ~ x."
-    elif function.startswith(("contr.", "Treatment", "Sum")):
+    mend = _INSTEAD.get(function, f"The functions are: {', '.join(FUNCTIONS)}.")
+    if function.startswith(("contr.", "Treatment", "Sum")):
         mend = "Factors always take sum-to-zero contrasts: write factor(f)."
     raise InputError(f"A formula can't call {spelled!r}. {mend}")

@@ -17,7 +17,7 @@ def read_weights(table: pd.DataFrame, weights: str | ArrayLike | None) -> pd.Ser
     """A weight or a gap for each row, from a column's name or from numbers in the rows' order."""
     if weights is None:
         return None
-    name = "the weights"
+    name = "(array of weights)"
     if isinstance(weights, str):
         if not is_numeric(table[weights]):
             raise InputError(f"The weights must be numbers. {not_numbers(table[weights])}")

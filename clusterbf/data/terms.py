@@ -71,6 +71,8 @@ def _parse_model(
     terms, intercept = reader.terms(formula[tildes[0].end() :])
     fixed: dict[frozenset[Expression], Product] = {}
     for text in always:
+        if text not in columns and any(token.group() == "~" for token in tokenize(text)):
+            raise InputError(f"Give the always terms with no response or ~, as in 'a + b': {text}")
         more, kept = ([(reader.variable(text),)], True) if text in columns else reader.terms(text)
         if not kept:
             raise InputError("The always terms can't remove the intercept: put - 1 in the formula.")

@@ -205,3 +205,30 @@ def test_a_very_wide_design_is_refused_before_it_is_built():
     table = pd.DataFrame({"y": np.arange(50_000.0), "firm": np.arange(50_000)})
     with pytest.raises(InputError, match=r"49,999 columns.*factor\(firm\)"):
         build_design("y ~ factor(firm)", table)
+
+
+def test_notes_name_a_level_of_one_row_and_say_what_coefficients_mean():
+    table = pd.DataFrame({"y": range(8), "x": [3, 1, 4, 1, 5, 9, 2, 6], "f": list("aaabbbbc")})
+    notes = build_design("y ~ f", table).notes
+    assert notes[0] == "f is a factor with 3 levels: a, b, c. In one row only: c."
+    assert "half the difference" in notes[1]
+    assert build_design("y ~ x", table).notes == ()
+
+
+@pytest.mark.parametrize("cell", ["#N/A", "#REF!", "#NAME?"])
+def test_a_spreadsheet_error_is_not_a_level(cell):
+    table = pd.DataFrame({"y": range(8), "f": [*"aaabbb", cell, "b"]})
+    with pytest.raises(InputError, match=r"f has the spreadsheet error .* in row 7"):
+        build_design("y ~ f", table)
+    assert len(build_design("y ~ factor(f)", table).terms[0].columns) == 2
+
+
+def test_habits_from_r_get_a_mend_that_works():
+    table = pd.DataFrame({"y": range(6), "x": [5, 8, 12, 15, 25, 30]})
+    with pytest.raises(InputError, match="no response or ~"):
+        build_design("y ~ x", table, always="y ~ x")
+    bands = "factor((x > 10) + (x > 20))"
+    with pytest.raises(InputError) as refusal:
+        build_design("y ~ cut(x, 3)", table)
+    assert bands in str(refusal.value)
+    assert build_design(f"y ~ {bands}", table).candidates[:, 1].tolist() == [0, 0, 1, 1, -1, -1]
