@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from clusterbf.cli.results import ModelPrior, Prior, ResultPath
+from clusterbf.cli.results import ModelPrior, Prior, ResultPath, Tolerance, load_under
 from clusterbf.errors import InputError, unknown
 
 _COMPARABLE = ("inclusion", "dimension", "top_models")
@@ -27,6 +27,7 @@ def report(
     ] = None,
     prior: Prior = None,
     model_prior: ModelPrior = None,
+    tolerance: Tolerance = None,
     draws: Annotated[
         int, typer.Option(metavar="N", help="Behind the coefficients' intervals; 0 for none.")
     ] = 4000,
@@ -36,10 +37,9 @@ def report(
     ] = False,
 ) -> None:
     """Write a saved result's tables and figures as one HTML page."""
-    from clusterbf.results.file import load
     from clusterbf.results.report import to_html
 
-    result = load(path).under(prior, model_prior)
+    result = load_under(path, prior, model_prior, tolerance)
     out = (out or path.with_suffix(".html")).expanduser()
     if out.exists() and out.samefile(path.expanduser()):
         raise InputError(f"The report would replace the result {path}. Give --out another name.")
@@ -65,6 +65,7 @@ def export(
     ] = None,
     prior: Prior = None,
     model_prior: ModelPrior = None,
+    tolerance: Tolerance = None,
 ) -> None:
     """Print one table of a saved result as CSV or LaTeX."""
     name = table.lower().replace("-", "_")
@@ -78,9 +79,8 @@ def export(
         raise InputError("CSV keeps every digit. Add --latex, or leave out --decimals.")
 
     from clusterbf.results.export import to_csv, to_latex
-    from clusterbf.results.file import load
 
-    result = load(path).under(prior, model_prior)
+    result = load_under(path, prior, model_prior, tolerance)
     chosen = result.compare(name, top or 10) if compare else getattr(result, name).iloc[:top]
     text = to_latex(chosen, decimals=decimals) if latex else to_csv(chosen)
     sys.stdout.buffer.write(text.encode())

@@ -34,7 +34,7 @@ def show(
     tolerance: Tolerance = None,
 ) -> None:
     """Print a saved result, under its own priors or another model prior."""
-    print_result(_load(path, prior, model_prior, tolerance), json)
+    print_result(load_under(path, prior, model_prior, tolerance), json)
 
 
 @takes(*(option for option in RUN if option.name in _READING))
@@ -58,7 +58,9 @@ def predict(
     **reading: Any,
 ) -> None:
     """Predict new rows. Prints CSV: mean, sd, lower, upper, outside_span."""
-    result = _load(path, prior, model_prior, tolerance)
+    from clusterbf.results.prediction import weight_caution
+
+    result = load_under(path, prior, model_prior, tolerance)
     table = result.predict(
         new,
         model,
@@ -74,15 +76,17 @@ def predict(
     no_sd, outside = table["sd"].isna() & ~gaps, table["outside_span"]
     cautions = {
         "have a gap in a column that the fit uses, and no prediction": gaps,
-        "have no sd, since n <= k0 + 2 or columns are so nearly dependent that it is lost": no_sd,
+        "have no sd: a weight is 0 or missing, n <= k0 + 2, or columns are nearly dependent": no_sd,
         "lie outside the span of the fitted rows, where the data settle no prediction": outside,
     }
+    if weights is None and (caution := weight_caution(result.plan.problem)):
+        typer.echo(f"Note: {caution}", err=True)
     for caution, rows in cautions.items():
         if rows.any():
             typer.echo(f"Note: {rows.sum():,} of the {len(rows):,} rows {caution}.", err=True)
 
 
-def _load(
+def load_under(
     path: Path, prior: str | None, model_prior: str | None, tolerance: float | None
 ) -> "Result":
     from clusterbf.results.file import load

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from clusterbf.data.coding import weights_name
 from clusterbf.engine.problem import Problem
 from clusterbf.results import averaging
 from clusterbf.results.notes import notes
@@ -17,6 +18,7 @@ def settings(problem: Problem) -> dict[str, Any]:
         "formula": problem.formula,
         "response": problem.response,
         "fixed": list(problem.fixed_names),
+        "weights": weights_name(problem.coding),
         "priors": list(problem.priors),
         "model_priors": list(problem.model_priors),
         "heredity": problem.heredity,

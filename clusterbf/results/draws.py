@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,9 @@ import pandas as pd
 
 from clusterbf.engine.plan import Plan
 from clusterbf.engine.problem import Problem
-from clusterbf.engine.sampling import draw_models
-from clusterbf.engine.walker import compile_kernel
-from clusterbf.errors import InputError
+from clusterbf.errors import InputError, whole
 from clusterbf.priors.models import members
 from clusterbf.results import averaging
-from clusterbf.results.arguments import whole
 from clusterbf.results.fits import Fits, fit_models, ranks_and_ratios
 from clusterbf.results.view import View
 
@@ -87,7 +85,7 @@ class Sampler:
 
     def sample(self, model: int | None, count: int, seed: int, workers: int | None) -> Sample:
         """Within one model or, for None, over all."""
-        count, seed = whole("count of draws", count, 1, MOST_DRAWS), whole("seed", seed, 0)
+        count, seed = whole("The count of draws", count, 1, MOST_DRAWS), whole("The seed", seed, 0)
         models = self._models(count, seed, workers) if model is None else np.full(count, model)
         return _given_models(self.view, models, np.random.default_rng([seed, 1]))
 
@@ -96,8 +94,11 @@ class Sampler:
         return _with_coefficients(self.view.problem, drawn, np.random.default_rng([seed, 2]))
 
     def _models(self, count: int, seed: int, workers: int | None) -> np.ndarray:
+        from clusterbf.engine.sampling import draw_models
+        from clusterbf.engine.walker import compile_kernel
+
         pair, last = self.view.require_pair("Draws"), self._last
-        workers = None if workers is None else whole("number of workers", workers, 1)
+        workers = None if workers is None else whole("The number of workers", workers)
         if last is None or last[0] != (count, seed):
             compile_kernel(_say)
             self._forewarn(pair, count)
@@ -141,9 +142,8 @@ def _with_coefficients(problem: Problem, drawn: Sample, rng: np.random.Generator
         t, sigma = 1 - drawn.u[draws, None], drawn.sigma[draws, None]
         normal = rng.standard_normal((len(draws), fits.columns.shape[1]))
         noise = np.transpose([(fits.root[rows, j] * normal).sum(1) for j in range(normal.shape[1])])
-        beta[draws[:, None], fits.columns[rows]] = t * fits.estimate[rows] + np.sqrt(
-            t
-        ) * sigma * noise.reshape(normal.shape)
+        noise = np.sqrt(t) * sigma * noise.reshape(normal.shape)
+        beta[draws[:, None], fits.columns[rows]] = t * fits.estimate[rows] + noise
     offset, slope, root = averaging.rescaling(problem)
     normal = rng.standard_normal((count, root.shape[1]))
     coefficients = offset + beta @ slope.T + drawn.sigma[:, None] * (normal @ root.T)
@@ -156,6 +156,13 @@ def _with_coefficients(problem: Problem, drawn: Sample, rng: np.random.Generator
         pd.Series(drawn.sigma * problem.regression.lengths[-1], index, name="sigma"),
         pd.DataFrame(coefficients, index, averaging.names(problem)),
     )
+
+
+def tail(level: float) -> float:
+    """The probability on each side of a central interval."""
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"The level is a probability, such as 0.95: got {level!r}.")
+    return (1 - float(level)) / 2
 
 
 def intervals(problem: Problem, draws: Draws, side: float, given_inclusion: bool) -> pd.DataFrame:

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from clusterbf.engine.storage import write_bytes
-from clusterbf.errors import InputError
-from clusterbf.results.arguments import whole
+from clusterbf.errors import InputError, whole
 from clusterbf.results.view import label
 
 Table: TypeAlias = pd.DataFrame | pd.Series
@@ -58,7 +57,7 @@ def to_latex(table: Table, path: str | Path | None = None, *, decimals: int | No
 
     Numbers have at least four significant digits, or else `decimals` places.
     """
-    decimals = None if decimals is None else whole("number of decimals", decimals, 0, 17)
+    decimals = None if decimals is None else whole("The number of decimals", decimals, 0, 17)
     flat = flatten(table)
     *groups, heads = zip(*flat.columns, strict=True)
     body = [[_latex_cell(cell, decimals) for cell in row] for row in flat.itertuples(index=False)]

@@ -1,7 +1,7 @@
 """Least squares for given models, from the problem's triangle."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -48,11 +48,16 @@ def ranks_and_ratios(batches: Sequence[Fits]) -> tuple[np.ndarray, np.ndarray]:
     return rank[order], np.concatenate([fits.q for fits in batches])[order]
 
 
+def triangle_of(matrices: np.ndarray) -> np.ndarray:
+    """The R of a QR factorisation."""
+    return cast(np.ndarray, np.linalg.qr(matrices, mode="r"))
+
+
 def _solve(regression: Regression, columns: np.ndarray) -> tuple[np.ndarray, ...]:
     count, width = columns.shape
     freedom = regression.n - regression.k0
     with_response = np.pad(columns, ((0, 0), (0, 1)), constant_values=-1)
-    triangle = np.linalg.qr(regression.triangle.T[with_response].swapaxes(1, 2), mode="r")
+    triangle = triangle_of(regression.triangle.T[with_response].swapaxes(1, 2))
     left = np.abs(np.diagonal(triangle, axis1=1, axis2=2))
     thresholds = regression.thresholds[columns]
     full = (left[:, :-1] > thresholds).all(axis=1) & (width <= freedom)

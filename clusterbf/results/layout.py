@@ -65,12 +65,12 @@ def checksum(state: State) -> str:
     """SHA-256 of every value. HDF5's own checksums leave out text and single numbers."""
     digest = hashlib.sha256()
     for value in _leaves(state):
-        digest.update(np.array(np.shape(value), "<i8"))
+        digest.update(np.array(np.shape(value), "<i8").tobytes())
         if isinstance(value, str | tuple):
             digest.update("\0".join(np.ravel(np.array(value, object))).encode())
         else:
             array = np.asarray(value)
-            digest.update(np.ascontiguousarray(array, "<f8" if array.dtype.kind == "f" else "<i8"))
+            digest.update(array.astype("<f8" if array.dtype.kind == "f" else "<i8").tobytes())
     return digest.hexdigest()
 
 

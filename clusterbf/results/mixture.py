@@ -10,7 +10,7 @@ import numpy as np
 from clusterbf.engine.problem import Problem
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior
-from clusterbf.results.fits import fit_models, ranks_and_ratios
+from clusterbf.results.fits import fit_models, ranks_and_ratios, triangle_of
 
 _MOST_WORK = 2**24
 """Of 2^p c², for fitting every model: 16 single columns."""
@@ -58,9 +58,9 @@ def _mix(problem: Problem, prior: Prior, models: np.ndarray, log_prior: np.ndarr
         rows = np.zeros((*fits.columns.shape, c))
         np.put_along_axis(rows, fits.columns[:, None, :], fits.root.swapaxes(1, 2), axis=2)
         rows *= np.sqrt(share * within)[fits.positions, None, None]
-        triangle = np.linalg.qr(np.vstack([triangle, rows.reshape(-1, c)]), mode="r")
+        triangle = triangle_of(np.vstack([triangle, rows.reshape(-1, c)]))
     mean = (share * t) @ estimate
     between = np.sqrt(share)[:, None] * (t[:, None] * estimate - mean)
     shrinkage = np.sqrt(share * variance_u)[:, None] * estimate
-    triangle = np.linalg.qr(np.vstack([triangle, between, shrinkage]), mode="r")
+    triangle = triangle_of(np.vstack([triangle, between, shrinkage]))
     return Mixture(mean, triangle.T, share @ noise * per_freedom(problem))

@@ -8,6 +8,7 @@ from clusterbf.results import averaging
 from clusterbf.results.view import View
 
 _WORTH_SAYING = 5e-5
+_PRESSING_ON_CAP = 0.05
 
 
 def notes(view: View) -> tuple[str, ...]:
@@ -20,6 +21,12 @@ def _on_models(view: View) -> list[str]:
         said.append(
             "Saturated models, which fit any response exactly and have a Bayes factor of 1, hold "
             f"{view.posterior.saturated:.4g} of the probability. --max-size can rule them out."
+        )
+    at_cap = view.posterior.dimension[problem.max_size]
+    if problem.max_size < problem.p and at_cap >= _PRESSING_ON_CAP:
+        said.append(
+            f"Models of size {problem.max_size}, the largest allowed, hold {at_cap:.2f} of the "
+            "probability. A larger --max-size may change the answer."
         )
     if not problem.space.allows(view.median_model):
         said.append("The median probability model is not one of the allowed models.")

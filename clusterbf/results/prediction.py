@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from clusterbf.data.coding import encode
-from clusterbf.data.columns import find_column
+from clusterbf.data.coding import encode, weights_name
+from clusterbf.data.columns import find_column, is_numeric, not_numbers
+from clusterbf.data.rows import as_floats, check_aligned
 from clusterbf.data.table import ReadOptions, read_table
 from clusterbf.engine.problem import Problem
 from clusterbf.errors import InputError, unknown
@@ -26,7 +27,7 @@ class NewRows(NamedTuple):
     `centre` is the null model's prediction. `slopes` is each row less its fit on X0: with the
     intercept and the slopes taken apart, columns far from zero would cancel. `spread` is the new
     row's own noise plus the doubt about the coefficients of X0. These hold only the rows
-    that `complete` marks as having no gap.
+    that `complete` marks as having no gap. `spread` is NaN for a row whose weight is 0 or a gap.
     """
 
     centre: np.ndarray
@@ -64,6 +65,10 @@ def read(problem: Problem, new: Any, weights: Any, reading: dict[str, Any]) -> N
     if isinstance(weights, str):
         table = read_table(new, options, keep_empty_rows=True)
         weights = table[find_column(weights, list(table.columns))]
+        if not is_numeric(weights):
+            raise InputError(f"The weights must be numbers. {not_numbers(weights)}")
+    if isinstance(new, pd.DataFrame):
+        check_aligned(weights, new.index, "The weights")
     complete = ~np.isnan(candidates).any(axis=1)
     fixed, candidates = fixed[complete], candidates[complete]
     fitted = fixed @ regression.fixed_fit
@@ -74,6 +79,15 @@ def read(problem: Problem, new: Any, weights: Any, reading: dict[str, Any]) -> N
         spread=_noise(weights, complete) + ((fixed @ regression.fixed_root) ** 2).sum(axis=1),
         outside_span=(np.abs(broken) > 1).any(axis=1),
         complete=complete,
+    )
+
+
+def weight_caution(problem: Problem) -> str:
+    """What to say of predictions without weights, if the fit had them."""
+    name = weights_name(problem.coding)
+    return name and (
+        f"The fit was weighted by {name}, but sd, lower and upper are for rows of weight 1. Give "
+        "the new rows' weights with --weights (weights= in Python)."
     )
 
 
@@ -93,10 +107,11 @@ def bounds(problem: Problem, rows: NewRows, drawn: Sample, side: float) -> dict[
 
     They vary far less from seed to seed than the quantiles of drawn predictions would.
     """
-    ends = np.zeros((2, len(rows.centre)))
+    ends = np.full((2, len(rows.centre)), np.nan)
+    known = np.flatnonzero(~np.isnan(rows.spread))
     step = max(_NUMBERS_AT_ONCE // max(len(drawn.u), *(f.columns.size for f in drawn.fits)), 1)
-    for start in range(0, len(rows.centre), step):
-        block = slice(start, start + step)
+    for start in range(0, len(known), step):
+        block = known[start : start + step]
         mean, sd = _normals(rows.slopes[block], rows.spread[block], drawn)
         ends[:, block] = _quantile(mean, sd, side), -_quantile(-mean, sd, side)
     lower, upper = rows.centre + problem.regression.lengths[-1] * ends
@@ -114,18 +129,19 @@ def frame(new: Any, rows: NewRows, columns: dict[str, np.ndarray]) -> pd.DataFra
 
 def _noise(weights: Any, complete: np.ndarray) -> np.ndarray:
     try:
-        weights = np.broadcast_to(np.asarray(weights, float), complete.shape)
-    except (TypeError, ValueError):
+        weights = as_floats(1 if weights is None else weights, "The weights")
+        weights = np.broadcast_to(weights, complete.shape)
+    except ValueError:
         raise InputError(
             f"The weights must be one number, or one for each of the {len(complete):,} new rows."
         ) from None
-    wrong = complete & ~(weights > 0)
+    wrong = complete & (weights < 0)
     if wrong.any():
         raise InputError(
-            f"The weights must be above 0, but new row {wrong.argmax() + 1} has "
+            f"The weights must be 0 or more, but new row {wrong.argmax() + 1} has "
             f"{weights[wrong.argmax()]:g}."
         )
-    return 1 / weights[complete]
+    return 1 / np.where(weights > 0, weights, np.nan)[complete]
 
 
 def _normals(

@@ -14,12 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pandas.api.types import is_numeric_dtype
 
-from clusterbf.errors import InputError
+from clusterbf.errors import InputError, whole
 from clusterbf.results import export, tables
-from clusterbf.results.arguments import whole
 from clusterbf.results.plots import priors, terms
 from clusterbf.results.plots.canvas import shorten
 from clusterbf.results.result import Result
+from clusterbf.results.summary import restrictions
 from clusterbf.results.view import label
 
 _MODELS_SHOWN = 20
@@ -47,7 +47,7 @@ def to_html(
     The intervals come from `draws` posterior draws, which take up to about two more passes over
     the models; 0 leaves them out. Only `force` replaces a file that isn't an earlier report.
     """
-    draws, seed = whole("count of draws", draws, 0), whole("seed", seed, 0)
+    draws, seed = whole("The count of draws", draws, 0), whole("The seed", seed, 0)
     if path is not None:
         _check_replaceable(export.destination(path), force)
     environment = jinja2.Environment(
@@ -66,6 +66,7 @@ def to_html(
     }
     page = environment.get_template("report.html").render(
         result=result,
+        restrictions=restrictions(result.plan.problem),
         median=label(result.median_model),
         sections={name: blocks for name, each in sections.items() if (blocks := list(each))},
         settings=_settings(result),
@@ -177,6 +178,7 @@ def _settings(result: Result) -> dict[str, str]:
     return {
         "Formula": settings["formula"],
         "In every model": ", ".join(settings["fixed"]) or "nothing",
+        "Weights": settings["weights"] or "none",
         "Priors": "; ".join(settings["priors"]),
         "Model priors": "; ".join(settings["model_priors"]),
         "Heredity": settings["heredity"],

@@ -1,5 +1,6 @@
 """The one result type."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,10 @@ import pandas as pd
 
 from clusterbf.engine.partial import Partial
 from clusterbf.engine.plan import Plan
-from clusterbf.errors import InputError
+from clusterbf.errors import InputError, tolerated, whole
 from clusterbf.priors.models import ModelPriorLike
 from clusterbf.results import averaging, document, layout, prediction, summary, tables
-from clusterbf.results.arguments import tail, tolerated, whole
-from clusterbf.results.draws import Draws, Sampler, intervals
+from clusterbf.results.draws import Draws, Sampler, intervals, tail
 from clusterbf.results.notes import notes
 from clusterbf.results.view import View
 from clusterbf.version import __version__
@@ -196,7 +196,7 @@ class Result:
 
         "top_models" has the first `count` models of every pair, under all the pairs.
         """
-        return tables.compare(self._views, what, whole("count", count, 1))
+        return tables.compare(self._views, what, whole("count", count))
 
     def draws(self, count: int = 4000, seed: int = 0, *, workers: int | None = None) -> Draws:
         """Independent draws of the model, g, σ and the coefficients, from all models' posterior."""
@@ -222,7 +222,7 @@ class Result:
         model: str = "average",
         level: float | None = 0.95,
         *,
-        weights: Any = 1.0,
+        weights: Any = None,
         count: int = 4000,
         seed: int = 0,
         workers: int | None = None,
@@ -232,12 +232,14 @@ class Result:
 
         `new` is a frame or a path, read with the options of `fit`. `model` is "average", "median"
         or "best". The mean and sd are exact. The interval comes from `count` draws, and
-        `level=None` leaves it out. A new row's variance is σ²/weight, so `weights=inf` gives the
-        regression function itself.
+        `level=None` leaves it out. A new row's variance is σ²/weight. The weight is 1 by default,
+        and `weights=inf` gives the regression function itself.
         """
         side = None if level is None else tail(level)
         index = prediction.choose(self._view, model)
         rows = prediction.read(self.plan.problem, new, weights, reading)
+        if weights is None and (caution := prediction.weight_caution(self.plan.problem)):
+            warnings.warn(caution, stacklevel=2)
         table = prediction.moments(self._view, rows, index)
         if side is not None:
             drawn = self._sampler.sample(index, count, seed, workers)

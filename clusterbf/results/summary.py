@@ -4,6 +4,7 @@ import html
 import io
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,16 +14,19 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from clusterbf.data.coding import weights_name
+from clusterbf.engine.problem import Problem
 from clusterbf.results import averaging, tables
 from clusterbf.results.notes import notes
 from clusterbf.results.view import View, label
 
-Block = str | pd.DataFrame
+Block: TypeAlias = str | pd.DataFrame
 """A paragraph, or a table of text whose first column names the rows."""
 
 _MODELS_SHOWN = 5
 _LEAST_SHOWN = 5e-5
 _GAP = 2
+_STYLE = "<style>.clusterbf tr > :first-child { text-align: left !important; }</style>"
 _RULE = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
@@ -39,7 +43,7 @@ def as_text(views: Sequence[View], width: int) -> str:
 
 def as_html(views: Sequence[View]) -> str:
     # MathJax would set a name between two dollar signs as mathematics.
-    parts = ['<div class="clusterbf tex2jax_ignore mathjax_ignore">']
+    parts = ['<div class="clusterbf tex2jax_ignore mathjax_ignore">', _STYLE]
     for block in _blocks(views):
         if isinstance(block, str):
             parts.append("<p>" + html.escape(block).replace("\n", "<br>") + "</p>")
@@ -67,15 +71,20 @@ def _blocks(views: Sequence[View]) -> Iterator[Block]:
         yield "\n".join(["Notes", *(f"- {note}" for note in said)])
 
 
+def restrictions(problem: Problem) -> list[str]:
+    """Why there are fewer than 2^p models."""
+    heredity = [f"{problem.heredity} heredity"] * (problem.heredity != "none")
+    return heredity + [f"size at most {problem.max_size}"] * (problem.max_size < problem.p)
+
+
 def _heading(view: View) -> str:
     problem = view.problem
     counts = [(problem.regression.n, "row"), (problem.p, "candidate"), (problem.models, "model")]
     size = [f"{count:,} {noun}{'s' * (count != 1)}" for count, noun in counts]
-    size += [f"{problem.heredity} heredity"] * (problem.heredity != "none")
-    size += [f"size at most {problem.max_size}"] * (problem.max_size < problem.p)
     lines = [
         " ".join(problem.formula.split()),
-        ", ".join(size),
+        ", ".join([*size, *restrictions(problem)]),
+        *([f"Weights: {name}"] if (name := weights_name(problem.coding)) else []),
         f"In every model: {', '.join(problem.fixed_names) or 'nothing'}",
         f"Prior {view.prior.name}, model prior {view.model_prior.name}",
         f"Log normaliser {view.posterior.log_normalizer:.4f}",

@@ -47,7 +47,7 @@ def assert_predictions(result, oracle, new, fixed, candidates):
         }
         for name, model in models.items():
             mean, sd = posterior.average(model).predict(fixed, candidates)
-            found = seen.predict(new, name, level=None)
+            found = seen.predict(new, name, level=None, weights=1)
             assert_close(found["mean"], mean, sd, (prior, name))
             assert_close(found["sd"], sd, 0, (prior, name))
 

@@ -72,3 +72,28 @@ def test_weights_stay_with_their_rows_past_an_empty_one(result, saved, tmp_path)
     new.to_csv(tmp_path / "new.csv", index=False)
     printed = invoke("predict", saved, tmp_path / "new.csv", "--weights", "w").stdout
     assert_frame_equal(pd.read_csv(io.StringIO(printed)), result.predict(new, weights=[1, 1, 9]))
+
+
+def test_predict_notes_the_weights_that_it_was_not_given(clusterbf):
+    data = table().assign(w=range(1, 31))
+    data.to_csv("new.csv", index=False)
+    fit(data, weights="w").save("run.h5")
+    assert "weighted by w" in clusterbf("predict", "run.h5", "new.csv").err
+    assert clusterbf("predict", "run.h5", "new.csv", "--weights", "w").err == ""
+
+
+def test_every_command_can_accept_a_larger_bound_as_the_refusal_advises(clusterbf):
+    data = table(n=200, p=16)
+    data["y"] += data[[f"x{j}" for j in range(9)]].sum(axis=1) * 0.6
+    fit(data, tolerance=1e-4, average=False).save("run.h5")
+    for command in (["show"], ["export", "inclusion"], ["report"]):
+        arguments = command[0], "run.h5", *command[1:], "--model-prior", "bernoulli(0.1)"
+        assert "--tolerance" in clusterbf(*arguments).err
+        assert clusterbf(*arguments, "--tolerance", 0.5).status == 0
+
+
+def test_show_does_not_import_the_formula_library(saved):
+    command = [sys.executable, "-X", "importtime", "-m", "clusterbf", "show", saved]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert " pandas\n" in imported
+    assert " formulaic\n" not in imported

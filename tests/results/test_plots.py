@@ -167,6 +167,15 @@ def test_names_are_not_set_as_mathematics(name):
     assert all(f">{each}</text>" in image.getvalue() for each in names)
 
 
+def test_a_long_name_breaks_between_its_words():
+    names = ["tricalcium_silicate_percent_of_weight", "Equipment investment as a share of GDP"]
+    ax = plots.inclusion(cbf.fit_arrays(X[:, :2], Y, names=names), Figure(), sort=False)
+    assert [label.get_text().split("\n")[1] for label in ax.get_yticklabels()] == [
+        "weight",
+        "of GDP",
+    ]
+
+
 def test_names_that_differ_only_in_the_middle_stay_distinct():
     names = ["a" * 50 + str(j) + "z" * 50 for j in range(3)]
     ax = plots.inclusion(cbf.fit_arrays(X[:, :3], Y, names=names), Figure())
@@ -176,7 +185,7 @@ def test_names_that_differ_only_in_the_middle_stay_distinct():
 @pytest.mark.parametrize(
     ("plot", "options", "message"),
     [
-        (plots.top_models, {"count": 0}, "at least 1"),
+        (plots.top_models, {"count": 0}, "from 1 up"),
         (plots.joint_inclusion, {"kind": "conditonal"}, "Did you mean 'conditional'"),
         (plots.models_needed, {"levels": [20, 50]}, "between 0 and 1"),
         (plots.dimension, {"priors": "berger"}, "not part of this run"),

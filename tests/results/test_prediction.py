@@ -93,9 +93,41 @@ def test_weights_always_terms_and_no_intercept():
     assert_exact(result, naive, new, new[["x2"]], new[["x0", "x1"]], weights=weights)
     by_name = result.predict(new.assign(w=[1, 2, 3]), weights="w")
     assert_frame_equal(by_name, result.predict(new, weights=[1, 2, 3]))
-    for wrong in ([1, 2], [1, 0, 2]):
+    for wrong in ([1, 2], [1, -1, 2], ["a", "b", "c"]):
         with pytest.raises(cbf.InputError, match="weights must be"):
             result.predict(new, weights=wrong)
+    with pytest.raises(cbf.InputError, match="different orders"):
+        result.predict(new, weights=pd.Series([1, 2, 3])[::-1])
+
+
+def test_a_weighted_fit_says_so_and_warns_of_predictions_without_weights():
+    data, new = table(p=3).assign(w=np.arange(1, 31) * 1000), table(n=3, p=3, seed=1)
+    result = fit(data, weights="w")
+    assert result.settings["weights"] == "w"
+    assert "Weights: w" in result.summary()
+    with pytest.warns(UserWarning, match="weighted by w.*weight 1"):
+        assert_frame_equal(result.predict(new), result.predict(new, weights=1))
+    arrays = cbf.fit_arrays(candidates(data)[:, :3], data["y"], weights=data["w"], quiet=True)
+    assert arrays.settings["weights"] == "(array of weights)"
+    assert "Weights" not in fit(data).summary()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", ["average", "best"])
+def test_a_new_row_without_a_weight_keeps_its_mean(model):
+    result, new = fit(table()), table(n=4, seed=1)
+    whole = result.predict(new, model, weights=2)
+    predicted = result.predict(new.assign(w=[2, 0, None, 2]), model, weights="w")
+    assert_allclose(predicted["mean"], whole["mean"])
+    assert predicted.loc[1:2, ["sd", "lower", "upper"]].isna().all(axis=None)
+    assert_frame_equal(predicted.loc[[0, 3]], whole.loc[[0, 3]])
+
+
+@pytest.mark.parametrize("gap", ["", "NA"])
+def test_a_file_of_one_column_keeps_a_gap_in_its_last_row(gap, tmp_path):
+    result, new = fit(table(), "y ~ x0"), pd.DataFrame({"x0": [None, 1.5, None, 2.5, None]})
+    new.to_csv(tmp_path / "new.csv", index=False, na_rep=gap)
+    assert_frame_equal(result.predict(tmp_path / "new.csv"), result.predict(new))
 
 
 def test_no_fixed_columns():

@@ -51,3 +51,10 @@ def test_names_stay_text():
     assert "&lt;b&gt;a&amp;b&lt;/b&gt;" in page
     assert "<b>" not in page
     assert f"<td>{result.inclusion.iloc[4]:.4f}</td>" in page
+
+
+def test_a_size_cap_that_holds_the_posterior_back_is_noted():
+    data = table(n=200, p=12)
+    capped = fit(data, max_size=1)
+    assert f"the largest allowed, hold {capped.dimension[1]:.2f}" in " ".join(capped.notes)
+    assert fit(data, max_size=10).notes == ()

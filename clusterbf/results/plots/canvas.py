@@ -1,5 +1,6 @@
 """What the figures share: their size, their headings, and users' names kept as plain text."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from importlib import import_module
@@ -64,8 +65,12 @@ def fold(names: Sequence[str]) -> list[str]:
 
 
 def _two_lines(label: str) -> str:
-    lines = textwrap.wrap(label, _LINE)
-    return "\n".join(lines if len(lines) <= 2 else [label[:_LINE], label[_LINE:]])
+    """Broken at the last end of a word, as in `a b`, `a_b` or `a:b`, that lets both lines fit."""
+    if len(label) <= _LINE:
+        return label
+    ends = [found.end() for found in re.finditer(r"[ _:…]|\D\.", label[:_LINE])]
+    cut = max((end for end in ends if len(label) - end <= _LINE), default=_LINE)
+    return f"{label[:cut].rstrip()}\n{label[cut:].lstrip()}"
 
 
 def rows(ax: Axes, labels: Sequence[str], at: Sequence[float] | None = None) -> None:

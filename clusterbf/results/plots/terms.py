@@ -5,9 +5,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
 
-from clusterbf.errors import unknown
+from clusterbf.errors import unknown, whole
 from clusterbf.priors.models import members
-from clusterbf.results.arguments import whole
 from clusterbf.results.plots import canvas
 from clusterbf.results.plots.canvas import FONT, GREY, INK, LITERAL, PALE, Canvas
 from clusterbf.results.result import Result
@@ -61,7 +60,7 @@ def inclusion(result: Result, ax: Canvas = None, *, sort: bool = True) -> Axes:
 
 def top_models(result: Result, ax: Canvas = None, *, count: int = 20, sort: bool = True) -> Axes:
     """A map of the `count` most probable models: a filled cell is a term that the model holds."""
-    count = whole("count", count, 1)
+    count = whole("count", count)
     view, order = result._view, _order(result, sort)
     top = view.require_top().take(slice(count))
     labels, shown = _labels(result, order), len(top.model)
