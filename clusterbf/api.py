@@ -215,11 +215,15 @@ def merge_checkpoints(out: Path, force: bool = False) -> Result:
             f"written.{damaged} Repeat the submit or run command: it does only what is missing."
         )
     check_destination(out, plan.problem.fingerprint, force)
-    with store.claimed():
-        total = gather(plan.problem, survey.parts)
-        check_complete(plan.problem, total, plan.chunks)
-        result = Result(plan, total)
-        result.save(out, force=force)
+    # The merge job and `submit --wait` may both be here. The later one finds the result.
+    with store.claimed(patience=600):
+        if store.begun():
+            total = gather(plan.problem, survey.parts)
+            check_complete(plan.problem, total, plan.chunks)
+            result = Result(plan, total)
+            result.save(out, force=force)
+        else:
+            result = finished_result(store)
         store.remove()
     return result
 

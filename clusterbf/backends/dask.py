@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, get_worker
+from distributed import Client, KilledWorker, LocalCluster, Security, WorkerPlugin, get_worker
+from distributed.comm import get_address_host_port
 
 from clusterbf.backends.execution import Execution
 from clusterbf.backends.threads import usable_cores
@@ -80,6 +81,10 @@ def _join(scheduler: str) -> Client:
     is_address = ":" in scheduler and not os.path.isfile(scheduler)
     address = scheduler if is_address else _address_in(scheduler)
     try:
+        # A Client that fails on these holds up the exit for a minute.
+        get_address_host_port(address)
+        if address.startswith(("tls:", "wss:")) and not Security().tls_client_cert:
+            raise ValueError("Dask's configuration has no keys under distributed.comm.tls.")
         return Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"Can't join the Dask scheduler {scheduler}: {error}") from None

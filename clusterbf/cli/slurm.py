@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -59,14 +60,24 @@ def submit(
 
 
 def _wait(out: Path, execution: "Execution") -> "Result":
-    from clusterbf.backends.slurm.records import slurm_folder, until_idle
+    """Merges as soon as the shards are done, since the merge job may have long to queue."""
+    from clusterbf.api import merge_checkpoints
+    from clusterbf.backends.slurm.records import slurm_folder, submissions, until_idle
     from clusterbf.backends.status import unfinished
     from clusterbf.engine.checkpoint import Checkpoints
     from clusterbf.results.file import load
 
     store, last_report = Checkpoints(out), time.monotonic()
     execution.say("Waiting for the jobs. Ctrl-C stops the wait, and leaves them running.")
+    latest = submissions(out)[-1]
+    awaited = list(map(latest.done_mark, range(len(latest.assignment["shards"]))))
     for _ in until_idle(out):
+        while awaited and awaited[-1].exists():
+            awaited.pop()
+            if not awaited:
+                # An earlier submission's shards may still be at work.
+                with suppress(InputError):
+                    return merge_checkpoints(out, execution.force)
         if not store.folder.exists() and out.exists():
             break
         if time.monotonic() - last_report > 60 and (plan := store.stored_plan()):

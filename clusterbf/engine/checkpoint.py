@@ -62,7 +62,7 @@ class Checkpoints:
         self.refusal, self.draft = self.folder / "refusal.txt", self.folder / "draft"
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, patience: float = 1) -> Iterator[None]:
         """Keeps a second run away, where the file system has locks. Safety doesn't rest on it."""
         try:
             self.folder.mkdir(exist_ok=True)
@@ -74,7 +74,7 @@ class Checkpoints:
             stack.callback(self._remove_if_empty)
             try:
                 with suppress(OSError):
-                    stack.enter_context(locket.lock_file(self.folder / "lock", timeout=1))
+                    stack.enter_context(locket.lock_file(self.folder / "lock", timeout=patience))
             except locket.LockError:
                 raise InputError(
                     f"Another run is working on {self.out}. Wait for it, or choose another --out."

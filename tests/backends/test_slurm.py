@@ -104,7 +104,7 @@ def test_the_scripts_to_copy(lab, slurm, name):
     )
     script, arguments = f"slurm/{name}.sh", ["job.toml", lab.out]
     if name == "array":
-        command = ["sh", script, *arguments, FLAGS[-1], "--cpus=2", "--wait"]
+        command = ["sh", script, *arguments, FLAGS[-1], "--cpus=2"]
     else:
         sizes = ["--nodes=1", f"--ntasks={2 if name == 'mpi' else 1}", "--cpus-per-task=1", "-t10"]
         more = FLAGS[-1] if name == "mpi" else "--jobs=1"
@@ -116,6 +116,7 @@ def test_the_scripts_to_copy(lab, slurm, name):
         assert any(word.startswith("tls://") for word in worker.parent().cmdline())
     lab.open_gate()
     assert run.wait() == 0, run.stderr + "".join(map(read, lab.folder.glob("*.log")))
+    until(lambda: not slurm.queue())
     assert_right(cbf.load(lab.out))
 
 

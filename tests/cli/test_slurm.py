@@ -170,18 +170,20 @@ def test_a_dry_run_discards_no_work_even_with_force(clusterbf):
     assert sorted(Path("out.h5.checkpoints").glob("*.h5")) == before
 
 
-def test_waiting_ends_with_the_result_and_not_with_the_next_look_at_the_queue(
-    clusterbf, monkeypatch
-):
+@pytest.mark.parametrize("merge_job_is_first", [True, False])
+def test_waiting_ends_with_the_shards(clusterbf, monkeypatch, merge_job_is_first):
     def never_idle(out):
+        walk_shard(out, 1, 1, 60)
+        yield
         walk_shard(out, 1, 0, 60)
+        if merge_job_is_first:
+            merge_checkpoints(out)
         yield
-        merge_checkpoints(out)
-        yield
-        pytest.fail("The result is there.")
+        pytest.fail("The shards are done.")
 
     monkeypatch.setattr(records, "until_idle", never_idle)
-    assert_right(clusterbf(*SUBMIT, "--shards=1", "--wait", "--json").out)
+    assert_right(clusterbf(*SUBMIT, "--shards=2", "--wait", "--json").out)
+    assert_right(clusterbf("merge", "out.h5", "--json").out)
 
 
 def test_flags_are_one_word_each():

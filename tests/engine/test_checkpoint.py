@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
@@ -132,6 +133,19 @@ def test_merge_writes_the_result_and_can_be_repeated(out):
     assert_right(api.merge_checkpoints(out))
     assert list(out.parent.iterdir()) == [out]
     assert_right(api.merge_checkpoints(out))
+
+
+def test_of_two_merges_at_once_the_later_finds_the_result(out, monkeypatch):
+    def once_both_have_surveyed(*arguments):
+        together.wait(60)
+
+    together = threading.Barrier(2)
+    cut_short(out, range(CHUNKS))
+    monkeypatch.setattr(api, "check_destination", once_both_have_surveyed)
+    with ThreadPoolExecutor(2) as threads:
+        for result in threads.map(api.merge_checkpoints, [out, out]):
+            assert_right(result)
+    assert list(out.parent.iterdir()) == [out]
 
 
 def test_a_wrong_count_of_models_writes_no_result(out):

@@ -38,6 +38,10 @@ class Submission:
         submitted = (self.folder / "jobs.json").exists()
         return [Job(*job) for job in self._read("jobs.json")] if submitted else []
 
+    def done_mark(self, shard: int) -> Path:
+        """A hint for `submit --wait`. Only the checkpoints say what is done."""
+        return self.folder / f"shard-{shard}.done"
+
     def write(self, name: str, content: Any) -> None:
         write_bytes(self.folder / name, json.dumps(content).encode())
 

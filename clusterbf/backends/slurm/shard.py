@@ -10,12 +10,14 @@ from clusterbf.backends.threads import ThreadPool
 from clusterbf.engine.checkpoint import Checkpoints, Journal
 from clusterbf.engine.driver import Driver
 from clusterbf.engine.progress import counted, say
+from clusterbf.engine.storage import write_bytes
 from clusterbf.errors import InputError
 
 
 def walk_shard(out: Path, submission: int, index: int, every: float) -> None:
     """Reads the frozen plan and its own checkpoints: never the data, nor another shard's files."""
-    store, assignment = Checkpoints(out), Submission(out, submission).assignment
+    store, record = Checkpoints(out), Submission(out, submission)
+    assignment = record.assignment
     plan = store.stored_plan()
     if plan is None or plan.fingerprint != assignment["plan"]:
         raise InputError(
@@ -28,3 +30,4 @@ def walk_shard(out: Path, submission: int, index: int, every: float) -> None:
         say(f"Shard {index}: {counted(len(todo), 'chunk')} on {counted(pool.cores, 'core')}.")
         Driver(plan, todo, journal, every, say).run(pool)
     say(f"Shard {index} is done.")
+    write_bytes(record.done_mark(index), b"")
