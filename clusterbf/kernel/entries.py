@@ -20,6 +20,7 @@ from clusterbf.kernel.layout import (
     Tree,
     Weights,
 )
+from clusterbf.kernel.references import refer
 from clusterbf.kernel.triangle import reach
 from clusterbf.kernel.upper import block_depth, enqueue, find_slot, go_to, next_block, node_at
 
@@ -38,6 +39,9 @@ def walk(
     chunk: Chunk,
 ) -> None:
     """Adds up every model of a chunk, unless it is stopped or meets an exact fit."""
+    tree, blocks, weights, limits = refer(tree), refer(blocks), refer(weights), refer(limits)
+    queue, scratch, sums = refer(queue), refer(scratch), refer(sums)
+    heaps, moments, draws = refer(heaps), refer(moments), refer(draws)
     for slot in range(len(queue.key)):
         queue.key[slot, 3] = 0
     go_to(tree, scratch, chunk.model, chunk.depth)
@@ -61,6 +65,7 @@ def walk(
 
 def fit_models(tree: Tree, work: Reals, sources: Ints, models: Ints, rank: Ints, q: Reals) -> None:
     """The rank and Q of each of some models."""
+    tree = refer(tree)
     for j in range(len(models)):
         rank[j] = reach(tree, work, sources, models[j], 0)
         q[j] = work[sources[0]]
@@ -77,6 +82,7 @@ def bound_nodes(
     bounds: Reals3,
 ) -> None:
     """`bound` for each of some nodes. A cost above the whole allowance is infinite."""
+    tree, weights, limits, scratch = refer(tree), refer(weights), refer(limits), refer(scratch)
     for j in range(len(models)):
         node = go_to(tree, scratch, models[j], depth)
         costs[j] = bound(tree, weights, limits, scratch.upper, node, 1.0, bounds[j])
@@ -86,6 +92,7 @@ def read_table(
     tree: Tree, weights: Weights, effective: Reals, channel: Int, rank: Ints, q: Reals, out: Reals
 ) -> None:
     """log B at each rank and Q, from a channel's table."""
+    tree, weights = refer(tree), refer(weights)
     for j in range(len(q)):
         out[j] = ceiling(tree, weights, effective, channel, rank[j], q[j])
 

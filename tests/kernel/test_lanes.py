@@ -18,7 +18,9 @@ def test_log_and_exp_are_as_accurate_as_numpy():
     assert_allclose(apply(functions.log, x, np.empty_like(x)), np.log(x), rtol=5e-16)
     assert_allclose(apply(functions.log, x[0], np.empty(16)), np.log(x[0]), rtol=5e-16)
     t = -rng.exponential(10, (100, 16))
-    assert np.all(np.abs(apply(functions.exp, t, np.empty_like(t)) / np.exp(t) - 1) < 5e-16 * (1 - t))
+    assert np.all(
+        np.abs(apply(functions.exp, t, np.empty_like(t)) / np.exp(t) - 1) < 5e-16 * (1 - t)
+    )
     nothing = np.resize([-np.inf, np.nan, -1e6, -601], (1, 16))
     assert_array_equal(apply(functions.exp, nothing, np.ones((1, 16))), 0)
 
