@@ -96,14 +96,29 @@ def choose_order(problem: Problem, leaders: np.ndarray) -> tuple[np.ndarray, int
     main = members(np.bitwise_or.reduce(problem.needs, keepdims=True), p)[0]
     dependent = np.bincount(problem.owners, dependencies(problem.regression).any(axis=0)) > 0
     usefulness = members(leaders, p).sum(axis=0)
-    order = np.lexsort((-usefulness, _separation(problem), ~dependent, ~main))
+    separation = _separation(problem)
+    order = np.lexsort((-usefulness, separation, ~dependent, ~main))
     free = ~main & ~dependent
+    if problem.heredity == "strong" and not problem.tolerance:
+        order = _spread_needs(problem, order, free & (separation == _COLLINEAR))
     last = [term for term in order if free[term] and problem.widths[term] == 1][-WRITTEN_OUT:]
     order = np.array([term for term in order if term not in last] + last, np.int64)
     upward = order[::-1]
     fits = (free if problem.average else ~main)[upward]
     fits &= problem.widths[upward].cumsum() <= _WIDEST_BLOCK
     return order, min(int(np.cumprod(fits).sum()), _DEEPEST, max(p - 7, WRITTEN_OUT))
+
+
+def _spread_needs(problem: Problem, order: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Fills the blocks with terms that share few main effects, so that few are barred at once."""
+    needs, load = members(problem.needs, problem.p), np.ones(problem.p)
+    upper, block = order[::-1].tolist(), []
+    for _ in range(min(_DEEPEST, free.sum())):
+        term = min((term for term in upper if free[term]), key=lambda term: needs[term] @ load)
+        upper.remove(term)
+        block.append(term)
+        load += needs[term]
+    return np.array((block + upper)[::-1])
 
 
 def _separation(problem: Problem) -> np.ndarray:
