@@ -4,14 +4,13 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from numbers import Integral, Real
 
 import numpy as np
 
 from clusterbf.data.design import Design
 from clusterbf.engine.problem import Problem, Regression
 from clusterbf.engine.regression import dependencies, reduce_design
-from clusterbf.errors import InputError, unknown
+from clusterbf.errors import InputError, tolerated, unknown, whole
 from clusterbf.priors.models import ModelPriorLike, is_one_model_prior
 
 MOST_TERMS = 62
@@ -65,10 +64,10 @@ def build_problem(design: Design, settings: Settings) -> Problem:
         priors=(),
         model_priors=(),
         heredity=heredity,
-        max_size=min(_whole("--max-size", size_cap), len(terms)),
+        max_size=min(whole("--max-size", size_cap), len(terms)),
         top=0,
         average=False,
-        tolerance=_tolerance(settings.tolerance),
+        tolerance=tolerated(settings.tolerance),
         coding=design.coding,
         notes=design.notes + _notes(design, regression, every_column),
         data_fingerprint=_data_fingerprint(design),
@@ -91,21 +90,6 @@ def _check_terms(count: int) -> None:
             "There are no candidate terms: each is constant, in --always, or explained by it. "
             "Add some to the formula."
         )
-
-
-def _whole(option: str, value: object) -> int:
-    if isinstance(value, str) and value.strip().isdecimal():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        also = ", or 'all'" if option == "--top" else ""
-        raise InputError(f"{option} takes a whole number from 1 up{also}, not {value!r}.")
-    return int(value)
-
-
-def _tolerance(value: object) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < 1:
-        raise InputError(f"--tolerance takes a probability below 1, such as 1e-9, not {value!r}.")
-    return float(value)
 
 
 def _needs(design: Design, kept: list[int], heredity: str) -> np.ndarray:
@@ -146,7 +130,7 @@ def _with_priors(problem: Problem, settings: Settings) -> Problem:
 
 def _top(given: int | str, problem: Problem) -> int:
     every = isinstance(given, str) and given.casefold() == "all"
-    top = problem.models if every else min(_whole("--top", given), problem.models)
+    top = problem.models if every else min(whole("--top", given, also=", or 'all'"), problem.models)
     needed = top * len(problem.pairs) * _BYTES_PER_TOP_MODEL
     if needed > 2**28:
         import psutil

@@ -9,6 +9,16 @@ from clusterbf.priors import laws
 from clusterbf.priors.spelling import bind, spell, split_call
 
 _THESIS = {"r1": "robust", "r2": "berger", "li": "hyper-g-n", "jzs": "zellner-siow"}
+_IN_R = {
+    "gzellner": "unit-information",
+    "uip": "unit-information",
+    "g-prior": "unit-information",
+    "liangetal": "hyper-g-n",
+    "fls": "bric",
+    "robust.g": "robust-2012",
+    "zs-null": "zellner-siow",
+    "ebl": "eb-local",
+}
 _ARGUMENTS: dict[str, tuple[str, ...]] = {
     "robust": ("a", "b", "rho"),
     "berger": (),
@@ -139,6 +149,8 @@ def parse_prior(text: str, n: int, k0: int, columns: int) -> Prior:
         raise InputError(f"A prior is given by its name, such as 'robust', not {text!r}.")
     family, plain, named = split_call(text)
     family = _THESIS.get(family, family)
+    if family in _IN_R:
+        raise InputError(f"Unknown prior {text!r}. The nearest here is {_IN_R[family]!r}.")
     if family not in _ARGUMENTS:
         raise unknown("prior", family, [*_ARGUMENTS, "R1", "R2", "Li", "JZS"])
     given = bind(text, _ARGUMENTS[family], plain, named)

@@ -14,6 +14,7 @@ from clusterbf.priors.spelling import bind, spell, split_call
 ModelPriorLike = str | Sequence[float] | Mapping[str, float] | np.ndarray
 
 _THESIS = {"pmsb": "scott-berger", "pmd": "uniform"}
+_IN_R = {"constant": "uniform", "random": "scott-berger", "fixed": "bernoulli(q)"}
 _FAMILIES = ("scott-berger", "uniform", "bernoulli", "beta-binomial", "masses")
 
 
@@ -57,6 +58,8 @@ def parse_model_prior(
     family, plain, named = split_call(text)
     family = _THESIS.get(family, family)
     p = len(terms)
+    if family in _IN_R:
+        raise InputError(f"Unknown model prior {text!r}. The nearest here is {_IN_R[family]!r}.")
     if family not in _FAMILIES:
         raise unknown("model prior", family, [*_FAMILIES, "PMSB", "PMD"])
     if family == "bernoulli":

@@ -1,0 +1,83 @@
+"""Priors as users spell them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from clusterbf.errors import InputError
+from clusterbf.priors.coefficients import parse_prior
+from clusterbf.priors.models import parse_model_prior
+from clusterbf.priors.space import ModelSpace
+
+TERMS = "a", "I(a ** 2)", "two words"
+
+
+def model_prior(given):
+    return parse_model_prior(given, TERMS, ModelSpace((0, 0, 0), False, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("r1", "robust"),
+        (" JZS ", "zellner-siow"),
+        ("Hyper_G_n", "hyper-g-n"),
+        ("g(1e2)", "g(100)"),
+        ("Robust(RHO = 1/4, a=0.5)", "robust(a=0.5, rho=0.25)"),
+    ],
+)
+def test_a_prior_has_one_name_that_reads_back(text, name):
+    assert parse_prior(text, 50, 1, 3).name == name
+    assert parse_prior(name, 50, 1, 3) == parse_prior(text, 50, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("robst", "Did you mean 'robust'"),
+        ("gZellner", "nearest here is 'unit-information'"),
+        ("g", "a value"),
+        ("g(nan)", "not a finite number"),
+        ("hyper-g(2)", "2 < a"),
+        ("robust(b=51)", "b ≤ n = 50"),
+        ("robust(rho=0.001)", "≤ rho"),
+        ("robust(a=1, a=2)", "twice"),
+        ("berger(1)", "no arguments"),
+    ],
+)
+def test_a_bad_prior_is_refused_with_the_rule_that_it_breaks(text, said):
+    with pytest.raises(InputError, match=said):
+        parse_prior(text, 50, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("given", "inclusion"),
+    [
+        ("PMD", [0.5] * 3),
+        ("beta-binomial(1, 3)", [0.25] * 3),
+        ([0, 1, 0, 0], [1 / 3] * 3),
+        ("bernoulli(0.2, `two words`=0.9)", [0.2, 0.2, 0.9]),
+        ({"I(a ** 2)": 0.1}, [0.5, 0.1, 0.5]),
+    ],
+)
+def test_a_model_prior_sums_to_one_and_reads_back(given, inclusion):
+    parsed = model_prior(given)
+    assert_allclose(parsed.inclusion, inclusion)
+    assert np.exp(parsed.log_probability(np.arange(8))).sum() == pytest.approx(1)
+    assert_allclose(model_prior(parsed.name).by_size, parsed.by_size)
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ("Constant", "nearest here is 'uniform'"),
+        ("bernoulli(1)", "strictly between"),
+        ("bernoulli(0.1, 0.2)", "each of the 3 terms"),
+        ({"two word": 0.3}, "Did you mean 'two words'"),
+        ([1, 1, 1], "must be 4 numbers"),
+        ([0, 0, 0, 0], "no probability"),
+    ],
+)
+def test_a_bad_model_prior_is_refused(given, said):
+    with pytest.raises(InputError, match=said):
+        model_prior(given)
