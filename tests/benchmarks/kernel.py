@@ -1,0 +1,115 @@
+"""The walk on one core, start-up apart: python -m tests.benchmarks.kernel [PART ...]
+
+The parts are peers, priors, spaces and threads. Each time is the best of several rounds.
+"""
+
+import argparse
+import shutil
+import subprocess
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from clusterbf.backends.threads import ThreadPool
+from clusterbf.engine.driver import Driver
+from clusterbf.engine.progress import say_nothing
+from tests.benchmarks.cases import Case, design, job, race, table
+
+PLAIN = ["berger", "hyper-g-n", "zellner-siow", "robust-2012", "hyper-g", "intrinsic", "bric", "eb-local", "bic"]
+
+
+def peer_rates():
+    """Models a second of each R package that is installed, on the simulated example."""
+    if not shutil.which("Rscript"):
+        return {}
+    frame = table(60, np.repeat([0.0, 1, 2], 10))
+    with tempfile.TemporaryDirectory() as folder:
+        frame[["y", *frame.columns[:-1]]].to_csv(data := Path(folder, "data.csv"), index=False)
+        lines = subprocess.check_output(["Rscript", Path(__file__).with_name("peers.R"), data])
+    return {name: float(rate) for name, rate in (x.split(",") for x in lines.decode().splitlines())}
+
+
+def peers(rounds):
+    ozone, simulated = job("ozone"), job("simulated")
+    large = design(table(10**5, np.repeat([0.0, 1, 2], 10)))
+    cases = {
+        "simulated, n = 60": Case(simulated),
+        "simulated, zellner-siow": Case(simulated, prior="zellner-siow"),
+        "simulated, K = 10,000": Case(simulated, top=10_000),
+        "simulated, n = 100,000": Case(large),
+        "Ozone": Case(ozone),
+        "Ozone, zellner-siow": Case(ozone, prior="zellner-siow"),
+        "Ozone, K = 10,000": Case(ozone, top=10_000),
+    }
+    rates = peer_rates()
+    race(cases.values(), rounds)
+    print(*(f"{name}: {rate:,.0f} models a second" for name, rate in rates.items()), sep="\n")
+    for label, case in cases.items():
+        times = (f"{1e9 / case.nanoseconds / rate:8,.0f} × {name}" for name, rate in rates.items())
+        print(f"{label:36}{case.nanoseconds:7.2f} ns", *times)
+
+
+def compare(cases, rounds):
+    """Each case's time for a model, beside the first's."""
+    race(cases.values(), rounds)
+    first = next(iter(cases.values())).nanoseconds
+    for label, case in cases.items():
+        print(f"{label:36}{case.nanoseconds:7.2f} ns {case.nanoseconds / first:6.2f} ×")
+
+
+def priors(rounds):
+    ozone = job("ozone")
+    by_term = f"bernoulli({', '.join(map(str, np.linspace(0.2, 0.7, 27)))})"
+    cases = {name: Case(ozone, prior=name) for name in ["robust", *PLAIN, "tess1", "tess2"]}
+    cases["with uniform too"] = Case(ozone, model_prior=["scott-berger", "uniform"])
+    cases["a probability for each term"] = Case(ozone, model_prior=by_term)
+    cases["averaging"] = Case(ozone, average=True)
+    compare(cases, rounds)
+
+
+def spaces(rounds):
+    effects, rng = np.resize([0.0, 0.3, 1], 25), np.random.default_rng(1)
+    plain = table(200, effects)
+
+    def with_factors(count, levels):
+        columns = {f"x{j}": rng.choice(list("abcd")[:levels], len(plain)) for j in range(count)}
+        return design(plain.assign(**columns))
+
+    dependent = plain.assign(x3=plain.x0, x7=plain.x1 + plain.x2, x20=plain.x4 - plain.x5)
+    cases = {
+        "25 numeric terms": Case(design(plain)),
+        "three are four-level factors": Case(with_factors(3, 4)),
+        "all are four-level factors": Case(with_factors(25, 4)),
+        "three are dependent": Case(design(dependent)),
+        "20 rows": Case(design(plain[:20])),
+        "14 rows": Case(design(plain[:14])),
+    }
+    compare(cases, rounds)
+
+
+def threads(rounds):
+    plan, seconds = Case(design(table(60, np.repeat([0.0, 1, 2], [12, 10, 10])))).plan, {}
+    for cores in rounds * (1, 2):
+        with closing(ThreadPool(plan, cores)) as pool:
+            began = time.perf_counter()
+            Driver(plan, np.arange(plan.chunks), None, np.inf, say_nothing).run(pool)
+            seconds[cores] = min(seconds.get(cores, np.inf), time.perf_counter() - began)
+    print(f"2^32 models: {seconds[1]:.2f} s on one thread, {seconds[1] / seconds[2]:.2f} × on two")
+
+
+def main():
+    parts = {part.__name__: part for part in (peers, priors, spaces, threads)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--rounds", type=int, default=5)
+    given = parser.parse_args()
+    for name in given.parts:
+        print(f"\n{name}", flush=True)
+        parts[name](given.rounds)
+
+
+if __name__ == "__main__":
+    main()
