@@ -93,7 +93,9 @@ def private_slurm():
         start("munged", "--foreground", f"--socket={folder}/munge.sock", *files)
         until((folder / "munge.sock").exists)
         start("slurmctld", "-D")
-        start("slurmd", "-D")
+        # MPICH names its shared memory by the job's number, and every new SLURM counts from 1.
+        # What a killed job of an earlier one left there would break MPI_Init.
+        start("unshare", "--mount", "sh", "-c", "mount -t tmpfs shm /dev/shm && exec slurmd -D")
         until(
             lambda: "idle" in slurm.call("sinfo", "--noheader", "--format=%T", check=False).split()
         )

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -26,6 +27,9 @@ def start_held(lab, *launcher, flags=()):
     lab.close_gate()
     run = lab.start(*launcher, *lab.command(), "--backend=mpi", *flags)
     ranks = {int(each.environ()["PMI_RANK"]): each for each in map(psutil.Process, lab.held(2))}
+    for mapped in ranks[0].memory_maps() if psutil.LINUX else []:
+        if mapped.path.startswith("/dev/shm/mpich_"):  # A killed job would leave it behind.
+            Path(mapped.path).unlink(missing_ok=True)
     return run, ranks
 
 
