@@ -83,7 +83,8 @@ def _join(scheduler: str) -> Client:
     try:
         # A Client that fails on these holds up the exit for a minute.
         get_address_host_port(address)
-        if address.startswith(("tls:", "wss:")) and not Security().tls_client_cert:
+        keys = Security().get_connection_args("client")["ssl_context"]
+        if address.startswith(("tls:", "wss:")) and keys is None:
             raise ValueError("Dask's configuration has no keys under distributed.comm.tls.")
         return Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
