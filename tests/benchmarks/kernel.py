@@ -18,7 +18,8 @@ from clusterbf.engine.driver import Driver
 from clusterbf.engine.progress import say_nothing
 from tests.benchmarks.cases import Case, design, job, race, table
 
-PLAIN = ["berger", "hyper-g-n", "zellner-siow", "robust-2012", "hyper-g", "intrinsic", "bric", "eb-local", "bic"]
+PLAIN = ["berger", "hyper-g-n", "zellner-siow", "robust-2012", "hyper-g", "intrinsic"]
+PLAIN += ["bric", "eb-local", "bic"]
 
 
 def peer_rates():
