@@ -19,7 +19,8 @@ from clusterbf.data.table import ReadOptions, read_table
 from clusterbf.engine.checkpoint import Checkpoints, Journal, gather
 from clusterbf.engine.driver import Driver, Pool
 from clusterbf.engine.partial import check_complete
-from clusterbf.engine.plan import Plan, make_plan
+from clusterbf.engine.plan import Plan
+from clusterbf.engine.planner import make_plan
 from clusterbf.engine.problem import Problem
 from clusterbf.engine.progress import forecast
 from clusterbf.engine.setup import Settings, build_problem

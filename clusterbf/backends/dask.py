@@ -17,7 +17,7 @@ from distributed import Client, KilledWorker, LocalCluster, Security, WorkerPlug
 from distributed.comm import get_address_host_port
 
 from clusterbf.backends.execution import Execution
-from clusterbf.backends.threads import usable_cores
+from clusterbf.engine.cores import usable_cores
 from clusterbf.engine.partial import Partial
 from clusterbf.engine.plan import Plan
 from clusterbf.engine.signals import children_ignore_ctrl_c

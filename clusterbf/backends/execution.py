@@ -65,7 +65,7 @@ def result_path(out: str | os.PathLike[str]) -> Path:
     if not isinstance(out, str | os.PathLike) or os.path.basename(out) in ("", ".", ".."):
         raise InputError("--out needs the name of a file, such as result.h5.")
     try:
-        return Path(out).expanduser()
+        return Path(os.path.expanduser(out))
     except RuntimeError:
         raise InputError(f"Can't write {out}: its ~ names no user. Choose another.") from None
 

@@ -1,6 +1,5 @@
 """Threads in this process. The kernel releases the GIL, so each keeps a core busy."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -10,17 +9,11 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from clusterbf.engine import partial
+from clusterbf.engine.cores import usable_cores
 from clusterbf.engine.partial import Partial
 from clusterbf.engine.plan import Plan
 from clusterbf.engine.progress import say
 from clusterbf.engine.walker import Walker, compile_kernel
-
-
-def usable_cores() -> int:
-    """The cores that this process may use: its affinity, within what SLURM gave it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    given = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
-    return min(cores or 1, int(given)) if given else cores or 1
 
 
 class Worker:

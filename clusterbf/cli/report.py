@@ -1,5 +1,6 @@
 """clusterbf report and clusterbf export."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -40,8 +41,8 @@ def report(
     from clusterbf.results.report import to_html
 
     result = load_under(path, prior, model_prior, tolerance)
-    out = (out or path.with_suffix(".html")).expanduser()
-    if out.exists() and out.samefile(path.expanduser()):
+    out = Path(os.path.expanduser(out or path.with_suffix(".html")))
+    if out.exists() and out.samefile(os.path.expanduser(path)):
         raise InputError(f"The report would replace the result {path}. Give --out another name.")
     if draws and result.averaged and result.models > 2**30:
         typer.echo("The intervals can take two more passes; --draws 0 leaves them out.", err=True)

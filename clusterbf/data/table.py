@@ -38,7 +38,7 @@ def read_table(
     makes a row of empty cells between other rows a row of gaps.
     """
     if isinstance(source, str | os.PathLike):
-        cells = _read_file(Path(source).expanduser(), options, text)
+        cells = _read_file(Path(os.path.expanduser(source)), options, text)
         table, decimal = cells.rows(keep_empty_rows), cells.decimal
         title = f"Passed over {cells.title} line{'s' * (cells.title > 1)} above the header."
         notes = (title,) if cells.title else ()

@@ -19,7 +19,8 @@ import locket
 import numpy as np
 
 from clusterbf.engine.partial import Partial, empty, merge
-from clusterbf.engine.plan import Plan, make_plan
+from clusterbf.engine.plan import Plan
+from clusterbf.engine.planner import make_plan
 from clusterbf.engine.problem import Problem
 from clusterbf.engine.progress import Say
 from clusterbf.engine.storage import read_record, write_bytes, write_record

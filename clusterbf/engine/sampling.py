@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from clusterbf.engine.cores import usable_cores
 from clusterbf.engine.partial import Partial
 from clusterbf.engine.plan import Plan
 from clusterbf.engine.walker import Walker
@@ -27,7 +28,7 @@ def draw_models(
         mine = chunks == chunk
         models[mine] = walker.locate(chunk, pair, log_mass[chunk], shares[mine], stop)
 
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(workers or usable_cores()) as pool:
         try:
             list(pool.map(resolve, np.unique(chunks).tolist()))
         finally:

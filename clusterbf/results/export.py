@@ -1,6 +1,7 @@
 """Tables for spreadsheets and papers, in which users' names stay text."""
 
 import csv
+import os
 import re
 from itertools import groupby
 from numbers import Integral, Real
@@ -141,7 +142,7 @@ def flatten(table: Table) -> pd.DataFrame:
 
 
 def destination(path: str | Path) -> Path:
-    path = Path(path).expanduser()
+    path = Path(os.path.expanduser(path))
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise InputError(f"Can't write {path}: name a plain file in a folder that exists.")
     return path

@@ -1,5 +1,6 @@
 """Results from disk."""
 
+import os
 from pathlib import Path
 
 from clusterbf.engine.storage import read_record
@@ -12,7 +13,7 @@ __all__ = ["check_destination", "load"]
 
 def load(path: str | Path) -> Result:
     """The result that `--out` or `Result.save` wrote. Nothing in the file is run as code."""
-    path = Path(path).expanduser()
+    path = Path(os.path.expanduser(path))
     with layout.opened(path) as file:
         state = read_record(file["state"], layout.State)
         if layout.checksum(state).encode() != file.attrs["checksum"]:

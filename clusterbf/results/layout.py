@@ -1,6 +1,7 @@
 """What goes where in a result file. docs/file-format.md describes it for other programs."""
 
 import hashlib
+import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -76,7 +77,7 @@ def checksum(state: State) -> str:
 
 def check_destination(path: str | Path, fingerprint: str, force: bool) -> None:
     """Raises unless a result with this fingerprint may be written to `path`."""
-    path = Path(path).expanduser()
+    path = Path(os.path.expanduser(path))
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"Can't write {path}: it is not a file. Give a name such as run.h5.")

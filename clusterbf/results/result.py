@@ -1,5 +1,6 @@
 """The one result type."""
 
+import os
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -258,7 +259,7 @@ class Result:
         """Writes an HDF5 file. Only `force` replaces a file that isn't this analysis's result."""
         layout.check_destination(path, self.plan.problem.fingerprint, force)
         state = layout.State(self.plan, self.total, self._view.names, self.package_version)
-        layout.write(Path(path).expanduser(), state, self._views)
+        layout.write(Path(os.path.expanduser(path)), state, self._views)
 
     def __repr__(self) -> str:
         return self.summary()

@@ -5,8 +5,8 @@ import pytest
 
 import clusterbf as cbf
 from clusterbf.backends.status import unfinished
-from clusterbf.backends.threads import usable_cores
 from clusterbf.engine.checkpoint import Checkpoints
+from clusterbf.engine.cores import usable_cores
 from tests.backends.harness import CHUNKS, OPTIONS, assert_right, table, until
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import clusterbf as cbf
-from clusterbf.backends.threads import usable_cores
+from clusterbf.engine.cores import usable_cores
 from tests.backends.harness import BIN, CLUSTERBF, ROOT
 from tests.backends.private_slurm import lacking, private_slurm
 

@@ -11,7 +11,7 @@ from clusterbf.data.formula import build_design
 from clusterbf.data.table import read_table
 from clusterbf.engine.driver import Reducer
 from clusterbf.engine.partial import check_complete
-from clusterbf.engine.plan import make_plan
+from clusterbf.engine.planner import make_plan
 from clusterbf.engine.setup import Settings, build_problem
 from clusterbf.engine.walker import Walker
 

@@ -133,6 +133,13 @@ def test_not_even_force_writes_over_the_data(clusterbf):
     assert (done.status, Path("data.csv").read_bytes()) == (2, before)
 
 
+def test_a_name_that_starts_with_a_tilde_is_a_name(clusterbf):
+    Path("~$copy.csv").write_bytes(Path("data.csv").read_bytes())
+    assert clusterbf("run", "~$copy.csv", "--formula=y ~ .", "--out=~$run.h5").status == 0
+    assert clusterbf("report", "~$run.h5").status == 0
+    assert Path("~$run.html").exists()
+
+
 def test_every_keyword_of_fit_is_an_option_and_is_documented():
     keywords = {field.name for kind in (Execution, ReadOptions, Settings) for field in fields(kind)}
     assert keywords - {option.name for option in RUN} == {"client"}
@@ -146,6 +153,7 @@ def test_every_keyword_of_fit_is_an_option_and_is_documented():
     [
         (["--help"], {"numpy", "pandas", "rich.console"}),
         (["run", "jobs/hald.toml"], {"matplotlib", "distributed", "mpi4py", "scipy.stats"}),
+        (["show", "tests/results/version1.h5"], {"numba", "formulaic", "matplotlib"}),
     ],
 )
 def test_a_command_imports_no_heavy_library_that_it_does_not_use(arguments, heavy):

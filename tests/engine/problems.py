@@ -4,7 +4,7 @@ import numpy as np
 
 from clusterbf.data.design import Design, Term
 from clusterbf.engine.partial import check_complete, floor, merge
-from clusterbf.engine.plan import make_plan
+from clusterbf.engine.planner import make_plan
 from clusterbf.engine.posterior import posterior
 from clusterbf.engine.setup import Settings, build_problem
 from clusterbf.engine.walker import Walker

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clusterbf.engine.plan import make_plan
+from clusterbf.engine.planner import make_plan
 from clusterbf.engine.posterior import posterior
 from tests.engine.problems import KINDS, posteriors, problem_of, sample, solve, walk_all
 

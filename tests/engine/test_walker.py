@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from clusterbf.engine.partial import check_complete, empty, merge
-from clusterbf.engine.plan import make_plan
+from clusterbf.engine.planner import make_plan
 from clusterbf.engine.walker import Walker
 from clusterbf.errors import InputError, RunError
 from tests.engine.problems import (

@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 
 from clusterbf.backends.mpi.link import Link, world
-from clusterbf.backends.threads import ThreadPool, usable_cores
+from clusterbf.backends.threads import ThreadPool
 from clusterbf.engine import signals
+from clusterbf.engine.cores import usable_cores
 from clusterbf.engine.partial import Partial
 from clusterbf.engine.plan import Plan
 from clusterbf.errors import InputError, RunError
