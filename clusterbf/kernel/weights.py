@@ -35,12 +35,9 @@ from clusterbf.kernel.lanes import (
 from clusterbf.kernel.layout import (
     COEFFICIENTS,
     HIGH,
-    LOG_WEIGHT,
     LOW,
-    MEAN,
     SQUARINGS,
     TERMS,
-    VARIANCE,
     Blocks,
     Scratch,
     Tree,
@@ -85,15 +82,11 @@ def read_tables(weights: Weights, scratch: Scratch, group: Group, first: int, la
     """Reads a strip's points into `scratch.weight` and, with averaging, the moments of u."""
     out_of_line()
     offset, shift = weights.bins[group.channel, group.rank]
-    series, points = weights.series, scratch.point
-    for place in range(first, last):
-        value = interpolate(series[LOG_WEIGHT], offset, shift, points, place - first)
-        if len(scratch.mean):
-            mean = interpolate(series[MEAN], offset, shift, points, place - first)
-            variance = interpolate(series[VARIANCE], offset, shift, points, place - first)
-            store(scratch.mean, place, mean)
-            store(scratch.variance, place, variance)
-        store(scratch.weight, place, value)
+    for function in range(len(weights.series) if len(scratch.mean) else 1):
+        series = weights.series[function]
+        out = (scratch.weight, scratch.mean, scratch.variance)[function]
+        for place in range(first, last):
+            store(out, place, interpolate(series, offset, shift, scratch.point, place - first))
 
 
 @step
