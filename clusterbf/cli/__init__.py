@@ -1,5 +1,7 @@
 """The command line. Commands import the numerical libraries themselves, so --help is instant."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -46,6 +48,9 @@ def _common(
 
 def main() -> None:
     """Exits with 2 on bad input, 1 if a run fails, and 128 + the signal if it is stopped."""
+    # Searching the imported libraries for garbage, on the way in and out, slows a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="clusterbf")
     except (InputError, RunError, OSError) as error:

@@ -56,8 +56,9 @@ def main():
     for name in ("ozone", "ozone35"):
         cases = Case(job(name)), Case(job(name), tolerance=1e-9)
         race(cases, 9 if name == "ozone" else 1)
-        full, skipping = (case.start_up + case.seconds for case in cases)
-        print(f"{name}: {full:.2f} s, at 1e-9 {skipping:.2f} s: {skipping / full - 1:+.0%}")
+        walk, start = ([getattr(case, part) for case in cases] for part in ("seconds", "start_up"))
+        print(f"{name} at 1e-9: walk {walk[1] / walk[0] - 1:+.0%} of {walk[0]:.2f} s,", end=" ")
+        print(f"start-up {start[1] - start[0]:+.2f} s")
         print(f"  {describe(cases[1])}")
 
 

@@ -8,8 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-from tests.benchmarks.cases import JOBS
+JOBS = Path(__file__).parents[2] / "jobs"
 
 
 def measure(command, environment):
