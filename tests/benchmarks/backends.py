@@ -5,6 +5,7 @@ sized to take about --seconds on threads. SLURM is the tests' private one, and n
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -59,26 +60,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--cores", type=int, default=min(usable_cores(), 6))
+    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         table = sized_table(arguments.seconds, arguments.cores)
         table.to_csv(folder / "data.csv", index=False)
         print(f"2^{table.shape[1] - 1} models on {arguments.cores} cores")
-        print("backend   seconds   rate beside threads   largest difference")
-        first = None
-        for name, command in commands(arguments.cores, stack):
+        seconds, found, runs = {}, {}, list(commands(arguments.cores, stack))
+        for turn, (name, command) in itertools.product(range(arguments.rounds), runs):
+            options = "data.csv", "--formula=y ~ .", f"--out={name}{turn}.h5", "--json", "--quiet"
             start = time.perf_counter()
             output = subprocess.check_output(
-                [*command, "data.csv", "--formula=y ~ .", f"--out={name}.h5", "--json", "--quiet"],
-                cwd=folder,
-                env=os.environ | {"UCX_TLS": "self,sm"},
+                [*command, *options], cwd=folder, env=os.environ | {"UCX_TLS": "self,sm"}
             )
-            seconds = time.perf_counter() - start
-            found = np.array(list(json.loads(output)["posteriors"][0]["inclusion"].values()))
-            first = first or (seconds, found)
-            apart = abs(found - first[1]).max()
-            print(f"{name:7} {seconds:9.1f} {first[0] / seconds:21.0%} {apart:20.0e}", flush=True)
+            seconds.setdefault(name, []).append(time.perf_counter() - start)
+            found[name] = np.array([*json.loads(output)["posteriors"][0]["inclusion"].values()])
+    print("backend   best, s   worst, s   rate beside threads   largest difference")
+    for name, times in seconds.items():
+        rate, apart = (
+            min(seconds["threads"]) / min(times),
+            abs(found[name] - found["threads"]).max(),
+        )
+        print(f"{name:7} {min(times):9.1f} {max(times):10.1f} {rate:21.0%} {apart:20.0e}")
 
 
 if __name__ == "__main__":
