@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import dask.config
 import numpy as np
 from distributed import Client, KilledWorker, LocalCluster, Security, WorkerPlugin, get_worker
 from distributed.comm import get_address_host_port
@@ -26,6 +27,8 @@ from clusterbf.version import __version__
 
 ATTEMPTS = 5
 """Dask blames a worker's death on all its tasks, so one that it gives up on is tried again."""
+# Dask's profiler and health checks wake every 10 and 20 ms, on the cores that do the work.
+_UNWATCHED = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 
 
 @contextmanager
@@ -59,7 +62,7 @@ def local_cluster(workers: int) -> LocalCluster:
     """Processes on this machine. Left to itself, Dask would serve HTTP on every interface."""
     try:
         # A terminal sends Ctrl-C to the workers too, but it is the driver that closes them.
-        with children_ignore_ctrl_c():
+        with children_ignore_ctrl_c(), dask.config.set(_UNWATCHED):
             return LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
