@@ -1,6 +1,5 @@
 """The priors on models, by name."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -122,15 +121,20 @@ def _bernoulli(
 
 def _independent(name: str, q: np.ndarray, space: ModelSpace) -> ModelPrior:
     """Each allowed model keeps its weight Π q · Π (1 − q)."""
-    sums = space.weigh(q, 1 - q)
-    total = sums[-1].sum()
-    if total == 0:
+    tilt, sizes = np.log(q) - np.log1p(-q), np.arange(len(q) + 1)
+    # The typical odds are applied by size, in logs, so that the products can't underflow.
+    typical = np.median(tilt)
+    larger = np.maximum(tilt - typical, 0)
+    sums = space.weigh(np.exp(tilt - typical - larger), np.exp(-larger))
+    if not sums[-1].any():
         raise InputError(f"The model prior {name} leaves the allowed models no probability.")
-    tilt = np.log(q) - np.log1p(-q)
+    with np.errstate(divide="ignore"):
+        logs = np.log(sums) + typical * sizes
+    log_total = np.logaddexp.reduce(logs[-1])
+    shares = np.exp(logs - log_total)
     common = tilt[0] if np.all(q == q[0]) else 0.0
-    by_size = np.log1p(-q).sum() - math.log(total) + common * np.arange(len(q) + 1)
-    by_size[space.counts[-1] == 0] = -np.inf
-    return ModelPrior(name, by_size, tilt - common, sums[:-1].sum(axis=1) / total, sums[-1] / total)
+    by_size = np.where(space.counts[-1] > 0, common * sizes - log_total - larger.sum(), -np.inf)
+    return ModelPrior(name, by_size, tilt - common, shares[:-1].sum(axis=1), shares[-1])
 
 
 def _shared(name: str, log_mass: np.ndarray, space: ModelSpace) -> ModelPrior:

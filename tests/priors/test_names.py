@@ -81,3 +81,10 @@ def test_a_model_prior_sums_to_one_and_reads_back(given, inclusion):
 def test_a_bad_model_prior_is_refused(given, said):
     with pytest.raises(InputError, match=said):
         model_prior(given)
+
+
+def test_near_certain_terms_under_a_size_cap_leave_the_largest_size():
+    terms, space = [f"x{j}" for j in range(62)], ModelSpace((0,) * 62, False, 2)
+    parsed = parse_model_prior("bernoulli(0.999999)", terms, space)
+    assert_allclose(parsed.inclusion, 2 / 62, rtol=1e-6)
+    assert np.exp(parsed.by_size[2]) == pytest.approx(1 / 1891, rel=1e-6)
