@@ -122,8 +122,8 @@ def _joint(view: View) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _ratio(part: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    """NaN where the probability is too small for a float to hold its digits."""
-    return part / np.where(probability > 1e-280, probability, np.nan)
+    """NaN where the probability is so small that the walk drops some of its models' weights."""
+    return part / np.where(probability > 1e-240, probability, np.nan)
 
 
 def _by_terms(view: View, matrix: np.ndarray, across: str) -> pd.DataFrame:

@@ -138,3 +138,15 @@ def test_every_term_matters_so_that_some_models_weigh_barely_a_float(n):
     found, expected = cbf.fit_arrays(X, y), Oracle.plain(X, y).posterior()
     assert_close(found.coefficients["sd"], expected.average().sd, 0, n)
     assert_close(found.joint_inclusion, expected.joint, 1e-8, n)
+
+
+def test_moments_given_inclusion_are_right_or_missing_for_all_but_impossible_terms():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 7)), rng.normal(size=60)
+
+    def given(q):
+        result = cbf.fit_arrays(X, y, model_prior=f"bernoulli({q}, .5, .5, .5, .5, .5, .5)")
+        return result.coefficients.sd_given_inclusion.iloc[1]
+
+    assert given(1e-230) == pytest.approx(given(0.5), rel=1e-8)
+    assert np.isnan(given(1e-275))
