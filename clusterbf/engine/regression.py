@@ -1,52 +1,24 @@
 """From n rows to one triangle. Rows are read in blocks, so nothing of their size is copied."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from clusterbf.data.design import Design
 from clusterbf.engine.problem import EXACT_FIT, Regression
+from clusterbf.engine.rank import (
+    DEPENDENT,
+    ROUNDING,
+    dependencies,
+    eliminate,
+    for_any_order,
+    null_vectors,
+)
 from clusterbf.errors import InputError
 
-DEPENDENT = 1e-10
-"""A column is dependent when no more than this share of its raw length is left."""
-
-_ROUNDING = 2e-15
 _INVOLVED = 1e-7
 _BLOCK_ROWS = 4096
-
-
-def eliminate(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Householder QR of the first len(thresholds) columns: their rows of R, and what is left.
-
-    A column with no more than its threshold left gets a row of zeros.
-    """
-    rest = matrix[matrix.any(axis=1)]
-    rows = np.zeros((len(thresholds), matrix.shape[1]))
-    for j, threshold in enumerate(thresholds):
-        length = np.linalg.norm(rest[:, j])
-        if length > threshold:
-            mirror = rest[:, j].copy()
-            mirror[0] += np.copysign(length, mirror[0])
-            rest[:, j:] -= np.outer(mirror, 2 * mirror @ rest[:, j:] / (mirror @ mirror))
-            rows[j], rest = rest[0], rest[1:]
-        rest[:, j] = 0
-    return rows, rest
-
-
-def null_vectors(triangle: np.ndarray) -> np.ndarray:
-    """For each column with a zero row, the combination of it and earlier ones that vanishes."""
-    pivots = triangle.diagonal() != 0
-    vectors = np.eye(len(triangle))[~pivots]
-    solved = np.linalg.solve(triangle[pivots][:, pivots], triangle[pivots][:, ~pivots])
-    vectors[:, pivots] = -solved.T
-    return vectors
-
-
-def dependencies(regression: Regression) -> np.ndarray:
-    """One row of flags, over the candidate columns, for each exact dependency among them."""
-    return np.abs(null_vectors(regression.triangle[:-1, :-1])) > _INVOLVED
 
 
 @dataclass(frozen=True)
@@ -96,51 +68,56 @@ def reduce_design(design: Design) -> Regression:
     fixed, rest = eliminate(factor, DEPENDENT * raw[:c0])
     k0 = np.count_nonzero(fixed.diagonal())
     left = np.linalg.norm(rest, axis=0)
-    _check_response(design, n - k0, left[-1], float(np.linalg.norm(factor[:, -1])), raw[-1])
+    spanning = fixed[fixed.diagonal() != 0]
+    fit = _pseudo_inverse(spanning[:, :c0]) @ spanning
+    error = ROUNDING * np.maximum(raw, raw[:c0] @ np.abs(fit))
+    centred = float(np.linalg.norm(factor[:, -1]))
+    _check_response(design, n - k0, left[-1], centred, raw[-1], error[-1])
 
-    kept = np.flatnonzero((left > DEPENDENT * raw)[c0:-1])
+    kept = np.flatnonzero((left > np.maximum(DEPENDENT * raw, error))[c0:-1])
     used = np.append(kept + c0, len(raw) - 1)
     # A column with a large offset carries rounding error that a copy of it must not count as new.
-    inflation = (raw[used] / left[used])[:-1]
-    thresholds = np.maximum(DEPENDENT * inflation, _ROUNDING * inflation.max(initial=0))
+    own, carried = ((length[used] / left[used])[:-1] for length in (DEPENDENT * raw, error))
+    thresholds = np.maximum(own, carried.max(initial=0))
     triangle, _ = eliminate(rest[:, used] / left[used], np.append(thresholds, 0))
 
-    spanning = fixed[fixed.diagonal() != 0]
-    fit = _pseudo_inverse(spanning[:, :c0]) @ spanning[:, used]
-    peak = np.zeros(len(used))
+    peak, fit = np.zeros(len(used)), fit[:, used]
     for block in rows.blocks():
         peak = np.maximum(peak, np.abs(block[:, used] - block[:, :c0] @ fit).max(axis=0))
 
     whole = np.zeros((len(raw) - 1,) * 2)
     whole[:c0] = rows.uncentred(fixed)[:, :-1]
     whole[np.ix_(used[:-1], used[:-1])] = (triangle * left[used])[:-1, :-1]
-    relations, unidentified = _relations(whole, c0, used[:-1], raw[:-1], left[:-1])
+    relations, in_x0 = _relations(whole, c0, used[:-1], raw[:-1])
     weight = n if design.weights is None else design.weights.sum()
     root = _pseudo_inverse(rows.uncentred(spanning)[:, :c0]) / rows.unit[:c0, None]
-    return Regression(
+    regression = Regression(
         n=n,
         k0=int(k0),
         lengths=(left * rows.unit)[used],
         triangle=triangle,
-        thresholds=thresholds,
+        thresholds=for_any_order(triangle[:-1, :-1], thresholds, int(n - k0)),
         effective_sizes=((left[used] / peak) ** 2)[:-1],
         kept=kept,
         fixed_fit=root @ rows.uncentred(spanning)[:, used] * rows.unit[used],
         fixed_root=root,
         relations=relations * np.sqrt(weight) / rows.unit[:-1],
-        unidentified=unidentified,
+        unidentified=in_x0,
     )
+    return replace(regression, unidentified=np.append(in_x0, dependencies(regression).any(axis=0)))
 
 
-def _check_response(design: Design, freedom: int, left: float, centred: float, raw: float) -> None:
+def _check_response(
+    design: Design, freedom: int, left: float, centred: float, raw: float, error: float
+) -> None:
     if freedom < 1:
         raise InputError(
             f"There are too few rows ({len(design.y)}) for the intercept and the always terms to "
             "leave anything to explain. Add rows, or fix fewer terms."
         )
-    if centred <= _ROUNDING * raw:
+    if centred <= ROUNDING * raw:
         raise InputError(f"The response {design.response!r} is constant: choose another.")
-    if left <= max(np.sqrt(EXACT_FIT) * centred, _ROUNDING * raw):
+    if left <= max(np.sqrt(EXACT_FIT) * centred, error):
         raise InputError(
             f"The terms in every model ({', '.join(design.fixed_names)}) fit the response "
             f"{design.response!r} exactly. Take its copy out of --always."
@@ -158,17 +135,13 @@ def _pseudo_inverse(wide: np.ndarray) -> np.ndarray:
 
 
 def _relations(
-    whole: np.ndarray, c0: int, kept: np.ndarray, raw: np.ndarray, left: np.ndarray
+    whole: np.ndarray, c0: int, kept: np.ndarray, raw: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The dependencies in the triangle of [X0 X], and which modelled columns take part in one."""
+    """The dependencies in the triangle of [X0 X], and which columns of X0 take part in one."""
     vectors = null_vectors(whole)
     sizes = np.abs(vectors) @ raw
-    modelled = np.append(np.arange(c0), kept)
-    dependent = np.flatnonzero(whole.diagonal() == 0)
-    share = np.abs(vectors * left)
-    involved = share > _INVOLVED * left[dependent, None]
-    involved[dependent < c0] = False
-    involved[:, :c0] = np.abs(vectors * raw)[:, :c0] >= _INVOLVED * sizes[:, None]
+    modelled = np.isin(np.flatnonzero(whole.diagonal() == 0), np.append(np.arange(c0), kept))
+    involved = np.abs(vectors * raw) >= _INVOLVED * sizes[:, None]
     involved[sizes == 0] = vectors[sizes == 0] != 0
-    unidentified = involved[np.isin(dependent, modelled)].any(axis=0)[modelled]
-    return vectors / np.maximum(_INVOLVED * sizes, 1e-100)[:, None], unidentified
+    relations = vectors / np.maximum(_INVOLVED * sizes, 1e-100)[:, None]
+    return relations, involved[modelled, :c0].any(axis=0)

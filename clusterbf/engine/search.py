@@ -5,8 +5,8 @@ What it finds steers the speed of a run, and never its answer.
 
 import numpy as np
 
-from clusterbf.engine.problem import EXACT_FIT, Problem
-from clusterbf.engine.regression import dependencies
+from clusterbf.engine.problem import Problem
+from clusterbf.engine.rank import dependencies
 from clusterbf.engine.tree import build_tree, work_length
 from clusterbf.errors import InputError
 from clusterbf.kernel.layout import Tree
@@ -33,7 +33,8 @@ def exact_fit(problem: Problem, model: int) -> InputError:
     tree = build_tree(problem, np.arange(problem.p), 0)
     for term in 2 * list(reversed(range(problem.p))):
         fewer = model & ~(1 << term)
-        if problem.space.allows(fewer) and fit_models(tree, np.array([fewer]))[1][0] < EXACT_FIT:
+        _, (q,) = fit_models(tree, np.array([fewer]))
+        if problem.space.allows(fewer) and q < tree.exact_fit:
             model = fewer
     terms = [name for j, name in enumerate(problem.terms) if model >> j & 1]
     message = (
@@ -57,10 +58,10 @@ def find_leaders(problem: Problem) -> np.ndarray:
 def _merit(problem: Problem, tree: Tree, models: np.ndarray, tilt: np.ndarray) -> np.ndarray:
     """Schwarz's stand-in for the log weight."""
     rank, q = fit_models(tree, models)
-    for model in models[(q < EXACT_FIT) & (rank < problem.freedom)].tolist():
+    for model in models[(q < tree.exact_fit) & (rank < problem.freedom)].tolist():
         if problem.space.allows(model):
             raise exact_fit(problem, model)
-    fit = (rank - problem.freedom) * np.log(np.maximum(q, EXACT_FIT))
+    fit = (rank - problem.freedom) * np.log(np.maximum(q, tree.exact_fit))
     penalty = np.where(rank < problem.freedom, rank * np.log(problem.regression.n), 0)
     return (fit - penalty) / 2 + members(models, problem.p) @ tilt
 

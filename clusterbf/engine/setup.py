@@ -9,7 +9,8 @@ import numpy as np
 
 from clusterbf.data.design import Design
 from clusterbf.engine.problem import Problem, Regression
-from clusterbf.engine.regression import dependencies, reduce_design
+from clusterbf.engine.rank import dependencies
+from clusterbf.engine.regression import reduce_design
 from clusterbf.errors import InputError, tolerated, unknown, whole
 from clusterbf.priors.models import ModelPriorLike, is_one_model_prior
 

@@ -4,8 +4,8 @@ from math import comb
 
 import numpy as np
 
-from clusterbf.engine.problem import EXACT_FIT, Problem
-from clusterbf.engine.regression import eliminate
+from clusterbf.engine.problem import Problem
+from clusterbf.engine.rank import eliminate, exact_q
 from clusterbf.kernel.layout import Blocks, Limits, Tree
 from clusterbf.priors.models import members
 
@@ -45,7 +45,7 @@ def build_tree(problem: Problem, order: np.ndarray, deepest: int) -> Tree:
         max_size=problem.max_size,
         freedom=problem.freedom,
         deepest=deepest,
-        exact_fit=EXACT_FIT,
+        exact_fit=exact_q(regression),
     )
 
 

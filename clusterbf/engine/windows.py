@@ -1,15 +1,16 @@
 """Windows: one rational function for each size and rank, over the range of Q where the weight lies.
 
-Let w* be the weight of the best model known of a size, and N the size's number of models. A
-model of weight w may be wrong by ε·max(w, w*/N), so the size's total is wrong by at most 2ε of
-itself. A window runs from a little above w* down to ε·w*/N. A fit that misses this is not used,
-and neither is a window that a better model overshoots: the tables take over.
+Let w* be the weight of the best model known of a size, and N the size's number of models. A model
+of weight w may be wrong by ε·max(w, w*/N), so the size's total is wrong by at most 2ε of itself. ε
+is 1e-12, plus the rounding error of log B. A window runs from a little above w* down to ε·w*/N. A
+fit that misses this is not used, and neither is a window that a better model overshoots: the
+tables take over.
 """
 
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from clusterbf.engine.problem import EXACT_FIT, Problem
+from clusterbf.engine.problem import Problem
 from clusterbf.engine.search import fit_models
 from clusterbf.engine.tables import least_q
 from clusterbf.kernel.layout import COEFFICIENTS, SQUARINGS, TERMS, Tree, Weights
@@ -57,7 +58,7 @@ class _Table:
 
     def __init__(self, problem: Problem, tree: Tree, weights: Weights, channel: int) -> None:
         self.arguments = tree, weights, np.ones(2), channel
-        self.least_q = max(least_q(problem), 2 * EXACT_FIT)
+        self.least_q = max(least_q(problem), 2 * tree.exact_fit)
         self.freedom = problem.freedom
 
     def __call__(self, rank: np.ndarray, q: np.ndarray) -> np.ndarray:
