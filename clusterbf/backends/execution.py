@@ -64,10 +64,7 @@ class Execution:
 def result_path(out: str | os.PathLike[str]) -> Path:
     if not isinstance(out, str | os.PathLike) or os.path.basename(out) in ("", ".", ".."):
         raise InputError("--out needs the name of a file, such as result.h5.")
-    try:
-        return Path(os.path.expanduser(out))
-    except RuntimeError:
-        raise InputError(f"Can't write {out}: its ~ names no user. Choose another.") from None
+    return Path(os.path.expanduser(out))
 
 
 def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:

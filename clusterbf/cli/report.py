@@ -38,11 +38,12 @@ def report(
     ] = False,
 ) -> None:
     """Write a saved result's tables and figures as one HTML page."""
+    from clusterbf.backends.execution import same_file
     from clusterbf.results.report import to_html
 
     result = load_under(path, prior, model_prior, tolerance)
     out = Path(os.path.expanduser(out or path.with_suffix(".html")))
-    if out.exists() and out.samefile(os.path.expanduser(path)):
+    if same_file(out, path):
         raise InputError(f"The report would replace the result {path}. Give --out another name.")
     if draws and result.averaged and result.models > 2**30:
         typer.echo("The intervals can take two more passes; --draws 0 leaves them out.", err=True)

@@ -39,10 +39,7 @@ def _place_in_bin(typing: Any, kind: Any, shift: Any) -> Any:
 
 @intrinsic
 def _four_terms(typing: Any, series: Any, points: Any, first: Any, shift: Any, half: Any) -> Any:
-    """Half of the coefficients of each point's bin, by plain loads and 4 × 4 transposes.
-
-    That is several times faster than the processors' own gather instructions.
-    """
+    """Half of the coefficients of each point's bin, by plain loads and 4 × 4 transposes."""
     result = types.UniTuple(lanes_type, 4)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
