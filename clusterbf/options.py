@@ -16,7 +16,7 @@ from clusterbf.messages import Say, say, say_nothing
 
 Parameters = ParamSpec("Parameters")
 Value = TypeVar("Value")
-Family = Literal["gaussian", "binomial", "poisson", "quasipoisson"]
+Family = Literal["gaussian", "binomial", "poisson", "quasibinomial", "quasipoisson"]
 Codes = str | float | Sequence[str | float]
 Missing = Codes | Mapping[str, Codes] | None
 
@@ -103,14 +103,14 @@ class Settings(OptionGroup):
         "robust", checks.texts, list[str], "NAME", "The coefficients' prior; robust. Repeats."
     )
     model_prior: Sequence[Any] = _option(
-        "scott-berger", checks.model_priors, list[str], "NAME", "scott-berger by default. Repeats."
+        "auto", checks.model_priors, list[str], "NAME", "The models' prior; auto. Repeats."
     )
     family: str | None = _option(
         None,
         checks.one_of(*get_args(Family)),
         str,
         "NAME",
-        "gaussian, binomial (logistic), poisson or quasipoisson.",
+        "gaussian, binomial (logistic), poisson, quasibinomial or quasipoisson.",
     )
     heredity: str | None = _option(
         None,

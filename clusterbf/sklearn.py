@@ -42,7 +42,7 @@ class _ModelAverage(BaseEstimator):
         self,
         *,
         prior: str = "robust",
-        model_prior: ModelPriorLike = "scott-berger",
+        model_prior: ModelPriorLike = "auto",
         always: str | int | Sequence[str | int] | None = None,
         absorb: str | None = None,
         fit_intercept: bool = True,

@@ -16,7 +16,7 @@ ModelPriorLike = str | Sequence[float] | Mapping[str, float] | np.ndarray
 
 _THESIS = {"pmsb": "scott-berger", "pmd": "uniform"}
 _IN_R = {"constant": "uniform", "random": "scott-berger", "fixed": "bernoulli(q)"}
-_FAMILIES = ("scott-berger", "uniform", "bernoulli", "beta-binomial", "masses")
+_FAMILIES = ("auto", "scott-berger", "uniform", "bernoulli", "beta-binomial", "masses")
 
 
 class PriorErrors(NamedTuple):
@@ -64,10 +64,28 @@ class ModelPrior:
         return models.sum(self.tilt) + (self.dilution.log_factor(models) if self.dilution else 0)
 
 
+def automatic_model_prior(p: int, columns: int, limiting_sample_size: int) -> str:
+    """The name of what `auto` comes to: beta-binomial(1, b), with b = max(1, p (1 − m/(3c))).
+
+    There are p terms of c columns, and m is the limiting sample size. Up to c = m/3 that is Scott
+    and Berger's prior, b = 1. Beyond it, large models have Bayes factors near 1 whatever the data,
+    and would be selected if every size had the same prior mass.
+    """
+    b = p * (3 * columns - limiting_sample_size) / (3 * columns)
+    return f"beta-binomial(1, {spell(b)})" if b > 1 else "scott-berger"
+
+
 def parse_model_prior(
-    given: ModelPriorLike, terms: Sequence[str], space: ModelSpace, left_out: Sequence[str] = ()
+    given: ModelPriorLike,
+    terms: Sequence[str],
+    space: ModelSpace,
+    left_out: Sequence[str] = (),
+    auto: str | None = None,
 ) -> ModelPrior:
-    """The model prior given by name, as p + 1 masses, or as probabilities by term name."""
+    """The model prior given by name, as p + 1 masses, or as probabilities by term name.
+
+    `auto` is the name that "auto" stands for, if the data say.
+    """
     text = _as_text(given)
     family, plain, named = split_call(text)
     family = _THESIS.get(family, family)
@@ -93,6 +111,13 @@ def parse_model_prior(
             return _shared(f"masses({', '.join(map(spell, plain))})", np.log(plain), space)
     size = named.pop("size", None) if family == "beta-binomial" else None
     shape = bind(text, ("a", "b") if family == "beta-binomial" else (), plain, named)
+    if family == "auto":
+        if auto is None:
+            raise InputError(
+                "The model prior auto depends on the number of events, which this result did not "
+                "store. Run it again, or give a beta-binomial(1, b)."
+            )
+        return parse_model_prior(auto, terms, space)
     if family == "uniform":
         return _independent(family, np.full(p, 0.5), space)
     if family == "scott-berger":

@@ -27,7 +27,7 @@ from clusterbf.problem.few_rows import against_chance, limit_notes, limited
 from clusterbf.problem.generalised import check_settings, generalise
 from clusterbf.problem.large import reduce_large
 from clusterbf.problem.notes import notes
-from clusterbf.problem.problem import Problem
+from clusterbf.problem.problem import Problem, auto_model_prior
 from clusterbf.problem.reduction import reduce_design
 from clusterbf.problem.reported import report
 from clusterbf.problem.within import within
@@ -77,8 +77,9 @@ def build_problem(design: Design, settings: Settings) -> Problem:
     priors = _distinct(
         parse_prior(name, regression.n, regression.k0, len(columns)) for name in settings.prior
     )
+    auto = auto_model_prior(widths, regression, likelihood)
     model_priors = _distinct(
-        parse_model_prior(given, terms, space, left_out) for given in settings.model_prior
+        parse_model_prior(given, terms, space, left_out, auto) for given in settings.model_prior
     )
     tolerance, power = settings.tolerance, (settings.dilution,) * (settings.dilution > 0)
     if power:

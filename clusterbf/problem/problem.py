@@ -12,7 +12,12 @@ from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.diluted import FEW_MODELS, diluted
 from clusterbf.priors.dilution import Dilution, PriorSums
-from clusterbf.priors.models import ModelPrior, ModelPriorLike, parse_model_prior
+from clusterbf.priors.models import (
+    ModelPrior,
+    ModelPriorLike,
+    automatic_model_prior,
+    parse_model_prior,
+)
 from clusterbf.priors.names import parse_prior
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.likelihood import Likelihood
@@ -144,7 +149,8 @@ class Problem:
 
     def model_prior(self, given: ModelPriorLike) -> ModelPrior:
         """Likewise."""
-        parsed = parse_model_prior(given, self.terms, self.space, self.left_out)
+        auto = auto_model_prior(self.widths, self.regression, self.likelihood)
+        parsed = parse_model_prior(given, self.terms, self.space, self.left_out, auto)
         if own := next((each for each in self.model_priors if each.name == parsed.name), None):
             return own
         return diluted(parsed, self.dilution, self.space, self.seed)[0] if self.dilution else parsed
@@ -157,3 +163,11 @@ class Problem:
     def _effective_sizes(self) -> np.ndarray:
         """By term, the sum over its columns."""
         return np.bincount(self.owners, self.regression.effective_sizes)
+
+
+def auto_model_prior(
+    widths: np.ndarray, regression: Regression, likelihood: Likelihood | None
+) -> str | None:
+    """What `auto` stands for. A linear model's limiting sample size is n − k0 + 1."""
+    m = regression.n - regression.k0 + 1
+    return automatic_model_prior(len(widths), int(widths.sum()), m)
