@@ -103,7 +103,7 @@ def _named(kind: str) -> Any:
 
         return Capped
     if kind == "fitting":
-        from clusterbf.glm.job import FittingWalk
+        from clusterbf.engines.generic.job import FittingWalk
 
         return FittingWalk
     return Walk

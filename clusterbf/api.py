@@ -72,7 +72,7 @@ def fit(
     absorb            fixed effects, such as "firm + year": factors, whatever the columns hold
     weights           row weights: a column, an expression such as "1/sd^2", or an array
     missing           codes for missing values: -999, "income=-999", a list of such, or "none"
-    family            "gaussian", "binomial" (logistic), "poisson", "quasibinomial" or "quasipoisson"
+    family            "gaussian", "binomial", "poisson", "quasibinomial" or "quasipoisson"
     prior             "robust" by default; a list gives every prior from one pass
     model_prior       "auto" by default; one, or a list
     top               how many of the best models to keep: 1,000 by default, or "all"

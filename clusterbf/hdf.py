@@ -93,6 +93,16 @@ def as_list(group: Nested) -> list[Any]:
     return [group[str(number)] for number in range(len(group))]
 
 
+def attributes_of(holder: object, names: Iterable[str]) -> dict[str, Any]:
+    """A group of these attributes of an object."""
+    return {name: getattr(holder, name) for name in names}
+
+
+def members_of(group: Nested, names: Iterable[str]) -> dict[str, Any]:
+    """These members of a group, by name."""
+    return {name: group[name] for name in names}
+
+
 def checksum(content: Nested) -> str:
     """SHA-256 of every leaf's path, shape and values. HDF5's own leave out text and scalars."""
     digest = hashlib.sha256()

@@ -8,7 +8,7 @@ from typing import Any
 from clusterbf.capped.cost import nominal_seconds
 from clusterbf.enumeration.job import Walk
 from clusterbf.errors import InputError
-from clusterbf.glm.cost import nominal_seconds as fitting_seconds
+from clusterbf.families.glm.fitting.cost import nominal_seconds as fitting_seconds
 from clusterbf.messages import Say, count_text
 from clusterbf.options import Settings
 from clusterbf.problem.problem import Problem

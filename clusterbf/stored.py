@@ -19,7 +19,7 @@ def load(path: str | Path) -> Result:
 
         estimate = Sampled(problem, record)
     elif isinstance(record, CappedRecord) and problem.likelihood:
-        from clusterbf.glm.estimate import FittedWalk
+        from clusterbf.engines.generic.estimate import FittedWalk
 
         estimate = FittedWalk(problem, record)
     elif isinstance(record, CappedRecord):

@@ -1,128 +1,113 @@
 """Logistic and Poisson posteriors the slow way. It shares no code with the package.
 
-A linear programme finds the separated rows, and the others are fitted by plain IRLS.
+Bayes factors take a fit at each of a hundred values of g. Coefficients take no approximation at
+all: their posterior is summed on a grid. A linear programme finds the separated rows.
 """
 
 import math
-from functools import cached_property
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import integrate, optimize, special
+from scipy import interpolate, optimize, special
+
+LOG_G = np.arange(-9, 25, 0.4)
+S = np.arange(-32, 70, 0.02)
 
 
-def density(name, k, n, k0, columns):
-    """log h as a function of g, and where its support starts; or a fixed g."""
+def hyperprior(name, k, n, k0, columns):
+    """Values of g, and the log of the prior mass that each stands for."""
     fixed = {"unit-information": n, "bric": max(n, columns**2), "ric": columns**2}
     if name in fixed or name.startswith("g("):
-        return fixed.get(name) or float(name[2:-1])
+        return np.array([fixed.get(name) or float(name[2:-1])], float), np.zeros(1)
     if name == "zellner-siow":
-        return lambda g: 0.5 * math.log(n / 2 / math.pi) - 1.5 * math.log(g) - n / 2 / g, 0
-    if name == "intrinsic":
-        c = n / (k + 2)
-        return lambda g: 0.5 * math.log(c / max(g - c, 1e-300)) - math.log(math.pi * g), c
-    b, r = {
-        "robust": (1, (n + 1) / (k + k0 + 2)),
-        "robust-2012": (1, (n + 1) / (k + k0)),
-        "berger": (1, (n + 1) * (k + 1) / (k + 3)),
-        "hyper-g": (1, 1),
-        "hyper-g-n": (n, n),
-    }[name]
-    r = max(r, b)
-    return lambda g: math.log(0.5) + 0.5 * math.log(r) - 1.5 * math.log(g + b), r - b
-
-
-def over_g(name, k, wald, n, k0, columns):
-    """log E[u^(k/2) exp(-uT/2)], and the posterior's E[u], Var[u] and median g."""
-    if name == "bic":
-        return -k / 2 * math.log(n), 0.0, 0.0, n
-    law = max(wald / max(k, 1) - 1, 0) if name == "eb-local" else density(name, k, n, k0, columns)
-    if not isinstance(law, tuple):
-        u = 1 / (1 + law)
-        return k / 2 * math.log(u) - u * wald / 2, u, 0.0, law
-    log_h, least = law
-    s = np.linspace(-32, 70, 20_401)
-    g = least + np.exp(s)
-    u = 1 / (1 + g)
-    if name == "intrinsic":
-        logs = 0.5 * (math.log(least) - s) - np.log(math.pi * g)
+        g = np.exp(S)
+        log_h = 0.5 * math.log(n / 2 / math.pi) - 1.5 * S - n / 2 / g
+    elif name == "intrinsic":
+        g = n / (k + 2) + np.exp(S)
+        log_h = 0.5 * (math.log(n / (k + 2)) - S) - np.log(math.pi * g)
     else:
-        logs = np.array([log_h(each) for each in g.tolist()])
-    logs += s + k / 2 * np.log(u) - u * wald / 2
-    weight = np.exp(logs - logs.max())
-    whole = integrate.trapezoid(weight, s)
-    mean = integrate.trapezoid(weight * u, s) / whole
-    median = least + math.exp(
-        np.interp(0.5, integrate.cumulative_trapezoid(weight, s, initial=0) / whole, s)
-    )
-    return (
-        logs.max() + math.log(whole),
-        mean,
-        integrate.trapezoid(weight * (u - mean) ** 2, s) / whole,
-        median,
-    )
+        b, r = {
+            "robust": (1, (n + 1) / (k + k0 + 2)),
+            "robust-2012": (1, (n + 1) / (k + k0)),
+            "berger": (1, (n + 1) * (k + 1) / (k + 3)),
+            "hyper-g": (1, 1),
+            "hyper-g-n": (n, n),
+        }[name]
+        r = max(r, b)
+        g = r - b + np.exp(S)
+        log_h = math.log(0.5) + 0.5 * math.log(r) - 1.5 * np.log(g + b)
+    return g, log_h + S + math.log(S[1] - S[0])
 
 
 def independent(matrix):
-    left, sizes, _ = np.linalg.svd(
-        matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300), full_matrices=False
-    )
+    lengths = np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
+    left, sizes, _ = np.linalg.svd(matrix / lengths, full_matrices=False)
     return left[:, sizes > 1e-9]
 
 
-class Fit(NamedTuple):
-    likelihood: float
-    eta: np.ndarray
-    weight: np.ndarray
-    separated: bool
+class Grid(NamedTuple):
+    """A posterior as points, each a row of all the coefficients, and their probabilities."""
 
-
-class Model(NamedTuple):
-    terms: tuple
-    log_bayes_factor: float
-    mean: np.ndarray
-    covariance: np.ndarray
-    separated: bool
+    points: np.ndarray
+    probability: np.ndarray
 
 
 class GlmOracle:
-    """`blocks` are the terms' columns, and the coefficients are X0's and then theirs."""
+    """`blocks` are the terms' columns, and the coefficients are X0's and then theirs.
 
-    def __init__(self, family, fixed, blocks, y, trials=None, offset=None, allowed=None):
-        self.family, self.fixed, self.y = family, fixed, np.asarray(y, float)
-        self.blocks = [np.reshape(block, (len(y), -1)) for block in blocks]
-        self.size = np.ones(len(y)) if trials is None else np.asarray(trials, float)
+    `y` counts the events in a row of this `size`, which is its trials or its weight.
+    """
+
+    def __init__(self, family, fixed, blocks, y, size=None, offset=None, allowed=None):
+        self.binomial, self.fixed = "binomial" in family, fixed
+        self.y, self.blocks = np.asarray(y, float), [np.reshape(b, (len(y), -1)) for b in blocks]
+        self.size = np.ones(len(y)) if size is None else np.asarray(size, float)
         self.offset = np.zeros(len(y)) if offset is None else np.asarray(offset, float)
         self.n, self.k0, self.p = round(self.size.sum()), fixed.shape[1], len(blocks)
+        self.columns = sum(block.shape[1] for block in self.blocks)
         every = (terms for size in range(self.p + 1) for terms in combinations(range(self.p), size))
         self.models = [terms for terms in every if allowed is None or allowed(terms)]
-        self.dispersion = 1.0
-        if family == "quasipoisson":
-            full = self.design(range(self.p))
-            fit = self.fit(full)
-            held = fit.weight > 0
-            squares = (self.y[held] - fit.weight[held]) ** 2 / fit.weight[held]
-            self.dispersion = squares.sum() / (self.n - independent(full).shape[1])
+        self.dispersion, self.curve = 1.0, cache(self._curve)
+        if family.startswith("quasi"):
+            full = independent(self.design(range(self.p)))
+            mean, weight, _ = self.moments(full @ self.newton(full)[0])
+            self.n = len(y)
+            self.dispersion = ((self.y - mean) ** 2 / weight).sum() / (self.n - full.shape[1])
+        null = self.moments(fixed @ self.newton(fixed)[0])
+        self.null_weight, self.null_likelihood = (each / self.dispersion for each in null[1:])
 
     def design(self, terms):
         return np.hstack([self.fixed, *(self.blocks[j] for j in terms)])
 
     def moments(self, eta, rows=slice(None)):
+        """The means, the variances and the log likelihood. `eta` may have a row for each point."""
         size, y, total = self.size[rows], self.y[rows], eta + self.offset[rows]
-        if self.family == "binomial":
-            share = special.expit(total)
-            return (
-                size * share,
-                size * share * (1 - share),
-                y @ total - size @ np.logaddexp(0, total),
-            )
-        mean = size * np.exp(total)
-        return mean, mean, y @ total - mean.sum()
+        if self.binomial:
+            yes, no = special.expit(total), special.expit(-total)
+            logs = -np.logaddexp(0, -total) @ y - np.logaddexp(0, total) @ (size - y)
+            return size * yes, size * yes * no, logs
+        mean = size * np.exp(np.minimum(total, 300))
+        return mean, mean, total @ y - mean.sum(axis=-1)
+
+    def newton(self, basis, penalty=0.0, start=None, rows=slice(None)):
+        """The penalised estimate, and the likelihood's information there."""
+        theta = np.zeros(basis.shape[1]) if start is None else start.copy()
+        for _ in range(3000):
+            mean, weight, _ = self.moments(basis @ theta, rows)
+            information = basis.T * weight @ basis / self.dispersion
+            gradient = basis.T @ (self.y[rows] - mean) / self.dispersion - np.dot(penalty, theta)
+            step = np.linalg.solve(information + penalty, gradient)
+            longest = np.abs(basis @ step).max(initial=0)
+            if longest < 1e-9 or (longest < 1e-3 and step @ gradient < 1e-16):
+                return theta, information
+            theta += step / max(longest / 1.5, 1)
+        raise AssertionError("The oracle's fit did not converge.")
 
     def separated_rows(self, basis):
         """The most rows that one direction can take to their outcomes, with the others still."""
-        sign = (self.y == self.size) * (self.family == "binomial") - 1.0 * (self.y == 0)
+        sign = (self.y == self.size) * self.binomial - 1.0 * (self.y == 0)
         moving, (n, k) = sign != 0, basis.shape
         if not moving.any() or not k:
             return np.zeros(n, bool)
@@ -137,118 +122,110 @@ class GlmOracle:
         )
         return slack @ found.x[k:] > 0.5
 
-    def newton(self, basis, rows, penalty=0.0):
-        theta = np.zeros(basis.shape[1])
-        for _ in range(3000):
-            mean, weight, _ = self.moments(basis @ theta, rows)
-            hessian = basis.T * weight @ basis / self.dispersion + penalty
-            gradient = basis.T @ (self.y[rows] - mean) / self.dispersion - np.dot(penalty, theta)
-            step = np.linalg.solve(hessian, gradient)
-            longest = np.abs(basis @ step).max(initial=0)
-            theta += step / max(longest / 1.5, 1)
-            if longest < 1e-9:
-                return theta, hessian
-        raise AssertionError("The oracle's fit did not converge.")
+    def greatest_likelihood(self, terms):
+        rows = ~self.separated_rows(independent(self.design(terms)))
+        if not rows.any():
+            return 0.0
+        basis = independent(self.design(terms)[rows])
+        return self.moments(basis @ self.newton(basis, rows=rows)[0], rows)[2] / self.dispersion
 
-    def fit(self, design):
-        rows = ~self.separated_rows(independent(design))
-        eta, weight, likelihood = np.zeros(len(rows)), np.zeros(len(rows)), 0.0
-        if rows.any():
-            basis = independent(design[rows])
-            eta[rows] = basis @ self.newton(basis, rows)[0]
-            _, weight[rows], likelihood = self.moments(eta[rows], rows)
-        return Fit(likelihood / self.dispersion, eta, weight / self.dispersion, not rows.all())
+    def projected(self, terms):
+        """V: the terms' columns less their fit on X0, under the null model's weights."""
+        x, root = self.design(terms)[:, self.k0 :], np.sqrt(self.null_weight)[:, None]
+        return x - self.fixed @ np.linalg.lstsq(self.fixed * root, x * root)[0]
 
-    @cached_property
-    def fits(self):
-        return {terms: self.fit(self.design(terms)) for terms in [(), *self.models]}
+    def laplace(self, terms, values):
+        """L(g) at each of these values of g."""
+        v, k0, found, theta = independent(self.projected(terms)), self.k0, [], None
+        basis, a = np.hstack([self.fixed, v]), v.T * self.null_weight @ v
+        for g in values:
+            penalty = np.pad(a / g, (k0, 0))
+            theta, h = self.newton(basis, penalty, theta)
+            s = h[k0:, k0:] - h[k0:, :k0] @ np.linalg.solve(h[:k0, :k0], h[:k0, k0:])
+            gain = self.moments(basis @ theta)[2] / self.dispersion - self.null_likelihood
+            log_det = np.linalg.slogdet(np.eye(len(a)) + g * np.linalg.solve(a, s))[1]
+            found.append(gain - theta @ penalty @ theta / 2 - log_det / 2)
+        return np.array(found)
 
-    def model(self, terms, prior):
-        fit, null, x0, design = self.fits[terms], self.fits[()], self.fixed, self.design(terms)
-        k, root = independent(design).shape[1] - self.k0, np.sqrt(fit.weight)
-        singular = (
-            independent(x0[fit.weight > 0]).shape[1] < self.k0 if fit.weight.any() else self.k0 > 0
-        )
-        gain, log_det, wald = (
-            fit.likelihood - null.likelihood,
-            0.0,
-            2 * (fit.likelihood - null.likelihood),
-        )
-        if not singular:
-            logs = [np.linalg.slogdet(x0.T * each.weight @ x0)[1] for each in (fit, null)]
-            centred = fit.eta - x0 @ np.linalg.lstsq(x0 * root[:, None], fit.eta * root)[0]
-            log_det, wald = logs[0] - logs[1], fit.weight @ centred**2
-        columns = sum(block.shape[1] for block in self.blocks)
-        integral, u, variance, g = over_g(prior, k, wald, self.n, self.k0, columns)
-        log_b = (gain - log_det / 2 * (prior != "bic") + integral) * (k > 0)
-        return Model(terms, log_b, *self.coefficients(terms, u, variance, g), fit.separated)
+    def _curve(self, terms):
+        """L as a function of log g. It goes on in a straight line above the last fit."""
+        spline = interpolate.CubicSpline(LOG_G, self.laplace(terms, np.exp(LOG_G)))
+        slope = spline(LOG_G[-1], 1)
+        return lambda t: spline(t.clip(*LOG_G[[0, -1]])) + slope * np.maximum(t - LOG_G[-1], 0)
 
-    def coefficients(self, terms, u, variance, g):
-        """NaN if the columns are dependent."""
-        fit, design, k0 = self.fits[terms], self.design(terms), self.k0
-        width, x0, x = design.shape[1], self.fixed, design[:, self.k0 :]
+    def log_bayes_factor(self, terms, prior):
+        k = independent(self.design(terms)).shape[1] - self.k0
+        if not k:
+            return 0.0
+        if prior == "bic":
+            return self.greatest_likelihood(terms) - self.null_likelihood - k / 2 * math.log(self.n)
+        if prior == "eb-local":
+            return max(self.curve(terms)(S).max(), 0)
+        g, log_mass = hyperprior(prior, k, self.n, self.k0, self.columns)
+        logs = self.laplace(terms, g) if len(g) == 1 else self.curve(terms)(np.log(g))
+        return special.logsumexp(logs + log_mass)
 
-        def regression(weight):
-            return np.linalg.solve(x0.T * weight @ x0, x0.T * weight @ x)
+    def log_prior(self, terms, prior, slopes):
+        """The density of rows of slopes, with g summed out. `bic` stands for a flat one."""
+        v, k = self.projected(terms), slopes.shape[1]
+        if not k or prior == "bic":
+            return np.zeros(len(slopes))
+        a = v.T * self.null_weight @ v
+        squares = np.maximum(((slopes @ a) * slopes).sum(axis=1), 1e-12)
+        g, log_mass = hyperprior(prior, k, self.n, self.k0, self.columns)
+        log_mass = log_mass - k / 2 * np.log(2 * np.pi * g) + np.linalg.slogdet(a)[1] / 2
+        if len(g) == 1:
+            return log_mass - squares / 2 / g
+        at = np.linspace(np.log(squares.min()), np.log(squares.max()), 600)
+        logs = special.logsumexp(log_mass - np.exp(at)[:, None] / 2 / g, axis=1)
+        return np.interp(np.log(squares), at, logs)
 
-        if independent(design).shape[1] < width:
-            mean, covariance = np.full(width, np.nan), np.full((width, width), np.nan)
-        elif fit.separated:
-            left, penalty = x - x0 @ regression(self.fits[()].weight), np.zeros((width, width))
-            penalty[k0:, k0:] = left.T * self.fits[()].weight @ left / max(g, 1e-12)
-            mean, hessian = self.newton(design, slice(None), penalty)
-            covariance = np.linalg.inv(hessian)
+    def quadrature(self, terms, prior, axes=None):
+        """A model's exact posterior, and the log of its marginal likelihood.
+
+        By default the grid spans 7 sds each way of the estimate, along its principal axes. Or else
+        `axes` has, for each coefficient in turn, a function from the earlier ones' points to a row
+        of values for each.
+        """
+        design = self.design(terms)
+        if axes is None:
+            centre, information = self.newton(design)
+            root, z = np.linalg.cholesky(np.linalg.inv(information)), np.linspace(-7, 7, 18)
+            mesh = np.stack(np.meshgrid(*[z] * len(root)), axis=-1).reshape(-1, len(root))
+            points = centre + mesh @ root.T
+            log_volume = np.log(root.diagonal() * (z[1] - z[0])).sum()
         else:
-            estimate, along = np.linalg.lstsq(design, fit.eta)[0], regression(fit.weight)
-            slopes, left, spread = (
-                estimate[k0:],
-                x - x0 @ along,
-                np.vstack([-along, np.eye(width - k0)]),
-            )
-            inner = (1 - u) * np.linalg.inv(left.T * fit.weight @ left) + variance * np.outer(
-                slopes, slopes
-            )
-            mean, covariance = estimate - u * spread @ slopes, spread @ inner @ spread.T
-            covariance[:k0, :k0] += np.linalg.inv(x0.T * fit.weight @ x0)
-        owner = np.repeat(np.arange(-1, self.p), [k0, *(block.shape[1] for block in self.blocks)])
-        place = np.eye(len(owner))[:, np.isin(owner, [-1, *terms])]
-        return place @ mean, place @ covariance @ place.T
-
-    def integrated(self, terms, g, nodes=12):
-        """The log marginal likelihood with a fixed g, by quadrature and not by Laplace's method."""
-        fit, design, x0 = self.fits[terms], self.design(terms), self.fixed
-        x, k = design[:, self.k0 :], design.shape[1] - self.k0
-        left = x - x0 @ np.linalg.solve(x0.T * fit.weight @ x0, x0.T * fit.weight @ x)
-        precision = left.T * fit.weight @ left / g
-        root = np.linalg.cholesky(np.linalg.inv(design.T * fit.weight @ design))
-        points, weights = np.polynomial.hermite_e.hermegauss(nodes)
-        grid = np.indices([nodes] * len(root)).reshape(len(root), -1).T
-        theta = np.linalg.lstsq(design, fit.eta)[0] + points[grid] @ root.T
-        slopes = theta[:, self.k0 :]
-        logs = np.array([self.moments(design @ each)[2] for each in theta])
-        logs += (np.log(weights) + points**2 / 2)[grid].sum(axis=1)
-        logs -= np.einsum("ij,jk,ik->i", slopes, precision, slopes) / 2
-        constant = (np.linalg.slogdet(precision)[1] - k * math.log(2 * math.pi)) / 2
-        return special.logsumexp(logs) + constant + np.log(root.diagonal()).sum()
+            points, log_volume = np.zeros((1, 0)), np.zeros(1)
+            for axis in axes:
+                values = np.broadcast_to(row := axis(points), (len(points), row.shape[-1]))
+                log_volume = (log_volume[:, None] + np.log(np.gradient(values, axis=1))).ravel()
+                points = np.column_stack([points.repeat(values.shape[1], axis=0), values.ravel()])
+        parts = np.array_split(points, 1 + len(points) // 4096)
+        logs = np.concatenate([self.moments(part @ design.T)[2] for part in parts])
+        logs = logs / self.dispersion + log_volume
+        logs += self.log_prior(terms, prior, points[:, self.k0 :])
+        owner = np.repeat(np.arange(-1, self.p), [self.k0, *(b.shape[1] for b in self.blocks)])
+        place = np.eye(len(owner))[np.isin(owner, [-1, *terms])]
+        return Grid(points @ place, special.softmax(logs)), special.logsumexp(logs)
 
     def posterior(self, prior="robust", model_prior="scott-berger"):
-        return Posterior(self, [self.model(terms, prior) for terms in self.models], model_prior)
+        return Posterior(self, prior, model_prior)
 
 
 class Posterior:
-    def __init__(self, oracle, models, model_prior):
-        sizes = np.array([len(model.terms) for model in models])
-        counts = np.bincount(sizes)
-        chance = np.ones(len(sizes)) if model_prior == "uniform" else 1 / counts[sizes]
-        logs = np.array([model.log_bayes_factor for model in models]) + np.log(
-            chance / chance.sum()
-        )
-        self.models, self.log_normalizer = models, special.logsumexp(logs)
-        self.probability = np.exp(logs - self.log_normalizer)
-        self.held = np.array([[j in model.terms for j in range(oracle.p)] for model in models])
+    def __init__(self, oracle, prior, model_prior):
+        self.oracle, self.prior, self.models = oracle, prior, oracle.models
+        sizes = np.array([len(terms) for terms in self.models])
+        chance = np.ones(len(sizes)) if model_prior == "uniform" else 1 / np.bincount(sizes)[sizes]
+        self.log_bayes_factor = np.array([oracle.log_bayes_factor(m, prior) for m in self.models])
+        logs = self.log_bayes_factor + np.log(chance / chance.sum())
+        self.log_normalizer, self.probability = special.logsumexp(logs), special.softmax(logs)
+        self.held = np.array([[j in terms for j in range(oracle.p)] for terms in self.models])
         self.inclusion = self.probability @ self.held
-        means = np.array([model.mean for model in models])
-        self.mean = self.probability @ means
-        within = np.tensordot(self.probability, [model.covariance for model in models], 1)
-        self.covariance = within + (means - self.mean).T * self.probability @ (means - self.mean)
-        self.sd = np.sqrt(self.covariance.diagonal())
+
+    def grid(self):
+        """The coefficients' posterior over all models, less the points of next to no weight."""
+        grids = [self.oracle.quadrature(terms, self.prior)[0] for terms in self.models]
+        shares = (grid.probability * p for grid, p in zip(grids, self.probability, strict=True))
+        points, probability = np.vstack([grid.points for grid in grids]), np.concatenate([*shares])
+        return Grid(points[probability > 1e-13], probability[probability > 1e-13])

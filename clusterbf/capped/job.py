@@ -23,7 +23,7 @@ from clusterbf.hdf import Nested
 from clusterbf.messages import Say, count_text, say_nothing
 from clusterbf.problem.problem import Problem
 from clusterbf.results.result import Result
-from clusterbf.results.store.version2.problem import pack_problem, unpack_problem
+from clusterbf.results.store.version3.problem import pack_problem, unpack_problem
 from clusterbf.run.job import Compute
 
 

@@ -25,7 +25,7 @@ from clusterbf.problem.problem import Problem
 from clusterbf.results.estimate import Averages, DrawnAverages, Ranking
 from clusterbf.results.result import Result
 from clusterbf.results.store.records import SizeSums, Subtrees, WalkRecord
-from clusterbf.results.store.version2.problem import pack_problem, unpack_problem
+from clusterbf.results.store.version3.problem import pack_problem, unpack_problem
 from clusterbf.run.job import Compute
 
 SAMPLING_OFFER = (

@@ -109,24 +109,31 @@ class Continuous(Law):
         below = (weight.cumsum(axis=1) - weight / 2) / weight.sum(axis=1, keepdims=True)
         return np.array([np.interp(at, row, u) for at, row in zip(uniform, below, strict=True)])
 
-    def _posterior(self, x: np.ndarray, refine: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Trapezoid nodes u, a row of weights for each x, and the log of each row's unit.
+    def quadrature(
+        self, decay: float, least_decay: float, largest: float, refine: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Trapezoid nodes s = log(g − lower), and the log of the prior mass that each stands for.
 
-        The nodes are evenly spaced in s where the integrand has features, and spread out
-        double-exponentially in its two tails, where it is a plain exponential in s.
+        They serve an integrand that has its features below g = `largest`, and beyond that falls off
+        as a power of g from −`least_decay` to −`decay`. The nodes are evenly spaced where it has
+        features, and spread out double-exponentially in its two tails.
         """
-        k, m = (0, 0.0) if self.trivial else (self.k, self.freedom / 2)
-        decay = k / 2 + self.tail
         left = math.log(min(1 + self.lower, self.scale) / (1 + decay)) - 3
-        right = math.log(max(self.scale, 1 + self.lower, (1 + m) * x.max())) + 3
+        right = math.log(max(self.scale, 1 + self.lower, largest)) + 3
         step = 1 / math.sqrt(24 + 2.2 * decay) / refine
-        end = right + math.log1p(45 / decay)
+        end = right + math.log1p(45 / least_decay)
         t = step * np.arange(math.floor((left - 4.6) / step), math.ceil(end / step))
         early, late = np.exp(left - t), np.exp(t - right)
         s = t - early + late
+        return s, self.log_density(s) + s + np.log(step * (1 + early + late))
+
+    def _posterior(self, x: np.ndarray, refine: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Nodes u, a row of weights for each x, and the log of each row's unit."""
+        k, m = (0, 0.0) if self.trivial else (self.k, self.freedom / 2)
+        decay = k / 2 + self.tail
+        s, prior = self.quadrature(decay, decay, (1 + m) * x.max(), refine)
         log_u = -np.logaddexp(math.log1p(self.lower), s)
         u = np.exp(log_u)
-        prior = self.log_density(s) + s + np.log(step * (1 + early + late))
         log_weight = prior + k / 2 * log_u - m * np.log1p(x[:, None] * u)
         log_peak = log_weight.max(axis=1)
         return u, np.exp(log_weight - log_peak[:, None]), log_peak

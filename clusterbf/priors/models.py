@@ -64,7 +64,7 @@ class ModelPrior:
         return models.sum(self.tilt) + (self.dilution.log_factor(models) if self.dilution else 0)
 
 
-def automatic_model_prior(p: int, columns: int, limiting_sample_size: int) -> str:
+def automatic_model_prior(p: int, columns: int, limiting_sample_size: float) -> str:
     """The name of what `auto` comes to: beta-binomial(1, b), with b = max(1, p (1 − m/(3c))).
 
     There are p terms of c columns, and m is the limiting sample size. Up to c = m/3 that is Scott

@@ -12,6 +12,7 @@ from clusterbf.data.design import Design
 from clusterbf.data.limits import check_term_count
 from clusterbf.data.wide import in_tiles
 from clusterbf.errors import InputError
+from clusterbf.families.glm.problem.working import check_priors, check_settings, generalise
 from clusterbf.messages import count_text
 from clusterbf.options import Settings
 from clusterbf.priors.coefficients import Prior
@@ -20,11 +21,9 @@ from clusterbf.priors.models import ModelPrior, parse_model_prior
 from clusterbf.priors.names import parse_prior
 from clusterbf.priors.space import ModelSpace
 from clusterbf.priors.spelling import spell
-from clusterbf.priors.wald import check_priors
 from clusterbf.problem import regression as sizes
 from clusterbf.problem.exclusive import exclusive_notes, exclusive_sets
-from clusterbf.problem.few_rows import against_chance, limit_notes, limited
-from clusterbf.problem.generalised import check_settings, generalise
+from clusterbf.problem.few_rows import limit_notes, limited
 from clusterbf.problem.large import reduce_large
 from clusterbf.problem.notes import notes
 from clusterbf.problem.problem import Problem, auto_model_prior
@@ -53,7 +52,7 @@ def build_problem(design: Design, settings: Settings) -> Problem:
         check_settings(design, settings)
     data_fingerprint, design = _data_fingerprint(design), within(design)
     reduce = reduce_large if widths.sum() > sizes.MOST_PAIRED else reduce_design
-    (regression, restored, nearly), likelihood, on_family, most = generalise(design, family, reduce)
+    (regression, restored, nearly), likelihood, on_family = generalise(design, family, reduce)
     owners = np.repeat(np.arange(len(widths)), widths)[regression.kept]
     kept, widths = np.unique(owners, return_counts=True)
     every_column = [column for term in design.terms for column in term.columns]
@@ -71,8 +70,8 @@ def build_problem(design: Design, settings: Settings) -> Problem:
     )
     sets = exclusive_sets(settings.exclusive, terms, left_out, design.fixed_names)
     space = ModelSpace(_needs(design, kept.tolist(), heredity), heredity, max_size, exclusive=sets)
-    space = limited(space, widths, regression.n - regression.k0, settings.max_size)
-    space = against_chance(space, widths, most, settings.max_size)
+    if not likelihood:
+        space = limited(space, widths, regression.n - regression.k0, settings.max_size)
     space = space.trimmed() if sets else space
     priors = _distinct(
         parse_prior(name, regression.n, regression.k0, len(columns)) for name in settings.prior
@@ -94,7 +93,9 @@ def build_problem(design: Design, settings: Settings) -> Problem:
         tolerance, exactly = 0.0, False
     names = design.response, design.fixed_names, terms, columns
     asked: tuple = _names(priors), _names(model_priors), top, exactly, tolerance, *power
-    asked += (family, settings.average is not False) if likelihood else ()
+    asked += (
+        (family, "null-information g-prior", settings.average is not False) if likelihood else ()
+    )
     said = on_family + limit_notes(space, terms, regression) + exclusive_notes(space, terms)
     said += tuple(_DILUTED.format(spell(each)) for each in power)
     said += notes(design, regression, nearly, space, saturates=not likelihood)

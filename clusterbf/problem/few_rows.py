@@ -40,16 +40,6 @@ def limited(space: ModelSpace, widths: np.ndarray, freedom: int, cap: int | None
     return space
 
 
-def against_chance(
-    space: ModelSpace, widths: np.ndarray, most: int | None, cap: int | None
-) -> ModelSpace:
-    """Under the limit of `overfitting`, which leaves room for any one term and a few columns."""
-    if most is None or cap is not None:
-        return space
-    most = max(most, int(widths.max()) + 2)
-    return space.within(most, widths) if most < (space.max_columns or widths.sum()) else space
-
-
 def can_saturate(design: Design, regression: Regression, space: ModelSpace) -> bool:
     """Whether the candidates span the rows. A large problem's rank isn't known: columns count."""
     freedom = regression.n - regression.k0
@@ -67,10 +57,6 @@ def limit_notes(space: ModelSpace, terms: Sequence[str], regression: Regression)
         f"The candidates have {sum(space.widths)} columns for {n} rows, so only models with at "
         f"most {most} of them (n − k0 − {SPARE_FREEDOM}) are allowed. A --max-size above {most} "
         "lifts this limit."
-        if most >= n - regression.k0 - SPARE_FREEDOM
-        else f"Only models with at most {most} of the {sum(space.widths):,} candidate columns are "
-        "allowed. Larger ones could predict these outcomes by chance, and would get far too much "
-        "weight from Laplace's approximation. Any --max-size takes the place of this limit."
     ]
     inclusion = space.paths(np.zeros(space.p)).inclusion(-space.log_counts)
     if barred := list(compress(terms, inclusion == 0)):

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from clusterbf.data.formula.coding import Coding
+from clusterbf.families.glm.problem.likelihood import Likelihood
 from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.diluted import FEW_MODELS, diluted
@@ -20,7 +21,6 @@ from clusterbf.priors.models import (
 )
 from clusterbf.priors.names import parse_prior
 from clusterbf.priors.space import ModelSpace
-from clusterbf.problem.likelihood import Likelihood
 from clusterbf.problem.regression import Regression
 from clusterbf.problem.reported import Reported
 
@@ -169,5 +169,5 @@ def auto_model_prior(
     widths: np.ndarray, regression: Regression, likelihood: Likelihood | None
 ) -> str | None:
     """What `auto` stands for. A linear model's limiting sample size is n − k0 + 1."""
-    m = regression.n - regression.k0 + 1
-    return automatic_model_prior(len(widths), int(widths.sum()), m)
+    m = likelihood.limiting_sample_size if likelihood else regression.n - regression.k0 + 1
+    return None if m is None else automatic_model_prior(len(widths), int(widths.sum()), m)

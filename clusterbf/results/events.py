@@ -4,10 +4,10 @@ import warnings
 
 import numpy as np
 
+from clusterbf.families.glm.posterior import sample as glm
 from clusterbf.models import ABSENT, Models
 from clusterbf.results import weighted
 from clusterbf.results.estimate import Averages
-from clusterbf.results.glm import evidence as glm_evidence
 from clusterbf.results.linear import evidence
 from clusterbf.results.together import Named, named
 from clusterbf.results.view import View, label
@@ -72,7 +72,7 @@ def _from_draws(view: View, terms: np.ndarray) -> tuple[float, float]:
     """With its standard error. An exact run is walked again if its own draws are too few."""
     purpose = "Probabilities of several terms"
     if view.problem.likelihood:
-        kept = glm_evidence.kept(view, purpose)
+        kept = glm.kept(view, purpose)
         unsure = kept.weight_variance > 0
         repeats = np.divide(kept.weights**2, kept.weight_variance, 0 * kept.weights, where=unsure)
         return _estimate(view, Weighted(kept.drawn, kept.weights, repeats), terms)

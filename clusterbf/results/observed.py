@@ -140,7 +140,7 @@ class Observed:
         problem, y, table = self.problem, self.source.y, self.table
         if y is not None:
             check_aligned(y, self.index, "y")
-            values = as_outcomes(y, problem.family == "binomial")
+            values = as_outcomes(y, bool(problem.likelihood and problem.likelihood.binomial))
             if values.shape not in ((len(table),), (len(table), 1)):
                 raise InputError(
                     f"y must be one number for each of the {len(table):,} rows, but its shape is "

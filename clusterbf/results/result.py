@@ -10,6 +10,7 @@ import pandas as pd
 
 from clusterbf.checks import one_of, small_probability, whole
 from clusterbf.errors import InputError
+from clusterbf.families.glm.posterior.ratios import Per
 from clusterbf.options import Missing, ReadOptions, refusing_unknown
 from clusterbf.priors.models import ModelPriorLike
 from clusterbf.problem.problem import Pair, Problem
@@ -22,7 +23,7 @@ from clusterbf.results.present import document, summary
 from clusterbf.results.present.notes import notes
 from clusterbf.results.store.file import check_destination
 from clusterbf.results.store.records import Stored
-from clusterbf.results.store.version2 import root
+from clusterbf.results.store.version3 import root
 from clusterbf.results.together import Named
 from clusterbf.results.view import View
 from clusterbf.version import __version__
@@ -235,9 +236,13 @@ class Result:
             raise InputError(f"R² is for linear models. For a {self.family} fit, see score(data).")
         return found
 
-    def ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """Odds or rate ratios: exp(mean), and given inclusion the median and central interval."""
-        return self.view.answers.ratios(tail(level))
+    def ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
+        """Odds or rate ratios: exp(mean), and given inclusion the median and central interval.
+
+        They are for a rise of 1 in each column. `per="sd"` gives them for one standard deviation,
+        and `per={"age": 10}` for rises by name. The table then has those rises as `per`.
+        """
+        return self.view.answers.ratios(tail(level), per)
 
     def probability(self, terms: Named) -> float:
         """Of the one model with just these terms, as in "a + b". The null model is "1"."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -25,7 +25,8 @@ from clusterbf.results.linear.drawn import Drawn
 from clusterbf.results.linear.mixture import Mixture, few, of_all, of_drawn
 
 if TYPE_CHECKING:
-    from clusterbf.results.glm import answers as glm
+    from clusterbf.families.glm.posterior import answers as glm
+    from clusterbf.families.glm.posterior.sample import GlmAverages
     from clusterbf.results.linear import answers as linear
 
 _DRAWS = 20_000
@@ -117,9 +118,7 @@ class View:
     def answers(self) -> "linear.Answers | glm.Answers":
         """To the questions that depend on the family."""
         if self.problem.likelihood:
-            from clusterbf.results.glm import answers as glm
-
-            return glm.Answers(self)
+            return cast("GlmAverages", self.estimate.averages(0)).answers(self)
         from clusterbf.results.linear import answers as linear
 
         return linear.Answers(self)

@@ -12,7 +12,7 @@ from clusterbf.hdf import Nested, as_list, numbered
 from clusterbf.messages import Say, count_text, counted, say_nothing
 from clusterbf.problem.problem import Problem
 from clusterbf.results.result import Result
-from clusterbf.results.store.version2.problem import pack_problem, unpack_problem
+from clusterbf.results.store.version3.problem import pack_problem, unpack_problem
 from clusterbf.run.job import Compute
 from clusterbf.sampling import tuning
 from clusterbf.sampling.estimate import Sampled

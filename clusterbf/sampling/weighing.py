@@ -17,13 +17,13 @@ from clusterbf.results.linear.fits import fit_models, ranks_and_ratios
 from clusterbf.sampling import leaps
 
 if TYPE_CHECKING:
-    from clusterbf.glm.weighing import ByFitting
+    from clusterbf.families.glm.fitting.weighing import ByFitting
 
 
 def weighing_of(problem: Problem) -> "ByLeastSquares | ByFitting":
     if not problem.likelihood:
         return ByLeastSquares(problem)
-    from clusterbf.glm.weighing import ByFitting
+    from clusterbf.families.glm.fitting.weighing import ByFitting
 
     return ByFitting(problem)
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import clusterbf as cbf
 from clusterbf.analysis import prepare
-from clusterbf.glm.fitter import Fitter
+from clusterbf.families.glm.fitting.fitter import Fitter
 from clusterbf.models import Models
 from tests.builders import JOBS, ROOT, fit, frame, outcome_table
 from tests.oracle_glm import GlmOracle

@@ -7,13 +7,13 @@ import warnings
 import numpy as np
 import psutil
 import pytest
+from clusterbf.glm import averages
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import clusterbf as cbf
 from clusterbf.analysis import prepare
-from clusterbf.glm import averages
-from clusterbf.glm.weighing import ByFitting
+from clusterbf.families.glm.fitting.weighing import ByFitting
 from clusterbf.sampling import moves
 from tests.backends.conftest import lab, slurm, slurm_daemons
 from tests.backends.harness import CLUSTERBF, free_shared_memory, mpiexec, until

@@ -14,7 +14,7 @@ from clusterbf.data.formula.build import build_design
 from clusterbf.options import Settings
 from clusterbf.problem import regression as sizes
 from clusterbf.problem.build import build_problem
-from clusterbf.results.store.version2.problem import pack_problem, unpack_problem
+from clusterbf.results.store.version3.problem import pack_problem, unpack_problem
 from tests.builders import frame, problem_of, regression
 
 TALL, WIDE = 200, 24

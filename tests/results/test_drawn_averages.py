@@ -14,7 +14,7 @@ from clusterbf.problem.build import build_problem
 from clusterbf.results.linear import drawn as drawn_module
 from clusterbf.results.linear import drawn_averages, mixture
 from clusterbf.results.linear.drawn import Drawn
-from clusterbf.results.store.version2.averages import pack_drawn_averages, unpack_drawn_averages
+from clusterbf.results.store.version3.averages import pack_drawn_averages, unpack_drawn_averages
 from tests.builders import (
     candidates,
     fit,

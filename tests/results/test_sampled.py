@@ -19,7 +19,7 @@ from clusterbf import export, plots
 from clusterbf.cli import app
 from clusterbf.results.linear import bounds, draws, many_draws
 from clusterbf.results.present import digits, document
-from clusterbf.results.store.version2 import root
+from clusterbf.results.store.version3 import root
 from tests.builders import fit, planted_table, reloaded, table
 from tests.results.drawing import as_if_sampled
 

@@ -6,7 +6,8 @@ from clusterbf.data.formula.evaluate import Rows
 from clusterbf.data.values import label
 from clusterbf.errors import InputError
 
-GENERALISED = "binomial", "poisson", "quasipoisson"
+BINOMIAL = "binomial", "quasibinomial"
+GENERALISED = *BINOMIAL, "poisson", "quasipoisson"
 _ROUNDED = 0.02
 """How far from a whole number a stored proportion times its trials may be."""
 _MOST = 1e15
@@ -24,10 +25,11 @@ def check_outcomes(
             raise InputError(f"{subject} is {spelled} in {rows.where(at)}. {rule}")
 
     subject = f"The response {name}"
-    if weights is not None:
+    if weights is not None and not family.startswith("quasi"):
         rule = (
             f"Under --family {family}, a weight counts a row's cases or trials, so it is a whole "
-            "number. For an exposure, write offset(log(t)) in the formula."
+            f"number. For an exposure, write offset(log(t)) in the formula. --family quasi{family} "
+            "takes weights as precisions."
         )
         refuse(_not_counts(weights), "The weight", weights, rule)
     if values.ndim == 2:
@@ -43,6 +45,10 @@ def check_outcomes(
             "in I(y == 2) ~ x."
         )
         refuse(wrong, subject, values, rule)
+    elif family == "quasibinomial":
+        refuse(
+            (values < 0) | (values > 1), subject, values, "It must be a proportion, from 0 to 1."
+        )
     elif family == "poisson":
         rule = (
             "A Poisson response is a count: a whole number from 0 up. For a rate, give the count "

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from clusterbf.kernel.compiling import compact, variable
 from clusterbf.kernel.glm.arrays import Rows, Work
 from clusterbf.kernel.glm.sums import TILE, add_products, combine
-from clusterbf.kernel.lanes import inlined, load, spread, step, store, total
+from clusterbf.kernel.lanes import add, inlined, load, spread, step, store, total
 
 _MOSTLY_LEFT = 1e-2
 """Of a column's square. With less, it is projected again."""
@@ -40,8 +42,11 @@ def _append(rows: Rows, work: Work, place: int) -> None:
     work.listed[place], work.ranks[place + 1] = column, rank + independent
     if independent:
         coordinates[rank] = math.sqrt(squares)
+        score = spread(0.0)
         for at in range(rows.length):
             store(vector, at, load(vector, at) * (1 / coordinates[rank]))
+            score += load(vector, at) * load(rows.null_residual, at)
+        work.null_score[rank] = total(score)
 
 
 @step
@@ -56,3 +61,49 @@ def make_basis(rows: Rows, work: Work, width: int) -> int:
             _append(rows, work, each)
         work.listed[width] = -1
     return work.ranks[width]
+
+
+@inlined
+def from_columns(work: Work, width: int) -> None:
+    """Sets `work.theta` to the coefficients of `work.by_column`, in the basis."""
+    for j in range(work.ranks[width]):
+        store(work.theta, j, 0.0)
+    for place in range(width):
+        value, coordinates = work.by_column[work.wanted[place]], work.coordinates[place]
+        for j in range(work.ranks[place + 1]):
+            add(work.theta, j, value * load(coordinates, j))
+
+
+@step
+def to_columns(work: Work, theta: np.ndarray, width: int, out: np.ndarray) -> None:
+    """The wanted columns' coefficients, by back substitution. A dependent column gets 0."""
+    compact()
+    left = work.step
+    for j in range(work.ranks[width]):
+        store(left, j, load(theta, j))
+    for place in range(width - 1, -1, -1):
+        own, coordinates, value = work.ranks[place], work.coordinates[place], 0.0
+        if work.ranks[place + 1] > own:
+            value = load(left, own) / load(coordinates, own)
+            for j in range(own):
+                add(left, j, -value * load(coordinates, j))
+        out[place] = value
+
+
+@inlined
+def want(rows: Rows, work: Work, width: int, term: int) -> int:
+    """Lists a term's columns after the first `width`. Returns the new width."""
+    for column in range(rows.first[term], rows.first[term + 1]):
+        work.wanted[width] = column
+        width += 1
+    return width
+
+
+@inlined
+def want_terms(rows: Rows, work: Work, terms: np.ndarray) -> int:
+    """Lists the columns of a model, whose `terms` are padded with −1. Returns their number."""
+    width = rows.first[0]
+    for term in terms:
+        if term >= 0:
+            width = want(rows, work, width, term)
+    return width

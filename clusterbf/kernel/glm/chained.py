@@ -3,12 +3,12 @@
 import math
 from typing import Annotated, NamedTuple
 
-from clusterbf.kernel.arrays import LAST, STRETCH, Int, Ints, Ints2, Real, Reals, Reals2
-from clusterbf.kernel.bins import interpolate_one
+from clusterbf.kernel.arrays import Int, Ints, Ints2, Reals, Reals2
 from clusterbf.kernel.chain.records import FAULT, KEY, NANOSECONDS, NO_FIT, SIZE, Chain
 from clusterbf.kernel.compiling import compact, copy_into, variable
-from clusterbf.kernel.glm.arrays import FAILED, FINITE, GAIN, LOG_DET, RANK, STATE, WALD, Rows, Work
-from clusterbf.kernel.glm.newton import fit_wanted, want
+from clusterbf.kernel.glm.arrays import FAILED, FINITE, LOG_B, STATE, Hyperprior, Rows, Work
+from clusterbf.kernel.glm.basis import want
+from clusterbf.kernel.glm.marginal import weigh_wanted
 from clusterbf.kernel.lanes import inlined, step
 from clusterbf.kernel.references import Reference
 
@@ -22,12 +22,8 @@ class Chained(NamedTuple):
 
     rows: Rows
     work: Work
+    prior: Hyperprior
     term_keys: Ints
-    bins: Ints2  # with the next two, the tables of `entries.read_table`
-    axis: Reals2
-    series: Reals2
-    per_wald: Real  # the tables' x for a T of 1
-    log_det_share: Real
     nanoseconds: Reals  # by width: a fit's nominal cost
     keys: Ints  # a cache, whose length is a power of two
     log_b: Reals
@@ -54,7 +50,7 @@ def _fit(own: Chained, chain: Chain, first: int, last: int, key: int, into: int)
     known = own.fitted[OWN, ITS_WIDTH] * (grows or own.fitted[OWN, ITS_STATE] == FINITE)
     for place in range(known):
         work.by_column[own.columns[OWN, place]] = own.estimates[OWN, place]
-    fit_wanted(rows, work, width, 0.0, own.estimates[into])
+    weigh_wanted(rows, work, own.prior, width, own.estimates[into])
     for place in range(known):
         work.by_column[own.columns[OWN, place]] = 0
     for place in range(width):
@@ -65,10 +61,7 @@ def _fit(own: Chained, chain: Chain, first: int, last: int, key: int, into: int)
     if fit[STATE] == FAILED:
         chain.counts[FAULT] = NO_FIT
         return -math.inf
-    k = int(fit[RANK])
-    point = min(fit[WALD] * own.per_wald * own.axis[k, STRETCH] + 1, own.axis[k, LAST])
-    integral = interpolate_one(own.series, own.bins[k, 0], own.bins[k, 1], point)
-    return fit[GAIN] - own.log_det_share * fit[LOG_DET] + integral if k else 0.0
+    return fit[LOG_B]
 
 
 @inlined

@@ -1,10 +1,19 @@
-"""Fits for a list of models. `clusterbf.kernel.loading` compiles it for these annotations."""
+"""Fits and draws for a list of models. `clusterbf.kernel.loading` compiles these annotations."""
 
-from clusterbf.kernel.arrays import LAST, STRETCH, Ints, Ints2, Reals, Reals2
-from clusterbf.kernel.bins import interpolate_one
-from clusterbf.kernel.compiling import compact, variable
-from clusterbf.kernel.glm.arrays import FINITE, STATE, Listed, Rows, Work
-from clusterbf.kernel.glm.newton import evaluate, fit_wanted, want
+from clusterbf.kernel.compiling import compact
+from clusterbf.kernel.glm.arrays import (
+    FAILED,
+    FINITE,
+    STATE,
+    Chains,
+    Hyperprior,
+    Listed,
+    Rows,
+    Work,
+)
+from clusterbf.kernel.glm.basis import want_terms
+from clusterbf.kernel.glm.hmc import run_chain
+from clusterbf.kernel.glm.marginal import weigh_wanted
 from clusterbf.kernel.lanes import inlined, step
 from clusterbf.kernel.references import refer
 
@@ -30,29 +39,14 @@ def _size(listed: Listed, model: int) -> int:
     return size
 
 
-@inlined
-def _keep_details(rows: Rows, work: Work, listed: Listed, model: int, width: int) -> None:
-    rank = work.ranks[width]
-    evaluate(rows, work, rank, variable(True))
-    for i in range(rank):
-        for j in range(i + 1):
-            listed.hessians[model, i, j] = listed.hessians[model, j, i] = work.hessian[i, j]
-    for place in range(width):
-        for j in range(work.ranks[place + 1]):
-            listed.coordinates[model, j, place] = work.coordinates[place, j]
-
-
-def fit_listed(rows: Rows, work: Work, listed: Listed) -> None:
+def fit_listed(rows: Rows, work: Work, prior: Hyperprior, listed: Listed) -> None:
     """A separated model's estimate is far out, and is a start only for a model that holds it."""
     compact()
-    rows, work, listed = refer(rows), refer(work), refer(listed)
+    rows, work, prior, listed = refer(rows), refer(work), refer(prior), refer(listed)
     for model in listed.turns:
         if listed.stop[0]:
             return
-        width, (a, b, c) = rows.first[0], listed.starts[model]
-        for term in listed.terms[model]:
-            if term >= 0:
-                width = want(rows, work, width, term)
+        width, (a, b, c) = want_terms(rows, work, listed.terms[model]), listed.starts[model]
         finite = a >= 0 and listed.fits[a, STATE] == FINITE
         usable = finite or (a >= 0 and _size(listed, a) < _size(listed, model))
         if usable:
@@ -60,24 +54,26 @@ def fit_listed(rows: Rows, work: Work, listed: Listed) -> None:
         if finite and b >= 0 and listed.fits[b, STATE] == FINITE:
             _add_start(rows, work, listed, b, 1.0)
             _add_start(rows, work, listed, c, -1.0)
-        ridge = listed.ridge[model] if len(listed.ridge) else 0.0
-        fit_wanted(rows, work, width, ridge, listed.estimates[model])
+        weigh_wanted(rows, work, prior, width, listed.estimates[model])
         for place in range(width):
             work.by_column[work.wanted[place]] = 0
         if usable and b < 0:
             _add_start(rows, work, listed, a, 0.0)
         for j in range(len(work.fit)):
             listed.fits[model, j] = work.fit[j]
-        if len(listed.hessians):
-            _keep_details(rows, work, listed, model, width)
 
 
-def read_table(bins: Ints2, axis: Reals2, series: Reals2, rank: Ints, x: Reals, out: Reals) -> None:
-    """The tables of `kernel.weights`, for one prior."""
-    for j in range(len(x)):
-        k = rank[j]
-        point = min(x[j] * axis[k, STRETCH] + 1, axis[k, LAST])
-        out[j] = interpolate_one(series, bins[k, 0], bins[k, 1], point)
+def draw_listed(rows: Rows, work: Work, prior: Hyperprior, chains: Chains) -> None:
+    """Each model must make at least one draw."""
+    compact()
+    rows, work, prior, chains = refer(rows), refer(work), refer(prior), refer(chains)
+    for model in range(len(chains.terms)):
+        width = want_terms(rows, work, chains.terms[model])
+        weigh_wanted(rows, work, prior, width, chains.draws[chains.first[model]])
+        if work.fit[STATE] != FAILED:
+            run_chain(rows, work, prior, chains, model, width)
+        for j in range(len(work.fit)):
+            chains.fits[model, j] = work.fit[j]
 
 
-ENTRIES = fit_listed, read_table
+ENTRIES = fit_listed, draw_listed

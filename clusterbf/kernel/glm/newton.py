@@ -1,31 +1,17 @@
-"""Maximum likelihood by Newton's method.
+"""The maximum of ℓ(α, β) − ridge · |β|²/2, by Newton's method.
+
+With a ridge of 1/g that is the posterior mode, and with none the maximum likelihood estimate.
 
 A weight changes by at most the factor exp |Δη|. So the largest change in η says when a full step is
-safe, and a Hessian is kept for as long as the steps shrink quickly. Under separation η never
-settles, while ℓ does: the fit then goes on until what is left of ℓ is below rounding, which gives
-the limits of ℓ, J and T.
+safe, and a Hessian is kept for as long as the steps shrink quickly. Under separation and with no
+ridge η never settles, while ℓ does: the fit then goes on until it has ℓ's supremum to rounding.
 """
 
 import math
 
-import numpy as np
-
 from clusterbf.kernel.compiling import compact, variable
 from clusterbf.kernel.functions import exp, log
-from clusterbf.kernel.glm.arrays import (
-    FAILED,
-    FINITE,
-    GAIN,
-    LOG_DET,
-    RANK,
-    SEPARATED,
-    SINGULAR,
-    STATE,
-    WALD,
-    Rows,
-    Work,
-)
-from clusterbf.kernel.glm.basis import make_basis
+from clusterbf.kernel.glm.arrays import FAILED, FINITE, SEPARATED, Rows, Work
 from clusterbf.kernel.glm.sums import TILE, add_hessian, add_products, combine, factorise, solve
 from clusterbf.kernel.lanes import (
     add,
@@ -48,8 +34,6 @@ _STALE, _SAFE, _SETTLED = 0.3, 1.0, 1e-3
 _ERROR, _SLOW = 1.5e-7, 0.02
 """Of the estimate, in standard errors; and a step beside the last."""
 _NO_GAIN, _UNMET, _DAMPING = 1e-13, 1e-5, 1e-11
-_SINGULAR = 1e-9
-"""A pivot of J, where the null model's are 1."""
 _LARGEST_ETA, _MOST_RISE = 300.0, 30.0
 """Of a log mean, and in one step. It may fall by any amount."""
 
@@ -137,36 +121,39 @@ def _search(rows: Rows, work: Work, rank: int, ridge: float, change: float, gain
 
 
 @inlined
-def _damp(work: Work, rank: int) -> None:
+def _damp(rows: Rows, work: Work, rank: int, ridge: float) -> None:
     largest = 1.0
     for j in range(rank):
         largest = max(largest, work.hessian[j, j])
     for j in range(rank):
         work.hessian[j, j] += _DAMPING * largest
-    factorise(work, rank)
+    factorise(rows, work, rank, ridge)
 
 
 @step
-def maximise(rows: Rows, work: Work, rank: int, ridge: float, patient: bool) -> int:
-    """From `work.theta`. Returns the STATE, and leaves GAIN, η and the weights at the maximum.
+def _maximise(
+    rows: Rows, work: Work, rank: int, ridge: float, warm: bool, patient: bool
+) -> tuple[float, int]:
+    """As `find_mode`, in one attempt.
 
     Where a direction has a gradient and no pivot, it gives up, or if `patient` takes a damped step.
     """
     compact()
     combine(rows, work, work.theta, rank, work.eta)
     drift, flat, last, slow = math.inf, False, 0.0, False
+    if warm:
+        drift, flat = 0.0, factorise(rows, work, rank, ridge)
     for _ in range(_MOST_STEPS):
         fresh = slow or drift > _STALE
         evaluate(rows, work, rank, fresh)
         for j in range(rows.first[0], rank if ridge else 0):
             work.gradient[j] -= ridge * work.theta[j]
-            work.hessian[j, j] += ridge * fresh
         if fresh:
-            drift, flat = 0.0, factorise(work, rank)
+            drift, flat = 0.0, factorise(rows, work, rank, ridge)
         decrement, unmet = solve(work, rank)
         damped = patient and unmet >= _UNMET
         if damped:
-            _damp(work, rank)
+            _damp(rows, work, rank, ridge)
             decrement, unmet = solve(work, rank)
         if not (unmet < _UNMET and decrement < math.inf):
             break
@@ -174,20 +161,20 @@ def maximise(rows: Rows, work: Work, rank: int, ridge: float, patient: bool) -> 
         change = _largest_change(rows, work)
         drift += change
         # The next step's length beside this one's: what the last two show, or else its bound.
-        ratio = drift if fresh else min(drift, 2.5 * math.sqrt(decrement / last))
+        ratio = drift if fresh or not last else min(drift, 2.5 * math.sqrt(decrement / last))
         settled = change < _SETTLED and decrement * ratio * ratio < _ERROR**2
         last, slow = decrement, damped or (not fresh and ratio > 2.5 * _SLOW)
         if not damped and (settled or (decrement < _NO_GAIN and change >= _SETTLED)):
-            work.fit[GAIN] = objective(rows, work, rank, ridge) + decrement / 2
+            gain = objective(rows, work, rank, ridge) + decrement / 2
             if settled:
                 _follow(rows, work)
                 _move(rows, work, rank, 1.0)
-            return FINITE if settled and not flat else SEPARATED
+            return gain, FINITE if settled and not flat else SEPARATED
         if change > _SAFE:
             _search(rows, work, rank, ridge, change, decrement)
         else:
             _move(rows, work, rank, 1.0)
-    return FAILED
+    return 0.0, FAILED
 
 
 @inlined
@@ -202,70 +189,26 @@ def _follow(rows: Rows, work: Work) -> None:
         add(work.weight, at, load(work.weight, at) * slope * load(work.change, at))
 
 
-@inlined
-def _summarise(rows: Rows, work: Work, state: int) -> None:
-    """J, and T as what the fixed columns leave of η."""
-    fixed, fit = rows.first[0], work.fit
-    squares = along = own = spread(0.0)
-    for at in range(rows.length):
-        weight, eta, first = load(work.weight, at), load(work.eta, at), load(work.basis, at)
-        store(work.residual, at, weight * eta)
-        squares, along, own = (
-            squares + weight * eta * eta,
-            along + weight * eta * first,
-            own + weight * first * first,
-        )
-    work.gradient[0], work.hessian[0, 0] = total(along), total(own)
-    for tile in range(0, rows.length if fixed > 1 else 0, TILE):
-        add_products(rows, work, work.residual, fixed, tile)
-        add_hessian(rows, work, fixed, tile)
-    factorise(work, fixed)
-    fit[WALD], fit[LOG_DET], fit[STATE] = max(total(squares) - solve(work, fixed)[0], 0.0), 0, state
-    for j in range(fixed):
-        inverse = work.factor[j, j]
-        if not inverse > 0 or (state == SEPARATED and inverse * _SINGULAR > 1):
-            fit[STATE] = SINGULAR
-        else:
-            fit[LOG_DET] -= math.log(inverse)
-    if fit[STATE] == SINGULAR:
-        fit[WALD], fit[LOG_DET] = max(2 * fit[GAIN], 0.0), 0
-
-
 @step
-def fit_wanted(rows: Rows, work: Work, width: int, ridge: float, estimate: np.ndarray) -> None:
-    """Fills `work.fit`, from `work.by_column` or, if that fails, from the null model."""
+def find_mode(rows: Rows, work: Work, rank: int, ridge: float, warm: bool) -> tuple[float, int]:
+    """From `work.theta` or, if that fails, from the null model.
+
+    `warm` says that `work.hessian` is that at `work.theta`. Returns the maximum less ℓ₀, and
+    FINITE, SEPARATED or FAILED. It leaves θ, η and the weights at the maximum.
+    """
     compact()
-    rank = make_basis(rows, work, width)
-    for j in range(rank):
-        store(work.theta, j, 0.0)
-    for place in range(width):
-        value, coordinates = work.by_column[work.wanted[place]], work.coordinates[place]
-        for j in range(work.ranks[place + 1]):
-            add(work.theta, j, value * load(coordinates, j))
-    state = maximise(rows, work, rank, ridge, variable(False))
+    gain, state = _maximise(rows, work, rank, ridge, warm, variable(False))
     if state == FAILED:
         for j in range(rank):
             store(work.theta, j, 0.0)
-        state = maximise(rows, work, rank, ridge, variable(True))
-    work.fit[RANK], work.fit[STATE] = rank - rows.first[0], state
-    if state != FAILED:
-        _summarise(rows, work, state)
-    left = work.gradient
-    for j in range(rank):
-        store(left, j, load(work.theta, j))
-    for place in range(width - 1, -1, -1):
-        own, coordinates, value = work.ranks[place], work.coordinates[place], 0.0
-        if work.ranks[place + 1] > own:
-            value = load(left, own) / load(coordinates, own)
-            for j in range(own):
-                add(left, j, -value * load(coordinates, j))
-        estimate[place] = value
+        gain, state = _maximise(rows, work, rank, ridge, variable(False), variable(True))
+    return gain, state
 
 
-@inlined
-def want(rows: Rows, work: Work, width: int, term: int) -> int:
-    """Lists a term's columns after the first `width`. Returns the new width."""
-    for column in range(rows.first[term], rows.first[term + 1]):
-        work.wanted[width] = column
-        width += 1
-    return width
+@step
+def factorise_at_mode(rows: Rows, work: Work, rank: int, ridge: float) -> None:
+    """The Hessian under the weights that `find_mode` left, and its factors."""
+    compact()
+    for first in range(0, rows.length, TILE):
+        add_hessian(rows, work, rank, first)
+    factorise(rows, work, rank, ridge)

@@ -93,15 +93,18 @@ def add_hessian(rows: Rows, work: Work, rank: int, first: int) -> None:
 
 
 @step
-def factorise(work: Work, rank: int) -> bool:
-    """Whether some direction has no pivot. A step doesn't move along those."""
+def factorise(rows: Rows, work: Work, rank: int, ridge: float) -> bool:
+    """LDLᵀ of the Hessian, with the ridge added for the candidates.
+
+    Returns whether some direction has no pivot. A step doesn't move along those.
+    """
     out_of_line()
     floor, flat, scaled = 0.0, False, work.step
     for i in range(rank):
         floor = max(floor, _LEAST_PIVOT * load(work.hessian[i], i))
     for i in range(rank):
         row, given = work.factor[i], work.hessian[i]
-        pivot = load(given, i)
+        pivot = load(given, i) + (ridge if i >= rows.first[0] else 0.0)
         for j in range(i):
             value, other = load(given, j), work.factor[j]
             for each in range(j):

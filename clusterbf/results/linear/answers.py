@@ -1,6 +1,6 @@
 """The questions whose answers depend on the family, for the normal linear model.
 
-`View.answers` is this, or the class of the same name in `results.glm`.
+`View.answers` is this, or the class of the same name in `families.glm.posterior`.
 """
 
 import warnings
@@ -69,9 +69,9 @@ class Answers:
 
         return densities(self.view, rows)
 
-    def ratios(self, side: float) -> pd.DataFrame:
+    def ratios(self, side: float, per: Any = None) -> pd.DataFrame:
         raise InputError(
-            "Odds and rate ratios are for --family binomial, poisson and quasipoisson."
+            "Odds and rate ratios are for --family binomial and poisson, and their quasi forms."
         )
 
     def r_squared(self) -> float | None:

@@ -12,9 +12,9 @@ from clusterbf import hdf
 from clusterbf.errors import InputError
 from clusterbf.results.store import version1
 from clusterbf.results.store.records import Stored
-from clusterbf.results.store.version2 import root
+from clusterbf.results.store.version3 import root
 
-_READERS = {1: version1.read, 2: root.read}
+_READERS = {1: version1.read, 2: root.read, 3: root.read}
 
 
 def read(path: str | Path) -> Stored:

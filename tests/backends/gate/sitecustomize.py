@@ -37,7 +37,7 @@ def install_for_chains():
 def install_for_fits():
     from holding import passes
 
-    from clusterbf.glm.walker import Walker
+    from clusterbf.engines.generic.walker import Walker
 
     walk = Walker.walk
 

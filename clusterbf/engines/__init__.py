@@ -1,0 +1,1 @@
+"""The ways through the models, each a Job."""

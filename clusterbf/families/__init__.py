@@ -1,0 +1,1 @@
+"""The distributions of the response, each in a folder of its own."""

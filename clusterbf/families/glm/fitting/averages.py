@@ -1,0 +1,225 @@
+"""From a weighted sample of models to draws of the coefficients, and to their summaries.
+
+Models are picked from the sample by systematic resampling. Each pick stands for a few draws of
+(g, θ) from that model's exact posterior, by `kernel.glm.hmc`. A coefficient's mean is its inclusion
+probability times its mean given inclusion. For a term that few of the picks hold, the latter comes
+from further picks, among the models that hold it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from clusterbf.families.glm.fitting.cost import draw_seconds, fit_seconds
+from clusterbf.families.glm.fitting.fitter import Fitter
+from clusterbf.families.glm.fitting.separation import separating_sets
+from clusterbf.families.glm.fitting.summaries import BATCHES, Summaries, summarise
+from clusterbf.families.glm.posterior.sample import ModelDraws, PosteriorSample
+from clusterbf.models import ABSENT, Models
+from clusterbf.problem.problem import Problem
+from clusterbf.results.estimate import Posterior
+from clusterbf.results.linear.units import holding
+
+_DRAWS_PER_PICK = 8
+_FEWEST_PICKS, _MOST_PICKS, _SECONDS = 256, 2048, 4.0
+"""For the whole posterior. Between these, it gets as many as take so long at nominal costs."""
+_FEWEST_PICKS_OF_A_TERM, _PICKS_AT_ONCE = 8, 4096
+_COVERAGE = 0.2
+"""The sample stands for a term if it holds its inclusion probability to within this share."""
+
+
+class ModelSample(NamedTuple):
+    """Distinct models with weights that add up to 1, their sampling variances, and log B or NaN."""
+
+    models: Models
+    weights: np.ndarray
+    variance: np.ndarray
+    log_bayes_factor: np.ndarray
+
+
+class _Strata(NamedTuple):
+    """Weighted models, each in one of some strata, which are numbered in ascending order."""
+
+    models: Models
+    weights: np.ndarray
+    stratum: np.ndarray
+
+
+def average(
+    fitter: Fitter, pair: int, sample: ModelSample, posterior: Posterior, top: Models
+) -> PosteriorSample:
+    problem, reported = fitter.problem, fitter.problem.reported
+    drawing, picks = _Drawing(fitter, pair), _affordable_picks(problem, sample)
+    rows, whole = np.arange(len(reported.names)), np.zeros(len(sample.weights), int)
+    joint, batch = drawing.draw(_Strata(sample.models, sample.weights, whole), picks)
+    held = holding(problem, joint.models, reported.source)[joint.model]
+    given = summarise(problem, drawing.prior, joint, batch, rows, held)
+
+    of_sets = holding(problem, sample.models, problem.p + np.arange(len(reported.sets)))
+    by_source = np.append(posterior.inclusion, sample.weights @ of_sets)
+    for sources, count in _unlikely(by_source, picks) if problem.average else ():
+        rows, better = drawing.given_inclusion(sample, by_source, sources, count)
+        for field, values in zip(given, better, strict=True):
+            field[rows] = values
+
+    median = Models.from_flags(posterior.inclusion[None] > 0.5)
+    singles = Models.joined([top[:1], median])
+    singles = singles[np.unique(singles.places(), return_index=True)[1]]
+    alone = _Strata(singles, np.ones(len(singles)), np.arange(len(singles)))
+    best = Models.joined([top[: picks // 2], median])
+    fits = {prior.name: fitter.fit(prior, best.positions) for prior in problem.priors}
+    modes, widths = fits[drawing.prior.name].estimates, best.sum(problem.widths)
+    heaviest = np.argsort(-joint.counts, kind="stable")
+
+    inclusion = np.append(by_source, 1)[reported.source]
+    errors = 0 * posterior.inclusion if posterior.errors is None else posterior.errors.inclusion
+    inclusion_se = reported.inclusion(errors, np.zeros(len(reported.sets)), always=0)
+    mean, variance, mean_se = np.nan_to_num([given.mean, given.variance, given.mean_se])
+    return PosteriorSample(
+        mean=inclusion * mean,
+        mean_se=np.hypot(inclusion * mean_se, inclusion_se * mean),
+        variance=inclusion * (variance + np.maximum(1 - inclusion, 0) * mean**2),
+        inclusion=inclusion,
+        mean_given=given.mean,
+        variance_given=given.variance,
+        slopes=joint.theta(problem).mean(axis=0),
+        noise=0.0,
+        drawn=sample.models,
+        weights=sample.weights,
+        covariance=np.zeros((0, 0)),
+        positive=given.positive,
+        weight_variance=sample.variance,
+        separating=separating_sets(fitter, joint.models[heaviest[joint.separated[heaviest]]]),
+        positive_se=given.positive_se,
+        quantiles=given.quantiles,
+        heavy_tailed=given.heavy_tailed,
+        joint=joint,
+        singles=drawing.draw(alone, picks // 4)[0],
+        drawn_log_bayes_factor=sample.log_bayes_factor,
+        best=best,
+        best_log_bayes_factor=np.array([each.log_bayes_factor for each in fits.values()]),
+        best_modes=modes[np.arange(modes.shape[1]) < problem.regression.k0 + widths[:, None]],
+    )
+
+
+def _affordable_picks(problem: Problem, sample: ModelSample) -> int:
+    """A power of two."""
+    columns = float(sample.weights @ sample.models.sum(problem.widths))
+    each = 2 * fit_seconds(problem, columns) + 2 * _DRAWS_PER_PICK * draw_seconds(problem, columns)
+    return 1 << int(np.log2(np.clip(_SECONDS / each, _FEWEST_PICKS, _MOST_PICKS)))
+
+
+def _unlikely(probability: np.ndarray, picks: int) -> Iterator[tuple[np.ndarray, int]]:
+    """The terms and sets that are due more picks than hold them, some at a time with that number.
+
+    The likeliest 16 are due an eighth of the whole posterior's, and the r-th about 16/r of that.
+    """
+    order = np.argsort(-probability.round(12), kind="stable")
+    due = picks >> np.log2(8 * np.maximum(np.arange(len(order)) / 8, 1)).astype(int)
+    due = np.maximum(due, _FEWEST_PICKS_OF_A_TERM)
+    for count in np.unique(due).tolist():
+        sources = np.sort(order[(due == count) & (probability[order] * picks < count)])
+        for first in range(0, len(sources), step := _PICKS_AT_ONCE // count):
+            yield sources[first : first + step], count
+
+
+class _Drawing:
+    """Under one pair of priors."""
+
+    def __init__(self, fitter: Fitter, pair: int) -> None:
+        self.fitter, self.problem = fitter, fitter.problem
+        self.prior, self.model_prior = self.problem.pairs[pair]
+        self.rng = np.random.default_rng(self.problem.seed)
+
+    def draw(self, strata: _Strata, picks: int) -> tuple[ModelDraws, np.ndarray]:
+        """So many picks' draws from each stratum in turn, and each draw's batch.
+
+        A model's picks make one chain, which is cut into consecutive batches from a random one on.
+        """
+        order = np.lexsort((strata.models.places(), strata.stratum))
+        _, stratum = np.unique(strata.stratum[order], return_inverse=True)
+        shares = strata.weights[order] / np.bincount(stratum, strata.weights[order])[stratum]
+        points = (np.arange(picks * (stratum[-1] + 1)) + self.rng.uniform(0.001, 0.999)) / picks
+        picked, repeats = np.unique(shares.cumsum().searchsorted(points), return_counts=True)
+        models, counts = strata.models[order[picked]], repeats * _DRAWS_PER_PICK
+        draws = self.fitter.draw(self.prior, models, counts, self.rng)
+        model = np.arange(len(repeats)).repeat(repeats)
+        along = (np.arange(len(model)) - (repeats.cumsum() - repeats)[model]) / repeats[model]
+        batch = (BATCHES * (along + self.rng.random(len(repeats))[model])).astype(int) % BATCHES
+        return draws, batch.repeat(_DRAWS_PER_PICK)
+
+    def given_inclusion(
+        self, sample: ModelSample, probability: np.ndarray, sources: np.ndarray, picks: int
+    ) -> tuple[np.ndarray, Summaries]:
+        """The coefficients of these terms and sets, and their summaries from picks of their own.
+
+        A term's picks are from the sample if that has enough models with it, and else by adding it.
+        """
+        problem = self.problem
+        held = holding(problem, sample.models, sources)
+        mass, variance = sample.weights @ held, sample.variance @ held
+        covered = np.abs(mass - probability[sources]) < _COVERAGE * probability[sources]
+        added = (sources < problem.p) & ~(covered & (mass**2 >= picks * variance))
+        model, place = held.nonzero()
+        used = ~added[place] & (sample.weights[model] > 0)
+        model, place = model[used], place[used]
+        parts = [_Strata(sample.models[model], sample.weights[model], sources[place])]
+        if added.any():
+            parts.append(self._by_adding(sample, probability, sources[added], picks))
+        models, weights, stratum = zip(*parts, strict=True)
+        strata = _Strata(Models.joined(models), np.concatenate(weights), np.concatenate(stratum))
+        present = np.unique(strata.stratum)
+        rows = np.flatnonzero(np.isin(problem.reported.source, present))
+        if not len(rows):
+            return rows, Summaries(*[np.zeros(1)] * len(Summaries._fields))
+        draws, batch = self.draw(strata, picks)
+        first = present.searchsorted(problem.reported.source[rows]) * picks * _DRAWS_PER_PICK
+        draw = (first[:, None] + np.arange(picks * _DRAWS_PER_PICK)).ravel()
+        place = np.arange(len(rows)).repeat(picks * _DRAWS_PER_PICK)
+        counted = csr_array((np.ones(len(draw), bool), (draw, place)), (len(batch), len(rows)))
+        return rows, summarise(problem, self.prior, draws, batch, rows, counted)
+
+    def _by_adding(
+        self, sample: ModelSample, inclusion: np.ndarray, terms: np.ndarray, count: int
+    ) -> _Strata:
+        """Importance sampling: each term is added to so many models that are drawn from the sample.
+
+        A model's weight is its posterior probability over that of the one that it was made from.
+        """
+        bases = sample.models[self.rng.choice(len(sample.weights), count, p=sample.weights)]
+        base, term = np.tile(np.arange(count), len(terms)), terms.repeat(count)
+        models = _with_terms(self.problem, bases[base], term, inclusion)
+        possible = self.problem.space.allows(models)
+        possible &= self.model_prior.log_probability(models) > -np.inf
+        models, base, term = models[possible], base[possible], term[possible]
+        logs, peak = (
+            self._scores(models) - self._scores(bases)[base],
+            np.full(self.problem.p, -1e300),
+        )
+        np.maximum.at(peak, term, logs)
+        return _Strata(models, np.exp(logs - peak[term]), term)
+
+    def _scores(self, models: Models) -> np.ndarray:
+        log_b = self.fitter.fit(self.prior, models.positions).log_bayes_factor
+        return np.asarray(log_b + self.model_prior.log_probability(models))
+
+
+def _with_terms(problem: Problem, bases: Models, term: np.ndarray, inclusion: np.ndarray) -> Models:
+    """Each base with its term, and that term's main effects under heredity.
+
+    The least likely other terms leave until the model is allowed.
+    """
+    terms, which = np.unique(term, return_inverse=True)
+    needs = problem.space.needs
+    wanted = Models.of([(j, *needs[j]) for j in terms.tolist()]).positions[which]
+    others = bases.positions.astype(np.int32)
+    for column in wanted.T:
+        others[others == column[:, None]] = ABSENT
+    while True:
+        models = Models(np.sort(np.hstack([others, wanted]), axis=1))
+        barred = np.flatnonzero(~problem.space.allows(models) & (others != ABSENT).any(axis=1))
+        if not len(barred):
+            return models
+        others[barred, np.append(inclusion, np.inf)[others[barred]].argmin(axis=1)] = ABSENT

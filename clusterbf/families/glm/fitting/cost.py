@@ -1,0 +1,40 @@
+"""What fits and draws cost, by counted work at fixed nominal costs on one core."""
+
+import math
+from typing import cast
+
+import numpy as np
+
+from clusterbf.families.glm.problem.likelihood import Likelihood, Rows
+from clusterbf.problem.problem import Problem
+
+_FIT, _ROW, _ENTRY, _PRODUCT, _SOLVE = 1.5e-6, 6e-9, 6e-10, 8e-11, 6e-10
+"""Seconds for a model; for each row, each entry and each product of two entries; and for k³."""
+_LEAPFROG_STEPS, _GRADIENT_ROW, _GRADIENT_ENTRY = 4, 1e-9, 1.5e-10
+
+
+def fit_seconds(problem: Problem, columns: np.ndarray | float) -> np.ndarray:
+    """For the Bayes factor, under one prior, of a model of so many candidate columns."""
+    width = np.asarray(columns, float) + problem.regression.k0
+    by_row = _ROW + width * (_ENTRY + _PRODUCT * width)
+    return np.asarray(_FIT + _rows(problem) * by_row + _SOLVE * width**3)
+
+
+def draw_seconds(problem: Problem, columns: float) -> float:
+    """For one iteration of Hamiltonian Monte Carlo in such a model."""
+    width = columns + problem.regression.k0
+    gradient = _rows(problem) * (_GRADIENT_ROW + _GRADIENT_ENTRY * width) + _SOLVE * width**2
+    return _LEAPFROG_STEPS * gradient
+
+
+def nominal_seconds(problem: Problem) -> float:
+    """Of the enumeration of every model."""
+    logs = problem.space.log_counts
+    if logs.max() > math.log(1e290):
+        return math.inf
+    each = fit_seconds(problem, np.arange(len(logs)) * problem.widths.mean())
+    return float(np.exp(logs) @ each) * len(problem.priors)
+
+
+def _rows(problem: Problem) -> int:
+    return len(cast(Rows, cast(Likelihood, problem.likelihood).rows).events)

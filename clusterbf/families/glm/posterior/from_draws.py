@@ -1,0 +1,130 @@
+"""A generalised linear model's answers, as Monte Carlo estimates from its stored draws."""
+
+from itertools import compress
+from typing import cast
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from clusterbf.families.glm.posterior.answers import Answers
+from clusterbf.families.glm.posterior.prediction import FromDraws
+from clusterbf.families.glm.posterior.sample import PosteriorSample, interpolated, kept, rows_in
+from clusterbf.families.glm.posterior.theta import reporting, theta_matrix
+from clusterbf.models import Models
+from clusterbf.results.estimate import Signs
+from clusterbf.results.linear.densities import Density
+from clusterbf.results.present.digits import listed
+
+_FEWEST_DRAWS = 64
+"""Of one model, for its predictions."""
+_KERNELS, _POINTS, _BANDWIDTH = 2000, 400, 0.2
+"""A density's normal kernels, the points of its curve, and the kernels' sd beside its own."""
+_TAIL, _HEAVY_TAIL = 0.001, 0.025
+"""What a curve leaves out on each side; the second is also what is winsorised in a covariance."""
+
+
+class AnswersFromDraws(Answers):
+    def _sample(self, purpose: str) -> PosteriorSample:
+        return cast(PosteriorSample, kept(self.view, purpose))
+
+    def _samples_of_the_prior(self) -> list[PosteriorSample]:
+        return [cast(PosteriorSample, self.by_pair[pair]) for pair in self.pairs_of_the_prior()]
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Models, np.ndarray, csr_array]:
+        """The stored draws in a random order, which repeats if more are asked for."""
+        joint = self._sample("Draws").joint
+        picked = np.resize(rng.permutation(len(joint.g)), count)
+        theta = joint.theta(self.problem)[picked]
+        return joint.models[joint.model[picked]], 1 / (1 + joint.g[picked]), theta
+
+    def stored_log_bayes_factors(self, pair: int, models: Models) -> np.ndarray:
+        sample = cast(PosteriorSample, self.by_pair[pair])
+        prior = [each.name for each in self.problem.priors].index(self.view.prior.name)
+        known, logs = sample.best, sample.best_log_bayes_factor[prior]
+        if pair in self.pairs_of_the_prior():
+            known = Models.joined([sample.drawn, known])
+            logs = np.append(sample.drawn_log_bayes_factor, logs)
+        return np.asarray(np.append(logs, np.nan)[rows_in(known, models)])
+
+    def predictor(self, model: Models | None) -> FromDraws | None:
+        if model is None:
+            draws = self._sample("Predictions over all models").joint
+            chosen = np.arange(len(draws.g))
+        else:
+            stored = (
+                d for each in self._samples_of_the_prior() for d in (each.singles, each.joint)
+            )
+            found = ((d, np.flatnonzero(d.model == rows_in(d.models, model))) for d in stored)
+            draws, chosen = max(found, key=lambda each: len(each[1]))
+        if len(chosen) < _FEWEST_DRAWS:
+            return None
+        heavy_tailed = bool(draws.heavy_tailed(self.view.prior)[chosen].any())
+        theta = draws.theta(self.problem)[chosen]
+        return FromDraws(self.likelihood.distribution, theta, heavy_tailed)
+
+    def quantiles(self, probabilities: list[float]) -> np.ndarray:
+        return interpolated(self._sample("Quantiles").quantiles, probabilities)
+
+    def densities(self, rows: np.ndarray) -> list[Density]:
+        return [_density(self._sample("Densities"), row) for row in rows.tolist()]
+
+    def drawn_covariance(self, rows: np.ndarray) -> np.ndarray:
+        """Of the draws, with heavy-tailed coefficients winsorised."""
+        sample, (offset, matrix) = self._sample("Coefficients"), reporting(self.problem)
+        values = (sample.joint.theta(self.problem) @ matrix[rows].T).tocsr()
+        ends = interpolated(sample.quantiles[rows], [_HEAVY_TAIL, 1 - _HEAVY_TAIL]).T - offset[rows]
+        limits = np.where(sample.heavy_tailed[rows], ends, [[-np.inf], [np.inf]])
+        values.data = values.data.clip(*limits[:, values.indices])
+        mean = values.mean(axis=0)
+        return np.asarray((values.T @ values).toarray() / values.shape[0] - np.outer(mean, mean))
+
+    def means_in(self, models: Models, model: np.ndarray, row: np.ndarray) -> np.ndarray:
+        """The posterior modes stand for the means. They are 0 in a model that was not kept."""
+        found, matrix = np.zeros(len(model)), reporting(self.problem)[1]
+        for sample in self._samples_of_the_prior():
+            place = rows_in(sample.best, models)[model]
+            if (known := place >= 0).any():
+                modes = theta_matrix(self.problem, sample.best, sample.best_modes) @ matrix.T
+                found[known] = modes[place[known], row[known]]
+        return found
+
+    def signs(self) -> Signs:
+        sample = self._sample("Signs")
+        return Signs(sample.positive, sample.positive_se)
+
+    def on_separation(self) -> str:
+        said = "The data bound its coefficients on one side only, and the prior sets their size."
+        if self.view.prior.form == "bic":
+            said += " Under bic, the coefficients of such a model take the unit information prior."
+        if self.view.pair is not None:
+            joint = self._sample("").joint
+            said += (
+                f" Such models hold {joint.separated[joint.model].mean():.3f} of the probability."
+            )
+        return said
+
+    def notes(self) -> list[str]:
+        said, names = super().notes(), self.problem.reported.names
+        if self.view.averaged and (heavy := list(compress(names, self._sample("").heavy_tailed))):
+            said.append(
+                "Under separation a posterior can have no mean. So for "
+                f"{'every coefficient' if len(heavy) == len(names) else listed(heavy)}, the mean "
+                "given inclusion is the median, and the sd is half of the central 68% interval. "
+                "The same goes for predictions on the link scale from such models."
+            )
+        return said
+
+
+def _density(sample: PosteriorSample, row: int) -> Density:
+    """A kernel density estimate from evenly spread quantiles. `eb-local` can add to the spike."""
+    values = interpolated(sample.quantiles[row], (np.arange(_KERNELS) + 0.5) / _KERNELS)
+    spike = float(1 - sample.inclusion[row] * np.mean(values != 0))
+    values = values[np.abs(values) > 0]
+    if len(values) < 2:
+        return Density(spike, np.zeros(0), np.zeros(0), "No draw that the result kept holds it.")
+    tail = _HEAVY_TAIL if sample.heavy_tailed[row] else _TAIL
+    first, low, high, last = np.quantile(values, [tail, 0.16, 0.84, 1 - tail])
+    width = _BANDWIDTH * (high - low) / 2
+    at = np.linspace(first - width, last + width, _POINTS)
+    height = np.exp(-(((at[:, None] - values) / width) ** 2) / 2).mean(axis=1)
+    return Density(spike, at, height / (width * np.sqrt(2 * np.pi)))

@@ -1,0 +1,50 @@
+"""Rows with their outcomes: fitted values, residuals and log predictive probabilities."""
+
+from typing import cast
+
+import numpy as np
+
+from clusterbf.data.formula.evaluate import Rows
+from clusterbf.data.formula.outcomes import check_outcomes
+from clusterbf.errors import InputError
+from clusterbf.families.glm.posterior import prediction
+from clusterbf.families.glm.posterior.prediction import Predictor
+from clusterbf.families.glm.problem.likelihood import Likelihood
+from clusterbf.results.observed import Observed
+
+
+def means(seen: Observed, predictor: Predictor) -> np.ndarray:
+    """On the response's scale, and NaN for a row that has a missing value."""
+    rows, at = seen.encoded(lambda table: prediction.read(seen.problem, table, seen.source.reading))
+    found = np.full(len(seen.table), np.nan)
+    found[at[rows.plain.complete]] = predictor.predict(rows, False, None)["mean"]
+    return found
+
+
+def log_probabilities(seen: Observed, predictor: Predictor) -> np.ndarray:
+    """Of each row's outcome, under the posterior predictive distribution."""
+    problem, likelihood = seen.problem, cast(Likelihood, seen.problem.likelihood)
+    rows = prediction.read(problem, seen.table, seen.source.reading)
+    complete = rows.plain.complete
+    y = seen.response(complete, [])
+    trials = _trials(seen, complete, y) if likelihood.binomial else np.ones(len(y))
+    known = np.flatnonzero(~np.isnan(y + trials))
+    given = None if (trials[known] == 1).all() else trials[known]
+    check_outcomes(y[known], problem.response, problem.family, given, Rows(seen.table, known))
+    events, size = (y * trials).round()[complete], trials[complete]
+    found = np.full(len(y), np.nan)
+    found[complete] = predictor.log_likelihood(rows, np.nan_to_num(events), np.nan_to_num(size))
+    found[complete] += likelihood.distribution.log_base_measure(events, size)
+    return found
+
+
+def _trials(seen: Observed, wanted: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Those of cbind, or else the weights. Outcomes of 0 and 1 can do without either."""
+    if (trials := seen.trials(wanted)) is not None:
+        return trials
+    try:
+        return np.broadcast_to(seen.weights(), len(y))
+    except InputError:
+        if seen.source.weights is None and not (np.nan_to_num(y) % 1).any():
+            return np.ones(len(y))
+        raise

@@ -1,0 +1,32 @@
+"""From a model's working coefficients θ, which `problem.likelihood` defines, to those users see."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from clusterbf.models import Models
+from clusterbf.problem.problem import Problem
+from clusterbf.results.linear.units import rescaling
+
+
+def columns_of(problem: Problem, models: Models) -> np.ndarray:
+    """The positions in θ of each model's fixed and candidate columns, one model after another."""
+    k0 = problem.regression.k0
+    held = np.column_stack([np.full(len(models), problem.p), models.positions])
+    terms = held[held >= 0]
+    widths, ends = np.append(problem.widths, k0)[terms], np.append(k0 + problem.widths.cumsum(), k0)
+    return np.repeat(ends[terms] - widths.cumsum(), widths) + np.arange(widths.sum())
+
+
+def theta_matrix(problem: Problem, models: Models, values: np.ndarray) -> csr_array:
+    """A row of θ for each model, from the values of its columns, one model after another."""
+    k0 = problem.regression.k0
+    starts = np.append(0, (k0 + models.sum(problem.widths)).cumsum())
+    shape = len(models), k0 + len(problem.columns)
+    return csr_array((values, columns_of(problem, models), starts), shape)
+
+
+def reporting(problem: Problem) -> tuple[np.ndarray, csr_array]:
+    """The coefficients that users see are the first, plus the second times θ."""
+    offset, slope, root = rescaling(problem)
+    return offset, sparse.hstack([root, slope], "csr")

@@ -1,0 +1,1 @@
+"""From a design with yes/no outcomes or counts to its likelihood."""

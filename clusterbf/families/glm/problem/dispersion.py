@@ -1,0 +1,97 @@
+"""Pearson's dispersion, and the test for overdispersion.
+
+With the residuals r, the variances w and ν residual degrees of freedom, the dispersion is Σ r²/w
+over ν. Where means are small, a single event makes that sum huge. So overdispersion must also show
+in the score test's statistic, Σ (r² − r · dV/dμ)/w, to which a 0 or a 1 adds next to nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from clusterbf.errors import InputError
+from clusterbf.families.glm.problem.irls import fit_irls, forward_selection, span_of
+from clusterbf.families.glm.problem.outcomes import Outcomes
+
+_MOST_COLUMNS, _MOST_FORWARD = 300, 60
+_SMALL_TABLE = 30
+"""With fewer degrees of freedom, a forward selection can't tell real effects from dispersion."""
+_LEAST_EXCESS, _TEST_LEVEL = 1.3, 1e-3
+_NEARLY_ALL = 0.95
+
+
+class Dispersion(NamedTuple):
+    """Pearson's estimate, with its degrees of freedom, and whether it is clearly above 1."""
+
+    estimate: float
+    degrees_of_freedom: float
+    excessive: bool
+
+
+def is_binary(outcomes: Outcomes, y: np.ndarray) -> bool:
+    """Whether nearly all counts are 0 or 1, so that their dispersion says nothing.
+
+    The ones must also make up most of the total, which a few large counts among zeros don't. Counts
+    are the response `y` as it was given and, for a rate or a proportion, its product with the size.
+    """
+    for counts in (outcomes.rarer / outcomes.cases).round(3), y:
+        ones, small = outcomes.cases @ (counts == 1), outcomes.cases @ np.isin(counts, (0, 1))
+        if small >= _NEARLY_ALL * outcomes.cases.sum() and 2 * ones > outcomes.cases @ counts:
+            return True
+    return False
+
+
+def pearson(outcomes: Outcomes, columns: np.ndarray, k0: int, null: np.ndarray) -> Dispersion:
+    """From the full model or, where that leaves too few degrees of freedom, a forward selection.
+
+    `columns` is (k0 + c, rows), and `null` is the null model's linear predictor.
+    """
+    n = outcomes.cases.sum()
+    room = n - k0
+    if len(columns) - k0 <= _MOST_COLUMNS:
+        basis = span_of(columns.T)
+        if (left := n - basis.shape[1]) >= (1 if room < _SMALL_TABLE else room / 4):
+            return _at_fit(outcomes, fit_irls(outcomes, basis, null), left)
+    for step in forward_selection(outcomes, columns, k0, null):
+        found = _at_fit(outcomes, step.eta, n - step.rank)
+        enough = len(step.held) - k0 >= min(_MOST_FORWARD, room / 3)
+        threshold = found.estimate * max(np.log(n), 2 * np.log(len(columns)))
+        if enough or step.scores.max() < threshold:
+            break
+    return found._replace(excessive=found.excessive and room >= _SMALL_TABLE)
+
+
+def _at_fit(outcomes: Outcomes, eta: np.ndarray, degrees_of_freedom: float) -> Dispersion:
+    residual, variance = outcomes.residual_and_weight(eta)
+    scaled = residual / np.maximum(variance, 1e-300)
+    statistic = float(scaled @ residual)
+    slope = outcomes.family.distribution.variance_slope(eta)
+    least = min(statistic, statistic - (scaled * slope) @ outcomes.cases)
+    divisor = max(degrees_of_freedom, 1)
+    excessive = least > _LEAST_EXCESS * divisor and chdtrc(divisor, least) < _TEST_LEVEL
+    return Dispersion(statistic / divisor, degrees_of_freedom, bool(excessive))
+
+
+def overdispersion_warning(dispersion: float, family: str) -> str:
+    """What leads the summary of an overdispersed binomial or Poisson fit."""
+    return (
+        f"OVERDISPERSED. The counts vary {dispersion:.3g} times as much as the {family} family "
+        "allows (Pearson's dispersion), so these probabilities overstate the evidence for every "
+        f'term. Use --family quasi{family} (family="quasi{family}" in Python).'
+    )
+
+
+def check_estimable(dispersion: Dispersion | None, response: str, family: str) -> None:
+    """For a quasi family. The dispersion is None if the response `is_binary`."""
+    plain = family.removeprefix("quasi")
+    if dispersion is None:
+        raise InputError(
+            f"The counts of {response} are all, or nearly all, 0 or 1. Such data say nothing of a "
+            f"dispersion, and Pearson's estimate would be arbitrary. Use --family {plain}."
+        )
+    if not dispersion.estimate > 1e-8:
+        raise InputError(
+            f"The candidates fit {response} exactly, so there is no dispersion to estimate. Take "
+            f"its copy out of the formula, or use --family {plain}."
+        )

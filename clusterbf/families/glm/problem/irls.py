@@ -1,0 +1,76 @@
+"""The few fits that setting a problem up takes, by iteratively reweighted least squares."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import orth
+
+from clusterbf.errors import RunError
+from clusterbf.families.glm.problem.outcomes import Outcomes
+
+_MOST_STEPS, _NO_GAIN = 500, 1e-20
+
+
+def span_of(columns: np.ndarray) -> np.ndarray:
+    """An orthonormal basis."""
+    lengths = np.linalg.norm(columns, axis=0)
+    return np.asarray(orth(columns[:, lengths > 0] / lengths[lengths > 0], 1e-12))
+
+
+def fit_irls(outcomes: Outcomes, basis: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The linear predictor, with the offset, that maximises ℓ from `start` along the basis."""
+    eta = start
+    for _ in range(_MOST_STEPS):
+        residual, weight = outcomes.residual_and_weight(eta)
+        gradient = residual @ basis
+        step = np.linalg.lstsq(basis.T * weight @ basis, gradient, 1e-14)[0]
+        change, before = basis @ step, outcomes.log_likelihood(eta)
+        if gradient @ step < _NO_GAIN * weight.sum() + 1e-14:
+            return np.asarray(eta + change)
+        while np.abs(change).max() > 1 and not (
+            outcomes.log_likelihood(eta + change) >= before - 1e-13 * abs(before)
+        ):
+            change /= 2
+        eta = eta + change
+    raise RunError("A fit that sets the problem up did not converge. No result was written.")
+
+
+class Forward(NamedTuple):
+    """A fit of the `held` columns: its linear predictor and rank, and the others' score tests."""
+
+    held: list[int]
+    eta: np.ndarray
+    rank: int
+    scores: np.ndarray
+
+
+def forward_selection(
+    outcomes: Outcomes, columns: np.ndarray, fixed: int, null: np.ndarray
+) -> Iterator[Forward]:
+    """Adds the column with the largest score statistic, again and again.
+
+    `columns` is (fixed + c, rows), and `null` is the null model's linear predictor.
+    """
+    held, eta = list(range(fixed)), null
+    while True:
+        basis = span_of(columns[held].T)
+        eta = fit_irls(outcomes, basis, eta)
+        residual, weight = outcomes.residual_and_weight(eta)
+        along = columns @ (np.linalg.qr(basis * np.sqrt(weight)[:, None])[0].T * np.sqrt(weight)).T
+        whole = np.einsum("ij,ij,j->i", columns, columns, weight)
+        left = np.maximum(whole - (along**2).sum(axis=1), 1e-8 * whole + 1e-300)
+        scores = (columns @ residual) ** 2 / left
+        scores[held] = 0
+        yield Forward(held, eta, basis.shape[1], scores)
+        held = [*held, int(scores.argmax())]
+
+
+def first_guess(outcomes: Outcomes, basis: np.ndarray) -> np.ndarray:
+    """The overall rate, as nearly as the basis can give it."""
+    events = outcomes.events.sum() + 0.5
+    if outcomes.family.binomial:
+        level = np.log(events / (outcomes.size.sum() + 1 - events)) - outcomes.offset.mean()
+    else:
+        level = np.log(events) - np.logaddexp.reduce(np.log(outcomes.size) + outcomes.offset)
+    return np.asarray(outcomes.offset + basis @ basis.sum(axis=0) * level)

@@ -1,0 +1,76 @@
+"""A design's response as events out of a size, and how much information it holds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clusterbf.data.design import Design
+from clusterbf.families.glm.problem.distributions import Family
+
+_STRUCTURAL_OFFSET = 20.0
+"""An offset so far beyond those of all the rows that have an outcome rules that outcome out."""
+
+
+class Outcomes(NamedTuple):
+    """By row, with the weights multiplied into `events` and `size`.
+
+    size   the trials, or the weight of a count
+    cases  how many independent rows it stands for: a frequency weight, and otherwise 1
+    """
+
+    family: Family
+    events: np.ndarray
+    size: np.ndarray
+    offset: np.ndarray
+    cases: np.ndarray
+
+    @classmethod
+    def of(cls, design: Design, family: Family) -> "Outcomes":
+        """Weights are frequencies, but for the trials of a proportion and in a quasi family."""
+        ones = np.ones(len(design.y))
+        weights = ones if design.weights is None else design.weights
+        size = weights * (1 if design.trials is None else design.trials)
+        offset = 0 * ones if design.offset is None else design.offset
+        events = weights * design.y if family.quasi else (weights * design.y).round()
+        frequencies = not family.quasi and not (design.y % 1).any()
+        return cls(family, events, size, offset, weights if frequencies else ones)
+
+    def at(self, rows: np.ndarray) -> "Outcomes":
+        return Outcomes(self.family, *(values[rows] for values in self[1:]))
+
+    def residual_and_weight(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.family.distribution.residual_and_weight(self.events, self.size, eta)
+
+    def log_likelihood(self, eta: np.ndarray) -> float:
+        return float(self.events @ eta - self.size @ self.family.distribution.cumulant(eta))
+
+    @property
+    def observations(self) -> np.ndarray:
+        """What each row adds to n: its trials or its frequency, or 1 in a quasi family."""
+        return self.cases if self.family.quasi else self.size
+
+    @property
+    def all_events(self) -> np.ndarray:
+        """Flags the binomial rows that have no failure."""
+        return np.asarray(self.family.binomial & (self.events == self.size))
+
+    @property
+    def rarer(self) -> np.ndarray:
+        """Each row's count of the outcome that is the rarer over all rows."""
+        common = self.family.binomial and 2 * self.events.sum() > self.size.sum()
+        return self.size - self.events if common else self.events
+
+    def limiting_sample_size(self, k0: int) -> float:
+        """m: the trials with the rarer outcome, or the rows with a count above 0.
+
+        In a quasi family it is at most the rows − k0 + 1, as in a linear model.
+        """
+        m = self.rarer.sum() if self.family.binomial else self.cases @ (self.events > 0)
+        return float(min(m, len(self.events) - k0 + 1) if self.family.quasi else m)
+
+    def structural(self) -> np.ndarray:
+        """Flags the rows whose outcome their offset settles, as an exposure of 1e-40 does."""
+        least = self.offset[self.events > 0].min(initial=self.offset.max())
+        most = self.offset[~self.all_events].max(initial=self.offset.min())
+        never = self.offset < least - _STRUCTURAL_OFFSET
+        return np.asarray(never | (self.offset > most + _STRUCTURAL_OFFSET))

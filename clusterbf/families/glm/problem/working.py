@@ -1,0 +1,202 @@
+"""From a design with yes/no outcomes or counts to its working Regression and its Likelihood.
+
+The Regression is the first step of iteratively reweighted least squares from the null model: it has
+that model's weights W₀ and its working response. It decides ranks and scales, and steers searches.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from clusterbf.data.design import Design
+from clusterbf.data.wide import in_tiles
+from clusterbf.errors import InputError
+from clusterbf.families.glm.problem.dispersion import (
+    check_estimable,
+    is_binary,
+    overdispersion_warning,
+    pearson,
+)
+from clusterbf.families.glm.problem.distributions import FAMILIES
+from clusterbf.families.glm.problem.irls import first_guess, fit_irls, span_of
+from clusterbf.families.glm.problem.likelihood import Likelihood, Rows
+from clusterbf.families.glm.problem.outcomes import Outcomes
+from clusterbf.messages import counted
+from clusterbf.options import Settings
+from clusterbf.priors.coefficients import Prior
+from clusterbf.problem.rank import needed_null_vectors
+from clusterbf.problem.reduction import Reduced
+from clusterbf.problem.regression import Regression
+
+_CERTAIN = 1e-9
+"""A row's weight for each trial, beside the largest, below which its outcome counts as certain."""
+
+
+class Generalised(NamedTuple):
+    reduced: Reduced
+    likelihood: Likelihood | None
+    notes: tuple[str, ...]
+
+
+def generalise(design: Design, name: str, reduce: Callable[[Design], Reduced]) -> Generalised:
+    """For the family of this name. A linear model is its own Regression."""
+    if name == "gaussian":
+        return Generalised(reduce(design), None, ())
+    family = FAMILIES[name]
+    every = Outcomes.of(design, family)
+    used, null = _null_model(design, every)
+    outcomes = every.at(used)
+    residual, weight = outcomes.residual_and_weight(null)
+    weights, working = np.zeros((2, len(design.y)))
+    weights[used], working[used] = weight, residual / weight
+    regression, restored, nearly = reduce(replace(design, y=working, weights=weights))
+    columns = _columns(design, used, regression, restored)
+    fixed_fit, k0 = regression.fixed_fit.copy(), regression.k0
+    fixed_fit[:, -1] = regression.fixed_root @ columns[:k0] @ (weight * (null - outcomes.offset))
+
+    dispersion, scale, warning = None, 1.0, ""
+    notes = _notes_on_rows(design, every, outcomes)
+    if not is_binary(outcomes, design.y[used]):
+        dispersion = pearson(outcomes, columns, k0, null)
+    if family.quasi:
+        check_estimable(dispersion, design.response, name)
+    if dispersion and family.quasi:
+        scale = dispersion.estimate
+        notes.append(
+            "Likelihoods are divided by the dispersion, which has "
+            f"{dispersion.degrees_of_freedom:,.0f} degrees of freedom."
+        )
+    elif dispersion and dispersion.excessive:
+        warning = overdispersion_warning(dispersion.estimate, name)
+
+    columns *= np.sqrt(scale)
+    size, logit = (outcomes.size, null) if family.binomial else (weight, 0 * null)
+    rows = Rows(columns, outcomes.events / scale, size / scale, logit, weight / scale)
+    regression = replace(
+        regression,
+        n=round(outcomes.observations.sum()),
+        lengths=np.append(regression.lengths[:-1] / np.sqrt(scale), 1),
+        fixed_fit=fixed_fit,
+        fixed_root=regression.fixed_root * np.sqrt(scale),
+    )
+    likelihood = Likelihood(
+        family=name,
+        event=design.event * family.binomial,
+        information=float(rows.weight.sum()),
+        dispersion=dispersion.estimate if dispersion else np.nan,
+        warning=warning,
+        rows=_collapsed(rows, design, used),
+        limiting_sample_size=outcomes.limiting_sample_size(k0),
+        column_sds=_column_sds(design, used, regression.kept, outcomes.observations),
+    )
+    return Generalised(Reduced(regression, restored, nearly), likelihood, tuple(notes))
+
+
+def check_settings(design: Design, settings: Settings) -> None:
+    if design.levels:
+        raise InputError(
+            f"--absorb is for linear models. Under --family {settings.family}, put a factor with "
+            'up to some hundreds of levels in every model, as in --always "factor(region)".'
+        )
+    if settings.dilution:
+        raise InputError(
+            "--dilution is for linear models. --exclusive keeps near-duplicates apart in any."
+        )
+
+
+def check_priors(priors: Iterable[Prior], family: str) -> None:
+    if prior := next((each for each in priors if each.uses_effective_size), None):
+        raise InputError(
+            f"The prior {prior.name} rests on the linear model's effective sample size, and has no "
+            f"meaning for --family {family}. Take another, such as robust."
+        )
+
+
+def _notes_on_rows(design: Design, every: Outcomes, used: Outcomes) -> list[str]:
+    notes, rows, n = [], len(used.events), round(used.observations.sum())
+    if dropped := len(every.events) - rows:
+        cause = "terms in every model" + " and the offset" * (design.offset is not None)
+        notes.append(
+            f"The {cause} predict {counted(dropped, 'row')} perfectly. Those say nothing of the "
+            "candidates, and are left out."
+        )
+    if n != rows:
+        unit = "trials" if used.family.binomial else "cases"
+        notes.append(f"n counts the {n:,} {unit} in {rows:,} rows.")
+    if (used.cases != 1).any():
+        notes.append(
+            "Each weight is read as the number of times that its row was observed. Survey weights, "
+            "read in that way, would overstate the evidence."
+        )
+    return notes
+
+
+def _null_model(design: Design, every: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that it doesn't predict perfectly, and its linear predictor for those."""
+    used = np.flatnonzero(~every.structural())
+    centre = design.fixed.mean(axis=0) * (np.arange(design.fixed.shape[1]) > 0) * design.intercept
+    binomial = every.family.binomial
+    while True:
+        outcomes = every.at(used)
+        if not outcomes.events.any() or outcomes.all_events.all():
+            raise InputError(f"The response {design.response!r} is constant: choose another.")
+        basis = span_of(design.fixed[used] - centre)
+        eta = fit_irls(outcomes, basis, first_guess(outcomes, basis))
+        exposure = outcomes.size * (1 if binomial else np.exp(outcomes.offset))
+        variance = outcomes.residual_and_weight(eta)[1] / exposure
+        extreme = (outcomes.events == 0) | outcomes.all_events
+        uncertain = ~extreme | (variance > _CERTAIN * max(variance.max(), 1e-3 * binomial))
+        if not uncertain.any():
+            raise InputError(
+                f"The terms in every model ({', '.join(design.fixed_names)}) predict the response "
+                f"{design.response!r} perfectly. Take those that do out of --always."
+            )
+        if uncertain.all() or np.linalg.matrix_rank(basis[uncertain], 1e-10) == basis.shape[1]:
+            return used, eta
+        used = used[uncertain]
+
+
+def _column_sds(
+    design: Design, used: np.ndarray, kept: np.ndarray, frequencies: np.ndarray
+) -> np.ndarray:
+    """The sample standard deviations of the fixed columns and the `kept` candidate ones."""
+    tiles = (design.candidates[:, kept[at]] for at in in_tiles(len(kept), len(design.y)))
+    sds, n = [], frequencies.sum()
+    for tile in (each[used] for each in chain([design.fixed], tiles)):
+        sds.append(np.sqrt(frequencies @ (tile - frequencies @ tile / n) ** 2 / max(n - 1, 1)))
+    return np.concatenate(sds)
+
+
+def _columns(
+    design: Design, used: np.ndarray, regression: Regression, restored: bool
+) -> np.ndarray:
+    """Those of θ. Dependencies that only rounding broke are made exact, as in the Regression."""
+    fixed, k0, kept = design.fixed[used], regression.k0, regression.kept
+    columns = np.empty((k0 + len(kept), len(used)))
+    columns[:k0], own = (fixed @ regression.fixed_root).T, columns[k0:]
+    for at in in_tiles(len(kept), len(design.y)):
+        left = design.candidates[:, kept[at]][used] - fixed @ regression.fixed_fit[:, at]
+        own[at] = (left / regression.lengths[at]).T
+    if restored and not regression.large:
+        null = span_of(needed_null_vectors(regression.factor[:-1, :-1], regression.thresholds).T)
+        own -= null @ (null.T @ own)
+    return columns
+
+
+def _collapsed(rows: Rows, design: Design, used: np.ndarray) -> Rows:
+    """Rows that agree in every column of the design, and in a logit's offset, become one."""
+    key = np.zeros(len(used), np.int64)
+    offset = [design.offset] if design.offset is not None and rows.logit.any() else []
+    candidates = (design.candidates[:, j : j + 1][:, 0] for j in range(design.candidates.shape[1]))
+    for column in chain(design.fixed.T, offset, candidates):
+        codes = np.unique(column[used], return_inverse=True)[1]
+        _, first, key = np.unique(key * len(used) + codes, return_index=True, return_inverse=True)
+        if len(first) == len(used):
+            return rows
+    events, size, weight = (
+        np.bincount(key, each) for each in (rows.events, rows.size, rows.weight)
+    )
+    return Rows(rows.columns[:, first], events, size, rows.logit[first], weight)

@@ -1,0 +1,351 @@
+"""Draws of the coefficients and of g within a model, by Hamiltonian Monte Carlo within Gibbs.
+
+The target is the exact posterior, p(θ, g | y) ∝ exp ℓ(θ) · N(β; 0, gI) · h(g), for θ = (α, β) in
+the model's basis. Each iteration updates θ given g by a leapfrog trajectory of random length, and g
+given θ by slice sampling on the hyperprior's quadrature points.
+
+The mass matrix is the posterior's Hessian at its mode, H + I/g. It is a function of g alone,
+rounded to a power of 16 times the model's typical g, so it keeps the target and still follows the
+posterior's scale, which under separation grows with √g.
+
+Under separation g ranges over many orders of magnitude. An iteration then also proposes another g
+in the non-centred parametrisation: θ keeps its standard scores under the normal approximation.
+
+With many events ℓ is quadratic over the posterior's range. Where probes show that, its Taylor
+expansion takes its place, so that an iteration needs no pass over the rows.
+"""
+
+import math
+
+import numpy as np
+
+from clusterbf.kernel.chance import mix, uniform
+from clusterbf.kernel.compiling import compact, variable
+from clusterbf.kernel.glm.arrays import (
+    FAILED,
+    METRICS,
+    MIXTURE,
+    RANK,
+    SEPARATED,
+    STATE,
+    Chains,
+    G,
+    Hyperprior,
+    Rows,
+    Work,
+)
+from clusterbf.kernel.glm.basis import to_columns
+from clusterbf.kernel.glm.newton import evaluate, factorise_at_mode, find_mode, objective
+from clusterbf.kernel.glm.sums import combine, factorise, solve
+from clusterbf.kernel.lanes import WIDTH, inlined, step
+
+_WARM_UP, _DRAWS_PER_EXTRA_WARM_UP = 12, 16
+_TARGET_ACCEPTANCE, _LEAST_STEP_SIZE = 0.8, 0.04
+_SHORTEST, _LONGEST = 1.0, 2.6
+"""A trajectory's duration. A Gaussian target is crossed in π."""
+_MOST_LEAPFROG_STEPS = 24
+_DIVERGENT = 1e4
+"""A kinetic energy at which a trajectory is given up."""
+_PROBES, _QUADRATIC_ERROR = 8, 0.03
+"""ℓ counts as quadratic if its expansion is within this at so many normal draws."""
+_LOG_METRIC_SPACING, _TYPICAL = math.log(16), METRICS // 2
+_JUMPS, _LONGEST_JUMP = 3, 120
+"""Non-centred steps an iteration; and in quadrature points, 60 of which make a factor of 16."""
+
+
+@step
+def _uniform(chains: Chains) -> float:
+    chains.random[1] += 1
+    return uniform(mix(chains.random[0], chains.random[1]))
+
+
+@step
+def _scale_momentum(work: Work, chains: Chains, rank: int) -> None:
+    """From standard scores z to LD^½z, for the mass matrix LDLᵀ."""
+    compact()
+    for j in range(rank - 1, -1, -1):
+        inverse_pivot = work.factor[j, j]
+        chains.momentum[j] *= 1 / math.sqrt(inverse_pivot) if inverse_pivot else 0.0
+        for i in range(j + 1, rank):
+            chains.momentum[i] += work.factor[i, j] * chains.momentum[j]
+
+
+@step
+def _draw_momentum(work: Work, chains: Chains, rank: int) -> None:
+    """From N(0, M), by the Box-Muller transform."""
+    compact()
+    for j in range(rank):
+        radius = math.sqrt(-2 * math.log(_uniform(chains)))
+        chains.momentum[j] = radius * math.cos(math.tau * _uniform(chains))
+    _scale_momentum(work, chains, rank)
+
+
+@step
+def _kinetic_energy(work: Work, chains: Chains, rank: int) -> float:
+    """pᵀM⁻¹p/2. It leaves the velocity M⁻¹p in `work.step`."""
+    compact()
+    for j in range(rank):
+        work.gradient[j] = chains.momentum[j]
+    return solve(work, rank)[0] / 2
+
+
+@step
+def _expansion(rows: Rows, work: Work, chains: Chains, rank: int, ridge: float) -> float:
+    """ℓ at `work.theta`, less ℓ at the mode under this ridge, to second order; and its gradient."""
+    compact()
+    value, mode = 0.0, chains.modes[_TYPICAL]
+    for i in range(rank):
+        at_mode = slope = ridge * mode[i] * (i >= rows.first[0])
+        for j in range(rank):
+            slope -= work.hessian[max(i, j), min(i, j)] * (work.theta[j] - mode[j])
+        work.gradient[i] = slope
+        value += (at_mode + slope) / 2 * (work.theta[i] - mode[i])
+    return value
+
+
+@step
+def _log_likelihood(rows: Rows, work: Work, rank: int, wanted: bool) -> float:
+    """Leaves the gradient at `work.theta` in `work.gradient`, and returns ℓ − ℓ₀ if `wanted`."""
+    compact()
+    combine(rows, work, work.theta, rank, work.eta)
+    evaluate(rows, work, rank, variable(False))
+    return objective(rows, work, rank, 0.0) if wanted else 0.0
+
+
+@inlined
+def _is_quadratic(rows: Rows, work: Work, chains: Chains, rank: int, ridge: float) -> bool:
+    """Probes ℓ at draws from the normal approximation about the mode in `work.theta`."""
+    at_mode = _log_likelihood(rows, work, rank, variable(True))
+    for _ in range(_PROBES):
+        _draw_momentum(work, chains, rank)
+        _kinetic_energy(work, chains, rank)
+        for j in range(rank):
+            work.theta[j] = chains.modes[_TYPICAL, j] + work.step[j]
+        exact = _log_likelihood(rows, work, rank, variable(True)) - at_mode
+        if not abs(exact - _expansion(rows, work, chains, rank, ridge)) < _QUADRATIC_ERROR:
+            return False
+    return True
+
+
+@step
+def _use_metric(
+    rows: Rows, work: Work, chains: Chains, rank: int, metric: int, typical: float, refit: bool
+) -> None:
+    """Puts this mass matrix in `work.factor`. Without a `refit`, H stays as it is."""
+    compact()
+    kept, known = chains.factors[metric], chains.factored[metric]
+    ridge = math.exp((_TYPICAL - metric) * _LOG_METRIC_SPACING) / typical
+    if refit and not known:
+        for j in range(rank):
+            work.theta[j] = chains.modes[_TYPICAL, j]
+        if find_mode(rows, work, rank, ridge, variable(False))[1] == FAILED:
+            work.fit[STATE] = FAILED
+        factorise_at_mode(rows, work, rank, ridge)
+        for j in range(rank):
+            chains.modes[metric, j] = work.theta[j]
+    elif not known:
+        factorise(rows, work, rank, ridge)
+    for i in range(rank):
+        for j in range(i + 1):
+            kept[i, j] = work.factor[i, j] = kept[i, j] if known else work.factor[i, j]
+    chains.factored[metric] = True
+
+
+@inlined
+def _squares(rows: Rows, theta: np.ndarray, rank: int) -> float:
+    """|β|²."""
+    squares = 0.0
+    for j in range(rows.first[0], rank):
+        squares += theta[j] ** 2
+    return squares
+
+
+@step
+def _trajectory(
+    rows: Rows, work: Work, chains: Chains, rank: int, ridge: float, size: float, expanded: float
+) -> tuple[float, float]:
+    """Leapfrog steps of about this size from `chains.position` to `work.theta`.
+
+    Returns ℓ there, and the rise in the kinetic energy and the prior's penalty. `expanded` is the
+    ridge of the mode about which ℓ is expanded, or −1 for the exact ℓ.
+    """
+    compact()
+    duration = _SHORTEST + (_LONGEST - _SHORTEST) * _uniform(chains)
+    steps = min(math.ceil(duration / size), _MOST_LEAPFROG_STEPS)
+    size, value = min(size, duration / steps), 0.0
+    _draw_momentum(work, chains, rank)
+    energy = _kinetic_energy(work, chains, rank) + ridge * _squares(rows, chains.position, rank) / 2
+    for j in range(rank):
+        work.theta[j], work.gradient[j] = chains.position[j], chains.score[j]
+    for done in range(steps + 1):
+        kick = size if 0 < done < steps else size / 2
+        for j in range(rank):
+            force = work.gradient[j] - ridge * work.theta[j] * (j >= rows.first[0])
+            chains.momentum[j] += kick * force
+            chains.proposed_score[j] = work.gradient[j]
+        kinetic = _kinetic_energy(work, chains, rank)
+        if not kinetic < _DIVERGENT + rank:
+            break
+        if done == steps:
+            return value, kinetic + ridge * _squares(rows, work.theta, rank) / 2 - energy
+        for j in range(rank):
+            work.theta[j] += size * work.step[j]
+        if expanded < 0:
+            value = _log_likelihood(rows, work, rank, done == steps - 1)
+        else:
+            value = _expansion(rows, work, chains, rank, expanded)
+    return 0.0, math.inf
+
+
+@inlined
+def _log_conditional(prior: Hyperprior, point: int, k: int, squares: float) -> float:
+    """log p(g | β), up to a constant, at a quadrature point."""
+    at = divmod(point, WIDTH)
+    return prior.log_weight[at] - k / 2 * prior.log_g[at] - squares / 2 * prior.inverse_g[at]
+
+
+@inlined
+def _draw_g(prior: Hyperprior, chains: Chains, point: int, k: int, squares: float) -> int:
+    """Slice sampling with shrinkage, from this quadrature point to the next."""
+    level = _log_conditional(prior, point, k, squares) + math.log(_uniform(chains))
+    low, high = prior.first[k] * WIDTH, prior.first[k + 1] * WIDTH
+    while True:
+        other = min(low + int((high - low) * _uniform(chains)), high - 1)
+        if other == point or _log_conditional(prior, other, k, squares) > level:
+            return other
+        low, high = (other + 1, high) if other < point else (low, other)
+
+
+@inlined
+def _nearest_point(prior: Hyperprior, k: int, g: float) -> int:
+    point = prior.first[k] * WIDTH
+    while point + 1 < prior.first[k + 1] * WIDTH and prior.inverse_g[divmod(point, WIDTH)] > 1 / g:
+        point += 1
+    return point
+
+
+@inlined
+def _metric_at(prior: Hyperprior, point: int, typical: float) -> int:
+    away = (prior.log_g[divmod(point, WIDTH)] - math.log(typical)) / _LOG_METRIC_SPACING
+    return _TYPICAL + round(min(max(away, -_TYPICAL), _TYPICAL))
+
+
+@inlined
+def _log_determinant(work: Work, rank: int) -> float:
+    """Of the mass matrix."""
+    value = 0.0
+    for j in range(rank):
+        value -= math.log(work.factor[j, j])
+    return value
+
+
+@inlined
+def _transport(
+    rows: Rows, work: Work, chains: Chains, rank: int, metric: int, other: int, typical: float
+) -> float:
+    """Sets `work.theta` to the point that has the chain's standard scores under the `other` metric.
+
+    Returns the log of that map's Jacobian.
+    """
+    before = _log_determinant(work, rank)
+    for j in range(rank):
+        score = chains.position[j] - chains.modes[metric, j]
+        for i in range(j + 1, rank):
+            score += work.factor[i, j] * (chains.position[i] - chains.modes[metric, i])
+        chains.momentum[j] = score / math.sqrt(work.factor[j, j])
+    _use_metric(rows, work, chains, rank, other, typical, variable(True))
+    _scale_momentum(work, chains, rank)
+    _kinetic_energy(work, chains, rank)
+    for j in range(rank):
+        work.theta[j] = chains.modes[other, j] + work.step[j]
+    return (before - _log_determinant(work, rank)) / 2
+
+
+@inlined
+def _move(work: Work, chains: Chains, rank: int, score: np.ndarray) -> None:
+    """To `work.theta`, where ℓ has this gradient."""
+    for j in range(rank):
+        chains.position[j], chains.score[j] = work.theta[j], score[j]
+
+
+@step
+def _jump(
+    rows: Rows, work: Work, prior: Hyperprior, chains: Chains, point: int, value: float
+) -> tuple[int, float]:
+    """The non-centred Metropolis step from this point of g, where ℓ has this value.
+
+    Returns both after the step. `work.factor` must be the point's, and is left in doubt.
+    """
+    compact()
+    k, typical = int(work.fit[RANK]), work.fit[G]
+    rank, other = rows.first[0] + k, point + round(_LONGEST_JUMP * (2 * _uniform(chains) - 1))
+    if not prior.first[k] * WIDTH <= other < prior.first[k + 1] * WIDTH:
+        return point, value
+    metrics = _metric_at(prior, point, typical), _metric_at(prior, other, typical)
+    log_ratio = _transport(rows, work, chains, rank, metrics[0], metrics[1], typical)
+    proposed = _log_likelihood(rows, work, rank, variable(True))
+    log_ratio += proposed + _log_conditional(prior, other, k, _squares(rows, work.theta, rank))
+    log_ratio -= value + _log_conditional(prior, point, k, _squares(rows, chains.position, rank))
+    if not math.log(_uniform(chains)) < log_ratio < math.inf:
+        return point, value
+    _move(work, chains, rank, work.gradient)
+    return other, proposed
+
+
+@inlined
+def _start(
+    rows: Rows, work: Work, chains: Chains, rank: int, width: int, typical: float
+) -> tuple[float, float]:
+    """Puts the chain at the mode. Returns ℓ there, and `expanded` as `_trajectory` takes it."""
+    for j in range(METRICS):
+        chains.factored[j] = False
+    for j in range(work.ranks[width]):
+        chains.modes[_TYPICAL, j] = work.theta[j] if work.fit[STATE] != SEPARATED else 0.0
+        chains.position[j] = 0.0
+    _use_metric(rows, work, chains, rank, variable(_TYPICAL), typical, variable(True))
+    quadratic = _is_quadratic(rows, work, chains, rank, 1 / typical)
+    for j in range(rank):
+        work.theta[j] = chains.modes[_TYPICAL, j]
+    value = _log_likelihood(rows, work, rank, variable(True))
+    _move(work, chains, rank, work.gradient)
+    return (0.0, 1 / typical) if quadratic else (value, -1.0)
+
+
+@step
+def run_chain(
+    rows: Rows, work: Work, prior: Hyperprior, chains: Chains, model: int, width: int
+) -> None:
+    """For a model that was just weighed. The step size is tuned during a warm-up from the mode.
+
+    BIC stands for a flat prior on β. Under separation that has no posterior, so g = n instead. With
+    g = 0, which empirical Bayes can choose, β is 0.
+    """
+    compact()
+    g = prior.n if work.fit[STATE] == SEPARATED else work.fit[G]
+    k = int(work.fit[RANK]) if g else 0
+    rank, typical, mixed = rows.first[0] + k, g if k else 1.0, k > 0 and prior.kind == MIXTURE
+    value, expanded = _start(rows, work, chains, rank, width, typical)
+    point, ridge = _nearest_point(prior, k, g) if mixed else 0, 1 / typical
+    first, count = chains.first[model], chains.first[model + 1] - chains.first[model]
+    size, warm_up = min(1.3 / (rank + 1) ** 0.25, 1.0), _WARM_UP + count // _DRAWS_PER_EXTRA_WARM_UP
+    for draw in range(-warm_up, count):
+        proposed, rise = _trajectory(rows, work, chains, rank, ridge, size, expanded)
+        log_ratio = proposed - value - rise
+        acceptance = math.exp(min(log_ratio, 0.0)) if log_ratio > -math.inf else 0.0
+        if _uniform(chains) < acceptance:
+            value = proposed
+            _move(work, chains, rank, chains.proposed_score)
+        if draw < 0:
+            size *= math.exp((acceptance - _TARGET_ACCEPTANCE) / math.sqrt(draw + warm_up + 1))
+            size = min(max(size, _LEAST_STEP_SIZE), 1.0)
+        if mixed:
+            for _ in range(_JUMPS * (chains.separated[model] and expanded < 0)):
+                metric = _metric_at(prior, point, typical)
+                _use_metric(rows, work, chains, rank, metric, typical, expanded < 0)
+                point, value = _jump(rows, work, prior, chains, point, value)
+            point = _draw_g(prior, chains, point, k, _squares(rows, chains.position, rank))
+            ridge, metric = prior.inverse_g[divmod(point, WIDTH)], _metric_at(prior, point, typical)
+            _use_metric(rows, work, chains, rank, metric, typical, expanded < 0)
+        if draw >= 0:
+            chains.g[first + draw] = 1 / ridge if k else 0.0
+            to_columns(work, chains.position, width, chains.draws[first + draw])

@@ -1,0 +1,214 @@
+"""A model's Bayes factor under the g-prior on the null model's information.
+
+The basis is orthonormal under the null model's weights, so the prior is β | g ~ N(0, gI). With
+(α̃, β̃) the posterior mode at g, and S the information on β there given α, Laplace's method gives
+
+    L(g) = ℓ(α̃, β̃) − ℓ₀ − |β̃|²/(2g) + D(g),      D(g) = −½ log det(I + gS),
+
+and B = ∫ exp L(g) h(g) dg. L is evaluated at nodes a factor of 4 apart, from max(n, U)/(k + 1),
+where U is the score statistic. With u = 1/(1 + g) and T = |β̃|²(1 + 1/g)², the envelope theorem
+gives d(L − D)/du = −T/2. So between two nodes L is interpolated by
+
+    a + b log u + c log² u − u √(T T′)/2,
+
+where c follows the change in that slope. Beyond the last node, T stays as it is there and D goes on
+linearly in log u. All that is exact for a Gaussian likelihood, which has one T. Nodes are added
+until little of the integral lies far beyond them.
+"""
+
+import math
+
+import numpy as np
+
+from clusterbf.kernel.compiling import compact, variable
+from clusterbf.kernel.functions import exp
+from clusterbf.kernel.glm.arrays import (
+    BIC,
+    CONSTANT,
+    EMPIRICAL_BAYES,
+    FAILED,
+    FINITE,
+    FIXED_G,
+    LINEAR,
+    LOG_B,
+    LOG_DET,
+    LOG_MARGINAL,
+    LOG_U,
+    NODES_BELOW,
+    QUADRATIC,
+    RANK,
+    RATE,
+    STATE,
+    STATISTIC,
+    G,
+    Hyperprior,
+    Rows,
+    U,
+    Work,
+)
+from clusterbf.kernel.glm.basis import from_columns, make_basis, to_columns
+from clusterbf.kernel.glm.newton import factorise_at_mode, find_mode
+from clusterbf.kernel.lanes import (
+    Lanes,
+    greatest,
+    inlined,
+    larger,
+    load,
+    spread,
+    step,
+    total,
+    where,
+)
+
+_SPACING = 4.0
+"""The ratio of neighbouring nodes of g."""
+_MOST_EXTRAPOLATED = 0.1
+"""The share of the integral that may lie over half a spacing beyond the first or the last node."""
+_MISFIT_WEIGHT = 20.0
+"""That share is divided by 1 + this × |log T′/T| for the outermost two nodes."""
+_LEAST_G = 1e-3
+"""No node is added below this, where L(g) is as good as linear in g."""
+
+
+@step
+def _laplace(rows: Rows, work: Work, rank: int, node: int, g: float, warm: bool) -> float:
+    """L(g). It fills this node, and leaves the mode in `work.theta`. `warm` is `find_mode`'s."""
+    compact()
+    gain, state = find_mode(rows, work, rank, 1 / g, warm)
+    if state == FAILED:
+        work.fit[STATE] = FAILED
+    factorise_at_mode(rows, work, rank, 1 / g)
+    own, log_det, squares = work.nodes[node], 0.0, 0.0
+    for j in range(rows.first[0], rank):
+        squares += work.theta[j] ** 2
+        if work.factor[j, j] > 0:
+            log_det -= math.log(g / work.factor[j, j]) / 2
+    own[LOG_U], own[U], own[STATISTIC] = -math.log1p(g), 1 / (1 + g), squares * (1 + 1 / g) ** 2
+    own[LOG_MARGINAL], own[LOG_DET] = gain + log_det, log_det
+    return gain + log_det
+
+
+@inlined
+def _interpolate(own: np.ndarray, other: np.ndarray) -> None:
+    """Sets the piece from this node to the next."""
+    rate, span = math.sqrt(own[STATISTIC] * other[STATISTIC]) / 2, other[LOG_U] - own[LOG_U]
+    here, there = own[LOG_MARGINAL] + rate * own[U], other[LOG_MARGINAL] + rate * other[U]
+    bend = (rate - other[STATISTIC] / 2) * other[U] - (rate - own[STATISTIC] / 2) * own[U]
+    own[RATE], own[QUADRATIC] = rate, bend / (2 * span)
+    own[LINEAR] = (there - here) / span - own[QUADRATIC] * (own[LOG_U] + other[LOG_U])
+    own[CONSTANT] = here - (own[LINEAR] + own[QUADRATIC] * own[LOG_U]) * own[LOG_U]
+
+
+@inlined
+def _extrapolate(end: np.ndarray, inner: np.ndarray, piece: np.ndarray) -> None:
+    """Sets the piece beyond an end node."""
+    piece[RATE], piece[QUADRATIC] = end[STATISTIC] / 2, 0.0
+    piece[LINEAR] = (end[LOG_DET] - inner[LOG_DET]) / (end[LOG_U] - inner[LOG_U])
+    piece[CONSTANT] = end[LOG_MARGINAL] + piece[RATE] * end[U] - piece[LINEAR] * end[LOG_U]
+
+
+@inlined
+def _log_integrand(work: Work, prior: Hyperprior, at: int, low: int, high: int) -> Lanes:
+    """At sixteen quadrature points, by the interpolant through the nodes `low` to `high`."""
+    log_u, u, value = load(prior.log_u, at), load(prior.u, at), spread(0.0)
+    for node in range(low - 1, high + 1):
+        own = work.nodes[node]
+        piece = (log_u * own[QUADRATIC] + own[LINEAR]) * log_u + own[CONSTANT] - u * own[RATE]
+        value = where(log_u < (own[LOG_U] if node >= low else math.inf), piece, value)
+    return value + load(prior.log_weight, at)
+
+
+@step
+def _integrate(
+    work: Work, prior: Hyperprior, k: int, low: int, high: int, bottom: float, top: float
+) -> tuple[float, float]:
+    """Sets LOG_B and G. Returns the shares of the integral below g = `bottom` and above `top`.
+
+    Under EMPIRICAL_BAYES the greatest value stands for the integral, and has all the share.
+    """
+    compact()
+    points, peaks = range(prior.first[k], prior.first[k + 1]), spread(-math.inf)
+    for at in points:
+        peaks = larger(peaks, _log_integrand(work, prior, at, low, high))
+    peak, least, most = greatest(peaks), math.log(bottom), math.log(top)
+    maximised = prior.kind == EMPIRICAL_BAYES
+    whole = below = above = moment = spread(0.0)
+    for at in points:
+        apart, log_g = _log_integrand(work, prior, at, low, high) - peak, load(prior.log_g, at)
+        weight = where(apart >= -1e-12 * abs(peak), 1.0, 0.0) if maximised else exp(apart)
+        whole, moment = whole + weight, moment + weight * log_g
+        below += where(log_g < least, weight, 0.0)
+        above += where(log_g > most, weight, 0.0)
+    mass = total(whole)
+    work.fit[LOG_B] = peak if maximised else peak + math.log(mass)
+    work.fit[G] = math.exp(min(max(total(moment) / mass, least), most))
+    return total(below) / mass, total(above) / mass
+
+
+@inlined
+def _misfit(work: Work, node: int) -> float:
+    """From 1 up: how far the likelihood is from a Gaussian one, which has one T."""
+    ratio = work.nodes[node + 1, STATISTIC] / work.nodes[node, STATISTIC]
+    return 1 + _MISFIT_WEIGHT * abs(math.log(ratio)) if ratio > 0 else 1.0
+
+
+@inlined
+def _first_node(rows: Rows, work: Work, prior: Hyperprior, rank: int) -> float:
+    score_statistic = 0.0
+    for j in range(rows.first[0], rank):
+        score_statistic += work.null_score[j] ** 2
+    return max(prior.n, score_statistic) / (rank - rows.first[0] + 1)
+
+
+@inlined
+def _integrate_over_g(rows: Rows, work: Work, prior: Hyperprior, rank: int) -> None:
+    """From the fit at the first node, whose g is `work.fit[G]`.
+
+    Empirical Bayes adds nodes until they bracket the maximum, and ends with a fit there.
+    """
+    fit, nodes, k = work.fit, work.nodes, rank - rows.first[0]
+    low = high = variable(NODES_BELOW)
+    bottom = top = fit[G]
+    upwards, reach = True, 1.0 if prior.kind == EMPIRICAL_BAYES else math.sqrt(_SPACING)
+    while True:
+        if upwards:
+            high, top = high + 1, top * _SPACING
+        else:
+            low, bottom = low - 1, bottom / _SPACING
+        node, g = (high, top) if upwards else (low, bottom)
+        _laplace(rows, work, rank, node, g, variable(True))
+        _interpolate(nodes[node - upwards], nodes[node - upwards + 1])
+        _extrapolate(nodes[low], nodes[low + 1], nodes[low - 1])
+        _extrapolate(nodes[high], nodes[high - 1], nodes[high])
+        below, above = _integrate(work, prior, k, low, high, bottom / reach, top * reach)
+        upwards = above * _misfit(work, high - 1) > _MOST_EXTRAPOLATED and high + 1 < len(nodes)
+        downwards = below * _misfit(work, low) > _MOST_EXTRAPOLATED and low > 1
+        if fit[STATE] == FAILED or not (upwards or (downwards and bottom > _LEAST_G)):
+            break
+    if prior.kind == EMPIRICAL_BAYES:
+        fit[LOG_B] = _laplace(rows, work, rank, low, fit[G], variable(True))
+        if fit[LOG_B] <= 0:
+            fit[LOG_B] = fit[G] = 0.0
+
+
+@step
+def weigh_wanted(rows: Rows, work: Work, prior: Hyperprior, width: int, mode: np.ndarray) -> None:
+    """Fills `work.fit` for the first `width` wanted columns, starting from `work.by_column`.
+
+    `mode` gets the coefficients of the first fit, from which a neighbouring model can start. Under
+    BIC that is the maximum likelihood fit, and log B = ℓ − ℓ₀ − (k/2) log n.
+    """
+    compact()
+    rank, fit = make_basis(rows, work, width), work.fit
+    k = rank - rows.first[0]
+    from_columns(work, width)
+    fit[RANK], fit[STATE] = k, FINITE
+    if prior.kind == BIC or not k:
+        gain, fit[STATE] = find_mode(rows, work, rank, 0.0, variable(False))
+        fit[LOG_B], fit[G] = (gain - k / 2 * math.log(prior.n), math.inf) if k else (0.0, 0.0)
+    else:
+        fit[G] = prior.g if prior.kind == FIXED_G else _first_node(rows, work, prior, rank)
+        fit[LOG_B] = _laplace(rows, work, rank, variable(NODES_BELOW), fit[G], variable(False))
+    to_columns(work, work.theta, width, mode)
+    if k and prior.kind != BIC and prior.kind != FIXED_G and fit[STATE] != FAILED:
+        _integrate_over_g(rows, work, prior, rank)

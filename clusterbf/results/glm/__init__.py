@@ -1,1 +1,0 @@
-"""What logistic and Poisson results say of their coefficients, and of new rows."""
