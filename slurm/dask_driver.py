@@ -25,9 +25,10 @@ cluster = SLURMCluster(
     memory="2GB",
     walltime="1:00:00",
     # Without TLS, any user of the cluster could run code as you. The keys are made for this run,
-    # and reach the workers through files in a folder that they share.
+    # and reach the workers through files in the working folder. dask-jobqueue doesn't quote their
+    # paths, so the folder is named by a relative one, which has no spaces.
     security=True,
-    shared_temp_directory=str(arguments.out.absolute().parent),
+    shared_temp_directory=".",
     # TLS doesn't cover the HTTP servers of the scheduler and the workers.
     scheduler_options={"dashboard_address": "127.0.0.1:0"},
     worker_extra_args=["--dashboard-address", "127.0.0.1:0"],

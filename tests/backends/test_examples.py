@@ -47,5 +47,4 @@ def test_the_slurm_cluster_is_that_of_the_script_which_test_slurm_runs():
     _, excerpt = blocks("docs/dask.md")
     shown = cluster_options(excerpt)
     tested = cluster_options((ROOT / "slurm" / "dask_driver.py").read_text())
-    assert shown.pop("shared_temp_directory")
     assert shown.items() <= tested.items()
