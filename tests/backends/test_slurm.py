@@ -215,6 +215,25 @@ def test_jobs_that_can_never_start_are_named_and_replaced(lab, slurm):
     assert re.match("Queued.*JobHeldUser", ask(lab, slurm, "status"), re.DOTALL)
 
 
+def test_waiting_ends_when_a_task_is_requeued_and_held(lab, slurm):
+    lab.close_gate(0)
+    run = lab.start(*slurm.inside, *lab.command("submit"), "--shards=1", "--wait")
+    array, _ = until(lambda: re.findall(r"as job (\d+)", run.stderr))
+    lab.held()
+    slurm.call("scontrol", "requeuehold", "State=SpecialExit", array)
+    assert run.wait() == 1
+    assert re.search("will not start the jobs as they are: job requeued in", run.stderr)
+    assert ask(lab, slurm, "status").startswith("Blocked")
+
+
+def test_flags_that_would_hide_the_job_or_its_logs_are_ignored(lab, slurm):
+    flags = "--sbatch=-Q", "--sbatch=--out=moved.log", "--sbatch=-emoved.log"
+    assert len(submit(lab, slurm, "--shards=1", *flags)) == 2
+    assert_right(outcome(lab, slurm))
+    assert "Shard 0 is done" in log(lab, 1, "shard-0")
+    assert not list(lab.folder.rglob("moved.log"))
+
+
 def test_another_job_with_the_same_number_is_left_alone(lab, slurm):
     submit(lab, slurm, "--shards=1", "--sbatch=--hold")
     slurm.drain()
@@ -241,6 +260,8 @@ def scripts(lab):
         'data = "data.csv"\nformula = "y ~ ."\nprior = ["robust", "bic"]\ntop = 40\n'
         'json = true\npartition = "main"'
     )
+    lab.out = lab.folder / "my results" / lab.out.name
+    lab.out.parent.mkdir()
     return "job.toml", lab.out
 
 

@@ -13,7 +13,7 @@ import pytest
 import clusterbf as cbf
 from clusterbf.analysis import checkpoints
 from clusterbf.backends.slurm import commands, endings, queue
-from clusterbf.backends.slurm.scripts import requested_flags
+from clusterbf.backends.slurm.scripts import allocation, requested_flags
 from clusterbf.backends.slurm.shard import run_shard
 from clusterbf.backends.slurm.sharing import shard_count, share_out
 from clusterbf.enumeration.job import Walk
@@ -174,6 +174,7 @@ def test_a_refused_submission_does_not_bind_the_next_command(clusterbf):
         ("--sbatch=--comment=a\ntouch x", "line break"),
         ("--sbatch=qos", "not an sbatch flag"),
         ("--sbatch=--array=1-2", "--shards"),
+        ("--sbatch=--arr=1-2", "--shards"),
         ("--shards=0", "--shards"),
         ("--backend=mpi", "slurm/mpi.sh"),
     ],
@@ -280,10 +281,10 @@ def test_the_merge_job_asks_for_its_own_sizes_unless_the_site_refuses_them(clust
         clusterbf(*SUBMIT, "--time=2-0", *flags)
         return set(sent(site)[-1])
 
-    large = ["--exclusive", "--gres=gpu:1", "--mem-per-cpu=9G", "-c8"]
+    large = ["--exclusive", "--gres=gpu:1", "--mem-per-cpu=9G", "-c8", "-N1"]
     flags = asked("--account=a", "--sbatch=--qos=long", *(f"--sbatch={each}" for each in large))
     assert flags >= {"--account=a", "--qos=long", "--cpus-per-task=1", "--mem=1100M", "--time=10"}
-    assert not flags & {*large, "--time=2-0"}
+    assert not flags & {*large, "--time=2-0", "--cpus-per-task=8"}
     assert "--time=2-0" in asked("--partition=uncounted")
     Path("out.h5.slurm/2/merge.log").write_text(OUT_OF_MEMORY)
     assert "--mem=4100M" in asked()
@@ -367,6 +368,68 @@ def test_flags_are_one_word_each():
         "--exclusive",
         "--comment=a b",
     ]
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "blocked"),
+    [
+        ("PENDING", "Job's account not permitted to use this partition (p allows a not b)", True),
+        ("PENDING", "Job's QOS not permitted to use this partition (p denies q including q)", True),
+        ("PENDING", "Job's account not known, so it can't use this partition (p allows a)", True),
+        ("PENDING", "uid 7 not in group permitted to use this partition (p)", True),
+        ("PENDING", "JobHoldMaxRequeue", True),
+        ("PENDING", "ReservationDeleted", True),
+        ("PENDING", "launch failed requeued held", True),
+        ("PENDING", "launch failure limit exceeded requeued held", True),
+        ("PENDING", "user env retrieval failed requeued held", True),
+        ("REQUEUE_HOLD", "job requeued in held state", True),
+        ("RESV_DEL_HOLD", "Reservation r was deleted", True),
+        ("PENDING", "JobHeldUser", False),
+        ("PENDING", "Reservation", False),
+        ("PENDING", "ReqNodeNotAvail, Reserved for maintenance", False),
+        ("PENDING", "QOSMaxJobsPerUserLimit", False),
+    ],
+)
+def test_which_tasks_count_as_blocked(clusterbf, monkeypatch, state, reason, blocked):
+    clusterbf(*SUBMIT, "--shards=1")
+    number, _, script, _ = json.loads(Path("out.h5.slurm/1/jobs.json").read_text())[0]
+    line = f"{number}|0|{state}|1|5:00|N/A|{reason}|{script}\n"
+    monkeypatch.setattr(commands, "_call", lambda *command, folder=None: line)
+    found = json.loads(clusterbf("status", "out.h5", "--json").out)
+    assert found["state"] == ("blocked" if blocked else "running")
+    assert (reason in (found["cause"] or "")) == blocked
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ("7", "long", "east", 1)),
+        ({"time": 5, "partition": "a,b", "cpus": 2}, ("5", "a", "east", 2)),
+        ({"time": 5, "sbatch": ["-t 9", "-pb", "-Mwest,north", "-c4"]}, ("9", "b", "west", 4)),
+        ({"sbatch": ["--part=b", "--cluster=west", "--time-min=1"]}, ("7", "b", "west", 1)),
+    ],
+)
+def test_flags_and_variables_rank_as_in_sbatch(monkeypatch, given, expected):
+    monkeypatch.delenv("SLURM_CLUSTERS", raising=False)
+    for name, value in {"TIMELIMIT": "7", "PARTITION": "long", "CLUSTERS": "east"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    assert allocation(Request(**given)) == expected
+
+
+def test_the_limits_and_the_merge_job_are_those_of_the_chosen_cluster(clusterbf, site, monkeypatch):
+    def on_clusters(*command, folder=None):
+        answer = call(*command).rstrip()
+        if command[0] == "scontrol" and "--clusters=west" in command:
+            return "PartitionName=short MaxTime=00:30:00\nMaxArraySize = 3\n"
+        return answer + ";west" * (command[0] == "sbatch")
+
+    call = commands._call
+    monkeypatch.setattr(commands, "_call", on_clusters)
+    monkeypatch.setenv("SBATCH_TIMELIMIT", "60")
+    done = clusterbf(*SUBMIT, "--shards=8", "--sbatch=-Mwest,east", "--sbatch=-pshort")
+    assert "limit of 30 minutes" in done.err
+    assert "Submitted 3 shards" in done.out
+    assert sent(site)[-1][-2] == "--clusters=west"
 
 
 def test_time_limits():

@@ -18,8 +18,11 @@ _LINE = re.compile(r"^(\d+)" + r"\|([^|\n]*)" * 6 + r"\|", re.MULTILINE)
 _NEVER_STARTS = re.compile(
     r"Partition(TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|MaxMemPerLimit"
     r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(Assoc|QOS)Max\w+Per(Job|Node)|QOSMin"
-    r"|launch.failed.requeued.held"
+    r"|JobHoldMaxRequeue|Reservation(Deleted|Invalid)|.*use.this.partition|.*requeued.held"
 )
+"""Reasons as squeue prints them: a code, or the sentence that slurmctld gives in its place."""
+_HELD_BY_SLURM = "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"
+"""States that squeue prints in place of PENDING, for a job that waits to be released by hand."""
 
 
 class JobId(NamedTuple):
@@ -47,7 +50,9 @@ class Task(NamedTuple):
 
     @property
     def blocked(self) -> bool:
-        """Whether it is pending for a reason that waiting doesn't cure."""
+        """Whether it is held or pending for a reason that waiting doesn't cure."""
+        if self.state in _HELD_BY_SLURM:
+            return True
         return self.state == "PENDING" and bool(_NEVER_STARTS.match(self.reason))
 
 
@@ -154,18 +159,17 @@ def _on(cluster: str) -> list[str]:
     return [f"--clusters={cluster}"] * bool(cluster)
 
 
-def largest_array() -> int:
+def largest_array(cluster: str) -> int:
     """MaxArraySize limits the index, which starts at 0. It is 0 where arrays are switched off."""
-    config = _show("config")
+    config = _show("config", cluster)
     size = re.findall(r"(?:^MaxArraySize\s*=|max_array_tasks=)\s*(\d+)", config, re.MULTILINE)
     jobs = re.findall(r"^MaxJobCount\s*=\s*(\d+)", config, re.MULTILINE)
     return min([*map(int, size), *(int(count) // 2 for count in jobs)], default=1000)
 
 
-def time_limits(partition: str | None) -> TimeLimits:
-    """Of the first, if several partitions are named."""
-    partition = (partition or os.environ.get("SBATCH_PARTITION", "")).partition(",")[0]
-    for line in _show("partition").splitlines():
+def time_limits(partition: str, cluster: str) -> TimeLimits:
+    """An empty name stands for the default partition, or the local cluster."""
+    for line in _show("partition", cluster).splitlines():
         facts = dict(re.findall(r"(\w+)=(\S+)", line))
         if facts.get("PartitionName") == partition or (not partition and "Default=YES" in line):
             longest = seconds(facts.get("MaxTime", ""))
@@ -173,9 +177,9 @@ def time_limits(partition: str | None) -> TimeLimits:
     return TimeLimits()
 
 
-def _show(subject: str) -> str:
+def _show(subject: str, cluster: str) -> str:
     try:
-        return _call("scontrol", "--all", "--oneliner", "show", subject)
+        return _call("scontrol", "--all", "--oneliner", *_on(cluster), "show", subject)
     except RunError:
         return ""
 

@@ -1,5 +1,6 @@
 """What the queue and the logs say of a run, for `status` and for whoever waits."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -70,7 +71,10 @@ def blockage(live: Live) -> str:
     if not reasons:
         return ""
     change = "requests that the site allows"
-    if any("Time" in reason or "Wall" in reason for reason in reasons):
+    if all(re.search("requeue", reason, re.IGNORECASE) for reason in reasons):
+        change = "the same requests or, if a node is at fault, with --sbatch=--exclude=NODE"
+    # A sentence may hold the name of a partition or reservation, so only codes are searched.
+    if any(re.fullmatch(r"\w*(Time|Wall)\w*", reason) for reason in reasons):
         change = "a shorter --time, or another --partition"
     elif reasons == ["PartitionConfig"]:
         # SLURM says no more than this until its next pass over the queue.

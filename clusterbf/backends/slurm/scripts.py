@@ -1,6 +1,7 @@
 """The batch scripts. Whatever the user wrote stays text in them."""
 
 import math
+import os
 import re
 import shlex
 import sys
@@ -14,11 +15,31 @@ from clusterbf.options import Execution, Request
 
 CLUSTERBF = sys.executable, "-m", "clusterbf"
 """The program whose commands `shard` and `merge` the scripts call."""
-OURS = "--array", "-a", "--wrap", "--wait", "-W", "--test-only"
+_REFUSED = "--array", "--wrap", "--wait", "--test-only"
+_IGNORED = "--quiet", "--output", "--error"
+"""They would hide the job's number, or move the logs that say why a task failed."""
+_VARIABLES = {
+    "--time": ["SBATCH_TIMELIMIT"],
+    "--partition": ["SBATCH_PARTITION"],
+    "--clusters": ["SBATCH_CLUSTERS", "SLURM_CLUSTERS"],
+    "--cpus-per-task": [],
+}
+"""The options that shards are sized by, and sbatch's variables for each. The last one set wins."""
+_SHORT = {
+    "-a": "--array",
+    "-c": "--cpus-per-task",
+    "-e": "--error",
+    "-M": "--clusters",
+    "-o": "--output",
+    "-p": "--partition",
+    "-Q": "--quiet",
+    "-t": "--time",
+    "-W": "--wait",
+}
 _COMMON = "--ntasks=1", "--export=ALL", "--open-mode=append", "--requeue"
 _SIZES = re.compile(
     r"--(time|time-min|mem|mem-per-\w+|cpus-per-\w+|mincpus|nodes|ntasks[\w-]*|exclusive|gres[\w-]*"
-    r"|gpus[\w-]*|tres-per-task|tmp|\w+-per-(node|socket|core)|signal)(=|$)|-[tcNnG]"
+    r"|gpus[\w-]*|tres-per-task|tmp|\w+-per-(node|socket|core)|signal)(=|$)|-[NnG]"
 )
 """The flags that say how much a task takes, and not where or on whose account."""
 
@@ -28,6 +49,36 @@ class Needs(NamedTuple):
 
     megabytes: float = 1000
     seconds: float = 600
+
+
+class Allocation(NamedTuple):
+    """What sbatch will ask for each task. Empty text stands for the site's default."""
+
+    time: str
+    partition: str
+    cluster: str
+    cpus: int
+
+
+def allocation(request: Request) -> Allocation:
+    """As in sbatch, the last flag outranks earlier ones, and any flag outranks a variable.
+
+    Of several partitions or clusters, it gives the first.
+    """
+    values = {
+        option: os.environ[name]
+        for option, names in _VARIABLES.items()
+        for name in names
+        if name in os.environ
+    }
+    values.update(flag.partition("=")[::2] for flag in requested_flags(request))
+    time, partition, cluster, cpus = (values.get(name, "").partition(",")[0] for name in _VARIABLES)
+    return Allocation(time, partition, cluster, (cpus.isdecimal() and int(cpus)) or request.cpus)
+
+
+def ignored_flags(request: Request) -> list[str]:
+    """Those of --sbatch that are not passed on."""
+    return [flag for flag in map(_one_word, request.sbatch) if flag.partition("=")[0] in _IGNORED]
 
 
 def requested_flags(request: Request) -> list[str]:
@@ -40,16 +91,21 @@ def requested_flags(request: Request) -> list[str]:
     for flag in flags:
         if not flag.isprintable():
             raise InputError(f"The sbatch flag {flag!r} holds a line break or control code.")
-    return flags
+    return [flag for flag in flags if flag not in ignored_flags(request)]
 
 
 def _one_word(flag: str) -> str:
-    """Joins a flag to its value: "--qos long" is --qos=long, and "-q long" is -qlong."""
+    """Joins a flag to its value: "--qos long" is --qos=long, and "-q long" is -qlong.
+
+    The options that submit looks at get their full names, since sbatch also takes abbreviations.
+    """
     found = re.fullmatch(r"(--[\w-]+|-\w)[= ]?(.*)", flag.strip(), re.DOTALL)
     if not found:
         raise InputError(f"{flag!r} is not an sbatch flag. Write it as in --sbatch=--qos=long.")
     name, value = found.groups()
-    if name in OURS:
+    full = [each for each in (*_REFUSED, *_IGNORED, *_VARIABLES) if each.startswith(name)]
+    name = full[0] if len(full) == 1 else _SHORT.get(name, name)
+    if name in _REFUSED:
         raise InputError(f"submit can't pass {name} to sbatch. It has --shards and --wait itself.")
     return f"{name}={value}" if value and name.startswith("--") else name + value
 

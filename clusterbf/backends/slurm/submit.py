@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -22,10 +22,18 @@ from clusterbf.backends.slurm.records import (
     jobs_of,
     last_sent,
     live_tasks,
+    slurm_folder,
     submissions,
     visible_tasks,
 )
-from clusterbf.backends.slurm.scripts import CLUSTERBF, Needs, Script, Scripts
+from clusterbf.backends.slurm.scripts import (
+    CLUSTERBF,
+    Needs,
+    Script,
+    Scripts,
+    allocation,
+    ignored_flags,
+)
 from clusterbf.backends.slurm.sharing import shard_count, share_out
 from clusterbf.errors import InputError, RunError
 from clusterbf.files import write_bytes
@@ -50,6 +58,11 @@ def submit(
     needs: Needs = LITTLE,
 ) -> str:
     """Begins or resumes the analysis, and returns what it did, in words."""
+    for flag in ignored_flags(request):
+        execution.say(
+            f"Ignoring --sbatch={flag}. submit needs the jobs' numbers from sbatch, and keeps "
+            f"their logs in {slurm_folder(store.out)}."
+        )
     with store.claimed():
         live = settled_tasks(store.out)
         if not request.dry_run:
@@ -127,17 +140,18 @@ class Batch:
 
     def __init__(self, round: Round, todo: np.ndarray, scripts: Scripts, attempt: Attempt) -> None:
         self.round, self.todo, self.scripts, self.say = round, todo, scripts, scripts.execution.say
-        out, request, work = scripts.out, scripts.request, round.work[todo]
+        out, asked, work = scripts.out, allocation(scripts.request), round.work[todo]
+        request = replace(scripts.request, cpus=asked.cpus)
         self.record = Submission(
             out, max((each.number for each in submissions(out)), default=0) + 1
         )
         self.count, self.attempt = 0, attempt
-        limits = commands.time_limits(request.partition)
-        limit = commands.seconds(request.time) if request.time else limits.default
+        limits = commands.time_limits(asked.partition, asked.cluster)
+        limit = commands.seconds(asked.time) if asked.time else limits.default
         if limit and limits.longest and limit > limits.longest:
             self.say(f"--time is above the partition's limit of {duration(limits.longest)}.")
         if len(todo):
-            largest = commands.largest_array()
+            largest = commands.largest_array(asked.cluster)
             self.count = shard_count(work, request, limit, largest, self.say)
             for line in forecast(round, work, self.count * request.cpus, saved=True):
                 self.say(line)
@@ -187,6 +201,8 @@ class Batch:
         # With afterok, one failed task would leave the merge job pending for ever.
         ids = ":".join(job.id for job in after)
         dependency = [f"--dependency=afterany:{ids}"] * bool(ids)
+        # Given several clusters, sbatch could choose one that doesn't know those jobs.
+        dependency += [f"--clusters={job.cluster}" for job in after[-1:] if job.cluster]
         while True:
             name, script = self._write_merge()
             try:
