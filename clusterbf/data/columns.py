@@ -10,9 +10,9 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 
-from clusterbf.data.labelled import codes_of
+from clusterbf.data.labelled import codes_of, texts_of
 from clusterbf.data.read.missing import is_missing_word
-from clusterbf.data.values import Labels, label
+from clusterbf.data.values import EXACT_INTEGERS, Labels, label
 from clusterbf.errors import InputError, unknown
 
 LINE = "line of the file"
@@ -97,9 +97,20 @@ def read_column(column: pd.Series, rows: np.ndarray | slice) -> np.ndarray | Lab
     """The values in `rows`, none of them missing. Levels that those rows don't use are gone."""
     if is_numeric(column):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)[rows]
+    return read_labels(column, rows)
+
+
+def has_long_integers(column: pd.Series) -> bool:
+    """Whether the column holds whole numbers that float64 can't be trusted to keep apart."""
+    return column.dtype.kind in "iu" and bool((column.abs() >= EXACT_INTEGERS).any())
+
+
+def read_labels(column: pd.Series, rows: np.ndarray | slice) -> Labels:
+    """The values in `rows` as a factor, whatever their type."""
     categories = column.iloc[rows].astype("category").cat.remove_unused_categories().cat
     names = tuple(unicodedata.normalize("NFC", label(level)) for level in categories.categories)
-    labels = Labels(categories.codes.to_numpy(), names, str(column.name), codes_of(column) or None)
+    stored = codes_of(column) or None, texts_of(column)
+    labels = Labels(categories.codes.to_numpy(), names, str(column.name), *stored)
     return labels.reordered(list(dict.fromkeys(names)))
 
 

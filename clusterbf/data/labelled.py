@@ -1,10 +1,11 @@
-"""Numbers that have labels, as in Stata and SPSS."""
+"""Numbers or text that have labels, as in Stata and SPSS."""
 
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,18 +29,43 @@ class Coded:
         return self.name.removesuffix(f" ({label(self.number)})")
 
 
-def with_labels(column: pd.Series, labels: Mapping[float, str], factor: bool) -> pd.Series:
-    """A factor, if all the values have labels or `factor` asks for one. Otherwise the numbers."""
-    words = {float(n): unicodedata.normalize("NFC", word.strip()) for n, word in labels.items()}
-    held = np.sort(column.dropna().unique()).tolist()
-    if not held or not (factor or all(words.get(number) for number in held)):
+@dataclass(frozen=True, order=True)
+class CodedText:
+    """A category of a labelled text column: the stored text, and the name of its level."""
+
+    text: str
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def with_labels(column: pd.Series, labels: Mapping[Any, str], factor: bool) -> pd.Series:
+    """A factor, if all the values have labels. Otherwise the stored values.
+
+    `factor` asks for a factor of numbers even so.
+    """
+    text = column.dtype.kind not in "fiu"
+    stored: Any = label if text else float
+    words = {stored(v): unicodedata.normalize("NFC", word.strip()) for v, word in labels.items()}
+    values = column.map(label, na_action="ignore").where(column != "") if text else column
+    held = np.sort(values.dropna().unique()).tolist()
+    if not held or not ((factor and not text) or all(words.get(value) for value in held)):
         return column
     counts, levels = Counter(words.values()), []
-    for number in held:
-        word = words.get(number) or label(number)
-        repeated = counts[word] > bool(words.get(number))
-        levels.append(Coded(float(number), f"{word} ({label(number)})" if repeated else word))
-    return column.astype(pd.CategoricalDtype(held)).cat.rename_categories(levels)
+    for value in held:
+        word = words.get(value) or label(value)
+        name = f"{word} ({label(value)})" if counts[word] > bool(words.get(value)) else word
+        levels.append(CodedText(value, name) if text else Coded(float(value), name))
+    return values.astype(pd.CategoricalDtype(held)).cat.rename_categories(levels)
+
+
+def texts_of(column: pd.Series) -> dict[str, str]:
+    """The stored text of each level. Empty, unless the column is labelled text."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return {}
+    levels = takewhile(lambda level: isinstance(level, CodedText), column.cat.categories)
+    return {level.name: level.text for level in levels}
 
 
 def codes_of(column: pd.Series) -> dict[str, float]:

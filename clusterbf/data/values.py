@@ -1,30 +1,36 @@
 """What an expression comes to: numbers, or the labels of a factor."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
 
 _LEGIBLE = 62
+EXACT_INTEGERS = 2**53
+"""From here on, different whole numbers can have the same float64."""
 
 
 @dataclass(frozen=True)
 class Labels:
     """A factor: `levels[codes[i]]` is the label of row i. `column` is its name in the table.
 
-    `stored` has each level's number, if the file held numbers with labels.
+    `stored` has each level's number, if the file held numbers with labels, and `stored_text` has
+    each level's text, if it held text with labels.
     """
 
     codes: np.ndarray
     levels: tuple[str, ...]
     column: str | None = None
     stored: Mapping[str, float] | None = None
+    stored_text: Mapping[str, str] = field(default_factory=dict)
 
     def level_for(self, value: object) -> str:
         """The level that a formula means by `value`: in a labelled column, a number is stored."""
         if self.stored is None or isinstance(value, str):
-            return label(value)
+            text = label(value)
+            named = (level for level, stored in self.stored_text.items() if stored == text)
+            return text if text in self.levels else next(named, text)
         named = (level for level, number in self.stored.items() if number == value)
         return next(named, f"number {label(value)}")
 
@@ -32,14 +38,21 @@ class Labels:
         """The same rows under `levels`, with a code of -1 for a label that isn't among them.
 
         A label that no level spells exactly takes the one level of the same value, if there is
-        one: a file may hold `01`, `1.0` or `TRUE` for what was `1` or `True`.
+        one: a file may hold `01`, `1.0` or `TRUE` for what was `1` or `True`. Labelled text takes
+        the level of its stored text, if none has its label.
         """
         exact = {level: code for code, level in enumerate(levels)}
         by_value: dict[float | str, int] = {}
         for code, level in enumerate(levels):
             by_value[value_of(level)] = -1 if value_of(level) in by_value else code
-        codes = [exact.get(label, by_value.get(value_of(label), -1)) for label in self.levels]
-        recoded = np.array(codes, dtype=np.int32)[self.codes]
+
+        def code_of(name: str) -> int:
+            name = name if name in exact else self.stored_text.get(name, name)
+            code = exact.get(name, by_value.get(value_of(name), -1))
+            long_ids = code >= 0 and name.isdecimal() and levels[code].isdecimal()
+            return -1 if long_ids and name.lstrip("0") != levels[code].lstrip("0") else code
+
+        recoded = np.array(list(map(code_of, self.levels)), dtype=np.int32)[self.codes]
         return replace(self, codes=recoded, levels=tuple(levels))
 
 
@@ -63,7 +76,7 @@ def label(value: object) -> str:
         return str(float(value) + 0.0).removesuffix(".0")
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     return text.rstrip("\0").strip()
 
 

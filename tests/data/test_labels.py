@@ -54,11 +54,18 @@ def test_a_wholly_labelled_column_is_a_factor_by_code(saved):
         ("as.numeric(dose == 2)", TABLE.dose == 2),
         ("as.numeric(dose == '2')", TABLE.dose == 1),
         ("as.numeric(job == 4)", TABLE.job == 4),
+        ("as.numeric(job %in% c(1, 4))", TABLE.job.isin([1, 4])),
     ],
 )
 def test_stored_numbers(saved, term, expected):
     table = read_table(saved())
     assert build_design(f"y ~ {term}", table).candidates[:, 0].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(("formula", "noted"), [("y ~ .", 1), ("y ~ age", 1), ("y ~ job", 0)])
+def test_a_note_names_the_labels_of_a_column_that_stays_numbers(saved, formula, noted):
+    notes = cbf.fit(formula, saved(age={80: "refused", 99: "unused"})).notes
+    assert sum("count as numbers: age = 80 (refused)." in note for note in notes) == noted
 
 
 def test_a_labelled_response(saved):

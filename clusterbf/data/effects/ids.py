@@ -10,10 +10,9 @@ from clusterbf.data.columns import quoted
 from clusterbf.data.effects.absorbed import Absorbed, combined
 from clusterbf.data.effects.basis import basis
 from clusterbf.data.formula.evaluate import Rows
-from clusterbf.data.values import Labels, label
+from clusterbf.data.labelled import CodedText
+from clusterbf.data.values import EXACT_INTEGERS, Labels, label
 from clusterbf.errors import InputError
-
-_EXACT_DIGITS = 15
 
 
 def columns_of(factors: Sequence[Sequence[str]]) -> list[str]:
@@ -56,9 +55,8 @@ def new_ids(absorbed: Absorbed, rows: Rows) -> np.ndarray:
     for name, known in zip(absorbed.columns, absorbed.labels, strict=True):
         new = _read(rows, name)
         found = pd.Index(known, dtype=object).get_indexer(pd.Index(new.levels, dtype=object))
-        # 007 may be what was 7, but long numbers that differ may have the same float.
-        if short := [j for j in np.flatnonzero(found < 0) if len(new.levels[j]) <= _EXACT_DIGITS]:
-            found[short] = Labels(np.array(short), new.levels).reordered(known).codes
+        if len(unmatched := np.flatnonzero(found < 0)):  # 007 may be what was 7.
+            found[unmatched] = Labels(unmatched, new.levels).reordered(known).codes
         ids.append(found[new.codes])
     return np.array(ids)
 
@@ -66,12 +64,16 @@ def new_ids(absorbed: Absorbed, rows: Rows) -> np.ndarray:
 def _read(rows: Rows, name: str) -> Labels:
     """In the order of their first rows. Whole numbers never pass through floating point."""
     codes, values = pd.factorize(rows.table[name].iloc[rows.positions])
-    if values.dtype.kind == "f" and (huge := np.abs(values.to_numpy(float)) >= 2**53).any():
+    if (
+        values.dtype.kind == "f"
+        and (huge := np.abs(values.to_numpy(float)) >= EXACT_INTEGERS).any()
+    ):
         raise InputError(
             f"Column {quoted(name)} has {values[huge.argmax()]:g} in "
             f"{rows.where(int(huge[codes].argmax()))}, which is too large for floating point to "
-            "keep ids apart. Store the ids as text, or as whole numbers with none missing."
+            "keep ids apart. Store the ids as text, or as whole numbers."
         )
-    names = [unicodedata.normalize("NFC", label(value)) for value in values.tolist()]
+    stored = (value.text if isinstance(value, CodedText) else value for value in values.tolist())
+    names = [unicodedata.normalize("NFC", label(value)) for value in stored]
     merged, distinct = pd.factorize(np.array(names, object))
     return Labels(merged[codes], tuple(distinct))

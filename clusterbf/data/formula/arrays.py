@@ -23,7 +23,7 @@ from clusterbf.data.formula.build import check_distinct
 from clusterbf.data.formula.coding import Coding, Recipe, Variable
 from clusterbf.data.formula.evaluate import Rows
 from clusterbf.data.formula.missing import check_no_codes, mark_missing, spell_codes
-from clusterbf.data.formula.outcomes import GENERALISED
+from clusterbf.data.formula.outcomes import BINOMIAL, GENERALISED
 from clusterbf.data.formula.precision import Rounding
 from clusterbf.data.formula.response import read_response
 from clusterbf.data.formula.rows import (
@@ -193,7 +193,7 @@ def _table(
 
 
 def _response(y: ArrayLike, table: pd.DataFrame, family: str | None) -> pd.Series:
-    values = as_outcomes(y, family == "binomial")
+    values = as_outcomes(y, family in BINOMIAL)
     if values.shape not in ((len(table),), (len(table), 1)):
         raise InputError(
             f"y must be one number for each of the {len(table)} rows of X, "

@@ -161,7 +161,7 @@ def _header_hint(table: pd.DataFrame, formula: str) -> str:
 def _offsets(model: Model, rows: Rows, family: str | None) -> list[Variable]:
     if model.offsets and family not in GENERALISED:
         raise InputError(
-            "offset() is for --family binomial, poisson and quasipoisson. In a linear model, "
+            f"offset() is for these families: {', '.join(GENERALISED)}. In a linear model, "
             "subtract it from the response: I(y - z) ~ x."
         )
     offsets = [_learn(each, model.names[each], rows)[0] for each in model.offsets]

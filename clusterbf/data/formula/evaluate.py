@@ -8,11 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterbf.data.columns import Names, find_column, not_numbers, quoted, read_column, where
+from clusterbf.data.columns import (
+    Names,
+    find_column,
+    has_long_integers,
+    not_numbers,
+    quoted,
+    read_column,
+    read_labels,
+    where,
+)
 from clusterbf.data.formula.functions import FUNCTIONS, OPERATORS, TESTS, State
 from clusterbf.data.formula.syntax import Call, Column, Expression
 from clusterbf.data.values import Labels, NotFiniteError, NotNumbersError, finite
 from clusterbf.errors import InputError
+
+_OF_LEVELS = "factor", "relevel", "==", "!=", "%in%"
+"""The functions that only ask which values are the same."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +40,12 @@ class Rows:
     def where(self, position: int) -> str:
         return where(self.table.index, int(self.positions[position]))
 
-    def column(self, name: str) -> np.ndarray | Labels:
+    def column(self, name: str, ids: bool = False) -> np.ndarray | Labels:
+        """With `ids`, whole numbers that are too long for float64 come as labels."""
         every = len(self) == len(self.table)
         column = self.table[name if name in self.table else find_column(name, Names.of(self.table))]
-        values = read_column(column, slice(None) if every else self.positions)
+        read = read_labels if ids and has_long_integers(column) else read_column
+        values = read(column, slice(None) if every else self.positions)
         if not isinstance(values, Labels) and not np.isfinite(values).all():
             raise InputError(
                 f"Column {quoted(name)} is infinite in {self.where(int(np.isinf(values).argmax()))}"
@@ -99,7 +113,11 @@ def _value(expression: Expression, rows: Rows, states: Iterator[State]) -> Any:
     if not isinstance(expression, Call):
         return expression
     function = (FUNCTIONS | OPERATORS)[expression.function]
-    arguments = [_value(argument, rows, states) for argument in expression.arguments]
+    ids = expression.function in _OF_LEVELS
+    arguments = [
+        rows.column(each.name, ids) if isinstance(each, Column) else _value(each, rows, states)
+        for each in expression.arguments
+    ]
     keywords = {key: _value(value, rows, states) for key, value in expression.keywords}
     signature = inspect.signature(function)
     if "state" in signature.parameters:

@@ -60,7 +60,9 @@ def _among(x: Any, values: Any, *, state: State) -> np.ndarray:
         raise ValueError("%in% takes a list of values, as in x %in% c(1, 2)")
     if not isinstance(x, Labels):
         return _truth(np.logical_or, 0, *(_truth(np.equal, x, value) for value in values))
-    codes = Labels(np.arange(len(values)), tuple(map(label, values))).reordered(x.levels).codes
+    codes = (
+        Labels(np.arange(len(values)), tuple(map(x.level_for, values))).reordered(x.levels).codes
+    )
     _code(x, values[codes.argmax()], state)
     return numbers(np.isin(x.codes, codes))
 
@@ -78,7 +80,7 @@ def _as_numeric(x: Any) -> np.ndarray:
     if not isinstance(x, Labels) or x.stored:
         return numbers(x)
     try:
-        return np.array(x.levels, dtype=float)[x.codes]
+        return np.array([x.stored_text.get(level, level) for level in x.levels], float)[x.codes]
     except ValueError:
         return numbers(x)
 

@@ -9,9 +9,17 @@ from itertools import compress, takewhile
 import numpy as np
 import pandas as pd
 
-from clusterbf.data.columns import LINE, find_column, is_numeric, quoted, spellings
-from clusterbf.data.labelled import codes_of, stored_numbers
+from clusterbf.data.columns import (
+    LINE,
+    find_column,
+    has_long_integers,
+    is_numeric,
+    quoted,
+    spellings,
+)
+from clusterbf.data.labelled import codes_of, stored_numbers, texts_of
 from clusterbf.data.limits import is_wide
+from clusterbf.data.read.table import as_numbers
 from clusterbf.data.values import label, listed
 from clusterbf.data.wide import for_plain, singled_out, with_replaced
 from clusterbf.errors import InputError
@@ -69,7 +77,8 @@ def mark_missing(
     for name in singled_out(table, dict.fromkeys(used), may_hold):
         own = [code for code in codes_for(name) if code != NONE]
         if (found := np.any([_holds(table[name], code) for code in own], axis=0)).any():
-            column = table[name].mask(found)
+            column = table[name]
+            column = (column.convert_dtypes() if has_long_integers(column) else column).mask(found)
             from_file = table.index.name == LINE and name not in text
             column = _numbers_if_all(column) if from_file else column
             marked[table.columns.get_loc(name)] = column.array
@@ -79,10 +88,7 @@ def mark_missing(
 def _numbers_if_all(column: pd.Series) -> pd.Series:
     if is_numeric(column) or isinstance(column.dtype, pd.CategoricalDtype):
         return column
-    try:
-        return column.astype(np.float64)
-    except (ValueError, TypeError):
-        return column
+    return as_numbers(column, None) if column.dtype.kind == "O" else column
 
 
 def check_no_codes(table: pd.DataFrame, used: Iterable[str], codes: Sequence[str]) -> None:
@@ -203,8 +209,10 @@ def _holds(column: pd.Series, code: str) -> np.ndarray:
     if codes_of(column) and not np.isnan(number):
         column = stored_numbers(column)
     if not is_numeric(column):
-        levels = column.dropna().unique()
-        same = [each for each in levels if label(each) == code or _number(label(each)) == number]
+        texts, same = texts_of(column), []
+        for level in column.dropna().unique():
+            stored = texts.get(label(level), label(level))
+            same += [level] * (code in (label(level), stored) or _number(stored) == number)
         return column.isin(same).to_numpy(bool)
     values = column.to_numpy(np.float64, na_value=np.nan)
     whole = number.is_integer() and abs(number) < 2**53

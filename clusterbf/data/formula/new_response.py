@@ -67,14 +67,15 @@ class Response:
         return trials
 
     def _counted(self, y: Labels) -> np.ndarray:
-        if y.stored:
-            return numbers(y)
         start = f"The response {self.name} is 1 for "
         said = next((note for note in self._notes if note.startswith(start)), "")
+        if y.stored and not said:
+            return numbers(y)
         if not said:
             raise not_numbers(self._table[y.column]) if y.column else _not_a_number(self.name)
-        ones = np.array([said.startswith(f"{start}{level}, and 0 for ") for level in y.levels])
-        zeros = np.array([said.endswith(f", and 0 for {level}.") for level in y.levels])
+        one, _, zero = said.removeprefix(start).removesuffix(".").partition(", and 0 for ")
+        names = [(level, y.stored_text.get(level)) for level in y.levels]
+        ones, zeros = (np.array([side in each for each in names]) for side in (one, zero))
         if (unseen := ~(ones | zeros)[y.codes]).any():
             level = y.levels[y.codes[unseen.argmax()]]
             raise InputError(

@@ -6,6 +6,7 @@ from clusterbf.data.formula.evaluate import Rows
 from clusterbf.data.values import label
 from clusterbf.errors import InputError
 
+BINOMIAL = "binomial", "quasibinomial"
 GENERALISED = "binomial", "poisson", "quasipoisson"
 _ROUNDED = 0.02
 """How far from a whole number a stored proportion times its trials may be."""

@@ -21,8 +21,11 @@ from clusterbf.data.read.header import check_one_row
 from clusterbf.data.read.many_columns import read_rows
 from clusterbf.data.read.memory import check_room, room
 from clusterbf.data.read.request import Request
+from clusterbf.data.values import EXACT_INTEGERS
 from clusterbf.errors import InputError
 from clusterbf.options import ReadOptions
+
+_LONG_ID = re.compile(r"[-+]?[0-9]{16,}")
 
 
 def read_delimited(request: Request) -> dialect.Cells:
@@ -30,11 +33,6 @@ def read_delimited(request: Request) -> dialect.Cells:
     path, options = request.path, request.options
     try:
         return _read(path, options, set(request.text))
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {options.encoding or 'UTF-8'} text. Name its encoding with --encoding: "
-            "cp1252 is usual from Excel on Windows, and utf-16 for its 'Unicode text'."
-        ) from None
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(
             f"Can't read {path}: {str(error).strip()}. Check its quotation marks, or give "
@@ -80,11 +78,15 @@ def _read(path: Path, options: ReadOptions, text: Collection[str]) -> dialect.Ce
 
 
 def _typed(source: "_Body", sample: list[list[str]], text: list[int]) -> pd.DataFrame:
-    """A column that starts as numbers is read as numbers, and again as text if it is not."""
+    """A column that starts as numbers is read as numbers, and again as text if it is not.
+
+    Long ids are read as text too, where they would otherwise pass through float64.
+    """
     columns = enumerate(zip_longest(*sample, fillvalue=""))
     numbers = {j for j, cells in columns if dialect.holds_numbers(cells)}.difference(text)
     if is_wide(width := len(source.names)):
-        others = set(range(width)) - numbers
+        ids = {j for row in sample for j, cell in enumerate(row) if _LONG_ID.fullmatch(cell)}
+        others = set(range(width)) - (numbers - ids)
         return read_rows(source.padded_rows, (source.count_lines(), width), others, source.decimal)
     table = source.parse(text, numbers)
     # pandas types each stretch of a long file by itself, and so can read 01 as 1 in only some.
@@ -93,6 +95,7 @@ def _typed(source: "_Body", sample: list[list[str]], text: list[int]) -> pd.Data
         for j in table
         if (table[j].dtype.kind not in "fiu" and j in numbers)
         or infer_dtype(table[j]).startswith("mixed")
+        or (table[j].dtype.kind == "f" and max(table[j].max(), -table[j].min()) >= EXACT_INTEGERS)
     ]
     if not again:
         return table

@@ -11,8 +11,9 @@ from clusterbf.data.read import dialect
 from clusterbf.data.read.memory import check_room
 from clusterbf.data.read.r_files import read_r
 from clusterbf.data.read.request import Request
-from clusterbf.data.read.stata_spss_sas import read_spss_or_sas, read_stata
+from clusterbf.data.read.stata_spss_sas import read_sas7bdat, read_spss, read_stata, read_xport
 from clusterbf.data.read.workbook import read_other_workbook, read_xlsx
+from clusterbf.data.values import EXACT_INTEGERS, listed
 from clusterbf.data.wide import with_replaced
 from clusterbf.errors import InputError
 
@@ -30,17 +31,28 @@ def _parquet(request: Request) -> dialect.Cells:
         schema = file.schema_arrow
         saved = schema.pandas_metadata or {}
         index = saved.get("index_columns", [])
-        # Parquet stores categories of numbers as numbers.
-        categorical = {
-            c["name"] for c in saved.get("columns", []) if c["pandas_type"] == "categorical"
+        # Parquet stores categories of numbers as plain numbers, without their order.
+        ordered = {
+            c["name"]: c["metadata"]["ordered"]
+            for c in saved.get("columns", [])
+            if c["pandas_type"] == "categorical"
         }
         del saved
-        names = [name for name in dict.fromkeys(schema.names) if name not in index]
+        names = [n for n in dict.fromkeys(schema.names) if n not in index or request.wants(n)]
         wide = is_wide(len(names))
-        table = _in_batches(file, names, categorical) if wide else _one_by_one(file, names)
-    named = (j for j, name in enumerate(table.columns.tolist()) if name in categorical)
-    factors = {j: table.iloc[:, j].astype("category").array for j in named}
-    return dialect.Cells(with_replaced(table, factors))
+        table = _in_batches(file, names, set(ordered)) if wide else _one_by_one(file, names)
+    named = {j: name for j, name in enumerate(table.columns.tolist()) if name in ordered}
+    lost = [n for j, n in named.items() if ordered[n] and table.iloc[:, j].dtype != "category"]
+    note = f"Parquet doesn't store the order of the levels of {listed(lost)}, so they are sorted."
+    table = with_replaced(table, {j: table.iloc[:, j].astype("category").array for j in named})
+    for each in index:  # A range is stored as its description, not as a column.
+        if isinstance(each, dict) and each["name"] and len(rows := _range(each)) == len(table):
+            table.index = rows
+    return dialect.Cells(table, [note] * bool(lost))
+
+
+def _range(index: dict[str, Any]) -> pd.RangeIndex:
+    return pd.RangeIndex(index["start"], index["stop"], index["step"], name=index["name"])
 
 
 def _one_by_one(file: Any, names: list[str]) -> pd.DataFrame:
@@ -60,16 +72,22 @@ def _in_batches(file: Any, names: list[str], categorical: set[str]) -> pd.DataFr
         batch = file.read(names[start : start + step], use_threads=False)
         for j, (name, column) in enumerate(zip(batch.column_names, batch.columns, strict=True)):
             real = types.is_floating(column.type) or types.is_integer(column.type)
-            if real and name not in categorical:
-                numbers[len(read) + j] = column.to_numpy()
-            else:
+            if real := real and name not in categorical:
+                values = numbers[len(read) + j] = column.to_numpy()
+                real = types.is_floating(column.type) or not (abs(values) >= EXACT_INTEGERS).any()
+            if not real:
                 others[len(read) + j] = _as_frame(batch.select([j])).iloc[:, 0].array
         read += batch.column_names
     return with_replaced(pd.DataFrame(numbers[: len(read)].T, columns=read, copy=False), others)
 
 
 def _as_frame(columns: Any) -> pd.DataFrame:
-    return columns.replace_schema_metadata().to_pandas(use_threads=False)
+    """Whole numbers with missing values don't become floats, in which long ids would merge."""
+    from pyarrow import int64, uint64
+
+    nullable = {int64(): pd.Int64Dtype(), uint64(): pd.UInt64Dtype()}
+    mapper = nullable.get if any(column.null_count for column in columns.columns) else None
+    return columns.replace_schema_metadata().to_pandas(use_threads=False, types_mapper=mapper)
 
 
 def _hdf5(request: Request) -> dialect.Cells:
@@ -88,11 +106,12 @@ def _unsupported(request: Request) -> dialect.Cells:
 READERS: dict[str, tuple[Reader, str]] = {
     **dict.fromkeys((".parquet", ".pq"), (_parquet, "parquet")),
     **dict.fromkeys((".xlsx", ".xlsm"), (read_xlsx, "excel")),
-    **dict.fromkeys((".xls", ".ods"), (read_other_workbook, "excel")),
+    **dict.fromkeys((".xls", ".xlsb", ".ods"), (read_other_workbook, "excel")),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), (_hdf5, "hdf5")),
     ".dta": (read_stata, ""),
-    **dict.fromkeys((".sav", ".zsav"), (read_spss_or_sas, "spss")),
-    **dict.fromkeys((".xpt", ".sas7bdat"), (read_spss_or_sas, "sas")),
+    **dict.fromkeys((".sav", ".zsav"), (read_spss, "spss")),
+    ".xpt": (read_xport, "sas"),
+    ".sas7bdat": (read_sas7bdat, "sas"),
     **dict.fromkeys((".rds", ".rda", ".rdata"), (read_r, "r")),
     **dict.fromkeys((".pkl", ".zst"), (_unsupported, "")),
 }

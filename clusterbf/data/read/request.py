@@ -20,6 +20,10 @@ class Request:
     wanted: Collection[str]
     keep_empty_rows: bool
 
+    def wants(self, column: str) -> bool:
+        """Whether the formula or an option names this column."""
+        return bool(_folded(self.wanted) & _folded([column]))
+
     def named(self, tables: Sequence[str], kind: str) -> str:
         """The table that --sheet names, or the only one."""
         if not tables:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterbf.data.columns import UNNAMED
+from clusterbf.data.columns import UNNAMED, spellings
 from clusterbf.data.read.delimited import read_delimited
 from clusterbf.data.read.dialect import Cells, number
 from clusterbf.data.read.formats import READERS
@@ -18,8 +18,8 @@ from clusterbf.data.read.header import REPEATED, unnamed
 from clusterbf.data.read.memory import within_memory
 from clusterbf.data.read.missing import ANYWHERE, is_missing_word
 from clusterbf.data.read.request import Request
-from clusterbf.data.values import label
-from clusterbf.data.wide import plain_columns, with_replaced
+from clusterbf.data.values import EXACT_INTEGERS, label
+from clusterbf.data.wide import plain_columns, side_by_side, with_replaced
 from clusterbf.errors import InputError
 from clusterbf.options import ReadOptions
 
@@ -27,6 +27,7 @@ NOTES = "clusterbf notes"
 """The key, in a table's `attrs`, of what the reader has to say about it."""
 
 _PADDED_CODE = re.compile(r"0\d")
+_WHOLE = re.compile(r"[-+]?[0-9]+")
 _TRUTH = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": False, "false": False}
 
 
@@ -42,8 +43,9 @@ def read_table(
     """Read a path, a pandas or polars frame, or a dict of columns. The source is not changed.
 
     The columns that are named in `text` are not read as numbers. Of several sheets, the one with
-    the `wanted` columns is read. `keep_empty_rows` makes a row of empty cells between other rows a
-    row of missing values. Columns that share a name come as one, for `check_unrepeated` to refuse.
+    the `wanted` columns is read, and a pandas index with a `wanted` name becomes a column.
+    `keep_empty_rows` makes a row of empty cells between other rows a row of missing values.
+    Columns that share a name come as one, for `check_unrepeated` to refuse.
     """
     if isinstance(source, str | os.PathLike):
         path = Path(os.path.expanduser(source))
@@ -52,6 +54,7 @@ def read_table(
     else:
         table, decimal = _frame(source), None
         notes = table.attrs.get(NOTES, ())
+    table = _with_wanted_index(table, wanted)
     typed = NOTES in table.attrs  # Read before, perhaps with another decimal mark: text stays text.
     if not len(table):
         raise InputError("The table has no rows.")
@@ -62,7 +65,7 @@ def read_table(
         if name in seen:
             columns[j] = None
         elif not plain or UNNAMED.fullmatch(name):
-            column = _tidy(table.iloc[:, j], decimal, typed or name in text)
+            column = _tidy(table.iloc[:, j], decimal, typed or name in text, options.encoding)
             columns[j] = None if UNNAMED.fullmatch(name) and column.isna().all() else column.array
         if counts[name] > 1 and columns.get(j, name) is not None:
             seen.add(name)
@@ -75,6 +78,19 @@ def read_table(
     return result
 
 
+def _with_wanted_index(table: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
+    levels = [name for name in table.index.names if isinstance(name, str)]
+    added = [
+        name
+        for name in dict.fromkeys(levels)
+        if spellings(name, list(wanted)) and not spellings(name, tidy_names(table.columns.tolist()))
+    ]
+    columns = {name: table.index.get_level_values(name) for name in added}
+    return (
+        side_by_side([table, pd.DataFrame(columns, table.index)], table.attrs) if added else table
+    )
+
+
 def _read_file(request: Request) -> Cells:
     path = request.path
     if not path.is_file():
@@ -84,11 +100,16 @@ def _read_file(request: Request) -> Cells:
         return reader(request)
     except (InputError, MemoryError):
         raise
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {request.options.encoding or 'UTF-8'} text. Name its encoding with "
+            "--encoding: cp1252 is usual from Excel on Windows, and utf-16 for its 'Unicode text'."
+        ) from None
     except ImportError as error:
         advice = f"Install it with: pip install 'clusterbf[{extra}]'" if extra else str(error)
         raise InputError(f"Reading {path.name} needs another package. {advice}") from None
     except Exception as error:  # Each library has its own errors for a damaged file.
-        cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+        cause = str(error).strip().rpartition("\n")[2].rstrip(".") or type(error).__name__
         raise InputError(f"Can't read {path} as a {path.suffix or 'text'} file: {cause}.") from None
 
 
@@ -116,9 +137,12 @@ def _from_polars(column: Any) -> Any:
         return pd.Categorical(column.to_list(), categories=column.dtype.categories.to_list())
     if kind == "Categorical":
         return pd.Categorical(column.to_list())
-    return (
-        pd.Series(column.to_list(), dtype=object) if column.dtype.is_nested() else column.to_numpy()
-    )
+    if column.dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    if kind in ("Int64", "UInt64") and column.null_count():  # As floats, long ids would merge.
+        whole = column.fill_null(0).to_numpy()
+        return pd.arrays.IntegerArray(whole, column.is_null().to_numpy())
+    return column.to_numpy()
 
 
 def tidy_names(header: Sequence[Any]) -> list[str]:
@@ -128,7 +152,7 @@ def tidy_names(header: Sequence[Any]) -> list[str]:
     return [name or unnamed(j, taken) for j, name in enumerate(names)]
 
 
-def _tidy(column: pd.Series, decimal: str | None, is_text: bool) -> pd.Series:
+def _tidy(column: pd.Series, decimal: str | None, is_text: bool, encoding: str | None) -> pd.Series:
     """Give a column of objects or text its type. With a `decimal` mark, text may be numbers."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.remove_categories("") if "" in column.cat.categories else column
@@ -138,7 +162,9 @@ def _tidy(column: pd.Series, decimal: str | None, is_text: bool) -> pd.Series:
         return column
     held = pd.api.types.infer_dtype(column, skipna=True)
     if held in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
-        return _floats(column)
+        return _keeping_ids(column, _floats(column))
+    if held == "bytes" and encoding:
+        column = column.str.decode(encoding, "backslashreplace")
     if held == "string":
         text = column.str.strip()
     else:
@@ -150,10 +176,10 @@ def _tidy(column: pd.Series, decimal: str | None, is_text: bool) -> pd.Series:
     if is_text:
         if held == "string" and len(distinct):
             return text
-        return _parsed(text, distinct, None, words=False)
+        return as_numbers(text, None)
     if decimal is None and held == "string" and _is_meant_as_text(distinct):
         return text
-    return _parsed(text, distinct, decimal, words=True)
+    return as_numbers(text, decimal, words=True)
 
 
 def _is_meant_as_text(distinct: Collection[str]) -> bool:
@@ -163,18 +189,33 @@ def _is_meant_as_text(distinct: Collection[str]) -> bool:
     return not any(map(is_missing_word, distinct)) or any(map(_PADDED_CODE.match, distinct))
 
 
-def _parsed(
-    text: pd.Series, distinct: Collection[str], decimal: str | None, words: bool
-) -> pd.Series:
+def as_numbers(text: pd.Series, decimal: str | None, words: bool = False) -> pd.Series:
     """Numbers, if every cell is one or, with `words`, stands for a missing value."""
     try:
         numbers = {
-            cell: np.nan if words and is_missing_word(cell) else number(cell, decimal)
-            for cell in distinct
+            cell: np.nan if words and is_missing_word(cell) else number(str(cell), decimal)
+            for cell in text.dropna().unique()
         }
     except ValueError:
         return text
-    return _floats(text.map(numbers))
+    return _keeping_ids(text, _floats(text.map(numbers)))
+
+
+def _keeping_ids(cells: pd.Series, floats: pd.Series) -> pd.Series:
+    """`floats`, unless `cells` are whole numbers too long for float64, as ids can be.
+
+    Those become 64-bit integers. Still longer ones become text, if as floats some would merge.
+    """
+    present = floats.notna().to_numpy()
+    if not (floats.abs() >= EXACT_INTEGERS).any():
+        return floats
+    digits = cells.astype(object).where(present).map(str, na_action="ignore")
+    if not all(map(_WHOLE.fullmatch, digits[present])):
+        return floats
+    whole = [int(cell) if known else None for cell, known in zip(digits, present, strict=True)]
+    if floats.abs().max() < 2.0**63:
+        return pd.Series(pd.array(whole, dtype="Int64"))
+    return digits if len(set(whole) - {None}) > floats.nunique() else floats
 
 
 def _floats(column: pd.Series) -> pd.Series:

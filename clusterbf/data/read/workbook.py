@@ -25,15 +25,21 @@ Row = tuple[int, dict[int, Any]]
 """A row's line, and by position its cells that aren't blank."""
 
 _XML_BYTES_A_CELL = 50
+_STRICT = b"purl.oclc.org/ooxml/"
 _ERRORS = {"#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A", "#SPILL!", "#CALC!"}
 
 
 def read_xlsx(request: Request) -> dialect.Cells:
-    """openpyxl streams. calamine holds every cell up to the farthest one, at 32 bytes each."""
+    """openpyxl streams. calamine holds every cell up to the farthest one, at 32 bytes each.
+
+    Only calamine reads Strict Open XML.
+    """
     import openpyxl
 
     with zipfile.ZipFile(request.path) as archive:
         check_room(max(part.file_size for part in archive.infolist()) // _XML_BYTES_A_CELL)
+        if _STRICT in archive.read("_rels/.rels"):
+            return read_other_workbook(request)
     with closing(
         openpyxl.load_workbook(request.path, read_only=True, data_only=True, keep_links=False)
     ) as book:
