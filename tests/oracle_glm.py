@@ -135,7 +135,7 @@ class GlmOracle:
         return x - self.fixed @ np.linalg.lstsq(self.fixed * root, x * root)[0]
 
     def laplace(self, terms, values):
-        """L(g) at each of these values of g."""
+        """L(g) and ½ log det H_αα, at each of these values of g."""
         v, k0, found, theta = independent(self.projected(terms)), self.k0, [], None
         basis, a = np.hstack([self.fixed, v]), v.T * self.null_weight @ v
         for g in values:
@@ -144,12 +144,13 @@ class GlmOracle:
             s = h[k0:, k0:] - h[k0:, :k0] @ np.linalg.solve(h[:k0, :k0], h[:k0, k0:])
             gain = self.moments(basis @ theta)[2] / self.dispersion - self.null_likelihood
             log_det = np.linalg.slogdet(np.eye(len(a)) + g * np.linalg.solve(a, s))[1]
-            found.append(gain - theta @ penalty @ theta / 2 - log_det / 2)
-        return np.array(found)
+            fixed = np.linalg.slogdet(h[:k0, :k0])[1] / 2
+            found.append((gain - theta @ penalty @ theta / 2 - log_det / 2, fixed))
+        return np.transpose(found)
 
-    def _curve(self, terms):
-        """L as a function of log g. It goes on in a straight line above the last fit."""
-        spline = interpolate.CubicSpline(LOG_G, self.laplace(terms, np.exp(LOG_G)))
+    def _curve(self, terms, which=0):
+        """One of those as a function of log g. It goes on in a straight line above the last fit."""
+        spline = interpolate.CubicSpline(LOG_G, self.laplace(terms, np.exp(LOG_G))[which])
         slope = spline(LOG_G[-1], 1)
         return lambda t: spline(t.clip(*LOG_G[[0, -1]])) + slope * np.maximum(t - LOG_G[-1], 0)
 
@@ -162,11 +163,14 @@ class GlmOracle:
         if prior == "eb-local":
             return max(self.curve(terms)(S).max(), 0)
         g, log_mass = hyperprior(prior, k, self.n, self.k0, self.columns)
-        logs = self.laplace(terms, g) if len(g) == 1 else self.curve(terms)(np.log(g))
+        logs = self.laplace(terms, g)[0] if len(g) == 1 else self.curve(terms)(np.log(g))
         return special.logsumexp(logs + log_mass)
 
     def log_prior(self, terms, prior, slopes):
-        """The density of rows of slopes, with g summed out. `bic` stands for a flat one."""
+        """The density of rows of slopes, with g summed out. `bic` stands for a flat one.
+
+        Under separation, the flat prior on the fixed columns has the height √det H_αα at each g.
+        """
         v, k = self.projected(terms), slopes.shape[1]
         if not k or prior == "bic":
             return np.zeros(len(slopes))
@@ -176,6 +180,8 @@ class GlmOracle:
         log_mass = log_mass - k / 2 * np.log(2 * np.pi * g) + np.linalg.slogdet(a)[1] / 2
         if len(g) == 1:
             return log_mass - squares / 2 / g
+        if self.separated_rows(independent(self.design(terms))).any():
+            log_mass = log_mass + self.curve(terms, 1)(np.log(g))
         at = np.linspace(np.log(squares.min()), np.log(squares.max()), 600)
         logs = special.logsumexp(log_mass - np.exp(at)[:, None] / 2 / g, axis=1)
         return np.interp(np.log(squares), at, logs)
@@ -183,16 +189,18 @@ class GlmOracle:
     def quadrature(self, terms, prior, axes=None):
         """A model's exact posterior, and the log of its marginal likelihood.
 
-        By default the grid spans 7 sds each way of the estimate, along its principal axes. Or else
+        By default the grid spans 7 sds each way of the estimate, in oblique directions. Or else
         `axes` has, for each coefficient in turn, a function from the earlier ones' points to a row
         of values for each.
         """
         design = self.design(terms)
         if axes is None:
             centre, information = self.newton(design)
-            root, z = np.linalg.cholesky(np.linalg.inv(information)), np.linspace(-7, 7, 18)
+            root, d = np.linalg.cholesky(np.linalg.inv(information)), len(centre)
+            z = np.linspace(-7, 7, min(round(1e5 ** (1 / d)), 120))
+            turn = np.linalg.qr(np.random.default_rng(0).normal(size=(d, d)))[0]
             mesh = np.stack(np.meshgrid(*[z] * len(root)), axis=-1).reshape(-1, len(root))
-            points = centre + mesh @ root.T
+            points = centre + mesh @ turn @ root.T
             log_volume = np.log(root.diagonal() * (z[1] - z[0])).sum()
         else:
             points, log_volume = np.zeros((1, 0)), np.zeros(1)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import integrate, special, stats
 from typer.testing import CliRunner
 
 import clusterbf as cbf
@@ -25,64 +25,88 @@ FORMULA = "y ~ x0 + x1 + x2 + offset(log(t))"
 def case(request, tmp_path_factory):
     family = request.param
     data = outcome_table(90, [0.9, 0, 0.4], family).assign(t=np.linspace(1, 2, 90))
-    result = reloaded(fit(data, FORMULA, family=family), tmp_path_factory.mktemp("glm"))
+    result = reloaded(
+        fit(data, FORMULA, family=family, prior="g(90)"), tmp_path_factory.mktemp("glm")
+    )
     design = np.column_stack([np.ones(90), data.iloc[:, :3]])
     oracle = GlmOracle(family, design[:, :1], list(design.T[1:]), data.y, offset=np.log(data.t))
-    return result, data, design, oracle.posterior()
+    return result, data, design, oracle.posterior("g(90)")
 
 
-def on_a_grid(true, rows, offset):
-    """Values of each row's linear predictor, and their probabilities."""
-    z = np.linspace(-8, 8, 801)
-    mean = np.array([rows @ model.mean + offset for model in true.models]).T
-    sd = np.array([np.sqrt(((rows @ m.covariance) * rows).sum(axis=1)) for m in true.models]).T
-    chance = np.outer(true.probability, stats.norm.pdf(z) * (z[1] - z[0])).ravel()
-    return (mean[..., None] + sd[..., None] * z).reshape(len(rows), -1), chance
+def assert_quantiles(values, probability, found, levels):
+    """Each has the right probability below it, to four errors of 4,000 independent draws.
+
+    The points of a grid are smoothed over a tenth of an sd.
+    """
+    width = 0.1 * np.sqrt(np.cov(values, aweights=probability, ddof=0))
+    below = special.ndtr((np.array(found)[:, None] - values) / width) @ probability
+    assert (np.abs(below - levels) < 4 * np.sqrt(levels * (1 - levels) / 4000)).all()
 
 
 def test_predictions_and_scores(case):
     result, data, design, true = case
-    new, binomial = data.head(6), result.family == "binomial"
-    eta, chance = on_a_grid(true, design[:6], np.log(new.t.to_numpy()))
+    new, binomial, (points, chance) = data.head(6), result.family == "binomial", true.grid()
+    eta = design[:6] @ points.T + np.log(new[["t"]].to_numpy())
     mean = special.expit(eta) if binomial else np.exp(eta)
     for scale, values in ("link", eta), ("response", mean):
         found, centre = result.predict(new, level=0.9, scale=scale), values @ chance
-        assert_allclose(found["mean"], centre, atol=1e-5)
-        assert_allclose(found["sd"], np.sqrt(values**2 @ chance - centre**2), rtol=1e-3)
-        for end, share in ("lower", 0.05), ("upper", 0.95):
-            assert_allclose((values < found[[end]].to_numpy()) @ chance, share, atol=2e-3)
+        sd = np.sqrt(values**2 @ chance - centre**2)
+        assert_allclose((found["mean"] - centre) / sd, 0, atol=0.03)
+        assert_allclose(found["sd"], sd, rtol=0.03)
+        for row, ends in zip(values, found[["lower", "upper"]].to_numpy(), strict=True):
+            assert_quantiles(row, chance, ends, np.array([0.05, 0.95]))
     law = stats.bernoulli if binomial else stats.poisson
-    assert_allclose(result.score(new), np.log(law.pmf(new[["y"]], mean) @ chance), atol=1e-5)
-    assert_allclose(result.residuals(new), new.y - mean @ chance, atol=1e-5)
+    assert_allclose(result.score(new), np.log(law.pmf(new[["y"]], mean) @ chance), atol=0.01)
+    assert_allclose(result.residuals(new), new.y - found["mean"], atol=1e-12)
     assert result.predict(new.assign(t=[np.nan, *new.t[1:]]))["mean"].isna().sum() == 1
 
 
-def test_signs_ratios_densities_and_draws(case):
+def test_moments_signs_ratios_densities_and_draws(case):
     result, _, _, true = case
-    draws, ratios = result.draws(40_000).coefficients, result.ratios(0.9)
-    assert_allclose(draws.mean() / true.sd, true.mean / true.sd, atol=0.03)
-    assert_allclose(draws.std(), true.sd, rtol=0.03)
+    (points, chance), table, ratios = true.grid(), result.coefficients, result.ratios(0.9)
+    mean, covariance = chance @ points, np.cov(points.T, aweights=chance, ddof=0)
+    sd, draws = np.sqrt(covariance.diagonal()), result.draws(40_000).coefficients
+    assert (np.abs(table["mean"] - mean) < 4 * table["mean_se"]).all()
+    assert (table["mean_se"] < 0.02 * sd).all()
+    assert_allclose((draws.mean() - mean) / sd, 0, atol=0.03)
+    assert_allclose(draws.std(), sd, rtol=0.03)
+    assert_allclose((result.covariance - covariance) / np.outer(sd, sd), 0, atol=0.06)
     for j, name in enumerate(["x0", "x1", "x2"], 1):
-        held = [model for model in true.models if j - 1 in model.terms]
-        share = true.probability[true.held[:, j - 1]] / true.inclusion[j - 1]
-        laws = stats.norm([m.mean[j] for m in held], [m.covariance[j, j] ** 0.5 for m in held])
-        assert result.coefficients["positive"][name] == pytest.approx(laws.sf(0) @ share, abs=1e-4)
+        held = points[:, j] != 0
+        values, share = points[held, j], chance[held] / chance[held].sum()
+        positive = table["positive"][name]
+        assert_quantiles(values, share, [0], np.clip([1 - positive], 1e-3, 1 - 1e-3))
         ends = np.log(ratios.loc[name, ["lower", "ratio_given_inclusion", "upper"]].to_numpy())
-        assert_allclose(laws.cdf(ends[:, None]) @ share, [0.05, 0.5, 0.95], atol=1e-4)
+        assert_quantiles(values, share, ends, np.array([0.05, 0.5, 0.95]))
         (density,) = result.view.answers.densities(np.array([j]))
-        assert_allclose(density.height, laws.pdf(density.at[:, None]) @ share, rtol=1e-2)
-        assert density.spike == pytest.approx(1 - true.inclusion[j - 1], abs=1e-6)
+        below = integrate.cumulative_trapezoid(density.height, density.at, initial=0)
+        levels = np.array([0.1, 0.5, 0.9])
+        assert_quantiles(values, share, np.interp(levels, below, density.at), levels)
+        assert density.spike == pytest.approx(1 - result.inclusion[name])
+
+
+def test_ratios_for_other_changes(tmp_path):
+    data = outcome_table(90, [0.9, 0]).assign(f=np.resize([*"abc"], 90), x1=lambda d: 50 * d.x1)
+    result = reloaded(fit(data, "y ~ x0 + f", always="x1", family="binomial"), tmp_path)
+    plain, sds = result.ratios().drop(columns="inclusion"), data[["x0", "x1"]].std()
+    for per, changes in ("sd", sds), ({"x1": 10}, pd.Series({"x1": 10})):
+        found, changes = result.ratios(per=per), changes.reindex(plain.index, fill_value=1)
+        assert_allclose(found["per"], changes)
+        assert_allclose(found[plain.columns], plain.pow(changes, axis=0))
+    for per, message in ({"x2": 1}, "x2"), ({"x0": 0}, "positive"), (10, "by name"):
+        with pytest.raises(cbf.InputError, match=message):
+            result.ratios(per=per)
 
 
 def test_models_and_sets_of_terms(case):
     result, data, _, true = case
-    terms = [model.terms for model in true.models]
+    terms = true.models
     assert result.probability("x1 + x2") == pytest.approx(true.probability[terms.index((1, 2))])
     assert result.any_of("x1 + x2") == pytest.approx(true.probability @ true.held[:, 1:].any(1))
     assert_allclose(result.joint_inclusion, true.held.T * true.probability @ true.held, atol=1e-6)
     named = [f"y ~ {each} + offset(log(t))" for each in ("1", "x0", "x1 + x2")]
-    found = cbf.compare_models(named, data, family=result.family)["log_bayes_factor"]
-    logs = [true.models[terms.index(each)].log_bayes_factor for each in ((), (0,), (1, 2))]
+    found = cbf.compare_models(named, data, family=result.family, prior="g(90)")["log_bayes_factor"]
+    logs = [true.log_bayes_factor[terms.index(each)] for each in ((), (0,), (1, 2))]
     assert_allclose(found, logs, atol=1e-6)
     with pytest.raises(cbf.InputError, match="same offsets"):
         cbf.compare_models([named[1], "y ~ x1"], data, family=result.family)
@@ -100,7 +124,7 @@ def test_the_score_of_grouped_rows_is_binomial():
 
 
 def test_a_model_that_was_not_kept_needs_the_rows(tmp_path):
-    data = outcome_table(100, np.r_[2, np.zeros(13)])
+    data = outcome_table(100, np.r_[2, np.zeros(15)])
     result, terms = fit(data, family="binomial", top=5), [f"x{j}" for j in range(1, 8)]
     every = fit(data, family="binomial", top="all").top_models.set_index("terms")["probability"]
     assert result.probability(terms) == pytest.approx(every[[tuple(terms)]].item(), rel=1e-6, abs=0)
@@ -129,7 +153,7 @@ def test_from_the_command_line_to_the_report(case, tmp_path):
         assert done.exit_code == 0, done.stderr
         return done.stdout
 
-    asked = "--formula", FORMULA, "--family", result.family, "--out", out, "--json"
+    asked = "--formula", FORMULA, "--prior=g(90)", "--family", result.family, "--out", out, "--json"
     assert json.loads(command("run", table, *asked))["family"] == result.family
     found = pd.read_csv(io.StringIO(command("predict", out, table, "--scale=link", "--score")))
     assert_allclose(found["mean"], result.predict(data, scale="link")["mean"], atol=1e-7)

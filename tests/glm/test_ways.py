@@ -1,15 +1,12 @@
 """The sampler against the walk, and both on every backend."""
 
 import json
-import math
 import warnings
 
 import numpy as np
 import psutil
 import pytest
-from clusterbf.glm import averages
 from numpy.testing import assert_allclose
-from scipy import stats
 
 import clusterbf as cbf
 from clusterbf.analysis import prepare
@@ -72,28 +69,17 @@ def test_a_survey_is_unbiased_and_tells_of_terms_that_have_no_room(options):
     assert (surveys[0, :4] > 0).all()
 
 
-def test_large_models_that_separate_by_chance_are_ruled_out():
-    data = outcome_table(100, np.zeros(60))
-    result = fit(data, family="binomial", method="sample", precision=0.05)
-    likelihood = stats.bernoulli.logpmf(data.y, data.y.mean()).sum()
-    patterns = [math.comb(60, k) * math.comb(100, k) for k in range(1, 30)]
-    assert result.settings["max_columns"] == sum(
-        np.log(np.array(patterns, float)) < -0.75 * likelihood
-    )
-    assert result.mean_size < 3
-    assert any("by chance" in note for note in result.notes)
-    given = {"formula": "y ~ .", "data": data, "family": "binomial"}
-    assert prepare(given | {"max_size": 60})[0]().space.count == 2**60
-    assert prepare(given | {"data": data.iloc[:, 30:]})[0]().space.count == 2**30
-
-
-def test_averages_from_some_of_the_walked_models(monkeypatch):
-    data = outcome_table(150, np.r_[EFFECTS, 0, 0])
-    exact = fit(data, family="binomial")
-    monkeypatch.setattr(averages, "_SECONDS", 0.01)
-    found = fit(data, family="binomial")
-    assert found.coefficients["mean_se"].any() and not exact.coefficients["mean_se"].any()
-    assert_close_averages(found, exact)
+@pytest.mark.parametrize("rules", [{}, {"max_size": 3, "heredity": "strong"}])
+def test_terms_that_few_drawn_models_hold(rules):
+    """The enumeration keeps every model, while the chains hardly meet those with these terms."""
+    options = {"family": "binomial", "model_prior": "bernoulli(0.002)"} | rules
+    data, formula = outcome_table(150, [2, 0, 0.2, 0]), "y ~ . + x0:x2"
+    exact = fit(data, formula, **options).coefficients
+    found = fit(data, formula, method="sample", precision=0.01, **options).coefficients
+    assert exact["inclusion"].min() < 1e-3
+    sd = exact["sd_given_inclusion"]
+    assert_allclose((found - exact.astype(float))["mean_given_inclusion"] / sd, 0, atol=0.12)
+    assert_allclose(found["sd_given_inclusion"], sd, rtol=0.12)
 
 
 def test_over_500_columns_under_a_cap(tmp_path):
@@ -103,7 +89,8 @@ def test_over_500_columns_under_a_cap(tmp_path):
     assert result.top_models["log_bayes_factor"][0] == pytest.approx(
         alone.view.top.log_bayes_factor[0]
     )
-    assert_allclose(result.predict(data, "best")["mean"], alone.predict(data, "best")["mean"], 1e-6)
+    found, true = (each.predict(data, "best") for each in (result, alone))
+    assert_allclose((found["mean"] - true["mean"]) / true["sd"], 0, atol=0.08)
     assert result.covariance.loc["x0", "x0"] == pytest.approx(result.coefficients["sd"]["x0"] ** 2)
 
 

@@ -13,8 +13,10 @@ FINITE, SEPARATED, FAILED = range(3)
 """Only a maximum likelihood fit ends as SEPARATED: a posterior mode is always finite."""
 FIXED_G, MIXTURE, EMPIRICAL_BAYES, BIC = range(4)
 """The kinds of prior."""
-LOG_U, U, LOG_MARGINAL, LOG_DET, STATISTIC, CONSTANT, LINEAR, QUADRATIC, RATE = range(9)
-"""A node of g: log u, u, L, D and T there; then the interpolant's coefficients, up to the next."""
+LOG_U, U, LOG_MARGINAL, LOG_DET, STATISTIC, FIXED_LOG_DET = range(6)
+"""A node of g: log u, u, L, D, T, and ½ log det of the information on the fixed columns."""
+CONSTANT, LINEAR, QUADRATIC, RATE = range(6, 10)
+"""The coefficients of the interpolant of L, from that node to the next."""
 NODES_BELOW, NODES_ABOVE = 30, 15
 """The room for nodes of g on each side of the first."""
 METRICS = 17
@@ -73,6 +75,7 @@ class Work(NamedTuple):
     residual: Reals2
     tail: Reals2  # exp(−|logit|)
     nodes: Reals2  # by node of g: LOG_U and so on
+    end_nodes: Ints  # the first and the last that are in use
     fit: Reals  # RANK and so on
 
 

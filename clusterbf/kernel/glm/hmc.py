@@ -10,6 +10,9 @@ posterior's scale, which under separation grows with √g.
 
 Under separation g ranges over many orders of magnitude. An iteration then also proposes another g
 in the non-centred parametrisation: θ keeps its standard scores under the normal approximation.
+And if the separation is complete, a flat prior on α leaves the posterior of g improper, as the
+range of α that fits grows with √g. So in a separated model the flat prior has the height that the
+Bayes factor gives it: √det H_αα, at the mode for that g.
 
 With many events ℓ is quadratic over the posterior's range. Where probes show that, its Taylor
 expansion takes its place, so that an iteration needs no pass over the rows.
@@ -23,6 +26,8 @@ from clusterbf.kernel.chance import mix, uniform
 from clusterbf.kernel.compiling import compact, variable
 from clusterbf.kernel.glm.arrays import (
     FAILED,
+    FIXED_LOG_DET,
+    LOG_U,
     METRICS,
     MIXTURE,
     RANK,
@@ -197,21 +202,38 @@ def _trajectory(
     return 0.0, math.inf
 
 
-@inlined
-def _log_conditional(prior: Hyperprior, point: int, k: int, squares: float) -> float:
-    """log p(g | β), up to a constant, at a quadrature point."""
-    at = divmod(point, WIDTH)
-    return prior.log_weight[at] - k / 2 * prior.log_g[at] - squares / 2 * prior.inverse_g[at]
+@step
+def _log_conditional(
+    work: Work, prior: Hyperprior, point: int, squares: float, separated: bool
+) -> float:
+    """log p(g | β) at a quadrature point, up to a constant.
+
+    Under separation it has ½ log det H_αα, interpolated between the Bayes factor's nodes.
+    """
+    compact()
+    at, k = divmod(point, WIDTH), work.fit[RANK]
+    value = prior.log_weight[at] - k / 2 * prior.log_g[at] - squares / 2 * prior.inverse_g[at]
+    if not separated:
+        return value
+    node = work.end_nodes[0]
+    while node + 1 < work.end_nodes[1] and prior.log_u[at] < work.nodes[node + 1, LOG_U]:
+        node += 1
+    own, other = work.nodes[node], work.nodes[node + 1]
+    share = (prior.log_u[at] - own[LOG_U]) / (other[LOG_U] - own[LOG_U])
+    return value + own[FIXED_LOG_DET] + share * (other[FIXED_LOG_DET] - own[FIXED_LOG_DET])
 
 
 @inlined
-def _draw_g(prior: Hyperprior, chains: Chains, point: int, k: int, squares: float) -> int:
+def _draw_g(
+    work: Work, prior: Hyperprior, chains: Chains, point: int, squares: float, separated: bool
+) -> int:
     """Slice sampling with shrinkage, from this quadrature point to the next."""
-    level = _log_conditional(prior, point, k, squares) + math.log(_uniform(chains))
+    level = _log_conditional(work, prior, point, squares, separated) + math.log(_uniform(chains))
+    k = int(work.fit[RANK])
     low, high = prior.first[k] * WIDTH, prior.first[k + 1] * WIDTH
     while True:
         other = min(low + int((high - low) * _uniform(chains)), high - 1)
-        if other == point or _log_conditional(prior, other, k, squares) > level:
+        if other == point or _log_conditional(work, prior, other, squares, separated) > level:
             return other
         low, high = (other + 1, high) if other < point else (low, other)
 
@@ -284,8 +306,9 @@ def _jump(
     metrics = _metric_at(prior, point, typical), _metric_at(prior, other, typical)
     log_ratio = _transport(rows, work, chains, rank, metrics[0], metrics[1], typical)
     proposed = _log_likelihood(rows, work, rank, variable(True))
-    log_ratio += proposed + _log_conditional(prior, other, k, _squares(rows, work.theta, rank))
-    log_ratio -= value + _log_conditional(prior, point, k, _squares(rows, chains.position, rank))
+    before, after = _squares(rows, chains.position, rank), _squares(rows, work.theta, rank)
+    log_ratio += proposed + _log_conditional(work, prior, other, after, variable(True))
+    log_ratio -= value + _log_conditional(work, prior, point, before, variable(True))
     if not math.log(_uniform(chains)) < log_ratio < math.inf:
         return point, value
     _move(work, chains, rank, work.gradient)
@@ -339,11 +362,13 @@ def run_chain(
             size *= math.exp((acceptance - _TARGET_ACCEPTANCE) / math.sqrt(draw + warm_up + 1))
             size = min(max(size, _LEAST_STEP_SIZE), 1.0)
         if mixed:
-            for _ in range(_JUMPS * (chains.separated[model] and expanded < 0)):
+            separated = chains.separated[model] > 0 and expanded < 0
+            for _ in range(_JUMPS * separated):
                 metric = _metric_at(prior, point, typical)
                 _use_metric(rows, work, chains, rank, metric, typical, expanded < 0)
                 point, value = _jump(rows, work, prior, chains, point, value)
-            point = _draw_g(prior, chains, point, k, _squares(rows, chains.position, rank))
+            squares = _squares(rows, chains.position, rank)
+            point = _draw_g(work, prior, chains, point, squares, separated)
             ridge, metric = prior.inverse_g[divmod(point, WIDTH)], _metric_at(prior, point, typical)
             _use_metric(rows, work, chains, rank, metric, typical, expanded < 0)
         if draw >= 0:

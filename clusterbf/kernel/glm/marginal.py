@@ -29,6 +29,7 @@ from clusterbf.kernel.glm.arrays import (
     FAILED,
     FINITE,
     FIXED_G,
+    FIXED_LOG_DET,
     LINEAR,
     LOG_B,
     LOG_DET,
@@ -84,7 +85,9 @@ def _laplace(rows: Rows, work: Work, rank: int, node: int, g: float, warm: bool)
         if work.factor[j, j] > 0:
             log_det -= math.log(g / work.factor[j, j]) / 2
     own[LOG_U], own[U], own[STATISTIC] = -math.log1p(g), 1 / (1 + g), squares * (1 + 1 / g) ** 2
-    own[LOG_MARGINAL], own[LOG_DET] = gain + log_det, log_det
+    own[LOG_MARGINAL], own[LOG_DET], own[FIXED_LOG_DET] = gain + log_det, log_det, 0.0
+    for j in range(rows.first[0]):
+        own[FIXED_LOG_DET] -= math.log(work.factor[j, j]) / 2
     return gain + log_det
 
 
@@ -185,6 +188,7 @@ def _integrate_over_g(rows: Rows, work: Work, prior: Hyperprior, rank: int) -> N
         downwards = below * _misfit(work, low) > _MOST_EXTRAPOLATED and low > 1
         if fit[STATE] == FAILED or not (upwards or (downwards and bottom > _LEAST_G)):
             break
+    work.end_nodes[0], work.end_nodes[1] = low, high
     if prior.kind == EMPIRICAL_BAYES:
         fit[LOG_B] = _laplace(rows, work, rank, low, fit[G], variable(True))
         if fit[LOG_B] <= 0:

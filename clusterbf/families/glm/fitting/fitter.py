@@ -167,6 +167,7 @@ class Fitter:
             residual=in_lanes(rows.length),
             tail=in_lanes(rows.length),
             nodes=np.zeros((arrays.NODES_BELOW + 1 + arrays.NODES_ABOVE, arrays.RATE + 1)),
+            end_nodes=np.zeros(2, np.int64),
             fit=np.zeros(arrays.STATE + 1),
         )
 
