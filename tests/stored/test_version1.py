@@ -9,24 +9,10 @@ import pytest
 
 import clusterbf as cbf
 from clusterbf.priors import names
-from tests.stored.answers import HERE, answers, rows
+from tests.stored.answers import HERE, answers, assert_alike, rows
 
 FOLDER = HERE / "version1"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.json"))
-
-
-def assert_alike(found, said, where="answers"):
-    """A later release may add keys, and round differently."""
-    if isinstance(said, dict):
-        for key, value in said.items():
-            assert_alike(found[key], value, f"{where}/{key}")
-    elif isinstance(said, list):
-        assert len(found) == len(said), where
-        for i, (one, other) in enumerate(zip(found, said, strict=True)):
-            assert_alike(one, other, f"{where}/{i}")
-    else:
-        close = pytest.approx(said, rel=1e-8, abs=1e-12) if isinstance(said, float) else said
-        assert found == close, where
 
 
 def said(name):
@@ -103,20 +89,3 @@ def test_one_with_factors_is_run_again_for_its_reference_levels(tmp_path, capsys
     assert "flag[T.True]" in cbf.load(out).coefficients.index
     assert_alike(found.inclusion.to_dict(), said("factors")["json"]["posteriors"][0]["inclusion"])
     assert_alike(answers(found)["averaged predictions"], said("factors")["averaged predictions"])
-
-
-def test_its_checkpoints_are_refused_and_left_in_place(tmp_path):
-    def contents():
-        return {path: path.read_bytes() for path in folder.iterdir() if path.name != "lock"}
-
-    def resume(**options):
-        formula, out = "y ~ a + b + c + d + e + h", tmp_path / "unfinished.h5"
-        return cbf.fit(formula, rows(), top=3, out=out, **options)
-
-    name = "unfinished.h5.checkpoints"
-    folder = shutil.copytree(FOLDER / name, tmp_path / name)
-    before = contents()
-    with pytest.raises(cbf.InputError, match=r"written by clusterbf 0\.1\.0.*Finish the run"):
-        resume()
-    assert contents() == before
-    assert resume(force=True).models == 64

@@ -2,7 +2,8 @@
 
     PYTHONPATH=RELEASE python tests/stored/write.py tests/stored/versionN
 
-RELEASE is a checkout of the release. Fixtures are written once, and never again when code changes.
+RELEASE is a checkout of the release that wrote format N: 0.1.0 for 1, and 0.2.0 for 2. Fixtures are
+written once, and never again when code changes.
 """
 
 import json
@@ -11,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from answers import HERE, answers, rows
+from answers import HERE, answers, numbers, rows, rows_of_every_family
 
 import clusterbf as cbf
 
@@ -23,7 +24,7 @@ EVERY_PRIOR = [
 ]
 
 
-def results(data):
+def version1(data):
     def fit(formula, table=data, **options):
         return cbf.fit(formula, table, **{"top": 8, "quiet": True} | options)
 
@@ -55,6 +56,35 @@ def results(data):
     yield "arrays", cbf.fit_arrays(X.to_numpy(), data.y.to_numpy(), **arrays)
 
 
+def noise(count):
+    return " + ".join(f"x{j}" for j in range(1, count + 1))
+
+
+def version2(data):
+    """A result from each engine and family."""
+
+    def fit(formula, **options):
+        return cbf.fit(formula, data, **{"top": 5, "quiet": True} | options)
+
+    sampled = {"method": "sample", "precision": 0.05}
+    sparse = {"model_prior": "bernoulli(0.005)", **sampled}
+    yield "linear", fit("y ~ a + b + c + d + f", always="e", weights="w")
+    yield "linear_drawn_averages", fit(f"{NUMBERS} + {noise(19)}", model_prior="bernoulli(0.05)")
+    yield "linear_capped", fit(f"{NUMBERS} + {noise(58)}", max_size=2)
+    yield "linear_sampled", fit(f"{NUMBERS} + u", **sampled)
+    yield "linear_absorbed", fit(NUMBERS, absorb="g + k", dilution=0.5, exclusive="c + d")
+    yield "linear_wide", fit(f"y ~ a + b + {noise(505)}", max_size=3, **sparse)
+    yield "binomial", fit("yes ~ a + b + c + f", family="binomial", prior=["robust", "bic"])
+    yield "binomial_cbind", fit("cbind(successes, failures) ~ a + b + c", family="binomial")
+    yield "binomial_quasi_separated", fit("yes_if_hi ~ a + b + f", family="binomial")
+    yield "binomial_separated", fit("large_a ~ a + b + c", family="binomial")
+    yield "binomial_sampled", fit("yes ~ a + b + c + d + e", family="binomial", **sampled)
+    yield "binomial_limited", fit(f"yes ~ a + b + {noise(29)}", family="binomial", **sparse)
+    yield "poisson_offset", fit("events ~ a + b + c + offset(log(w))", family="poisson")
+    yield "poisson_overdispersed", fit("overdispersed ~ a + b + c", family="poisson")
+    yield "quasipoisson", fit("overdispersed ~ a + b + c", family="quasipoisson", always="d")
+
+
 def unfinished(folder):
     """Half of a run, from a dry run's first shard. No SLURM command is on the path."""
     run = [sys.executable, "-m", "clusterbf"]
@@ -66,12 +96,18 @@ def unfinished(folder):
         command = ["env", "PATH=", *run, *arguments]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     shutil.rmtree(folder / "unfinished.h5.slurm")
+    (folder / "unfinished.h5.checkpoints/lock").unlink(missing_ok=True)
 
 
 def main(folder):
-    for name, result in results(rows()):
+    data = rows_of_every_family()
+    results, ask = {
+        "version1": (version1(rows()), answers),
+        "version2": (version2(data), lambda result: numbers(result, data)),
+    }[folder.name]
+    for name, result in results:
         result.save(folder / f"{name}.h5")
-        said = answers(cbf.load(folder / f"{name}.h5"))
+        said = ask(cbf.load(folder / f"{name}.h5"))
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in said.items())
         (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     unfinished(folder)
