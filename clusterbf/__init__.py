@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from clusterbf.errors import InputError, RunError
+from clusterbf.errors import InputError, ReliabilityWarning, RunError
 from clusterbf.version import __version__
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "ReliabilityWarning",
     "Result",
     "RunError",
     "__version__",

@@ -1,6 +1,6 @@
 """`fit` and `fit_arrays`. `clusterbf.options` has each option's default and check."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,12 +12,14 @@ from clusterbf.cautions import warn
 from clusterbf.checks import flag
 from clusterbf.data.formula.arrays import design_from_arrays
 from clusterbf.data.formula.rows import DROPPED
+from clusterbf.errors import ReliabilityWarning
 from clusterbf.options import Execution, Family, Missing, ReadOptions, Settings, refusing_unknown
 from clusterbf.priors.models import ModelPriorLike
 from clusterbf.problem.build import build_problem
 from clusterbf.problem.problem import Problem
 from clusterbf.recognition import with_input
 from clusterbf.results.observed import Source
+from clusterbf.results.present.notes import doubts_of_run
 from clusterbf.results.result import Result
 
 if TYPE_CHECKING:
@@ -72,7 +74,7 @@ def fit(
     absorb            fixed effects, such as "firm + year": factors, whatever the columns hold
     weights           row weights: a column, an expression such as "1/sd^2", or an array
     missing           codes for missing values: -999, "income=-999", a list of such, or "none"
-    family            "gaussian", "binomial" (logistic), "poisson", "quasibinomial" or "quasipoisson"
+    family            "gaussian", "binomial" (logistic), "poisson", "quasibinomial", "quasipoisson"
     prior             "robust" by default; a list gives every prior from one pass
     model_prior       "auto" by default; one, or a list
     top               how many of the best models to keep: 1,000 by default, or "all"
@@ -93,10 +95,13 @@ def fit(
     quiet             say nothing on standard error
     chunk_bits        for tests: chunks of 2^chunk_bits models
     separator, decimal, encoding, sheet, skip_rows    how to read a file
+
+    A `ReliabilityWarning` is raised if the sampler didn't converge, or if the data contradict the
+    family, as overdispersed counts do.
     """
     make_problem, execution = prepare(locals())
     source = Source(data, ReadOptions.among(locals()), weights).lasting()
-    return replace(solve(lambda: _warned(make_problem()), execution), source=source)
+    return _run(make_problem, execution, source)
 
 
 @refusing_unknown
@@ -155,10 +160,18 @@ def fit_arrays(
             family=settings.family,
         )
         problem = with_input(build_problem(design, settings), given)
-        return _warned(with_method(problem, settings, execution))
+        return with_method(problem, settings, execution)
 
     source = Source.of_arrays(X, y, weights, names, absorb)
-    return replace(solve(make_problem, execution), source=source)
+    return _run(make_problem, execution, source)
+
+
+def _run(make_problem: Callable[[], Problem], execution: Execution, source: Source) -> Result:
+    """Runs the analysis. What its summary would lead with is also raised as warnings."""
+    result = solve(lambda: _warned(make_problem()), execution)
+    for doubt in doubts_of_run(result.problem, result.estimate):
+        warn(doubt, ReliabilityWarning)
+    return replace(result, source=source)
 
 
 def _warned(problem: Problem) -> Problem:

@@ -5,9 +5,12 @@ import traceback
 import warnings
 from itertools import takewhile
 
+_LIBRARIES = ("clusterbf.", "contextlib", "joblib.", "sklearn.")
+"""Modules whose frames lie between the user's line and a warning, as in a pipeline's `fit`."""
 
-def warn(text: str) -> None:
+
+def warn(text: str, category: type[Warning] = UserWarning) -> None:
     stack = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
-    own = takewhile(lambda name: name.startswith(("clusterbf.", "contextlib")), modules)
-    warnings.warn(text, stacklevel=len(list(own)) + 1)
+    own = takewhile(lambda name: name.startswith(_LIBRARIES), modules)
+    warnings.warn(text, category, stacklevel=len(list(own)) + 1)

@@ -1,4 +1,4 @@
-"""The errors that users see as one message, with no traceback."""
+"""The errors that users see as one message, with no traceback, and the package's warning."""
 
 import re
 from collections.abc import Iterable
@@ -16,6 +16,12 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that could not finish, such as on a full disk; the command line exits with 1."""
+
+
+class ReliabilityWarning(UserWarning):
+    """A result's numbers may mislead, as when the sampler didn't converge or counts are
+    overdispersed. The message gives the reason and the remedy, and `Result.notes` keeps it.
+    """
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

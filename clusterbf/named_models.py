@@ -1,6 +1,5 @@
 """`compare_models`: Bayes factors among a few models that the user writes out."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from clusterbf.analysis import prepare
+from clusterbf.cautions import warn
 from clusterbf.checks import formula as check_formula
 from clusterbf.data.columns import Names, row_labels
 from clusterbf.data.effects.ids import columns_of
@@ -20,7 +20,7 @@ from clusterbf.data.formula.syntax import Column, names_in
 from clusterbf.data.formula.terms import Model, parse_factors, parse_model
 from clusterbf.data.formula.weights import choose_weights, read_weights, weight_columns
 from clusterbf.data.read.table import read_table
-from clusterbf.errors import InputError
+from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.models import Models
 from clusterbf.options import Family, Missing, ReadOptions, Settings, Variables, refusing_unknown
 from clusterbf.priors.names import parse_prior
@@ -66,10 +66,10 @@ def compare_models(
     settings = Settings(prior=prior, family=family)
     if len(settings.prior) > 1:
         raise InputError("compare_models takes one prior at a time.")
-    if settings.family == "quasipoisson":
+    if settings.family in ("quasibinomial", "quasipoisson"):
         raise InputError(
-            "Quasi-Poisson models must share one dispersion. Fit all their terms in one run, and "
-            "compare its probability(terms)."
+            f"Models of the family {settings.family} must share one dispersion. Fit all their "
+            "terms in one run, and compare its probability(terms)."
         )
     wanted = names_in(
         list(formulas.values()), variables.always, variables.absorb, variables.weights
@@ -86,12 +86,20 @@ def compare_models(
         with _about(name):
             problems[name] = prepare(options | {"formula": formulas[name]})[0]()
     log_b = np.array(list(_log_bayes_factors(problems, list(formulas), Settings(prior).prior[0])))
+    _warn_of_overdispersion(list(problems.values()))
     score = log_b + log_prior
     table = {
         "log_bayes_factor": log_b - log_b[0],
         "probability": np.exp(score - np.logaddexp.reduce(score)),
     }
     return pd.DataFrame(table, pd.Index(list(formulas), name="model", tupleize_cols=False))
+
+
+def _warn_of_overdispersion(problems: list[Problem]) -> None:
+    """Only if every model shows it, since a model that lacks a real effect looks overdispersed."""
+    likelihoods = [problem.likelihood for problem in problems if problem.likelihood]
+    if likelihoods and all(each.warning for each in likelihoods):
+        warn(min(likelihoods, key=lambda each: each.dispersion).warning, ReliabilityWarning)
 
 
 def _by_name(models: Any) -> dict[str, str]:
@@ -154,7 +162,7 @@ def _common_rows(
     table = mark_missing(table, used + weighed, spell_codes(reading.missing or (), Names.of(table)))
     positions, notes = usable_rows(table, used, read_weights(table, weighting, used))
     for note in filter(DROPPED.match, notes):
-        warnings.warn(f"{note} No model uses them.", stacklevel=4)
+        warn(f"{note} No model uses them.")
     return parsed, positions
 
 

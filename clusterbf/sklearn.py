@@ -1,6 +1,5 @@
 """Estimators for scikit-learn's pipelines and cross-validation. They need the extra `sklearn`."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -9,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clusterbf.api import fit_arrays
+from clusterbf.cautions import warn
 from clusterbf.data.read.table import tidy_names
-from clusterbf.errors import InputError
+from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.options import Settings
 from clusterbf.priors.models import ModelPriorLike
 from clusterbf.results.linear import averaging
@@ -19,7 +19,7 @@ from clusterbf.results.result import Result
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     raise ImportError(
         "clusterbf.sklearn needs scikit-learn 1.6 or later: pip install 'clusterbf[sklearn]'."
@@ -51,7 +51,7 @@ class _ModelAverage(BaseEstimator):
         max_size: int | None = None,
         method: str = "auto",
         tolerance: float = 0.0,
-        precision: float = 0.001,
+        precision: float = Settings.precision,
         seed: int = 0,
         workers: int | None = None,
     ) -> None:
@@ -85,7 +85,7 @@ class _ModelAverage(BaseEstimator):
         own = {"names": names, "intercept": intercept, "family": family, "weights": weights}
         self.result_: Result = fit_arrays(X, y, missing="none", quiet=True, **own, **options)
         table = averaging.moments(self.result_.view)
-        self.intercept_ = float(table["mean"].iloc[0]) if intercept else 0.0
+        self.intercept_: Any = float(table["mean"].iloc[0]) if intercept else 0.0
         self.coef_ = table["mean"].reindex(names, fill_value=0.0).to_numpy()
         self.inclusion_ = table["inclusion"].reindex(names, fill_value=0.0).to_numpy()
 
@@ -117,7 +117,7 @@ class BMARegressor(RegressorMixin, _ModelAverage):
         except InputError as error:
             if "is fitted exactly" not in str(error):
                 raise
-            warnings.warn(_EXACT_FIT, stacklevel=2)
+            warn(_EXACT_FIT, ReliabilityWarning)
             noise = np.random.default_rng(_SEED_OF_NOISE).normal(0, _NOISE * y.std(), len(y))
             self._run(X, y + noise, "gaussian", weights)
             problem = self.result_.problem
@@ -136,7 +136,9 @@ class BMARegressor(RegressorMixin, _ModelAverage):
 class BMAClassifier(ClassifierMixin, _ModelAverage):
     """Logistic regression for two classes, averaged over all subsets of the features.
 
-    Its parameters and attributes are those of `BMARegressor`. The event is `classes_[1]`.
+    Its parameters and attributes are those of `BMARegressor`, except that `coef_` has the shape
+    (1, features) and `intercept_` (1,), as in scikit-learn's classifiers. The event is
+    `classes_[1]`.
     """
 
     def __sklearn_tags__(self) -> Any:
@@ -144,8 +146,17 @@ class BMAClassifier(ClassifierMixin, _ModelAverage):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Self:
-        """A weight is the whole number of times that a row stands."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        weights: ArrayLike | None = None,
+    ) -> Self:
+        """A row counts `sample_weight` times, a whole number. `weights` is another name for it."""
+        if weights is not None and sample_weight is not None:
+            raise InputError("weights is another name for sample_weight. Give only one of them.")
         X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
         check_classification_targets(y)
         self.classes_, events = np.unique(np.asarray(y), return_inverse=True)
@@ -154,7 +165,9 @@ class BMAClassifier(ClassifierMixin, _ModelAverage):
                 f"Only binary classification is supported, and y has {count} class"
                 f"{'es' * (count > 1)}. For more, wrap this in OneVsRestClassifier."
             )
-        self._run(np.asarray(X), events, "binomial", weights)
+        repeats = _repeats(sample_weight if weights is None else weights, events)
+        self._run(np.asarray(X), events, "binomial", repeats)
+        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -166,3 +179,15 @@ class BMAClassifier(ClassifierMixin, _ModelAverage):
     def predict(self, X: ArrayLike) -> np.ndarray:
         likelier = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likelier])
+
+
+def _repeats(sample_weight: ArrayLike | None, events: np.ndarray) -> np.ndarray | None:
+    """The weights as an array, with scikit-learn's checks. `fit_arrays` makes the others."""
+    if sample_weight is None:
+        return None
+    repeats = np.asarray(column_or_1d(sample_weight, dtype=np.float64))
+    if repeats.shape != events.shape:
+        raise InputError(f"sample_weight has {len(repeats):,} values for {len(events):,} rows.")
+    if len(np.unique(events[repeats != 0])) < 2:
+        raise InputError("sample_weight is zero for a whole class. Both classes need some weight.")
+    return repeats

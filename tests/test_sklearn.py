@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import clusterbf as cbf
 from clusterbf.sklearn import BMAClassifier, BMARegressor
 from tests.builders import fit, outcome_table, table, table_oracle
 
@@ -13,6 +15,9 @@ from tests.builders import fit, outcome_table, table, table_oracle
 @parametrize_with_checks([BMARegressor(), BMAClassifier()])
 def test_scikit_learn_s_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Without it, one check is skipped.
+    if check.func.__name__.startswith("check_sample_weight_equivalence"):
+        # It compares to 1e-7, and by default the models of its 30 features would be sampled.
+        estimator = clone(estimator).set_params(max_size=2)
     check(estimator)
 
 
@@ -49,13 +54,33 @@ def test_the_classifier_s_event_is_its_second_class():
     X, labels = data.drop(columns="y"), np.where(data.y, "sick", "healthy")
     model, result = BMAClassifier().fit(X, labels), fit(data, family="binomial")
     assert_allclose(model.predict_proba(X)[:, 1], result.predict(data)["mean"])
-    assert_allclose(model.coef_, result.coefficients["mean"][1:])
+    assert (model.coef_.shape, model.intercept_.shape) == ((1, 3), (1,))
+    assert_allclose([*model.intercept_, *model.coef_[0]], result.coefficients["mean"])
     assert (model.predict(X) == labels).mean() > 0.7
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "weights"])
+def test_the_classifier_s_weights_repeat_rows(name):
+    data, times = outcome_table(60, [1, 0, -1]), np.resize([1, 0, 3, 2], 60)
+    X, y = data.drop(columns="y").to_numpy(), data.y.to_numpy()
+    weighted = BMAClassifier().fit(X, y, **{name: times})
+    repeated = BMAClassifier().fit(X.repeat(times, axis=0), y.repeat(times))
+    assert_allclose(weighted.inclusion_, repeated.inclusion_)
+    assert np.abs(weighted.inclusion_ - BMAClassifier().fit(X, y).inclusion_).max() > 0.01
+
+
+def test_the_classifier_refuses_weights_that_are_not_repeats():
+    data = outcome_table(60, [1, 0, -1])
+    X, ones = data.drop(columns="y"), np.ones(60)
+    with pytest.raises(cbf.InputError, match="whole number"):
+        BMAClassifier().fit(X, data.y, sample_weight=ones / 3)
+    with pytest.raises(cbf.InputError, match="only one"):
+        BMAClassifier().fit(X, data.y, sample_weight=ones, weights=ones)
 
 
 def test_an_exact_fit_is_answered_with_a_warning_and_a_note():
     X = np.random.default_rng(0).normal(size=(3, 20)).T
-    with pytest.warns(UserWarning, match="Noise of a millionth"):
+    with pytest.warns(cbf.ReliabilityWarning, match="Noise of a millionth"):
         model = BMARegressor().fit(X, 1 + 2 * X[:, 0])
     assert_allclose([model.intercept_, *model.coef_], [1, 2, 0, 0], atol=1e-5)
     assert any("Noise of a millionth" in note for note in model.result_.notes)

@@ -205,13 +205,18 @@ def _headed(
     paths: list[Path], results: list["Result"], compare: bool, headings: list[str] | None
 ) -> dict[str, "Result"]:
     """By default, a heading has what tells its result from the others."""
+    from clusterbf.results.present.digits import prior_label
+
     files = [path.stem for path in paths]
     if len(set(files)) < len(files):
         files = [f"({place})" for place in range(1, len(files) + 1)]
-    every = [
-        ((file, *pair), result.under(*pair) if place else result)
+    shown = [
+        (file, result.under(*pair) if place else result)
         for file, result in zip(files, results, strict=True)
         for place, pair in enumerate(result.pairs[: None if compare else 1])
+    ]
+    every = [
+        ((file, prior_label(each.prior), each.view.model_prior.label), each) for file, each in shown
     ]
     parts = [names for names in zip(*(key for key, _ in every), strict=True) if len(set(names)) > 1]
     own = [", ".join(names) for names in zip(*parts[: None if compare else 1], strict=True)]

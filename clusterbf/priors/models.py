@@ -1,5 +1,6 @@
 """The priors on models, by name."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +18,8 @@ ModelPriorLike = str | Sequence[float] | Mapping[str, float] | np.ndarray
 _THESIS = {"pmsb": "scott-berger", "pmd": "uniform"}
 _IN_R = {"constant": "uniform", "random": "scott-berger", "fixed": "bernoulli(q)"}
 _FAMILIES = ("auto", "scott-berger", "uniform", "bernoulli", "beta-binomial", "masses")
+_COMPUTED_NUMBER = re.compile(r"`[^`]*`|(?<![\w.])(?=[\d.]{16})(\d+\.\d+)")
+"""Its group is a number with all of a float's digits, unless that is in a term's quoted name."""
 
 
 class PriorErrors(NamedTuple):
@@ -53,6 +56,13 @@ class ModelPrior:
     dimension: np.ndarray
     dilution: Dilution | None = None
     errors: PriorErrors | None = None
+
+    @property
+    def label(self) -> str:
+        """The name for reading, in which a computed number such as 44/3 has six digits."""
+        return _COMPUTED_NUMBER.sub(
+            lambda found: f"{float(found[1]):g}" if found[1] else found[0], self.name
+        )
 
     def log_probability(self, models: Models) -> np.ndarray:
         """−∞ for a model above the size cap. The space's other rules are not checked."""

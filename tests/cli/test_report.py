@@ -95,7 +95,7 @@ def test_the_table_for_papers(command, averaged):
         command("export", *averaged, "paper", "--latex", "--top=2", "--columns=mean,sd")[1]
         == expected
     )
-    by_prior = {prior: results["all"].under(prior) for prior in ("robust", "bic")}
+    by_prior = {f"{prior} prior": results["all"].under(prior) for prior in ("robust", "bic")}
     assert command("export", averaged[0], "paper", "--compare", "--markdown")[
         1
     ] == export.paper_table(by_prior)

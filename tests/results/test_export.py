@@ -73,7 +73,7 @@ def test_latex_groups_priors_under_their_model_prior(result):
     groups, rules, heads = export.to_latex(result.compare()).splitlines()[2:5]
     assert rules == r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}"
     assert groups.endswith(r"\multicolumn{2}{c}{uniform} & \multicolumn{2}{c}{scott-berger} \\")
-    assert heads == r"term & robust & bic & robust & bic \\"
+    assert heads == r"term & robust prior & bic prior & robust prior & bic prior \\"
 
 
 def test_latex_escapes_names():

@@ -162,10 +162,10 @@ def test_coefficients_and_their_intervals(result, standardize):
 def test_dimension_curves(result, oracle, cumulative):
     *lines, dashed = plots.dimension(result, Figure(), cumulative=cumulative).lines
     add_up = np.cumsum if cumulative else np.array
-    assert [line.get_label() for line in lines] == PRIORS
+    assert [line.get_label() for line in lines] == [f"{prior} prior" for prior in PRIORS]
     assert len({line.get_marker() for line in lines}) == 3
-    for line in lines:
-        assert_allclose(line.get_ydata(), add_up(oracle.posterior(line.get_label()).dimension))
+    for line, prior in zip(lines, PRIORS, strict=True):
+        assert_allclose(line.get_ydata(), add_up(oracle.posterior(prior).dimension))
     assert dashed.get_linestyle() == "--"
     assert_allclose(dashed.get_ydata(), add_up([1 / 7] * 7))
 

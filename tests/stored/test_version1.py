@@ -1,6 +1,7 @@
 """Results that release 0.1.0 wrote give the answers that it gave. `write.py` made both."""
 
 import json
+import re
 import shutil
 
 import h5py
@@ -19,19 +20,30 @@ def said(name):
     return json.loads((FOLDER / f"{name}.json").read_text())
 
 
+def assert_answers_as_said(result, name):
+    """The summary's wording may change, but it still has every number that it had."""
+    found, expected = answers(result), said(name)
+    now, then = (
+        set(re.findall(r"-?\d+\.\d+(?:e[-+]\d+)?", " ".join(each.pop("summary"))))
+        for each in (found, expected)
+    )
+    assert then and then <= now
+    assert_alike(found, expected)
+
+
 def test_no_fixture_is_lost():
     assert len(NAMES) == 14
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_answers_as_it_did(name):
-    assert_alike(answers(cbf.load(FOLDER / f"{name}.h5")), said(name))
+    assert_answers_as_said(cbf.load(FOLDER / f"{name}.h5"), name)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_answers_the_same_once_saved_again(name, tmp_path):
     cbf.load(FOLDER / f"{name}.h5").save(tmp_path / "again.h5")
-    assert_alike(answers(cbf.load(tmp_path / "again.h5")), said(name))
+    assert_answers_as_said(cbf.load(tmp_path / "again.h5"), name)
 
 
 @pytest.mark.parametrize("saved_again", [False, True])
@@ -40,7 +52,7 @@ def test_its_priors_do_not_follow_today_s_definitions(saved_again, tmp_path, mon
     if saved_again:
         cbf.load(path).save(path := tmp_path / "again.h5")
     monkeypatch.setattr(names, "_definition", lambda *_: ("fixed", {"g": 2}))
-    assert_alike(answers(cbf.load(path)), said("priors"))
+    assert_answers_as_said(cbf.load(path), "priors")
 
 
 def test_h5py_finds_every_path_that_it_found_with_the_same_values(tmp_path):

@@ -13,6 +13,8 @@ _SD_ERROR = 0.01
 """Roughly the relative error of a standard deviation from draws."""
 _NAMES_SHOWN = 62
 _FEWER_NAMES = 20
+LARGEST_RATIO = 1e12
+"""An odds or rate ratio beyond this, or its reciprocal, is shown as a bound."""
 
 
 def decimals(se: float | np.ndarray, most: int, least: int = 1) -> int:
@@ -53,6 +55,18 @@ def probability(value: float, relative_se: float = 0.0) -> str:
         return f"{value:.{decimals(value * relative_se, 4, _first_place(value))}f}"
     digits = decimals(relative_se * value / 10 ** math.floor(math.log10(value)), 1, 0)
     return f"{value:.{digits}e}"
+
+
+def ratio(value: float, significant: int = 3) -> str:
+    """An odds or rate ratio, with more digits near 1: at least two of its difference from 1."""
+    if math.isnan(value):
+        return "-"
+    if not 1 / LARGEST_RATIO <= value <= LARGEST_RATIO:
+        return f">{LARGEST_RATIO:g}" if value > 1 else f"<{1 / LARGEST_RATIO:g}"
+    if 0 < abs(value - 1) < 0.1:
+        places = _first_place(abs(value - 1)) + 1
+        return f"{value:.{max(places, significant - 1)}f}"
+    return _significant(value, significant)
 
 
 def _first_place(value: float) -> int:
@@ -105,6 +119,22 @@ def listed(names: Sequence[str], between: str = ", ") -> str:
 
 def short_label(terms: tuple[str, ...]) -> str:
     return listed(terms, " + ") or label(terms)
+
+
+def prior_label(name: str) -> str:
+    """A prior on the coefficients, as a heading. Alone, "robust" would suggest robust errors."""
+    return f"{name} prior"
+
+
+def pair_label(view: View, between: str = " and ") -> str:
+    return clipped(f"{prior_label(view.prior.name)}{between}{view.model_prior.label}")
+
+
+def posterior_heads(views: Sequence[View]) -> list[str]:
+    """For columns of probabilities under the same model prior."""
+    if len(views) == 1:
+        return ["posterior"]
+    return [f"posterior ({prior_label(view.prior.name)})" for view in views]
 
 
 def clipped(text: str, most: int = 2000) -> str:

@@ -16,6 +16,7 @@ from rich.cells import cell_len
 from clusterbf.checks import one_of, whole
 from clusterbf.errors import InputError
 from clusterbf.files import write_bytes
+from clusterbf.results.present import digits
 from clusterbf.results.view import label
 
 Table: TypeAlias = pd.DataFrame | pd.Series
@@ -40,6 +41,10 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+
+
+class _Formatted(str):
+    """A number that is already text, which may start with < or >."""
 
 
 def to_csv(table: Table, path: str | Path | None = None) -> str:
@@ -126,7 +131,7 @@ def _spanning(name: str, width: int) -> str:
 
 
 def _numeric(column: pd.Series) -> bool:
-    return all(isinstance(cell, Real | Decimal | np.bool_) for cell in column)
+    return all(isinstance(cell, Real | Decimal | _Formatted | np.bool_) for cell in column)
 
 
 def _alignment(column: pd.Series) -> str:
@@ -147,10 +152,10 @@ def _latex_text(text: str) -> str:
 
 def _latex_cell(cell: Any, decimals: int | None) -> str:
     text = as_text(cell, decimals)
-    if isinstance(cell, bool) or not isinstance(cell, Real | Decimal) or not text:
+    if isinstance(cell, bool) or not isinstance(cell, Real | Decimal | _Formatted) or not text:
         return _latex_text(text)
-    digits, _, power = text.replace("inf", r"\infty").partition("e")
-    return rf"${digits} \times 10^{{{int(power)}}}$" if power else f"${digits}$"
+    number, _, power = text.replace("inf", r"\infty").partition("e")
+    return rf"${number} \times 10^{{{int(power)}}}$" if power else f"${number}$"
 
 
 def to_markdown(
@@ -182,10 +187,34 @@ def _markdown_text(text: str) -> str:
 
 
 def written(table: Table, format: str, decimals: int | None = None, note: str = "") -> str:
-    flat, decimals, note = flatten(table), checked_decimals(decimals), note and f"Note. {note}"
+    decimals, note = checked_decimals(decimals), note and f"Note. {note}"
     if format == "csv":
-        return _csv(flat, note)
+        return _csv(flatten(table), note)
+    flat = flatten(_for_reading(table, decimals))
     return (_latex if format == "latex" else _markdown)(flat, decimals, note)
+
+
+def _for_reading(table: Table, decimals: int | None) -> Table:
+    """Headings say that a prior's name is one, and odds and rate ratios can be told from 1."""
+    if not isinstance(table, pd.DataFrame | pd.Series):
+        return table
+    frame = pd.DataFrame(table)
+    if frame.columns.names == ["prior", "model_prior"]:
+        # A column that the user has added has no model prior.
+        pairs = [(digits.prior_label(a) if b else a, b) for a, b in frame.columns]
+        return frame.set_axis(pd.MultiIndex.from_tuples(pairs, names=frame.columns.names), axis=1)
+    if not {"ratio", "ratio_given_inclusion"} & set(frame.columns):
+        return frame
+
+    def ratio(cell: Any) -> Any:
+        if not isinstance(cell, float) or np.isnan(cell):
+            return cell
+        within = 1 / digits.LARGEST_RATIO <= cell <= digits.LARGEST_RATIO
+        usual = within and (decimals is not None or abs(cell - 1) >= 0.1)
+        return cell if usual else _Formatted(digits.ratio(cell, 4))
+
+    heads = frame.columns.intersection(["ratio", "ratio_given_inclusion", "lower", "upper"])
+    return frame.assign(**{head: frame[head].map(ratio) for head in heads})
 
 
 def format_of(format: str | None, path: str | Path | None) -> str:

@@ -5,16 +5,22 @@ from dataclasses import replace
 from itertools import compress
 
 import numpy as np
+import pandas as pd
 
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reported import ALWAYS
-from clusterbf.results.present.digits import clipped, listed
+from clusterbf.results.estimate import Estimate
+from clusterbf.results.present import shown
+from clusterbf.results.present.digits import listed, pair_label, short_label
 from clusterbf.results.view import View
 
 _WORTH_SAYING = 5e-5
 _PRESSING_ON_CAP = 0.05
 _ROUGH_SIGN = 1e-3
+_NEAR_ONE, _EXTREME_RATIO = 0.01, 1e4
+_STRONG_EVIDENCE = 20
+"""A Bayes factor that a reader would expect to select something."""
 
 
 def notes(view: View) -> tuple[str, ...]:
@@ -26,6 +32,7 @@ def cautions(view: View) -> tuple[str, ...]:
     on_method = _on_sampling(view) if view.sampled else _on_tolerance(view)
     return (
         *view.problem.notes,
+        *_on_empty_median_model(view),
         *_on_models(view),
         *on_method,
         *_on_coefficients(view),
@@ -37,14 +44,62 @@ def doubts(views: Sequence[View]) -> list[str]:
     """What a reader must know before anything else: overdispersion, and pairs not converged."""
     by_doubt: dict[str, list[str]] = {}
     for view in views:
-        if view.errors.doubt:
-            by_doubt.setdefault(view.errors.doubt, []).append(clipped(" and ".join(view.names)))
+        if view.sampled and view.errors.doubt:
+            by_doubt.setdefault(view.errors.doubt, []).append(pair_label(view))
     likelihood = views[0].problem.likelihood
     said = [likelihood.warning] if likelihood and likelihood.warning else []
     for doubt, pairs in by_doubt.items():
         under = f" under {'; '.join(pairs)}" if len(pairs) < len(views) else ""
         said.append(f"NOT CONVERGED{under}. {doubt}")
     return said
+
+
+def doubts_of_run(problem: Problem, estimate: Estimate) -> list[str]:
+    """`doubts` for all of a run's pairs of priors."""
+    return doubts([View(problem, estimate, *pair) for pair in problem.pairs])
+
+
+def family_flag(problem: Problem) -> str:
+    """The first sentence of the family's warning, such as "OVERDISPERSED", if there is one."""
+    return problem.likelihood.warning.partition(".")[0] if problem.likelihood else ""
+
+
+def advice_on_units(ratios: pd.DataFrame) -> str:
+    """For rows of `Result.ratios` whose ratio per unit is next to 1, vast or vanishing."""
+    lower, upper, median = ratios["lower"], ratios["upper"], ratios["ratio_given_inclusion"]
+    near_one = (lower > 1 - _NEAR_ONE) & (upper < 1 + _NEAR_ONE)
+    extreme = (median > _EXTREME_RATIO) | (median < 1 / _EXTREME_RATIO)
+    if not (names := list(ratios.index[near_one | extreme].drop("Intercept", errors="ignore"))):
+        return ""
+    return (
+        f"Each ratio is for a change of one unit, which may be too small or too large a change in "
+        f'{listed(names)}. For a change of one standard deviation, use ratios(per="sd") in Python.'
+    )
+
+
+def _on_empty_median_model(view: View) -> list[str]:
+    """Why no term is selected although one of the top models has a large Bayes factor."""
+    if view.median_model.sizes[0]:
+        return []
+    top = view.top[: shown.TOP_MODELS]
+    if top.log_bayes_factor.max(initial=0) < np.log(_STRONG_EVIDENCE):
+        return []
+    best, null = top.log_bayes_factor.argmax(), view.posterior.dimension[0]
+    said = (
+        "No term has an inclusion probability above 1/2, so the median probability model is "
+        f"empty, although the model {short_label(view.terms(top.models)[best])} has a log Bayes "
+        f"factor of {top.log_bayes_factor[best]:.1f}. "
+    )
+    if null >= 0.5:
+        return [
+            f"{said}The model prior outweighs that evidence, and leaves the null model a "
+            f"probability of {null:.2f}. Among many candidates, some fit well by chance."
+        ]
+    return [
+        f"{said}The probability that at least one term is in is {1 - null:.2f}, but it is shared "
+        "among terms that can replace each other, as near copies do. Report them as a group: "
+        'in Python, any_of("a + b") gives the probability that at least one of them is in.'
+    ]
 
 
 def _on_models(view: View) -> list[str]:

@@ -11,6 +11,7 @@ from clusterbf.errors import InputError, unknown
 from clusterbf.messages import counted
 from clusterbf.results import together
 from clusterbf.results.present import digits, export, rounded, shown
+from clusterbf.results.present.notes import family_flag
 from clusterbf.results.present.rounded import places_for, places_known, to_places
 from clusterbf.results.present.summary import restrictions
 from clusterbf.results.result import Result
@@ -184,15 +185,21 @@ def _analyses(named: dict[str, Result], rows: pd.Index) -> list[str]:
     shared = [fact for fact in next(iter(facts.values())) if all(fact in f for f in facts.values())]
     own = {}
     for name, each in facts.items():
-        headed = [
-            f"{kind} {part}" for kind in ("prior", "model prior") for part in name.split(", ")
-        ]
+        view = named[name].view
+        headed = [f"prior {view.prior.name}"] * _has_part(name, digits.prior_label(view.prior.name))
+        headed += [f"model prior {view.model_prior.label}"] * _has_part(
+            name, view.model_prior.label
+        )
         own[name] = [fact for fact in each if fact not in shared + headed]
     common = "; ".join(shared)
     return [
         common and f"{common[0].upper()}{common[1:]}.",
         *(f"{name}: {'; '.join(each)}." for name, each in own.items() if each),
     ]
+
+
+def _has_part(heading: str, part: str) -> bool:
+    return f", {part}, " in f", {heading}, "
 
 
 def _facts(result: Result, rows: pd.Index) -> list[str]:
@@ -216,7 +223,7 @@ def _facts(result: Result, rows: pd.Index) -> list[str]:
         ", ".join([counted(problem.p, "candidate term"), *restrictions(problem)]),
         digits.clipped(" and ".join(sets), 300),
         f"prior {view.prior.name}",
-        f"model prior {digits.clipped(view.model_prior.name, 300)}",
+        f"model prior {digits.clipped(view.model_prior.label, 300)}",
         f"dilution {problem.dilution.power:g}" if problem.dilution else "",
         method,
         "Laplace's approximation" * bool(problem.likelihood),
@@ -224,7 +231,7 @@ def _facts(result: Result, rows: pd.Index) -> list[str]:
         f"not shown, {absent[c0:].sum():,} of {candidates:,} candidate coefficients"
         * bool(absent[c0:].any()),
         f"also in every model, {digits.listed(always)}" * bool(always),
-        "OVERDISPERSED" * bool(problem.likelihood and problem.likelihood.warning),
+        family_flag(problem),
         "NOT CONVERGED" * bool(view.errors.doubt),
     ]
     return list(filter(None, facts))

@@ -84,7 +84,7 @@ def to_html(
         notes=cautions(view),
         models=digits.count_of_models(view),
         method=method(view),
-        model_prior=digits.clipped(result.model_prior),
+        model_prior=digits.clipped(view.model_prior.label),
         normalizer=digits.with_error(result.log_normalizer, result.log_normalizer_se, 4),
         mean_size=digits.with_error(result.mean_size, 0, 1 if view.sampled else 2),
         r_squared=view.r_squared is not None
@@ -112,7 +112,11 @@ def _by_model_prior(result: Result) -> list[Result]:
 
 
 def _pair(result: Result) -> str:
-    return f"{result.prior} and {shorten(result.model_prior, 60)}"
+    return f"the {digits.prior_label(result.prior)} and {_model_prior(result)}"
+
+
+def _model_prior(result: Result) -> str:
+    return shorten(result.view.model_prior.label, 60)
 
 
 def _beside(seen: Result) -> list[View]:
@@ -121,7 +125,7 @@ def _beside(seen: Result) -> list[View]:
 
 
 def _compared(views: list[View], what: str, count: int = 1) -> pd.DataFrame:
-    return tables.compare(views, what, count).droplevel("model_prior", axis=1)
+    return tables.compare(views, what, count).set_axis(digits.posterior_heads(views), axis=1)
 
 
 def _probabilities(result: Result, what: str) -> Iterator[Block]:
@@ -139,7 +143,7 @@ def _probabilities(result: Result, what: str) -> Iterator[Block]:
             errors = [getattr(view.errors, what)[rows] for view in views]
             table = table.assign(**digits.columns(list(table), list(table.to_numpy().T), errors))
         table.insert(0, "a priori", getattr(seen, f"prior_{what}").iloc[rows])
-        caption = f"{what.capitalize()} probabilities under {shorten(seen.model_prior, 60)}"
+        caption = f"{what.capitalize()} probabilities under {_model_prior(seen)}"
         yield _table(caption + f". {rest}" * bool(rest), table, decimals=4)
 
 
@@ -166,13 +170,12 @@ def _models(result: Result) -> Iterator[Block]:
     for seen in _by_model_prior(result):
         ranked = [each for each in priors.side_by_side(seen) if len(seen.under(each).view.top)]
         if len(result.pairs) > 1:
-            caption = f"Each prior's top 5 under {shorten(seen.model_prior, 60)}: probabilities"
+            caption = f"Each prior's top 5 under {_model_prior(seen)}: probabilities"
             views = _beside(seen)
             table = _compared(views, "top_models", 5)
             if seen.view.sampled:
-                table = table.assign(
-                    **{v.prior.name: _known(table[v.prior.name], v) for v in views}
-                )
+                for head, view in zip(list(table), views, strict=True):
+                    table[head] = _known(table[head], view)
             yield _table(caption, table)
         if ranked:
             caption = "Box plots of the models' log probabilities"
@@ -228,8 +231,10 @@ def _coefficients(result: Result, draws: int, seed: int) -> Iterator[Block]:
     table = table.rename(columns={"positive": "P(> 0) given inclusion"})
     yield _table(caption, table.rename(columns=lambda name: name.replace("_", " ")))
     if likelihood := result.problem.likelihood:
-        ratios = shown_ratios(result.view).map("{:.3g}".format)
+        ratios, advice = shown_ratios(result.view)
         yield _table(f"{likelihood.ratios.capitalize()}, given inclusion", ratios)
+        if advice:
+            yield Block("paragraph", advice)
 
 
 def _densities(result: Result, draws: int) -> Iterator[Block]:
@@ -271,7 +276,7 @@ def _settings(result: Result) -> dict[str, str]:
         **({"Fixed effects": settings["absorb"]} if settings["absorb"] else {}),
         "Weights": settings["weights"] or "none",
         "Priors": "; ".join(settings["priors"]),
-        "Model priors": "; ".join(map(digits.clipped, settings["model_priors"])),
+        "Model priors": "; ".join(digits.clipped(each.label) for each in problem.model_priors),
         "Heredity": settings["heredity"],
         **({"Exclusive sets": digits.clipped("; ".join(sets))} if sets else {}),
         **({"Dilution": f"{settings['dilution']:g}"} if settings["dilution"] else {}),

@@ -8,6 +8,8 @@ from clusterbf.results.linear.units import coefficients_of
 from clusterbf.results.view import MANY_TERMS, View
 
 _USUAL = 30
+TOP_MODELS = 5
+"""The models that a summary lists."""
 LEAST_SHOWN = 5e-5
 """A probability that rounds to 0."""
 

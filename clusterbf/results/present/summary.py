@@ -14,13 +14,12 @@ from clusterbf.problem.problem import Problem
 from clusterbf.results.linear import averaging
 from clusterbf.results.linear.goodness import r_squared_name
 from clusterbf.results.present import digits, shown
-from clusterbf.results.present.notes import cautions, doubts
+from clusterbf.results.present.notes import advice_on_units, cautions, doubts
 from clusterbf.results.view import View
 
 Block: TypeAlias = str | pd.DataFrame
 """A paragraph, or a table of text whose first column names the rows."""
 
-_MODELS_SHOWN = 5
 _PADDING = 2
 _HEADS = {
     "mean_se": "s.e.",
@@ -60,8 +59,9 @@ def _blocks(views: Sequence[View]) -> Iterator[Block]:
     yield _heading(view)
     for name in dict.fromkeys(each.model_prior.name for each in views):
         alike = [each for each in views if each.model_prior.name == name]
-        yield from _probabilities(alike, f" under {digits.clipped(name)}" if len(views) > 1 else "")
-    under = f" under {digits.clipped(' and '.join(view.names))}" if len(views) > 1 else ""
+        label = digits.clipped(alike[0].model_prior.label)
+        yield from _probabilities(alike, f" under {label}" if len(views) > 1 else "")
+    under = f" under {digits.pair_label(view)}" if len(views) > 1 else ""
     yield f"Median probability model{under}: {digits.short_label(*view.terms(view.median_model))}"
     if len(view.top):
         yield from _top_models(view, under)
@@ -112,7 +112,7 @@ def _heading(view: View) -> str:
         *([f"Weights: {name}"] if (name := problem.coding.weights) else []),
         *([f"Fixed effects: {name}"] if (name := problem.coding.absorb) else []),
         f"In every model: {', '.join(problem.fixed) or 'nothing'}",
-        f"Prior {view.prior.name}, model prior {digits.clipped(view.model_prior.name)}",
+        f"Prior {view.prior.name}, model prior {digits.clipped(view.model_prior.label)}",
         *([f"Dilution: {problem.dilution.power:g}"] if problem.dilution else []),
         f"Log normaliser {digits.with_error(*normalizer, 4)}",
     ]
@@ -126,7 +126,7 @@ def _heading(view: View) -> str:
 def _probabilities(views: Sequence[View], under: str) -> Iterator[Block]:
     """Inclusion and dimension, for pairs that share a model prior."""
     first, terms, sizes = views[0], shown.terms(views[0]), shown.sizes(views)
-    heads = [view.prior.name if under else "posterior" for view in views]
+    heads = digits.posterior_heads(views)
     some = f" (the {len(terms)} most probable terms)" * (len(terms) < first.problem.p)
     yield f"Inclusion probabilities{under}{some}"
     names = [first.problem.terms[j] for j in terms]
@@ -160,7 +160,7 @@ def _table(
 
 def _top_models(view: View, under: str) -> Iterator[Block]:
     probability, se = view.probability(view.top.score), view.errors.log_normalizer
-    head = view.top[:_MODELS_SHOWN]
+    head = view.top[: shown.TOP_MODELS]
     yield (
         f"Top models{' found' * view.sampled}{under} (the {len(probability):,} kept hold "
         f"{digits.probability(min(probability.sum(), 1), se)} of the probability)"
@@ -169,22 +169,22 @@ def _top_models(view: View, under: str) -> Iterator[Block]:
     table = {
         "model": [f"#{place}: {digits.short_label(held)}" for place, held in enumerate(terms, 1)],
         "size": [str(len(held)) for held in terms],
-        "probability": [digits.probability(value, se) for value in probability[:_MODELS_SHOWN]],
+        "probability": [digits.probability(value, se) for value in probability[: shown.TOP_MODELS]],
     }
     if view.sampled:
-        table["s.e."] = [digits.error(value * se) for value in probability[:_MODELS_SHOWN]]
+        table["s.e."] = [digits.error(value * se) for value in probability[: shown.TOP_MODELS]]
     yield pd.DataFrame(table | {"log B": [f"{value:.3f}" for value in head.log_bayes_factor]})
 
 
 def _pairs(views: Sequence[View]) -> Iterator[Block]:
-    head = views[0].top[:_MODELS_SHOWN]
+    head = views[0].top[: shown.TOP_MODELS]
     those = ", and the probabilities of those models" if len(head) else ""
     yield f"Every pair of priors: the log normaliser{those}"
     rows = []
     for view in views:
         se = view.errors.log_normalizer
         row = {
-            "priors": digits.clipped(", ".join(view.names)),
+            "priors": digits.pair_label(view, ", "),
             "log norm": f"{view.posterior.log_normalizer:.{digits.decimals(se, 3, 0)}f}",
         }
         if view.sampled:
@@ -215,14 +215,18 @@ def _coefficients(view: View, under: str) -> Iterator[Block]:
     yield text
     if likelihood := view.problem.likelihood:
         yield f"{likelihood.ratios.capitalize()} given inclusion: medians and 95% intervals"
-        ratios = shown_ratios(view).map("{:.3g}".format)
+        ratios, advice = shown_ratios(view)
         yield ratios.reset_index()
+        if advice:
+            yield advice
 
 
-def shown_ratios(view: View) -> pd.DataFrame:
-    """Of the candidates."""
+def shown_ratios(view: View) -> tuple[pd.DataFrame, str]:
+    """The candidates' ratios as text, and advice on their units if any is hard to read."""
     ratios = view.answers.ratios(0.025).iloc[shown.coefficients(view, shown.terms(view))]
-    return ratios.iloc[:, 2:].set_axis(["median", "2.5%", "97.5%"], axis=1)
+    table = ratios[["ratio_given_inclusion", "lower", "upper"]]
+    text = table.set_axis(["median", "2.5%", "97.5%"], axis=1).map(digits.ratio)
+    return text, advice_on_units(ratios)
 
 
 def shown_coefficients(view: View) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from clusterbf.checks import model_priors as listed
 from clusterbf.errors import InputError
 from clusterbf.results.present import shown
+from clusterbf.results.present.digits import prior_label
 from clusterbf.results.present.plots import canvas
 from clusterbf.results.present.plots.canvas import COLOURS, FONT, GREY, MARKERS, Canvas
 from clusterbf.results.present.plots.priors import Priors
@@ -105,11 +106,11 @@ def _views(result: Result, priors: Priors, model_priors: Any) -> list[View]:
 def _kinds(views: Sequence[View]) -> list[tuple[str, str]]:
     """What sets each pair's marker, and what sets its filling."""
     one_prior = len({view.prior.name for view in views}) == 1 < len(views)
-    return [(view.names[1], view.names[0]) if one_prior else view.names for view in views]
+    labels = [(prior_label(view.prior.name), view.model_prior.label) for view in views]
+    return [(second, first) if one_prior else (first, second) for first, second in labels]
 
 
 def _shared(views: Sequence[View]) -> str:
-    names = zip(
-        ("Prior", "Model prior"), zip(*(view.names for view in views), strict=True), strict=True
-    )
+    pairs = [(view.prior.name, view.model_prior.label) for view in views]
+    names = zip(("Prior", "Model prior"), zip(*pairs, strict=True), strict=True)
     return "".join(f"{kind} {each[0]}. " for kind, each in names if len(set(each)) == 1)

@@ -12,6 +12,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from clusterbf.errors import InputError
 from clusterbf.results.present.digits import count_of_models
+from clusterbf.results.present.notes import family_flag
 from clusterbf.results.view import View
 
 Canvas = Axes | Figure | None
@@ -158,12 +159,17 @@ def legend(ax: Axes, columns: int, lower: float = 0.0, **entries: Any) -> None:
 
 def pair(view: View) -> str:
     return (
-        f"Prior {shorten(view.prior.name, 44)}, model prior {shorten(view.model_prior.name, 36)}."
+        f"Prior {shorten(view.prior.name, 44)}, model prior {shorten(view.model_prior.label, 36)}."
     )
 
 
 def accuracy(views: Sequence[View]) -> str:
-    """What sampling or a tolerance did to the probabilities, if anything."""
+    """The family's warning, and what sampling or a tolerance did to the probabilities."""
+    flag = family_flag(views[0].problem)
+    return " ".join(filter(None, [flag and f"{flag}: see the notes.", _approximation(views)]))
+
+
+def _approximation(views: Sequence[View]) -> str:
     if any(view.errors.doubt for view in views):
         return "NOT CONVERGED: the errors may be larger than they seem."
     if views[0].sampled:

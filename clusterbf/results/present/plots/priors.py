@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from clusterbf.errors import InputError
 from clusterbf.results.present import shown
+from clusterbf.results.present.digits import prior_label
 from clusterbf.results.present.plots import canvas
 from clusterbf.results.present.plots.canvas import (
     COLOURS,
@@ -44,7 +45,7 @@ def _views(result: Result, priors: Priors) -> list[View]:
 
 
 def _model_prior(views: Sequence[View]) -> str:
-    return f"Model prior {canvas.shorten(views[0].model_prior.name, 50)}."
+    return f"Model prior {canvas.shorten(views[0].model_prior.label, 50)}."
 
 
 def dimension(
@@ -52,8 +53,8 @@ def dimension(
 ) -> Axes:
     """The posterior probability of each number of terms. The model prior's own is dashed."""
     views = _views(result, priors)
-    names = [canvas.shorten(view.prior.name, 34) for view in views]
-    columns = 4 if canvas.longest(names) <= 12 else 2
+    names = [prior_label(canvas.shorten(view.prior.name, 28)) for view in views]
+    columns = 3 if canvas.longest(names) <= 18 else 2
     ax = canvas.axes(ax, 2.6 + 0.2 * (len(views) // columns))
     sizes = _sizes(views)
 
@@ -68,7 +69,7 @@ def dimension(
         if view.sampled and not cumulative:
             reach = 2 * view.errors.dimension[sizes]
             ax.fill_between(sizes, values - reach, values + reach, color=colour, alpha=0.25, lw=0)
-    ax.plot(sizes, curve(views[0].model_prior.dimension), "k--", lw=1.1, label="prior")
+    ax.plot(sizes, curve(views[0].model_prior.dimension), "k--", lw=1.1, label="model prior")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_xlabel("Number of terms", fontsize=FONT)
     ax.set_ylabel("Cumulative probability" if cumulative else "Probability", fontsize=FONT)
@@ -99,7 +100,7 @@ def model_probabilities(
     """
     views = _views(result, priors)
     logs = [_log_probabilities(view, result.view if same_models else view) for view in views]
-    labels = canvas.fold([view.prior.name for view in views])
+    labels = canvas.fold([prior_label(view.prior.name) for view in views])
     ax = canvas.axes(ax, 0.35 * max(len(views), 3), labels)
     at = np.arange(len(views))
     quartiles = [np.quantile(each / np.log(10), np.linspace(0, 1, 5)) for each in logs]
@@ -120,7 +121,7 @@ def model_probabilities(
         counted = f"{kept:,}" if fewest == kept else f"{fewest:,} to {kept:,}"
         source = (
             f"The top {canvas.top_of(result.view, counted)} under "
-            f"{result.prior if same_models else 'each prior'}. "
+            f"{f'the {prior_label(result.prior)}' if same_models else 'each prior'}. "
             "On the right, the probability that they hold."
         )
     canvas.heading(ax, "Model probabilities", _model_prior(views), source, canvas.accuracy(views))
@@ -158,7 +159,7 @@ def models_needed(
         ).cumsum()
         for view in views
     ]
-    names = [canvas.shorten(view.prior.name, 34) for view in views]
+    names = [prior_label(canvas.shorten(view.prior.name, 28)) for view in views]
     labels = [f"{name}  {100 * level:g}%" for level in levels for name in names]
     at = [row + 0.7 * (row // len(views)) for row in range(len(labels))]
     ax = canvas.axes(ax, 0.19 * max(at[-1] + 1, 6), labels)
