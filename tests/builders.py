@@ -222,6 +222,8 @@ def design_of(blocks, y, parents=None):
 
 
 def problem_of(blocks, y, parents=None, **settings):
+    """By default under the oracle's model prior, which leaves the largest models some mass."""
+    settings = {"model_prior": "scott-berger"} | settings
     return build_problem(design_of(blocks, y, parents), Settings(**settings))
 
 

@@ -122,7 +122,8 @@ def test_dependent_columns(tmp_path):
 def test_more_columns_than_rows(tmp_path):
     X, y = regression(8, 7)
     oracle = Oracle.plain(X[2:], y[2:], max_size=7)
-    result = fit_every_prior("y ~ .", frame(X, y)[2:], tmp_path, max_size=7)
+    options = {"max_size": 7, "model_prior": "scott-berger"}
+    result = fit_every_prior("y ~ .", frame(X, y)[2:], tmp_path, **options)
     assert_averages(result, oracle)
     assert_predictions(result, oracle, frame(X, y)[:2], np.ones((2, 1)), X[:2])
 

@@ -126,7 +126,8 @@ def test_the_bound_of_a_tolerance_holds_under_the_limit(bits):
 def test_standard_deviations_are_not_inflated():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(215, 20))
-    result = fit(frame(X, 3 * X[:, 0] - 2 * X[:, 1] + rng.normal(size=215))[:15])
+    data = frame(X, 3 * X[:, 0] - 2 * X[:, 1] + rng.normal(size=215))[:15]
+    result = fit(data, model_prior="scott-berger")
     assert_allclose(result.coefficients.loc["x1", ["mean", "sd"]].tolist(), [3.1, 0.33], atol=0.005)
     assert "at most 11 columns" in result.summary()
     assert any("--max-size above 11 lifts" in note for note in result.notes)

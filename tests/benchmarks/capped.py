@@ -21,6 +21,7 @@ from tests.capped.ways import carry_out
 
 class CappedCase(Case):
     def __init__(self, blocks, y, cap, parents=None, average=False, **settings):
+        settings = {"model_prior": "scott-berger"} | settings
         settings = Settings(max_size=cap, average=average, **settings)
         self.problem = build_problem(design_of(blocks, y, parents), settings)
         self.job = Capped.planned(self.problem, None)

@@ -17,7 +17,7 @@ class Case:
     """A problem made ready, so that `run` times its walk and merges on one core, start-up apart."""
 
     def __init__(self, design, average=False, **settings):
-        began = time.perf_counter()
+        began, settings = time.perf_counter(), {"model_prior": "scott-berger"} | settings
         self.problem = build_problem(design, Settings(average=average, **settings))
         self.plan = make_plan(self.problem)
         self.round, self.walker = Round.first(Walk(self.plan)), Walker(self.plan)

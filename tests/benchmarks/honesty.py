@@ -24,12 +24,17 @@ def growth():
 
 
 def capped(data, cap):
-    return data, {"max_size": cap}, fit(data, max_size=cap, method="exact", average=False)
+    options = {"max_size": cap, "model_prior": "scott-berger"}
+    return data, options, fit(data, method="exact", average=False, **options)
 
 
 def blocks(p):
     exact = hard_problem(p)
-    return frame(exact.X, exact.y), {"prior": "unit-information"}, exact
+    return (
+        frame(exact.X, exact.y),
+        {"prior": "unit-information", "model_prior": "scott-berger"},
+        exact,
+    )
 
 
 def outcomes(family, p, **options):

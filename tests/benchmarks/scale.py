@@ -195,7 +195,8 @@ def walk_of(terms, top):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, terms))
     design = design_from_arrays(X, X[:, :5].sum(axis=1) + 3 * rng.normal(size=200))
-    plan = Walk.planned(build_problem(design, Settings(top=top, average=False)), None).plan
+    settings = Settings(top=top, average=False, model_prior="scott-berger")
+    plan = Walk.planned(build_problem(design, settings), None).plan
     return Walk(replace(plan, draws=DRAWS))
 
 

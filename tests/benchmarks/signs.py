@@ -30,7 +30,7 @@ CASES = {
     "growth 18": growth(18),
     "growth 24": growth(24, model_prior="uniform"),
     "growth 30": growth(30, prior="bric", model_prior="uniform"),
-    "growth 41, a cap of 6": growth(41, max_size=6),
+    "growth 41, a cap of 6": growth(41, max_size=6, model_prior="scott-berger"),
     "ozone": ozone(prior="robust", model_prior="scott-berger"),
     "ozone, uniform": ozone(prior="robust", model_prior="uniform"),
 }

@@ -101,7 +101,8 @@ def test_priors_side_by_side(result):
 
 def test_saturated_models_are_reported():
     data = table(n=5, p=6)
-    result, truth = fit(data, max_size=6), table_oracle(data, max_size=6).posterior()
+    result = fit(data, max_size=6, model_prior="scott-berger")
+    truth = table_oracle(data, max_size=6).posterior()
     assert result.saturated_probability == pytest.approx(truth.saturated, abs=1e-9)
     assert any(f"{truth.saturated:.4g}" in note for note in result.notes)
     assert not any("Saturated" in note for note in fit(table()).notes)

@@ -140,6 +140,7 @@ def hard(p):
 
 def of_hard(p, seed, precision=0.005):
     options = {"prior": "unit-information", "average": False, "quiet": True}
+    options["model_prior"] = "scott-berger"
     return cbf.fit_arrays(hard(p).X, hard(p).y, precision=precision, seed=seed, **options)
 
 
