@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -34,6 +34,7 @@ _SERVES = {
     "top": ("paper", "top_models"),
     "terms": ("paper", *_PAIRED),
     "level": ("paper", "intervals", "ratios"),
+    "per": ("ratios",),
     **dict.fromkeys(["given_inclusion", "draws", "seed"], ("paper", "intervals")),
     **dict.fromkeys(["heading", "columns", "no_fixed"], ("paper",)),
 }
@@ -124,6 +125,10 @@ def export(
         float | None,
         typer.Option(metavar="P", help="Of intervals and ratios: 0.95. In paper, adds intervals."),
     ] = None,
+    per: Annotated[
+        list[str] | None,
+        typer.Option(metavar="sd|NAME=RISE", help="Of ratios: the rise in a column; 1. Repeats."),
+    ] = None,
     draws: Annotated[
         int | None, typer.Option(metavar="N", help="Behind the intervals: 4,000.")
     ] = None,
@@ -158,7 +163,8 @@ def export(
             decimals=decimals,
         )
     elif name == "ratios":
-        text = written(results[0].ratios(0.95 if level is None else level), kind, decimals)
+        ratios = results[0].ratios(0.95 if level is None else level, per=_rises(per))
+        text = written(ratios, kind, decimals)
     elif name == "intervals":
         level = 0.95 if level is None else level
         if kind == "csv":
@@ -172,6 +178,20 @@ def export(
     else:
         text = written(_table(results[0], name, compare, top, terms), kind, decimals)
     sys.stdout.buffer.write(text.encode())
+
+
+def _rises(given: list[str] | None) -> Literal["sd"] | dict[str, float] | None:
+    """The values of --per, as `Result.ratios` takes them."""
+    if not given:
+        return None
+    if [each.casefold() for each in given] == ["sd"]:
+        return "sd"
+    try:
+        return {name.strip(): float(rise) for name, rise in (e.rsplit("=", 1) for e in given)}
+    except ValueError:
+        raise InputError(
+            f"--per takes sd alone, or a rise by name, as in age=10: got {', '.join(given)}."
+        ) from None
 
 
 def _checked_table(given: dict[str, Any]) -> str:

@@ -136,3 +136,15 @@ def test_bad_input(command, saved, arguments, message):
     status, text, error = command(arguments[0], saved, *arguments[1:])
     assert (status, text) == (2, "")
     assert message in error
+
+
+def test_ratios_for_a_rise_of_several_units(command, tmp_path):
+    out = tmp_path / "pima.h5"
+    result = cbf.fit("type ~ glu + age", JOBS / "data/pima.csv", family="binomial", out=out)
+    for flags, per in [
+        (["--per=sd"], "sd"),
+        (["--per=age=10", "--per=glu=5"], {"age": 10, "glu": 5}),
+    ]:
+        assert command("export", out, "ratios", *flags)[1] == export.to_csv(result.ratios(per=per))
+    status, _, error = command("export", out, "ratios", "--per=10")
+    assert status == 2 and "as in age=10" in error
