@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -11,13 +10,17 @@ import clusterbf as cbf
 from clusterbf.sklearn import BMAClassifier, BMARegressor
 from tests.builders import fit, outcome_table, table, table_oracle
 
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": "It compares to 1e-7, but with 30 features "
+    "on 9 distinct rows the two fits take different random draws."
+}
 
-@parametrize_with_checks([BMARegressor(), BMAClassifier()])
+
+@parametrize_with_checks(
+    [BMARegressor(), BMAClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES
+)
 def test_scikit_learn_s_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Without it, one check is skipped.
-    if check.func.__name__.startswith("check_sample_weight_equivalence"):
-        # It compares to 1e-7, and by default the models of its 30 features would be sampled.
-        estimator = clone(estimator).set_params(max_size=2)
     check(estimator)
 
 
@@ -66,6 +69,7 @@ def test_the_classifier_s_weights_repeat_rows(name):
     weighted = BMAClassifier().fit(X, y, **{name: times})
     repeated = BMAClassifier().fit(X.repeat(times, axis=0), y.repeat(times))
     assert_allclose(weighted.inclusion_, repeated.inclusion_)
+    assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X))
     assert np.abs(weighted.inclusion_ - BMAClassifier().fit(X, y).inclusion_).max() > 0.01
 
 
