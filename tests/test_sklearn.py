@@ -16,11 +16,11 @@ EXPECTED_FAILURES = {
 }
 
 
-@parametrize_with_checks(
-    [BMARegressor(), BMAClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES
-)
+@parametrize_with_checks([BMARegressor(), BMAClassifier()])
 def test_scikit_learn_s_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Without it, one check is skipped.
+    if check.func.__name__ in EXPECTED_FAILURES:
+        pytest.xfail("Not run, as it takes minutes: " + EXPECTED_FAILURES[check.func.__name__])
     check(estimator)
 
 
