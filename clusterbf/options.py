@@ -226,10 +226,10 @@ class ReadOptions(OptionGroup):
         None, checks.decimal_mark, str, "CHARACTER", "The decimal mark of a text file."
     )
     encoding: str | None = _option(
-        None, checks.encoding, str, "NAME", "Of a text file, such as cp1252."
+        None, checks.encoding, str, "NAME", "Of the file's text, such as cp1252."
     )
     sheet: str | None = _option(
-        None, checks.text_or_whole, str, "NAME", "A workbook's sheet, or an HDF5 file's table."
+        None, checks.text_or_whole, str, "NAME", "Which table, in a file of several."
     )
     skip_rows: int | None = _option(None, checks.count, int, "N", "Lines above the header.")
     missing: Sequence[str] | None = _option(

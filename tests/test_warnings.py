@@ -87,3 +87,10 @@ def test_the_command_line_says_it_once(flags):
     done, texts = raised(lambda: CliRunner().invoke(app, arguments))
     assert (done.stderr if flags else done.output).count("OVERDISPERSED") == 1
     assert texts == []
+
+
+def test_reweighting_that_misses_the_precision():
+    result = cbf.fit("y ~ .", table(), method="sample", precision=0.002)
+    other, texts = raised(lambda: result.under(model_prior="beta-binomial(1, 2)"))
+    assert result.converged and not other.converged
+    assert len(texts) == 1 and "reweighted" in texts[0]

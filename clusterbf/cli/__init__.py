@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from typing import Annotated
@@ -53,6 +54,8 @@ def main() -> None:
     # Searching the imported libraries for garbage, on the way in and out, slows a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="clusterbf")
     except (InputError, RunError, OSError) as error:

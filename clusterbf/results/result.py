@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from clusterbf.cautions import warn
 from clusterbf.checks import one_of, small_probability, whole
-from clusterbf.errors import InputError
+from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.families.glm.posterior.ratios import Per
 from clusterbf.options import Missing, ReadOptions, refusing_unknown
 from clusterbf.priors.models import ModelPriorLike
@@ -303,6 +304,8 @@ class Result:
                 "Run again with that --model-prior, or accept more with --tolerance (tolerance= in "
                 "Python)."
             )
+        if names not in self.pairs and not other.converged:
+            warn(other.view.errors.doubt, ReliabilityWarning)
         return other
 
     def compare(self, what: str = "inclusion", count: int = 10) -> pd.DataFrame:

@@ -63,15 +63,15 @@ def rows():
 
 
 def laplace():
-    """Against quadrature, under the unit information prior."""
+    """Against quadrature of the marginal likelihood, under the default prior."""
     pima = pd.read_csv(JOBS / "data/pima.csv").assign(y=lambda d: 1 * (d["type"] == "Yes"))
     counts = pd.read_csv(JOBS / "data/epilepsy.csv")
     cases = [("binomial", pima[["glu", "bmi", "age", "y"]].head(n)) for n in (50, 100, 532)]
     for family, data in *cases, ("poisson", counts[["lbase", "lage", "treated", "y"]]):
-        n, options = len(data), {"prior": "unit-information", "model_prior": "uniform"}
+        n, options = len(data), {"model_prior": "uniform"}
         result, X = fit(data, family=family, **options), data.to_numpy(float)[:, :-1]
         oracle = GlmOracle(family, np.ones((n, 1)), list(X.T), data["y"])
-        true = np.array([oracle.integrated(terms, n) for terms in oracle.models])
+        true = np.array([oracle.quadrature(terms, "robust")[1] for terms in oracle.models])
         held = np.array([[j in terms for j in range(3)] for terms in oracle.models])
         ours = np.log([result.probability(list(data.columns[:3][each])) for each in held])
         worst = np.abs(ours - ours[0] - true + true[0]).max()

@@ -67,11 +67,9 @@ def document(views: Sequence[View], version: str) -> dict[str, Any]:
 def _of_family(problem: Problem) -> dict[str, Any]:
     if not (likelihood := problem.likelihood):
         return {}
-    return (
-        {"event": likelihood.event}
-        if likelihood.binomial
-        else {"dispersion": likelihood.dispersion}
-    )
+    event = {"event": likelihood.event} if likelihood.binomial else {}
+    known = not math.isnan(likelihood.dispersion)
+    return event | {"dispersion": likelihood.dispersion if known else None}
 
 
 def _posterior(view: View) -> dict[str, Any]:
