@@ -24,10 +24,24 @@ def test_overdispersed_counts_lead_the_summary():
     assert not warned(fit(data, family="poisson"))
 
 
-def test_a_few_large_counts_among_zeros_are_overdispersed():
-    data = outcome_table(300, [0, 0]).assign(y=20 * (np.arange(300) < 8))
+@pytest.mark.parametrize("others", [0, np.arange(300) % 2])
+def test_a_few_large_counts_among_zeros_and_ones_are_overdispersed(others):
+    data = outcome_table(300, [0, 0]).assign(y=np.where(np.arange(300) < 6, 20, others))
     assert warned(fit(data, family="poisson"))
     assert fit(data, family="quasipoisson").inclusion.max() < 0.5
+
+
+def test_proportions_that_are_nearly_all_or_nothing_are_overdispersed():
+    data = outcome_table(60, [0, 0]).assign(y=np.r_[0.5, 0.1, np.arange(58) % 2], trials=30)
+    assert warned(fit(data, family="binomial", weights="trials"))
+    assert fit(data, family="quasibinomial", weights="trials").inclusion.max() < 0.5
+
+
+@pytest.mark.parametrize("family", ["quasibinomial", "quasipoisson"])
+def test_precision_weights_have_no_scale(family):
+    data = outcome_table(30, np.zeros(8)).assign(y=np.linspace(0.1, 0.7, 30), w=np.arange(1, 31))
+    found, true = (fit(data, family=family, weights=w) for w in ("w / 1000", "w"))
+    assert_allclose(found.inclusion, true.inclusion, atol=1e-7)
 
 
 def test_overdispersed_proportions():

@@ -119,10 +119,11 @@ def test_small_counts_have_sane_fitted_values(seed):
     assert fitted.sum() == pytest.approx(data.y.sum(), rel=0.05)
 
 
-def test_an_expected_count_that_has_no_mean_is_given_as_its_median():
-    data = pd.DataFrame({"x": np.repeat([0, 1], 100), "y": np.repeat([2, 0], 100)})
-    result, beyond = fit(data, family="poisson"), pd.DataFrame({"x": [-0.01]})
+@pytest.mark.parametrize("exposure", [1, 1e-30])
+def test_an_expected_count_that_has_no_mean_is_given_as_its_median(exposure):
+    data = pd.DataFrame({"x": np.repeat([0, 1], 100), "y": np.repeat([2, 0], 100), "t": 1})
+    result = fit(data, "y ~ x + offset(log(t))", family="poisson")
     with pytest.warns(cbf.ReliabilityWarning, match="median"):
-        found = result.predict(beyond).iloc[0]
+        found = result.predict(pd.DataFrame({"x": [-0.01], "t": exposure})).iloc[0]
     median = np.exp(result.draws(16_384).coefficients @ [1, -0.01]).median()
-    assert found["mean"] == pytest.approx(median, rel=0.01)
+    assert found["mean"] / exposure == pytest.approx(median, rel=0.01)

@@ -69,11 +69,20 @@ def test_a_survey_is_unbiased_and_tells_of_terms_that_have_no_room(options):
     assert (surveys[0, :4] > 0).all()
 
 
-@pytest.mark.parametrize("rules", [{}, {"max_size": 3, "heredity": "strong"}])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"model_prior": "bernoulli(0.002)"},
+        {"model_prior": "bernoulli(0.002)", "max_size": 3, "heredity": "strong"},
+        {"max_size": 3},
+        {"max_size": 3, "seed": 1},
+        {"exclusive": "x0 + x3"},
+    ],
+)
 def test_terms_that_few_drawn_models_hold(rules):
     """The enumeration keeps every model, while the chains hardly meet those with these terms."""
-    options = {"family": "binomial", "model_prior": "bernoulli(0.002)"} | rules
-    data, formula = outcome_table(150, [2, 0, 0.2, 0]), "y ~ . + x0:x2"
+    options = {"family": "binomial"} | rules
+    data, formula = outcome_table(150, [2, 1.5, -1.5, *[0] * 7]), "y ~ . + x0:x2"
     exact = fit(data, formula, **options).coefficients
     found = fit(data, formula, method="sample", precision=0.01, **options).coefficients
     assert exact["inclusion"].min() < 1e-3

@@ -4,9 +4,9 @@ The target is the exact posterior, p(θ, g | y) ∝ exp ℓ(θ) · N(β; 0, gI) 
 the model's basis. Each iteration updates θ given g by a leapfrog trajectory of random length, and g
 given θ by slice sampling on the hyperprior's quadrature points.
 
-The mass matrix is the posterior's Hessian at its mode, H + I/g. It is a function of g alone,
-rounded to a power of 16 times the model's typical g, so it keeps the target and still follows the
-posterior's scale, which under separation grows with √g.
+The mass matrix, or metric, is the posterior's Hessian at its mode, H + I/g. It is a function of
+g alone, rounded to a power of 16 times the model's typical g, so it keeps the target and still
+follows the posterior's scale, which under separation grows with √g.
 
 Under separation g ranges over many orders of magnitude. An iteration then also proposes another g
 in the non-centred parametrisation: θ keeps its standard scores under the normal approximation.
@@ -54,6 +54,7 @@ _DIVERGENT = 1e4
 _PROBES, _QUADRATIC_ERROR = 8, 0.03
 """ℓ counts as quadratic if its expansion is within this at so many normal draws."""
 _LOG_METRIC_SPACING, _TYPICAL = math.log(16), METRICS // 2
+"""Mass matrices, or metrics, are numbered by their g. This one is for the typical g."""
 _JUMPS, _LONGEST_JUMP = 3, 120
 """Non-centred steps an iteration; and in quadrature points, 60 of which make a factor of 16."""
 
@@ -167,7 +168,13 @@ def _squares(rows: Rows, theta: np.ndarray, rank: int) -> float:
 
 @step
 def _trajectory(
-    rows: Rows, work: Work, chains: Chains, rank: int, ridge: float, size: float, expanded: float
+    rows: Rows,
+    work: Work,
+    chains: Chains,
+    rank: int,
+    ridge: float,
+    step_size: float,
+    expanded: float,
 ) -> tuple[float, float]:
     """Leapfrog steps of about this size from `chains.position` to `work.theta`.
 
@@ -176,14 +183,14 @@ def _trajectory(
     """
     compact()
     duration = _SHORTEST + (_LONGEST - _SHORTEST) * _uniform(chains)
-    steps = min(math.ceil(duration / size), _MOST_LEAPFROG_STEPS)
-    size, value = min(size, duration / steps), 0.0
+    steps = min(math.ceil(duration / step_size), _MOST_LEAPFROG_STEPS)
+    step_size, value = min(step_size, duration / steps), 0.0
     _draw_momentum(work, chains, rank)
     energy = _kinetic_energy(work, chains, rank) + ridge * _squares(rows, chains.position, rank) / 2
     for j in range(rank):
         work.theta[j], work.gradient[j] = chains.position[j], chains.score[j]
     for done in range(steps + 1):
-        kick = size if 0 < done < steps else size / 2
+        kick = step_size if 0 < done < steps else step_size / 2
         for j in range(rank):
             force = work.gradient[j] - ridge * work.theta[j] * (j >= rows.first[0])
             chains.momentum[j] += kick * force
@@ -194,7 +201,7 @@ def _trajectory(
         if done == steps:
             return value, kinetic + ridge * _squares(rows, work.theta, rank) / 2 - energy
         for j in range(rank):
-            work.theta[j] += size * work.step[j]
+            work.theta[j] += step_size * work.step[j]
         if expanded < 0:
             value = _log_likelihood(rows, work, rank, done == steps - 1)
         else:
@@ -350,17 +357,20 @@ def run_chain(
     value, expanded = _start(rows, work, chains, rank, width, typical)
     point, ridge = _nearest_point(prior, k, g) if mixed else 0, 1 / typical
     first, count = chains.first[model], chains.first[model + 1] - chains.first[model]
-    size, warm_up = min(1.3 / (rank + 1) ** 0.25, 1.0), _WARM_UP + count // _DRAWS_PER_EXTRA_WARM_UP
+    step_size, warm_up = (
+        min(1.3 / (rank + 1) ** 0.25, 1.0),
+        _WARM_UP + count // _DRAWS_PER_EXTRA_WARM_UP,
+    )
     for draw in range(-warm_up, count):
-        proposed, rise = _trajectory(rows, work, chains, rank, ridge, size, expanded)
+        proposed, rise = _trajectory(rows, work, chains, rank, ridge, step_size, expanded)
         log_ratio = proposed - value - rise
         acceptance = math.exp(min(log_ratio, 0.0)) if log_ratio > -math.inf else 0.0
         if _uniform(chains) < acceptance:
             value = proposed
             _move(work, chains, rank, chains.proposed_score)
         if draw < 0:
-            size *= math.exp((acceptance - _TARGET_ACCEPTANCE) / math.sqrt(draw + warm_up + 1))
-            size = min(max(size, _LEAST_STEP_SIZE), 1.0)
+            step_size *= math.exp((acceptance - _TARGET_ACCEPTANCE) / math.sqrt(draw + warm_up + 1))
+            step_size = min(max(step_size, _LEAST_STEP_SIZE), 1.0)
         if mixed:
             separated = chains.separated[model] > 0 and expanded < 0
             for _ in range(_JUMPS * separated):

@@ -51,7 +51,7 @@ def average(
     fitter: Fitter, pair: int, sample: ModelSample, posterior: Posterior, top: Models
 ) -> PosteriorSample:
     problem, reported = fitter.problem, fitter.problem.reported
-    drawing, picks = _Drawing(fitter, pair), _affordable_picks(problem, sample)
+    drawing, picks = _Drawing(fitter, pair, posterior), _affordable_picks(problem, sample)
     rows, whole = np.arange(len(reported.names)), np.zeros(len(sample.weights), int)
     joint, batch = drawing.draw(_Strata(sample.models, sample.weights, whole), picks)
     held = holding(problem, joint.models, reported.source)[joint.model]
@@ -128,8 +128,8 @@ def _unlikely(probability: np.ndarray, picks: int) -> Iterator[tuple[np.ndarray,
 class _Drawing:
     """Under one pair of priors."""
 
-    def __init__(self, fitter: Fitter, pair: int) -> None:
-        self.fitter, self.problem = fitter, fitter.problem
+    def __init__(self, fitter: Fitter, pair: int, posterior: Posterior) -> None:
+        self.fitter, self.problem, self.posterior = fitter, fitter.problem, posterior
         self.prior, self.model_prior = self.problem.pairs[pair]
         self.rng = np.random.default_rng(self.problem.seed)
 
@@ -167,7 +167,7 @@ class _Drawing:
         model, place = model[used], place[used]
         parts = [_Strata(sample.models[model], sample.weights[model], sources[place])]
         if added.any():
-            parts.append(self._by_adding(sample, probability, sources[added], picks))
+            parts.append(self._by_adding(sample, sources[added], picks))
         models, weights, stratum = zip(*parts, strict=True)
         strata = _Strata(Models.joined(models), np.concatenate(weights), np.concatenate(stratum))
         present = np.unique(strata.stratum)
@@ -181,45 +181,57 @@ class _Drawing:
         counted = csr_array((np.ones(len(draw), bool), (draw, place)), (len(batch), len(rows)))
         return rows, summarise(problem, self.prior, draws, batch, rows, counted)
 
-    def _by_adding(
-        self, sample: ModelSample, inclusion: np.ndarray, terms: np.ndarray, count: int
-    ) -> _Strata:
-        """Importance sampling: each term is added to so many models that are drawn from the sample.
+    def _by_adding(self, sample: ModelSample, terms: np.ndarray, count: int) -> _Strata:
+        """Each term is added to so many base models, which are drawn from the sample.
 
-        A model's weight is its posterior probability over that of the one that it was made from.
+        A distinct model of probability π has the Horvitz-Thompson weight π/(1 − exp(−count · q)).
+        Its proposal probability q is summed over the distinct bases that led to it.
         """
-        bases = sample.models[self.rng.choice(len(sample.weights), count, p=sample.weights)]
-        base, term = np.tile(np.arange(count), len(terms)), terms.repeat(count)
-        models = _with_terms(self.problem, bases[base], term, inclusion)
+        drawn = self.rng.choice(len(sample.weights), count, p=sample.weights)
+        distinct, base = np.unique(drawn, return_inverse=True)
+        bases, base, term = sample.models[distinct], np.tile(base, len(terms)), terms.repeat(count)
+        models, log_choices = _with_terms(self.problem, bases[base], term, self.rng)
         possible = self.problem.space.allows(models)
         possible &= self.model_prior.log_probability(models) > -np.inf
-        models, base, term = models[possible], base[possible], term[possible]
-        logs, peak = (
-            self._scores(models) - self._scores(bases)[base],
-            np.full(self.problem.p, -1e300),
-        )
+        ways = np.column_stack([term, models.places(), base])[possible]
+        ways, way = np.unique(ways, axis=0, return_index=True)
+        way = np.flatnonzero(possible)[way]
+        _, first, model = np.unique(ways[:, :2], axis=0, return_index=True, return_inverse=True)
+        log_q = np.full(len(first), -np.inf)
+        log_ways = self._log_probability(bases)[base[way]] - log_choices[way]
+        np.logaddexp.at(log_q, model.ravel(), log_ways)
+        models, term = models[way[first]], term[way[first]]
+        log_seen = np.log(-np.expm1(-count * np.exp(log_q.clip(-700, 0))))
+        logs, peak = self._log_probability(models) - log_seen, np.full(self.problem.p, -np.inf)
         np.maximum.at(peak, term, logs)
         return _Strata(models, np.exp(logs - peak[term]), term)
 
-    def _scores(self, models: Models) -> np.ndarray:
+    def _log_probability(self, models: Models) -> np.ndarray:
         log_b = self.fitter.fit(self.prior, models.positions).log_bayes_factor
-        return np.asarray(log_b + self.model_prior.log_probability(models))
+        log_prior = self.model_prior.log_probability(models)
+        return np.asarray(log_b + log_prior - self.posterior.log_normalizer)
 
 
-def _with_terms(problem: Problem, bases: Models, term: np.ndarray, inclusion: np.ndarray) -> Models:
-    """Each base with its term, and that term's main effects under heredity.
+def _with_terms(
+    problem: Problem, bases: Models, term: np.ndarray, rng: np.random.Generator
+) -> tuple[Models, np.ndarray]:
+    """Each base with its term and that term's main effects, and without its exclusive rivals.
 
-    The least likely other terms leave until the model is allowed.
+    Other terms leave at random until the model is allowed. After each, one more leaves at even
+    odds, since models that a full one outweighs can matter once it is ruled out. The log of the
+    number of ways in which they could have left comes second.
     """
-    terms, which = np.unique(term, return_inverse=True)
-    needs = problem.space.needs
-    wanted = Models.of([(j, *needs[j]) for j in terms.tolist()]).positions[which]
-    others = bases.positions.astype(np.int32)
-    for column in wanted.T:
+    (terms, which), space = np.unique(term, return_inverse=True), problem.space
+    wanted = Models.of([(j, *space.needs[j]) for j in terms.tolist()]).positions[which]
+    rivals = Models.of([space.rivals[j] for j in terms.tolist()]).positions[which]
+    others, log_choices = bases.positions.astype(np.int32), np.zeros(len(term))
+    for column in np.hstack([wanted, rivals]).T:
         others[others == column[:, None]] = ABSENT
+    again = np.zeros(len(term), bool)
     while True:
-        models = Models(np.sort(np.hstack([others, wanted]), axis=1))
-        barred = np.flatnonzero(~problem.space.allows(models) & (others != ABSENT).any(axis=1))
-        if not len(barred):
-            return models
-        others[barred, np.append(inclusion, np.inf)[others[barred]].argmin(axis=1)] = ABSENT
+        models, held = Models(np.sort(np.hstack([others, wanted]), axis=1)), others != ABSENT
+        if not (leaves := (again | ~space.allows(models)) & held.any(axis=1)).any():
+            return models, log_choices
+        log_choices[leaves] += np.log(2 * held[leaves].sum(axis=1))
+        others[leaves, (held[leaves] + rng.random(held[leaves].shape)).argmax(axis=1)] = ABSENT
+        again = leaves & (rng.random(len(term)) < 0.5)

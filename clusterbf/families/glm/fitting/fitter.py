@@ -24,7 +24,7 @@ class Fits(NamedTuple):
     """By model. Only `bic`, which maximises the likelihood, finds any to be `separated`.
 
     `estimates` has the coefficients θ of a model's columns in turn, and then zeros. They are the
-    posterior mode at a typical g, or under `bic` the maximum likelihood estimates.
+    posterior mode at the first node of g, or under `bic` the maximum likelihood estimates.
     """
 
     rank: np.ndarray

@@ -6,13 +6,18 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtr
 
-from clusterbf.families.glm.posterior.sample import NORMAL_SCORES, ModelDraws, interpolated
+from clusterbf.families.glm.posterior.sample import (
+    MEDIAN_AND_SD,
+    NORMAL_SCORES,
+    ModelDraws,
+    interpolated,
+)
 from clusterbf.families.glm.posterior.theta import reporting
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.problem import Problem
 
 BATCHES = 16
-"""Monte Carlo errors come from the means of so many batches of the draws."""
+"""Monte Carlo errors are by the method of batch means."""
 
 
 class Summaries(NamedTuple):
@@ -53,7 +58,7 @@ def summarise(
     heavy = np.bincount(place, draws.heavy_tailed(prior)[draw], len(rows)) > 0
     mean, mean_se = mean_and_error(values)
     variance = mean_and_error((values - mean[place]) ** 2)[0]
-    median, low, high = interpolated(quantiles, ndtr([0, -1, 1])).T
+    median, low, high = interpolated(quantiles, MEDIAN_AND_SD).T
     # A median's error is that of the share above it, over the density there: here a normal one.
     median_se = mean_and_error(values > median[place])[1] * np.sqrt(2 * np.pi) * (high - low) / 2
     moments = np.where(

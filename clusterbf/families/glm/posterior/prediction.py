@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import logsumexp, ndtr
+from scipy.special import logsumexp
 
 from clusterbf.cautions import warn
 from clusterbf.data.formula.new_rows import encode_in_full
 from clusterbf.errors import ReliabilityWarning
+from clusterbf.families.glm.posterior.sample import MEDIAN_AND_SD
 from clusterbf.families.glm.problem.distributions import Distribution
 from clusterbf.messages import counted, say
 from clusterbf.options import ReadOptions
@@ -20,9 +21,8 @@ from clusterbf.results.linear.prediction import NewRows, standardised
 from clusterbf.results.linear.quantiles import strips
 
 _NUMBERS_AT_ONCE = 1 << 20
-_DOMINANT_SHARE, _LARGE_COUNT = 0.25, 100
-"""A draw of a large count, with such a share of the sum, shows a mean that may be infinite."""
-_MEDIAN_AND_SD = ndtr([0, -1, 1])
+_DOMINANT_SHARE, _VAST_RATIO = 0.25, 1e4
+"""A mean may be infinite if one draw has this share of the sum, and this ratio to the null rate."""
 
 
 class Rows(NamedTuple):
@@ -74,12 +74,12 @@ class FromDraws(NamedTuple):
         for some, eta in self._linear_predictors(rows):
             values = eta if link else self.distribution.mean(eta).clip(max=1e150)
             table[:2, some] = values.mean(axis=1), values.std(axis=1)
-            no_mean = np.full(len(values), self.heavy_tailed)
-            if not link:
-                largest = np.maximum(_DOMINANT_SHARE * values.sum(axis=1), _LARGE_COUNT)
-                no_mean = values.max(axis=1) > largest
+            no_mean = np.full(len(values), link and self.heavy_tailed)
+            if not link and self.distribution.link == "log":
+                no_mean = values.max(axis=1) >= _DOMINANT_SHARE * values.sum(axis=1)
+                no_mean &= eta.max(axis=1) > rows.plain.centre[some] + np.log(_VAST_RATIO)
                 unbounded += int(no_mean.sum())
-            median, low, high = _quantiles(values[no_mean], _MEDIAN_AND_SD)
+            median, low, high = _quantiles(values[no_mean], MEDIAN_AND_SD)
             table[:2, some][:, no_mean] = median, (high - low) / 2
             if side is not None:
                 table[2:, some] = _quantiles(values, np.array([side, 1 - side]))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from clusterbf.families.glm.posterior.theta import theta_matrix
 from clusterbf.models import Models
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 NORMAL_SCORES = np.linspace(-4, 4, 65)
 """A coefficient's quantiles are stored at the probabilities Φ of these."""
+MEDIAN_AND_SD = ndtr([0, -1, 1])
+"""Probabilities: the median's, and those of the ends of the central 68% interval."""
 
 
 @dataclass(frozen=True, eq=False)

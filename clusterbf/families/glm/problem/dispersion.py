@@ -15,8 +15,8 @@ from clusterbf.families.glm.problem.irls import fit_irls, forward_selection, spa
 from clusterbf.families.glm.problem.outcomes import Outcomes
 
 _MOST_COLUMNS, _MOST_FORWARD = 300, 60
-_SMALL_TABLE = 30
-"""With fewer degrees of freedom, a forward selection can't tell real effects from dispersion."""
+_FEW_DEGREES = 30
+"""With fewer, an estimate is unsteady, and forward selection can't tell effects from dispersion."""
 _LEAST_EXCESS, _TEST_LEVEL = 1.3, 1e-3
 _NEARLY_ALL = 0.95
 
@@ -32,12 +32,14 @@ class Dispersion(NamedTuple):
 def is_binary(outcomes: Outcomes, y: np.ndarray) -> bool:
     """Whether nearly all counts are 0 or 1, so that their dispersion says nothing.
 
-    The ones must also make up most of the total, which a few large counts among zeros don't. Counts
-    are the response `y` as it was given and, for a rate or a proportion, its product with the size.
+    The ones must also make up a third of the sum of squares, which rules out a few large counts
+    among them. A rate or a proportion is multiplied by its size. A response `y` of whole numbers is
+    also taken as it stands, whatever its weights.
     """
-    for counts in (outcomes.rarer / outcomes.cases).round(3), y:
-        ones, small = outcomes.cases @ (counts == 1), outcomes.cases @ np.isin(counts, (0, 1))
-        if small >= _NEARLY_ALL * outcomes.cases.sum() and 2 * ones > outcomes.cases @ counts:
+    totals, cases = (outcomes.rarer / outcomes.cases).round(3), outcomes.cases
+    for counts in (totals,) if (y % 1).any() else (totals, y):
+        ones, small = cases @ (counts == 1), cases @ np.isin(counts, (0, 1))
+        if small >= _NEARLY_ALL * cases.sum() and 3 * ones > cases @ counts**2:
             return True
     return False
 
@@ -51,7 +53,10 @@ def pearson(outcomes: Outcomes, columns: np.ndarray, k0: int, null: np.ndarray) 
     room = n - k0
     if len(columns) - k0 <= _MOST_COLUMNS:
         basis = span_of(columns.T)
-        if (left := n - basis.shape[1]) >= (1 if room < _SMALL_TABLE else room / 4):
+        # A test holds at any degrees of freedom, but a quasi family needs a steady estimate.
+        steady = max(min(room / 2, _FEW_DEGREES), room / 4, 1)
+        needed = 1 if room < _FEW_DEGREES and not outcomes.family.quasi else steady
+        if (left := n - basis.shape[1]) >= needed:
             return _at_fit(outcomes, fit_irls(outcomes, basis, null), left)
     for step in forward_selection(outcomes, columns, k0, null):
         found = _at_fit(outcomes, step.eta, n - step.rank)
@@ -59,7 +64,7 @@ def pearson(outcomes: Outcomes, columns: np.ndarray, k0: int, null: np.ndarray) 
         threshold = found.estimate * max(np.log(n), 2 * np.log(len(columns)))
         if enough or step.scores.max() < threshold:
             break
-    return found._replace(excessive=found.excessive and room >= _SMALL_TABLE)
+    return found._replace(excessive=found.excessive and room >= _FEW_DEGREES)
 
 
 def _at_fit(outcomes: Outcomes, eta: np.ndarray, degrees_of_freedom: float) -> Dispersion:

@@ -66,7 +66,7 @@ def forward_selection(
         held = [*held, int(scores.argmax())]
 
 
-def first_guess(outcomes: Outcomes, basis: np.ndarray) -> np.ndarray:
+def starting_values(outcomes: Outcomes, basis: np.ndarray) -> np.ndarray:
     """The overall rate, as nearly as the basis can give it."""
     events = outcomes.events.sum() + 0.5
     if outcomes.family.binomial:

@@ -65,7 +65,7 @@ class Likelihood:
 
     @property
     def scale(self) -> float:
-        """What the log likelihood is divided by."""
+        """The dispersion φ that the fit assumes, by which the log likelihood is divided."""
         return self.dispersion if self.quasi else 1.0
 
     @property

@@ -63,9 +63,11 @@ class Outcomes(NamedTuple):
     def limiting_sample_size(self, k0: int) -> float:
         """m: the trials with the rarer outcome, or the rows with a count above 0.
 
-        In a quasi family it is at most the rows − k0 + 1, as in a linear model.
+        In a quasi family it is at most the rows − k0 + 1, as in a linear model. Weights have no
+        scale there, so a row with the rarer outcome counts at least once.
         """
-        m = self.rarer.sum() if self.family.binomial else self.cases @ (self.events > 0)
+        m = self.cases @ (self.rarer > 0)
+        m = max(m, self.rarer.sum()) if self.family.binomial else m
         return float(min(m, len(self.events) - k0 + 1) if self.family.quasi else m)
 
     def structural(self) -> np.ndarray:

@@ -21,7 +21,7 @@ from clusterbf.families.glm.problem.dispersion import (
     pearson,
 )
 from clusterbf.families.glm.problem.distributions import FAMILIES
-from clusterbf.families.glm.problem.irls import first_guess, fit_irls, span_of
+from clusterbf.families.glm.problem.irls import fit_irls, span_of, starting_values
 from clusterbf.families.glm.problem.likelihood import Likelihood, Rows
 from clusterbf.families.glm.problem.outcomes import Outcomes
 from clusterbf.messages import counted
@@ -144,7 +144,7 @@ def _null_model(design: Design, every: Outcomes) -> tuple[np.ndarray, np.ndarray
         if not outcomes.events.any() or outcomes.all_events.all():
             raise InputError(f"The response {design.response!r} is constant: choose another.")
         basis = span_of(design.fixed[used] - centre)
-        eta = fit_irls(outcomes, basis, first_guess(outcomes, basis))
+        eta = fit_irls(outcomes, basis, starting_values(outcomes, basis))
         exposure = outcomes.size * (1 if binomial else np.exp(outcomes.offset))
         variance = outcomes.residual_and_weight(eta)[1] / exposure
         extreme = (outcomes.events == 0) | outcomes.all_events

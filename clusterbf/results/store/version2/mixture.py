@@ -155,8 +155,8 @@ class NormalMixture(GlmAverages):
 def thinned(weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Up to so many of a mixture's parts, with shares that stand for all.
 
-    They are the earliest to arrive, at rates equal to their weights, and each is divided by its
-    chance of that.
+    They are picked by an exponential race, at rates equal to their weights, and have
+    Horvitz-Thompson weights.
     """
     held = np.flatnonzero(weights > 1e-200)
     times = np.random.default_rng(0).exponential(size=len(held)) / weights[held]
