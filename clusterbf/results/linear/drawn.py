@@ -87,13 +87,13 @@ class Fitted:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of rows[row] @ β in each `model`."""
         mean, variance = np.zeros((2, len(model)))
-        order = np.argsort(model, kind="stable")
+        order, by_column = np.argsort(model, kind="stable"), rows.T.tocsr()
         ends = np.searchsorted(model[order], [batch.models.stop for batch in self._batches])
         for (some, fits, moments), at in zip(self._batches, np.split(order, ends), strict=False):
             if not (len(at) and fits.columns.size):
                 continue
             own = model[at] - some.start
-            taken = _on_own_columns(rows[row[at]], own, fits.columns)
+            taken = _on_own_columns(by_column, row[at], own, fits.columns)
             estimate = taken @ fits.estimate.ravel()
             roots = taken @ fits.root.reshape(fits.columns.size, -1)
             mean[at] = moments.t[own] * estimate
@@ -102,16 +102,23 @@ class Fitted:
         return mean, variance
 
 
-def _on_own_columns(rows: csr_array, model: np.ndarray, columns: np.ndarray) -> csr_array:
-    """Each row's entries in its model's columns, placed as those are in `columns.ravel()`."""
-    c = rows.shape[1]
-    held = (columns + c * np.arange(len(columns))[:, None]).ravel()
-    wanted = np.repeat(c * model, np.diff(rows.indptr)) + rows.indices
-    place = np.minimum(np.searchsorted(held, wanted), len(held) - 1)
-    values = rows.data * (held[place] == wanted)
-    taken = csr_array((values, place, rows.indptr), (len(model), len(held)))
-    taken.eliminate_zeros()
-    return taken
+def _on_own_columns(
+    by_column: csr_array, row: np.ndarray, model: np.ndarray, columns: np.ndarray
+) -> csr_array:
+    """Row `row[i]` of a matrix A, restricted to the columns of `model[i]`, for each i.
+
+    `by_column` is Aᵀ, and `columns` is (models, w). The result's columns are those of
+    `columns.ravel()`. Only the models' own columns of A are read, so a dense row, such as the
+    intercept's, costs w for each model however many candidates there are.
+    """
+    count, width = by_column.shape[1], columns.shape[1]
+    pairs, pair_of = np.unique(model.astype(np.int64) * count + row, return_inverse=True)
+    entries = by_column[columns.ravel()].tocoo()
+    keys = entries.row.astype(np.int64) // width * count + entries.col
+    pair = np.minimum(np.searchsorted(pairs, keys), len(pairs) - 1)
+    wanted = pairs[pair] == keys
+    places = pair[wanted], entries.row[wanted]
+    return csr_array((entries.data[wanted], places), (len(pairs), columns.size))[pair_of]
 
 
 def affordable(problem: Problem, models: Models, part: float = 1) -> int:

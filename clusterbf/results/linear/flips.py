@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from clusterbf.models import Models
 from clusterbf.results import weighted
@@ -20,11 +21,11 @@ _LEAST_PIVOT = 1e-7
 
 
 class Flipped(NamedTuple):
-    """By model and term, of the model that has the term in.
+    """By model and coefficient aᵀβ, of the model that has the coefficient's term in.
 
     share               its probability within the pair, and else 1 if it is the model itself
     rank, q, effective  its k, Q and nT
-    estimate, inverse   (…, w) and (…, w, w): the term's part of β̂ and of (VᵀV)⁻¹
+    estimate, inverse   aᵀβ̂ and aᵀ(VᵀV)⁻¹a
     """
 
     share: np.ndarray
@@ -36,9 +37,15 @@ class Flipped(NamedTuple):
 
 
 class Flips:
-    """For `terms` of one width, and models among `every`."""
+    """For `terms` of one width w, and models among `every`.
 
-    def __init__(self, view: View, terms: np.ndarray, every: Models) -> None:
+    Row i of `slope` is the vector a of a coefficient aᵀβ, and is zero outside the columns of
+    `terms[which[i]]`. A model takes w² numbers for each term, however many coefficients it has.
+    """
+
+    def __init__(
+        self, view: View, terms: np.ndarray, every: Models, slope: csr_array, which: np.ndarray
+    ) -> None:
         self.view, self.terms, self._every = view, terms, every
         problem, factor = view.problem, view.problem.regression.factor
         self.columns = columns_of(problem, Models(terms[:, None])).reshape(len(terms), -1)
@@ -50,6 +57,12 @@ class Flips:
         self._response = (factor[:, -1] @ own).reshape(self.columns.shape)
         self._gram = np.einsum("rta,rtb->tab", *[factor[:, self.columns]] * 2)
         self._effective = problem.regression.effective_sizes[self.columns].sum(axis=1)
+        # Each term's vectors a are the rows of one matrix, padded with zeros.
+        width, order = self.columns.shape[1], np.argsort(which, kind="stable")
+        self._which, self._row = which, np.argsort(order) - np.searchsorted(which[order], which)
+        self._vectors = np.zeros((len(terms), self._row.max() + 1, width))
+        entries = slope[np.arange(len(which)).repeat(width), self.columns[which].ravel()]
+        self._vectors[which, self._row] = entries.reshape(-1, width)
 
     def __call__(self, models: Models, fits: Fits) -> Flipped:
         view, problem = self.view, self.view.problem
@@ -64,7 +77,7 @@ class Flips:
         taken[model, own, at[fits.columns[model, own]]] = 1
         along = (fits.root.swapaxes(1, 2) @ taken).reshape(count, before, terms, width)
         fitted = (fits.estimate[:, None] @ taken).reshape(count, terms, width)
-        square = np.einsum("mkta,mktb->mtab", along, along)
+        square = along.transpose(0, 2, 3, 1) @ along.transpose(0, 2, 1, 3)
         square = np.where(held[..., None, None], square, self._gram - square)
         vector = np.where(held[..., None], fitted, self._response - fitted)
         inverted, least, most = _inverted(square)
@@ -84,13 +97,16 @@ class Flips:
         given = rank[paired], q[paired], other[paired]
         odds[paired] += interpolation.log_bayes_factor(view.prior, *given)
         share = np.where(paired, 1 / (1 + np.exp(np.minimum(-sign * odds, 700))), held)
+        estimate = np.where(held[..., None], vector, solved)
+        inverse = np.where(held[..., None, None], square, inverted)
+        vectors, which, row = self._vectors, self._which, self._row
         return Flipped(
-            share,
-            np.where(held, fits.rank[:, None], rank),
-            np.where(held, fits.q[:, None], q),
-            np.where(held, effective[:, None], other),
-            np.where(held[..., None], vector, solved),
-            np.where(held[..., None, None], square, inverted),
+            share[:, which],
+            np.where(held, fits.rank[:, None], rank)[:, which],
+            np.where(held, fits.q[:, None], q)[:, which],
+            np.where(held, effective[:, None], other)[:, which],
+            np.einsum("mta,tra->mtr", estimate, vectors)[:, which, row],
+            np.einsum("mtra,tra->mtr", vectors @ inverse, vectors)[:, which, row],
         )
 
     def _prior_odds(self, models: Models, sign: np.ndarray, wanted: np.ndarray) -> np.ndarray:

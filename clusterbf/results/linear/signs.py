@@ -28,6 +28,8 @@ from clusterbf.results.weighted import Weighted
 _WORK_OF_ALL, _WORK_OF_ALL_AT_NEED = 2.5e6, 3e7
 """Of weighing every model: at once, and where the draws turn out to be too few."""
 _WORK_OF_DRAWS, _WORK_OF_AN_ENTRY = 1e8, 25
+_WORK_OF_AN_INVERSE = 1 / 30
+"""Of a symmetric w by w matrix, in units of w³."""
 _FIRST_DRAWS, _FEWEST_DRAWS = 4096, 64
 _ENOUGH, _WORTH_MORE = 5e-4, 7e-4
 """Standard errors that need no more draws, and no costlier way."""
@@ -96,6 +98,9 @@ def _from_draws(within: "_Signs", drawn: Models, rows: np.ndarray, exact: np.nda
     columns = drawn[:256].sum(problem.widths).mean()
     for most in _FIRST_DRAWS, len(drawn):
         work = evidence.work(problem, columns) + len(rows) * (_WORK_OF_AN_ENTRY + columns)
+        # To flip a term of w columns is to invert a w by w matrix, which a wide factor makes dear.
+        flipped = problem.widths[np.isin(np.arange(problem.p), problem.reported.source[rows])]
+        work = max(work, _WORK_OF_AN_INVERSE * np.sum(flipped**3.0))
         count = min(most, len(drawn), max(int(_WORK_OF_DRAWS / work), _FEWEST_DRAWS))
         if len(rows) and count > used:
             some, used = weighted.matched(view, weighted.with_top(view, drawn[:count])), count
@@ -192,9 +197,7 @@ class _Signs:
         for width in np.unique(problem.widths[source[alone]]).tolist():
             at = np.flatnonzero(alone)[problem.widths[source[alone]] == width]
             terms, which = np.unique(source[at], return_inverse=True)
-            flips = Flips(self.view, terms, models)
-            own = slope[np.repeat(at, width), flips.columns[which].ravel()].reshape(-1, width)
-            groups.append((flips, at, which, own))
+            groups.append((at, Flips(self.view, terms, models, slope[at], which)))
         others = np.flatnonzero(~alone)
         across = slope[others].T.toarray()
         held = holding(problem, models, source[others]).toarray()
@@ -207,17 +210,16 @@ class _Signs:
             table.share[into] = share[model, place]
             table.positive[into], table.mean[into] = self._given_model(rows[into[1]], *entries)
 
-        for fits in _in_strips(fit_quickly(problem, models), len(rows)):
+        flipped = sum(flips.columns.size * flips.columns.shape[1] for _, flips in groups)
+        for fits in _in_strips(fit_quickly(problem, models), len(rows), flipped):
             some, taken = models[fits.positions], across[fits.columns]
             estimate = (fits.estimate[:, None] @ taken)[:, 0]
             roots = fits.root.swapaxes(1, 2) @ taken
             whole = (each[:, None] for each in (fits.rank, fits.q, problem.effective_size(some)))
             inverse = np.einsum("mkr,mkr->mr", roots, roots)
             fill(fits, others, held[fits.positions], *whole, estimate, inverse)
-            for flips, at, which, own in groups:
-                *by_term, estimate, inverse = (each[:, which] for each in flips(some, fits))
-                inverse = np.einsum("mrab,ra,rb->mr", inverse, own, own)
-                fill(fits, at, *by_term, np.einsum("mra,ra->mr", estimate, own), inverse)
+            for at, flips in groups:
+                fill(fits, at, *flips(some, fits))
         return table
 
     def _given_model(
@@ -237,9 +239,11 @@ class _Signs:
         return self.nodes.weights @ _above_zero(centre, scale, freedom), self.nodes.weights @ centre
 
 
-def _in_strips(batches: Iterator[Fits], rows: int) -> Iterator[Fits]:
+def _in_strips(batches: Iterator[Fits], rows: int, flipped: int) -> Iterator[Fits]:
+    """Batches small enough for `rows` coefficients, and `flipped` more numbers for each model."""
     for fits in batches:
-        for some in strips(len(fits.q), _NUMBERS_AT_ONCE // (rows * (fits.columns.shape[1] + 4))):
+        each = rows * (fits.columns.shape[1] + 4) + flipped
+        for some in strips(len(fits.q), _NUMBERS_AT_ONCE // each):
             yield Fits(*(field[some] for field in fits))
 
 
