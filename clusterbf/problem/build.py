@@ -22,6 +22,7 @@ from clusterbf.priors.space import ModelSpace
 from clusterbf.priors.spelling import spell
 from clusterbf.priors.wald import check_priors
 from clusterbf.problem import regression as sizes
+from clusterbf.problem.exact_averages import exact_by_default
 from clusterbf.problem.exclusive import exclusive_notes, exclusive_sets
 from clusterbf.problem.few_rows import against_chance, limit_notes, limited
 from clusterbf.problem.generalised import check_settings, generalise
@@ -32,7 +33,6 @@ from clusterbf.problem.reduction import reduce_design
 from clusterbf.problem.reported import report
 from clusterbf.problem.within import within
 
-EXACT_AVERAGES_UP_TO = 2**24
 UNSKIPPED_UP_TO = 2**26
 """So many models are all walked under a dilution, whose total takes every one."""
 _BYTES_PER_TOP_MODEL = 1000
@@ -88,7 +88,11 @@ def build_problem(design: Design, settings: Settings) -> Problem:
         if space.count <= UNSKIPPED_UP_TO or space.p > _TERMS_IN_A_WORD or regression.large:
             tolerance = 0.0
     top = _top(settings.top, space.count, len(priors) * len(model_priors))
-    exactly = space.count <= EXACT_AVERAGES_UP_TO if settings.average is None else settings.average
+    exactly = (
+        exact_by_default(space, widths, regression)
+        if settings.average is None
+        else settings.average
+    )
     if likelihood:
         check_priors(priors, family)
         tolerance, exactly = 0.0, False

@@ -16,7 +16,7 @@ from clusterbf.enumeration.index import as_models
 from clusterbf.enumeration.partial import merge
 from clusterbf.enumeration.planner import make_plan
 from clusterbf.enumeration.walker import Walker
-from clusterbf.problem import build
+from clusterbf.problem import exact_averages
 from tests.builders import (
     fit,
     oracle_of,
@@ -111,19 +111,19 @@ def test_a_large_run_has_coefficients_by_default(options, tmp_path):
 def test_the_capped_walk_has_them_too(monkeypatch):
     data = planted_table(80, np.resize([0, 0.2, 0, 0.7, 0, 0, 0], 70))
     exact = fit(data, max_size=3)
-    monkeypatch.setattr(build, "EXACT_AVERAGES_UP_TO", 0)
+    monkeypatch.setattr(exact_averages, "MOST_MODELS", 0)
     assert_near(fit(data, max_size=3), exact)
 
 
 def test_a_note_says_where_draws_miss_vast_variances(monkeypatch):
-    monkeypatch.setattr(build, "EXACT_AVERAGES_UP_TO", 0)
+    monkeypatch.setattr(exact_averages, "MOST_MODELS", 0)
     data = planted_table(10, np.ones(12))
     for options, said in ({"max_size": 12}, True), ({}, False):
         assert ("far too small" in " ".join(fit(data, **options).notes)) == said
 
 
 def test_a_result_without_coefficients_is_not_mistaken_for_one_with(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(build, "EXACT_AVERAGES_UP_TO", 0)
+    monkeypatch.setattr(exact_averages, "MOST_MODELS", 0)
     fit(table(), out=tmp_path / "r.h5", average=False)
     assert not cbf.fit("y ~ .", table(), out=tmp_path / "r.h5").averaged
     assert "already holds this analysis, without coefficients" in capsys.readouterr().err

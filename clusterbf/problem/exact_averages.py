@@ -1,0 +1,50 @@
+"""Whether model-averaged coefficients are exact by default, or estimated from drawn models.
+
+The rule counts work and reads no clock, so that an analysis is the same on every machine.
+"""
+
+import numpy as np
+
+from clusterbf.priors.space import ModelSpace
+from clusterbf.problem.few_rows import SPARE_FREEDOM
+from clusterbf.problem.regression import Regression
+
+MOST_MODELS = 2**24
+_MOST_WORK = 1e10
+"""About a second on one core, which is what averages from draws cost too."""
+_MOST_TERMS_IN_FULL_ENUMERATION = 62
+_TERMS_IN_A_BLOCK, _COLUMNS_IN_A_BLOCK = 12, 36
+_WORK_OF_A_QR, _WORK_OF_A_PAIR_OF_COLUMNS = 6e5, 20
+
+
+def exact_by_default(space: ModelSpace, widths: np.ndarray, regression: Regression) -> bool:
+    """True for up to `MOST_MODELS` models, if exact averaging is cheap or draws can't replace it.
+
+    They can't where a model may have fewer than three residual degrees of freedom: such models
+    hold most of the variance, and are seldom drawn.
+    """
+    if space.count > MOST_MODELS:
+        return False
+    widest = min(np.sort(widths)[::-1][: space.max_size].sum(), space.max_columns or np.inf)
+    if widest > regression.n - regression.k0 - SPARE_FREEDOM:
+        return True
+    return space.count * _work_per_model(space, widths, regression) <= _MOST_WORK
+
+
+def _work_per_model(space: ModelSpace, widths: np.ndarray, regression: Regression) -> float:
+    """Of exact averaging, in units of about 0.1 ns, for c columns and models of k on average.
+
+    The full enumeration spends c³ on a block of 2^b models, or one QR factorisation of about c k².
+    Only terms outside every linear dependency share a block, so with more columns than rows b is
+    0, where it is usually 12. The capped enumeration spends 20 k² on each model. It takes dependent
+    columns only where the terms are too many for the full one.
+    """
+    c = int(widths.sum())
+    k = np.average(range(len(space.log_counts)), weights=np.exp(space.log_counts)) * widths.mean()
+    dependent = np.logical_or.reduceat(regression.unidentified[-c:], widths.cumsum() - widths)
+    narrowest = np.sort(widths[~dependent])[:_TERMS_IN_A_BLOCK]
+    b = np.count_nonzero(narrowest.cumsum() <= _COLUMNS_IN_A_BLOCK)
+    full = min(c**3, _WORK_OF_A_QR + c * k**2) / 2**b
+    if dependent.any() and space.p <= _MOST_TERMS_IN_FULL_ENUMERATION:
+        return float(full)
+    return float(min(full, _WORK_OF_A_PAIR_OF_COLUMNS * k**2))
