@@ -32,13 +32,14 @@ def choose_order(problem: Problem, leaders: np.ndarray) -> np.ndarray:
     Main effects come before the terms that need them, and rivals and dependent columns before the
     rest. Otherwise the most useful come first, so that leaving one out shows at once in the
     bounds. With no bounds to serve, it is the main effects that the most terms need. Where each
-    block costs a fit, the widest come first, so that the blocks hold many terms.
+    block costs a fit, the widest come first, so that the blocks hold many terms. So does a term
+    that is too wide for a block, whose columns every node above it would have to rotate.
     """
     main, dependent = _main_and_dependent(problem)
     usefulness = members(leaders, problem.p).sum(axis=0)
     separation = _separation(problem)
     needed = Models.of(problem.space.needs).flags(problem.p).sum(axis=0) * (not problem.tolerance)
-    widths = problem.widths * _wants_large_blocks(problem)
+    widths = problem.widths * (_wants_large_blocks(problem) | (problem.widths > _WIDEST_BLOCK))
     raised = _above_dependent(main, dependent, separation < _COLLINEAR)
     upper, contested = _above_blocks(problem), np.array(list(map(bool, problem.space.rivals)))
     by_merit = -usefulness, -needed, ~contested, -widths, separation
