@@ -38,11 +38,14 @@ CASES = {
     "300 levels, 5 numbers": (partial(factors, 3000, 5, 300), {}),
     "300 levels, 12 numbers": (partial(factors, 3000, 12, 300), {}),
     "300 levels that matter, 12 numbers": (partial(factors, 3000, 12, 300, effect=1), {}),
-    "300 levels, 30 numbers, sampled": (partial(factors, 3000, 30, 300), {"method": "sample"}),
+    "300 levels that matter, 26 numbers": (partial(factors, 3000, 26, 300, effect=1), {}),
+    "300 levels that matter, 12 numbers, sampled": (
+        partial(factors, 3000, 12, 300, effect=1),
+        {"method": "sample", "precision": 0.02},
+    ),
     "3 x 100 levels, 12 numbers": (partial(factors, 3000, 12, 100, 100, 100), {}),
     "300 levels always, 26 numbers": (partial(factors, 600, 26, 300), {"always": "factor(f0)"}),
-    "300 levels that matter, 150 numbers": (partial(factors, 3000, 150, 300, effect=1), {}),
-    "600 levels, 10 numbers": (partial(factors, 3000, 10, 600), {}),
+    "600 levels, 4 numbers": (partial(factors, 3000, 4, 600), {}),
     "12,500 terms, up to 1": (partial(numbers, 100, 12_500), {"max_size": 1}),
     "50,000 terms, up to 1": (partial(numbers, 100, 50_000), {"max_size": 1}),
     "12,500 terms, up to 2": (partial(numbers, 100, 12_500), {"max_size": 2}),
@@ -65,7 +68,7 @@ def measure(name):
     data = make()
     grouping = [name for name in data if name.startswith("f")]
     formula = "y ~ ." + "".join(f" - {name} + factor({name})" for name in grouping)
-    print(f"{name:36}{data.memory_usage().sum() / 1e6:6.0f}", end="", flush=True)
+    print(f"{name:44}{data.memory_usage().sum() / 1e6:6.0f}", end="", flush=True)
 
     def step(action):
         start = time.process_time()
@@ -87,7 +90,7 @@ def measure(name):
 
 def main():
     steps = "fit", "summary", "save", "load and ask"
-    print(f"{'table, MB':>42}" + "".join(f"{step:>19}" for step in steps), flush=True)
+    print(f"{'table, MB':>50}" + "".join(f"{step:>19}" for step in steps), flush=True)
     for name in CASES:
         if any(part in name for part in sys.argv[1:] or [""]):
             with ProcessPoolExecutor(1, get_context("spawn")) as process:

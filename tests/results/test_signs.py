@@ -26,7 +26,7 @@ PRIORS = "robust", "hyper-g", "zellner-siow", "tess1", "intrinsic", "bric", "eb-
 @pytest.mark.parametrize("n", [8, 30])
 def test_few_models_give_the_oracle_s(n):
     data = table(n, 4).assign(y=lambda d: d.y + np.random.default_rng(5).normal(0, 2, n) - 2)
-    result, oracle = fit(data, prior=PRIORS), table_oracle(data)
+    result, oracle = fit(data, prior=PRIORS, model_prior="scott-berger"), table_oracle(data)
     for prior in PRIORS:
         found = result.under(prior).coefficients["positive"]
         assert_allclose(found, oracle_mixture.positive(oracle, prior), atol=7e-4, err_msg=prior)

@@ -107,7 +107,7 @@ class Additions:
         waiting: list[Fits] = []
         union: set[int] = set()
         batches = fit_models(self.problem, models)
-        single = (Fits(*fit) for fits in batches for fit in zip(*fits, strict=True))
+        single = (fits.take(row) for fits in batches for row in range(len(fits.q)))
         for fit in sorted(single, key=lambda fit: int(fit.positions)):
             if waiting and len(union.union(fit.columns.tolist())) + len(waiting) >= most:
                 yield from self._one_pass(waiting, union)
@@ -226,7 +226,7 @@ class Additions:
             m, a, b, cell = self.cells.within(fits.columns, self.problem.owners)
             m, a, b, cell = (each[self.cells.owners[cell] == term[m]] for each in (m, a, b, cell))
             found.estimate[row[m], fits.columns[m, a]] = fits.estimate[m, a]
-            found.inverse[row[m], cell] = (fits.root[m, a] * fits.root[m, b]).sum(axis=1)
+            found.inverse[row[m], cell] = (fits.root @ fits.root.swapaxes(1, 2))[m, a, b]
 
 
 def _inverses(squares: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -39,7 +39,7 @@ class _Batch(NamedTuple):
     fits: Fits
     shrunk: Shrunk
 
-    def roots(self, c: int, some: np.ndarray | slice = slice(None)) -> csr_array:
+    def roots(self, c: int, some: np.ndarray) -> csr_array:
         """For each model, w + 1 rows whose cross-products are Var[β]."""
         _, variance_u, within, _ = (np.sqrt(each[some])[:, None, None] for each in self.shrunk)
         root, estimate = self.fits.root[some].swapaxes(1, 2), self.fits.estimate[some, None]
@@ -87,18 +87,22 @@ class Fitted:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of rows[row] @ β in each `model`."""
         mean, variance = np.zeros((2, len(model)))
-        order, by_column = np.argsort(model, kind="stable"), rows.T.tocsr()
+        wanted, row = np.unique(row, return_inverse=True)
+        order, by_column = np.argsort(model, kind="stable"), rows[wanted].T.tocsr()
         ends = np.searchsorted(model[order], [batch.models.stop for batch in self._batches])
-        for (some, fits, moments), at in zip(self._batches, np.split(order, ends), strict=False):
-            if not (len(at) and fits.columns.size):
+        for (some, batch, moments), each in zip(self._batches, np.split(order, ends), strict=False):
+            if not (width := batch.columns.shape[1]):
                 continue
-            own = model[at] - some.start
-            taken = _on_own_columns(by_column, row[at], own, fits.columns)
-            estimate = taken @ fits.estimate.ravel()
-            roots = taken @ fits.root.reshape(fits.columns.size, -1)
-            mean[at] = moments.t[own] * estimate
-            within = moments.within[own] * np.einsum("ij,ij->i", roots, roots)
-            variance[at] = within + moments.variance_u[own] * estimate**2
+            for strip in strips(len(each), _NUMBERS_AT_ONCE // width):
+                at = each[strip]
+                own = model[at] - some.start
+                fits = batch.take(slice(own[0], own[-1] + 1))
+                taken = _on_own_columns(by_column, row[at], own - own[0], fits.columns)
+                estimate = taken @ fits.estimate.ravel()
+                roots = taken @ fits.root.reshape(fits.columns.size, -1)
+                mean[at] = moments.t[own] * estimate
+                within = moments.within[own] * np.einsum("ij,ij->i", roots, roots)
+                variance[at] = within + moments.variance_u[own] * estimate**2
         return mean, variance
 
 
@@ -137,7 +141,6 @@ class Drawn(Fitted):
 
     share   its part of the draws' weight
     means   E[β]
-    roots   Var[β] = FᵀF, where F is the rows of `roots` whose `owner` is the model
     """
 
     def __init__(
@@ -155,14 +158,6 @@ class Drawn(Fitted):
         ]
         self.means = sparse.vstack(means, "csr")
 
-    @cached_property
-    def roots(self) -> csr_array:
-        return sparse.vstack([batch.roots(self.means.shape[1]) for batch in self._batches], "csr")
-
-    @cached_property
-    def owner(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.models)), self.models.sum(self.problem.widths) + 1)
-
     def covariance(self, rows: csr_array) -> np.ndarray:
         """Of rows @ β, over the draws."""
         total, across = self._within(rows), rows.T.tocsr()
@@ -177,26 +172,33 @@ class Drawn(Fitted):
         return total
 
     def _within(self, rows: csr_array) -> np.ndarray:
-        """The mean of the models' own covariances."""
-        c, large = rows.shape[1], self.problem.regression.large
-        total, summed = np.zeros((rows.shape[0],) * 2), np.zeros(0 if large else c * c)
+        """The mean of the models' own covariances, of rows @ β."""
+        total, ordinary = np.zeros((rows.shape[0],) * 2), self.share.copy()
         for batch in self._batches:
-            (_, fits, moments), share = batch, self.share[batch.models]
-            inverse = fits.root @ fits.root.swapaxes(1, 2).copy()
-            sizes = np.diagonal(inverse, axis1=1, axis2=2).max(axis=1, initial=0)
-            apart = large | (sizes > _NEARLY_SINGULAR**2)
-            if apart.any():
-                roots = batch.roots(c, apart) @ rows.T
-                by_row = np.repeat(share[apart], fits.columns.shape[1] + 1)
+            root, share = batch.fits.root, self.share[batch.models]
+            sizes = np.einsum("mij,mij->mi", root, root).max(axis=1, initial=0)
+            if (apart := sizes > _NEARLY_SINGULAR**2).any():
+                roots = batch.roots(rows.shape[1], apart) @ rows.T
+                by_row = np.repeat(share[apart], root.shape[1] + 1)
                 total += (roots.T @ _scaled(roots, by_row)).toarray()
-            if not apart.all():
-                share = share * ~apart
-                inverse *= (share * moments.within)[:, None, None]
-                scaled = (share * moments.variance_u)[:, None] * fits.estimate
-                inverse += scaled[:, :, None] * fits.estimate[:, None]
-                cells = c * fits.columns[:, :, None] + fits.columns[:, None]
-                summed += np.bincount(cells.ravel(), inverse.ravel(), c * c)
-        return total if large else total + rows @ (rows @ summed.reshape(c, c)).T
+                ordinary[batch.models][apart] = 0
+        return np.asarray(total + rows @ (rows @ self._summed_covariances(ordinary)).T)
+
+    def _summed_covariances(self, weight: np.ndarray) -> np.ndarray | csr_array:
+        """Σ weight · Var[β] over the models, a batch at a time. It is sparse in a large problem."""
+        c, large = self.means.shape[1], self.problem.regression.large
+        total = csr_array((c, c)) if large else np.zeros((c, c))
+        for some, fits, moments in self._batches:
+            each = fits.root @ fits.root.swapaxes(1, 2).copy()
+            each *= (weight[some] * moments.within)[:, None, None]
+            scaled = (weight[some] * moments.variance_u)[:, None] * fits.estimate
+            each += scaled[:, :, None] * fits.estimate[:, None]
+            cells = (c * fits.columns[:, :, None] + fits.columns[:, None]).ravel()
+            if large:
+                total += csr_array((each.ravel(), np.divmod(cells, c)), (c, c))
+            else:
+                total += np.bincount(cells, each.ravel(), c * c).reshape(c, c)
+        return total
 
     def variance_along(self, rows: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """Var[rows @ β] + rest, for many dense rows."""
@@ -208,21 +210,29 @@ class Drawn(Fitted):
             variance[some] = (taken @ second * taken).sum(axis=1) - (taken @ mean) ** 2
             rounding[some] = np.finfo(float).eps * (np.abs(taken) @ size) ** 2
         lost = np.flatnonzero(rounding > _LOST * (variance + rest))
-        for some in strips(len(lost), _NUMBERS_AT_ONCE // len(self.owner)):
+        longest = max(batch.fits.columns.size for batch in self._batches) + len(self.models)
+        for some in strips(len(lost), _NUMBERS_AT_ONCE // longest):
             taken = rows[lost[some]].T
             apart = self.means @ taken
             apart -= self.share @ apart
-            within = self.share[self.owner] @ (self.roots @ taken) ** 2
-            variance[lost[some]] = self.share @ apart**2 + within
+            each = apart**2
+            for models, fits, moments in self._batches:
+                own = taken[fits.columns]
+                each[models] += moments.within[:, None] * (
+                    (fits.root.swapaxes(1, 2) @ own) ** 2
+                ).sum(axis=1)
+                each[models] += (
+                    moments.variance_u[:, None] * (fits.estimate[:, None] @ own)[:, 0] ** 2
+                )
+            variance[lost[some]] = self.share @ each
         return np.asarray(np.maximum(variance, 0) + rest)
 
     @cached_property
     def _second_moments(self) -> tuple[np.ndarray, np.ndarray | csr_array]:
         """The columns in any draw, and E[ββᵀ] on them."""
         used = np.unique(self.means.indices)
-        means, roots = self.means[:, used], self.roots[:, used]
-        second = means.T @ _scaled(means, self.share)
-        second += roots.T @ _scaled(roots, self.share[self.owner])
+        means, within = self.means[:, used], csr_array(self._summed_covariances(self.share))
+        second = means.T @ _scaled(means, self.share) + within[used][:, used]
         return used, second.toarray() if second.nnz >= _DENSE_FROM * len(used) ** 2 else second
 
 

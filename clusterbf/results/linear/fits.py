@@ -1,7 +1,8 @@
 """Least squares for given models, from the problem's triangle."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from clusterbf.problem.regression import Regression
 from clusterbf.results.linear.least_length import least_length, triangle_of
 
 _NUMBERS_AT_ONCE = 1 << 20
+_MOST_KEPT = 1 << 24
+"""Numbers in the factors F of one set of models."""
 _NEARLY_SINGULAR = 1e4
 """An entry of F beyond which a dependent model needs more care than its singular values give."""
 
@@ -32,11 +35,62 @@ class Fits(NamedTuple):
     rank: np.ndarray
     q: np.ndarray
 
+    def take(self, rows: np.ndarray | slice | int) -> "Fits":
+        """Some of the models, or one without the first axis."""
+        return Fits(*(field[rows] for field in self))
+
+
+Solver = Callable[[np.ndarray], tuple[np.ndarray, ...]]
+"""From rows of columns to β̂, F, k and Q."""
+
+
+class RecomputedFits(Fits):
+    """Fits that trade time for memory: in place of F they hold a function that computes it."""
+
+    @property
+    def root(self) -> np.ndarray:  # type: ignore[override]
+        return np.asarray(cast(Callable, super().root)())
+
+    def take(self, rows: np.ndarray | slice | int) -> Fits:
+        positions, columns, estimate, _, rank, q = self
+        before = positions[rows], columns[rows], estimate[rows]
+        return RecomputedFits._make([*before, lambda: self.root[rows], rank[rows], q[rows]])
+
 
 def fit_models(problem: Problem, models: Models) -> Iterator[Fits]:
     """The models' fits, in batches of one width."""
-    for positions, columns in batches(problem, models, len(problem.regression.factor)):
-        yield Fits(positions, columns, *solve(problem.regression, columns))
+    regression = problem.regression
+    return solve_batches(
+        partial(solve, regression), batches(problem, models, len(regression.factor))
+    )
+
+
+def solve_batches(solver: Solver, each: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[Fits]:
+    """Fits for the positions and columns of each batch, which a caller may keep all of.
+
+    F has w² numbers, so thousands of models with a factor of hundreds of levels would take
+    gigabytes. Beyond `_MOST_KEPT` numbers only the F last used is cached, and the others are
+    recomputed when they are read. One pass over the batches recomputes nothing.
+    """
+    numbers, cache = 0, (np.zeros(0), np.zeros(0))
+
+    def root_of(columns: np.ndarray) -> np.ndarray:
+        nonlocal cache
+        latest = cache
+        if latest[0] is not columns:
+            latest = cache = columns, solver(columns)[1]
+        return latest[1]
+
+    for positions, columns in each:
+        estimate, root, rank, q = solver(columns)
+        numbers += root.size
+        if numbers <= _MOST_KEPT:
+            yield Fits(positions, columns, estimate, root, rank, q)
+        else:
+            cache = columns, root
+            yield RecomputedFits._make(
+                [positions, columns, estimate, partial(root_of, columns), rank, q]
+            )
 
 
 def batches(problem: Problem, models: Models, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -4,12 +4,16 @@ Arrays are (draws, rows). Each row is centred and scaled in double precision fir
 rounding is a share of its interval's width.
 """
 
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
 from clusterbf.results.linear.drawn import scattered
 from clusterbf.results.linear.draws import Sample
+from clusterbf.results.linear.fits import Fits, RecomputedFits
 from clusterbf.results.linear.quantiles import Tail, strips
 
 _LARGEST_ROOT = 1e3
@@ -41,16 +45,19 @@ class ManyDraws:
         beta = shrunk_estimates(drawn, self.used)
         self.mean_beta = beta.mean(axis=0)
         self.beta = beta if len(self.used) > MOST_DENSE else beta.toarray() - self.mean_beta
-        self.roots: list[tuple[np.ndarray, np.ndarray]] = []
-        for fits in drawn.fits:
-            self._add_roots(np.searchsorted(self.used, fits.columns), fits.root.swapaxes(1, 2))
+        # The batches that keep their F come first. The others' is not kept here either.
+        self.recomputed = [fits for fits in drawn.fits if isinstance(fits, RecomputedFits)]
+        self.roots = list(self._roots(drawn.fits[: len(drawn.fits) - len(self.recomputed)]))
         self.leverage = np.empty((len(positions), tail.rows), np.float32)
         self.mean, self.sharpness = np.empty((2, len(drawn.u), tail.rows), np.float32)
 
-    def _add_roots(self, columns: np.ndarray, roots: np.ndarray) -> None:
-        for some in strips(len(roots), self.tail.strip // max(roots.shape[1], 1)):
-            kind = float if np.abs(roots[some]).max(initial=0) > _LARGEST_ROOT else np.float32
-            self.roots.append((columns[some], np.ascontiguousarray(roots[some], kind)))
+    def _roots(self, batches: Iterable[Fits]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Strips of models: their places among the used columns, and Fᵀ."""
+        for fits in batches:
+            columns, roots = np.searchsorted(self.used, fits.columns), fits.root.swapaxes(1, 2)
+            for some in strips(len(roots), self.tail.strip // max(roots.shape[1], 1)):
+                kind = float if np.abs(roots[some]).max(initial=0) > _LARGEST_ROOT else np.float32
+                yield columns[some], np.ascontiguousarray(roots[some], kind)
 
     def ends(
         self, slopes: np.ndarray, spread: np.ndarray, guess: np.ndarray | None = None
@@ -66,7 +73,7 @@ class ManyDraws:
 
     def _set_leverage(self, slopes: np.ndarray) -> None:
         single, at = slopes.astype(np.float32), 0
-        for columns, roots in self.roots:
+        for columns, roots in chain(self.roots, self._roots(self.recomputed)):
             rotated = roots @ (single if roots.dtype == np.float32 else slopes).take(columns, 0)
             self.leverage[at : at + len(roots)] = np.einsum("mwr,mwr->mr", rotated, rotated)
             at += len(roots)

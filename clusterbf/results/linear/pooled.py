@@ -8,7 +8,6 @@ import numpy as np
 
 from clusterbf.problem.problem import Problem
 from clusterbf.results.linear.draws import Sample
-from clusterbf.results.linear.fits import Fits
 from clusterbf.results.linear.least_length import triangle_of
 from clusterbf.results.linear.many_draws import ManyDraws, shrunk_estimates, used_columns
 from clusterbf.results.linear.quantiles import Tail
@@ -80,5 +79,5 @@ def _thinned(drawn: Sample) -> Sample:
     for fits in drawn.fits:
         if (held := np.isin(fits.positions, kept)).any():
             positions = np.searchsorted(kept, fits.positions[held])
-            batches.append(Fits(positions, *(field[held] for field in fits[1:])))
+            batches.append(fits.take(held)._replace(positions=positions))
     return Sample(drawn.models[picks], drawn.u[picks], drawn.sigma[picks], batches, which)

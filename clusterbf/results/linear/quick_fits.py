@@ -9,7 +9,7 @@ import numpy as np
 
 from clusterbf.models import Models
 from clusterbf.problem.problem import Problem
-from clusterbf.results.linear.fits import Fits, batches, solve
+from clusterbf.results.linear.fits import Fits, batches, solve, solve_batches
 
 _ERROR = 1e-6 / np.finfo(float).eps
 """Of (VᵀV)⁻¹, relative, and of log B, in units of rounding."""
@@ -21,10 +21,10 @@ def fit_quickly(problem: Problem, models: Models) -> Iterator[Fits]:
     regression = problem.regression
     factor, large = regression.factor, regression.large
     every = np.zeros(0) if large else factor.T @ factor
-    for positions, columns in batches(problem, models, len(factor) if large else 0):
+
+    def solver(columns: np.ndarray) -> tuple[np.ndarray, ...]:
         if not 0 < columns.shape[1] < min(problem.freedom, _WIDEST):
-            yield Fits(positions, columns, *solve(regression, columns))
-            continue
+            return solve(regression, columns)
         used = np.column_stack([columns, np.full(len(columns), factor.shape[1] - 1)])
         if large:
             taken = factor.T[used]
@@ -42,7 +42,9 @@ def fit_quickly(problem: Problem, models: Models) -> Iterator[Fits]:
         if not sound.all():
             for quick, careful in zip(found, solve(regression, columns[~sound]), strict=True):
                 quick[~sound] = careful
-        yield Fits(positions, columns, *found)
+        return found
+
+    return solve_batches(solver, batches(problem, models, len(factor) if large else 0))
 
 
 def _bordered(products: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -84,7 +84,7 @@ def _parts(view: View, some: Weighted) -> list[tuple[Fits, np.ndarray, np.ndarra
             logs = np.log(nodes.weights)[:, None] + np.log(weight[fits.positions])
             step = _NUMBERS_AT_ONCE // (256 * (fits.columns.shape[1] + len(u)))
             for at in strips(len(fits.q), step):
-                parts.append((Fits(*(field[at] for field in fits)), u[:, at], logs[:, at]))
+                parts.append((fits.take(at), u[:, at], logs[:, at]))
     return parts
 
 

@@ -163,12 +163,14 @@ def _averaged(
     if controls is not None:
         change, apart, _ = weighted.regressed(some, apart, *controls)
         means += change
+    # A very unlikely term's `share` is vast, so it is scaled before it is squared.
+    apart = apart * np.sqrt(some.variance)[:, None]
     (found, centre), (apart, control) = np.split(means, 2), np.hsplit(apart, 2)
-    se = np.sqrt(some.variance @ apart**2)
-    slope = some.variance @ (apart * control) / np.maximum(some.variance @ control**2, 1e-300)
+    se = np.linalg.norm(apart, axis=0)
+    slope = (apart * control).sum(axis=0) / np.maximum((control**2).sum(axis=0), 1e-300)
     slope[np.isnan(exact)] = 0
     found += np.clip(np.nan_to_num(slope * (exact - centre)), -4 * se, 4 * se)
-    se = np.sqrt(some.variance @ (apart - slope * control) ** 2)
+    se = np.linalg.norm(apart - slope * control, axis=0)
     return np.where(met > 0, found, np.nan), se, met
 
 
@@ -244,7 +246,7 @@ def _in_strips(batches: Iterator[Fits], rows: int, flipped: int) -> Iterator[Fit
     for fits in batches:
         each = rows * (fits.columns.shape[1] + 4) + flipped
         for some in strips(len(fits.q), _NUMBERS_AT_ONCE // each):
-            yield Fits(*(field[some] for field in fits))
+            yield fits.take(some)
 
 
 def _above_zero(centre: np.ndarray, scale: np.ndarray, freedom: int) -> np.ndarray:
