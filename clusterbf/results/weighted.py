@@ -57,14 +57,8 @@ def few(view: View, work: float) -> bool:
 
 
 def scores(view: View, models: Models) -> np.ndarray:
-    """log B + log P(model), to about 1e-6. It is −∞ for a model that is not allowed."""
-    score = np.full(len(models), -np.inf)
-    allowed = np.flatnonzero(view.problem.space.allows(models))
-    if len(allowed):
-        score[allowed] = view.model_prior.log_probability(models[allowed])
-    if (possible := score > -np.inf).any():
-        score[possible] += evidence.quickly(view.problem, view.prior, models[possible])
-    return score
+    """`evidence.scores` under the view's priors."""
+    return evidence.scores(view.problem, view.prior, view.model_prior, models)
 
 
 def every(view: View) -> Weighted:

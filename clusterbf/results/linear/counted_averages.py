@@ -3,6 +3,9 @@
 A term in few draws takes those moments from the neighbours of some draws as well. Each model that
 holds the term counts for a part h among the neighbours and 1 − h among the draws, which is unbiased
 for any h. Here h is 0 for a model that all the draws reach more often than those neighbours do.
+
+Models that hold the term with others that are nearly collinear with it are a stratum of their own,
+which the draws and the proposals of `collinear` estimate, without the neighbours.
 """
 
 from collections.abc import Iterator
@@ -18,10 +21,10 @@ from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reported import ALWAYS
 from clusterbf.results.estimate import Posterior
-from clusterbf.results.linear import interpolation
+from clusterbf.results.linear import collinear, interpolation
 from clusterbf.results.linear.additions import Base
 from clusterbf.results.linear.drawn import ByCoefficient, Drawn, Fitted
-from clusterbf.results.linear.insertions import Pool, with_terms
+from clusterbf.results.linear.insertions import Pool, with_terms, without
 from clusterbf.results.linear.mixture import shrunk
 from clusterbf.results.linear.neighbours import Neighbours
 from clusterbf.results.linear.units import flags, holding, rescaling
@@ -38,6 +41,8 @@ _ENOUGH_DRAWS = 30
 """With fewer, a coefficient that several terms add to is put together from their parts."""
 _UNSEEN = 0.01
 """Models that were not met may hold one draw's weight, or this share of a rare term's."""
+_RARE, _COMMON = 1 / 64, 1 / 16
+"""Inclusion probabilities: of a term that the neighbours serve, and of one that many bases hold."""
 _LEAST = 1e-100
 
 
@@ -55,14 +60,25 @@ class Entries(NamedTuple):
 
 
 def moments(
-    pool: Pool, count: int, model_prior: ModelPrior, posterior: Posterior, noise: float
+    pool: Pool,
+    count: int,
+    sets: Models,
+    model_prior: ModelPrior,
+    posterior: Posterior,
+    noise: float,
 ) -> ByCoefficient:
-    """Draw i is in group i mod `count`, and the groups are independent. `noise` is E[σ²]."""
+    """Draw i is in group i mod `count`, and the groups are independent. `noise` is E[σ²].
+
+    `sets` are those of nearly collinear terms.
+    """
     mixed, which = pool.mixed, pool.mixed.which[pool.sure :]
     parts = _Parts(mixed.problem, posterior)
     entries = parts.in_models(mixed)
-    near = _Near(mixed, which, model_prior, parts, count)
+    stratum = _Collinear(mixed, which, sets, model_prior, parts)
+    near = _Near(mixed, which, model_prior, parts, count, stratum)
     entries.weight[:] = (1 - near.counted(entries)) / len(which)
+    rates = stratum.rates(mixed.models, entries)
+    entries.weight[rates > 0] = 1 / (len(which) + rates[rates > 0])
     sums = _Sums(parts, entries, near.groups)
     for group in range(near.groups):
         repeats = np.bincount(which[group :: near.groups], minlength=len(mixed.models))
@@ -73,6 +89,8 @@ def moments(
     unseen = sums.without_weight()
     if len(unseen := unseen[unseen < len(parts.term)]):
         sums.fill(_put_in(pool, model_prior, parts, unseen))
+    for more, its_groups in stratum.entries(near.groups):
+        sums.add(more.at(np.flatnonzero(~np.isin(more.part, unseen))), its_groups)
     seen = np.bincount(which, minlength=len(mixed.models))[entries.model] / len(which)
     frequency = np.bincount(entries.part, seen, len(parts.source))
     return parts.combined(sums, frequency, len(which), noise)
@@ -160,14 +178,84 @@ class _Parts:
         return inclusion * given, mean_se, overall, inclusion, mean_given, variance_given
 
 
+class _Collinear:
+    """The importance sampling of `collinear`, for the parts of the terms in its sets.
+
+    A set is left to the draws if more of them hold it than it could be put into. A rare term whose
+    fellows are all common is left to the neighbours, which reach it under a cap too.
+    """
+
+    def __init__(
+        self, mixed: Drawn, which: np.ndarray, sets: Models, model_prior: ModelPrior, parts: _Parts
+    ) -> None:
+        self.mixed, self.model_prior, self.parts = mixed, model_prior, parts
+        self.drawn, p, inclusion = mixed.models[which], mixed.problem.p, parts.posterior.inclusion
+        counts = collinear.base_counts(mixed.problem, sets, inclusion, self.drawn)
+        sets, counts = sets[counts > 0], counts[counts > 0]
+        seen = np.bincount(collinear.contained(self.drawn, sets, p)[1], minlength=len(sets))
+        self.sets, self.counts = sets[seen < counts], counts[seen < counts]
+        own, term = flags(self.sets, p).nonzero()
+        fellows = Models(without(self.sets.positions[own], term[:, None]))
+        served = (inclusion[term] >= _RARE) | (fellows.sum(inclusion < _COMMON) > 0)
+        self.fellows, self.term = fellows[served], term[served]
+        self.members = csr_array(
+            (np.ones(served.sum()), (own[served], self.term)), (len(self.sets), p)
+        )
+
+    def covers(self, bases: Models, base: np.ndarray, term: np.ndarray) -> np.ndarray:
+        """Whether each term completes one of its sets when it is put into its own base."""
+        if not len(self.term):
+            return np.zeros(len(term), bool)
+        p = np.int64(self.mixed.problem.p)
+        model, at = collinear.contained(bases, self.fellows, int(p))
+        return np.isin(base * p + term, model * p + self.term[at])
+
+    def rates(self, models: Models, entries: Entries) -> np.ndarray:
+        """Σ B/P(S | R) for each entry, over the sets of its term that its model holds."""
+        problem, rates = self.mixed.problem, np.zeros(len(entries.part))
+        model, at = collinear.contained(models, self.sets, problem.p)
+        if len(model):
+            given = problem, self.mixed.prior, self.model_prior, models[model], self.sets[at]
+            each = self.counts[at] * np.exp(np.minimum(-collinear.log_conditional(*given), 600))
+            by_term = csr_array((each, (model, at)), (len(models), len(self.sets))) @ self.members
+            own = entries.part < len(self.parts.term)
+            rates[own] = by_term[entries.model[own], self.parts.term[entries.part[own]]]
+        return rates
+
+    def entries(self, groups: int) -> Iterator[tuple[Entries, np.ndarray]]:
+        """Those of the proposals, for each group of draws in turn."""
+        problem, parts = self.mixed.problem, self.parts
+        made, own, base = collinear.proposals(
+            problem, self.model_prior, self.sets, self.counts, self.drawn
+        )
+        at, part = self.members[:, parts.term][own].nonzero()
+        if not len(at):
+            return
+        _, first, same = np.unique(made.places()[at], return_index=True, return_inverse=True)
+        fitted = Fitted(problem, self.mixed.prior, made[at[first]])
+        model = fitted.place[same]
+        entries = Entries(
+            model, part, np.ones(len(at)), *fitted.moments(parts.by_term, model, part)
+        )
+        entries.weight[:] /= len(self.drawn) + self.rates(fitted.models, entries)
+        for group in range(groups):
+            yield entries.at(np.flatnonzero(base[at] % groups == group)), np.array([group])
+
+
 class _Near:
     """The neighbours of the first draws. Draw i is in group i mod `groups`."""
 
     def __init__(
-        self, mixed: Drawn, which: np.ndarray, model_prior: ModelPrior, parts: _Parts, groups: int
+        self,
+        mixed: Drawn,
+        which: np.ndarray,
+        model_prior: ModelPrior,
+        parts: _Parts,
+        groups: int,
+        stratum: _Collinear,
     ) -> None:
         problem, prior = mixed.problem, mixed.prior
-        self.problem, self.prior, self.parts = problem, prior, parts
+        self.problem, self.prior, self.parts, self.stratum = problem, prior, parts, stratum
         self.neighbours = Neighbours(problem, prior, model_prior)
         _, owner = np.unique(parts.term, return_inverse=True)
         self._owner = np.append(owner, len(owner) + np.arange(len(parts.whole)))
@@ -235,8 +323,10 @@ class _Near:
 
     def _around(self, base: Base) -> Iterator[Entries]:
         terms, least = self.parts.term[self.rare], _NEGLIGIBLE * self.parts.inclusion[self.rare]
-        for fits, effective, share in self.neighbours.around(base):
+        for bases, fits, effective, share in self.neighbours.around(base):
             model, rare = (share[:, terms] > least).nonzero()
+            outside = ~self.stratum.covers(bases, model, terms[rare])
+            model, rare = model[outside], rare[outside]
             if len(model):
                 at = model * self.problem.p + terms[rare]
                 q = fits.q.take(at)

@@ -9,7 +9,7 @@ from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.problem import Problem
 from clusterbf.results.estimate import DrawnAverages, Posterior, Ranking
-from clusterbf.results.linear import counted_averages, known_averages
+from clusterbf.results.linear import collinear, counted_averages, known_averages
 from clusterbf.results.linear.drawn import ByCoefficient, Drawn, Fitted, affordable
 from clusterbf.results.linear.influential import influential
 from clusterbf.results.linear.insertions import Met, Pool, with_terms
@@ -17,6 +17,7 @@ from clusterbf.results.linear.mixture import per_freedom
 from clusterbf.results.linear.units import rescaling
 
 _MOST_TOP, _WORK_OF_THE_TOP = 2048, 1 / 4
+_MOST_MOMENTS = 1 << 21
 
 
 def average_draws(
@@ -39,11 +40,12 @@ def average_draws(
     by_group = np.argsort(groups, kind="stable").reshape(count, -1)
     drawn = drawn[rng.permuted(by_group, axis=1).T.ravel()]
     best = drawn[:0] if top is None else top.models[:_MOST_TOP]
-    best = best[: affordable(problem, best, _WORK_OF_THE_TOP)]
-    if len(best) and not problem.regression.large:
-        best = influential(problem, prior, model_prior, posterior, best)
-        best = best[: affordable(problem, best, _WORK_OF_THE_TOP)]
-    mixed = Drawn(problem, prior, Models.joined([best, drawn]))
+    best = _within_budget(problem, best, _WORK_OF_THE_TOP)
+    sets = collinear.collinear_sets(problem, posterior.inclusion)
+    if len(best):
+        best = influential(problem, prior, model_prior, posterior, best, sets)
+        best = _within_budget(problem, best, _WORK_OF_THE_TOP)
+    mixed = Drawn(problem, prior, _within_budget(problem, Models.joined([best, drawn]), 1))
     pool = Pool(mixed, len(best), mixed.log_probability(model_prior, posterior))
     weights = np.full(len(drawn), 1 / len(drawn))
     if top is not None:
@@ -51,19 +53,31 @@ def average_draws(
         drawn, weights = mixed.models, mixed.share
     noise = float(mixed.share @ mixed.noise)
     given = model_prior, posterior, noise * per_freedom(problem)
-    moments = (
-        counted_averages.moments(pool, count, *given)
-        if top is None
-        else _known(pool, count, *given)
-    )
+    moments = (counted_averages.moments if top is None else _known)(pool, count, sets, *given)
     covariance = np.zeros((0, 0))
     if not problem.regression.large:
         covariance = mixed.covariance(rescaling(problem).slope)
     return DrawnAverages(*moments, mixed.share @ mixed.means, noise, drawn, weights, covariance)
 
 
+def _within_budget(problem: Problem, models: Models, part: float) -> Models:
+    """The first, as far as this part of the time and memory goes.
+
+    Each distinct model keeps moments for each of its coefficients, the fixed ones included.
+    """
+    first, entries = np.unique(models.places(), return_index=True)[1], np.zeros(len(models))
+    entries[first] = models[first].sum(problem.widths) + len(problem.fixed_names)
+    count = int(np.searchsorted(entries.cumsum(), part * _MOST_MOMENTS)) + 1
+    return models[: min(count, affordable(problem, models, part))]
+
+
 def _known(
-    pool: Pool, groups: int, model_prior: ModelPrior, posterior: Posterior, noise: float
+    pool: Pool,
+    groups: int,
+    sets: Models,
+    model_prior: ModelPrior,
+    posterior: Posterior,
+    noise: float,
 ) -> ByCoefficient:
     """In a large problem the unlikely terms are too many to put in one by one."""
     problem, unlikely = pool.mixed.problem, posterior.inclusion < known_averages.UNLIKELY
@@ -73,6 +87,6 @@ def _known(
             sources.append(with_terms(pool, np.flatnonzero(unlikely), model_prior, posterior))
         return known_averages.moments(pool, sources, posterior, noise)
     known = known_averages.moments(pool, sources, posterior, noise)
-    counted = counted_averages.moments(pool, groups, model_prior, posterior, noise)
+    counted = counted_averages.moments(pool, groups, sets, model_prior, posterior, noise)
     likely = problem.reported.inclusion(~unlikely, problem.reported.sets.sum(unlikely) == 0)
     return cast(ByCoefficient, tuple(np.where(likely, known, counted)))

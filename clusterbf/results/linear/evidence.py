@@ -1,10 +1,11 @@
-"""Bayes factors of any models, after the run. Another family supplies these four functions."""
+"""Bayes factors of any models, after the run."""
 
 import numpy as np
 
 from clusterbf.errors import InputError
 from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
+from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.rank import exact_q
 from clusterbf.results.linear import interpolation
@@ -30,6 +31,17 @@ def quickly(problem: Problem, prior: Prior, models: Models) -> np.ndarray:
         given = fits.rank, fits.q, effective[fits.positions]
         found[fits.positions] = interpolation.log_bayes_factor(prior, *given)
     return found
+
+
+def scores(problem: Problem, prior: Prior, model_prior: ModelPrior, models: Models) -> np.ndarray:
+    """log B + log P(model), to about 1e-6. It is −∞ for a model that is not allowed."""
+    score = np.full(len(models), -np.inf)
+    allowed = np.flatnonzero(problem.space.allows(models))
+    if len(allowed):
+        score[allowed] = model_prior.log_probability(models[allowed])
+    if (possible := score > -np.inf).any():
+        score[possible] += quickly(problem, prior, models[possible])
+    return score
 
 
 def work(problem: Problem, columns: float) -> float:

@@ -11,6 +11,7 @@ from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.problem import Problem
 from clusterbf.results.estimate import Posterior
+from clusterbf.results.linear import collinear
 from clusterbf.results.linear.drawn import Fitted
 from clusterbf.results.linear.insertions import adjacent
 
@@ -19,13 +20,26 @@ _KEPT = 4096
 
 
 def influential(
-    problem: Problem, prior: Prior, model_prior: ModelPrior, posterior: Posterior, top: Models
+    problem: Problem,
+    prior: Prior,
+    model_prior: ModelPrior,
+    posterior: Posterior,
+    top: Models,
+    sets: Models,
 ) -> Models:
-    """The top models and those that are found, the most probable first."""
-    models, new, opened = top[:0], top, np.zeros(0, bool)
-    own, found = np.zeros(0), []
-    for turn in range(_ROUNDS + 1):
+    """The top models and those that are found, the most probable first.
+
+    It starts from the top models, and from the best of them with each of the `sets` of nearly
+    collinear terms put in. In a large problem a model has too many neighbours to go further.
+    """
+    counts = collinear.base_counts(problem, sets, posterior.inclusion, top)
+    seeds, _, _ = collinear.proposals(problem, model_prior, sets, counts, top)
+    models, new, opened = top[:0], Models.joined([top, _unlisted(seeds, top)]), np.zeros(0, bool)
+    own, found, rounds = np.zeros(0), [], 0 if problem.regression.large else _ROUNDS
+    for turn in range(rounds + 1):
         fitted = Fitted(problem, prior, new)
+        if turn == 0:
+            places_of_top = fitted.place[: len(top)]
         model, *moments = fitted.by_column()
         found.append((model + len(models), *moments))
         models = Models.joined([models, fitted.models])
@@ -33,16 +47,22 @@ def influential(
         opened = np.append(opened, np.zeros(len(new), bool))
         influence = _influence(own, *map(np.concatenate, zip(*found, strict=True)))
         order = np.argsort(-influence, kind="stable")
-        if turn == _ROUNDS or opened.all():
+        if turn == rounds or opened.all():
             break
         bases = order[~opened[order]]
         near, count = adjacent(problem, model_prior, posterior, models[bases], _WORK_OF_A_ROUND)
-        opened[bases[:count]], tried = True, Models.joined([models, near])
-        first = np.unique(tried.places(), return_index=True)[1]
-        if not len(new := tried[first[first >= len(models)]]):
+        opened[bases[:count]] = True
+        if not len(new := _unlisted(near, models)):
             break
-    kept = np.union1d(np.arange(len(top)), order[:_KEPT])
+    kept = np.union1d(places_of_top, order[:_KEPT])
     return models[kept[np.argsort(-own[kept], kind="stable")]]
+
+
+def _unlisted(models: Models, listed: Models) -> Models:
+    """The distinct models that are not among the `listed`."""
+    both = Models.joined([listed, models])
+    first = np.unique(both.places(), return_index=True)[1]
+    return both[first[first >= len(listed)]]
 
 
 def _influence(

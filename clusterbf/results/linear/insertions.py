@@ -77,17 +77,17 @@ def with_terms(
     lacking = ~(rows[bases][base] == term[:, None]).any(axis=1)
     term, base = term[lacking], base[lacking]
     origin, made, chance = _put_in(ways, term, rows[bases][base], posterior.inclusion)
-    allowed = _allowed(problem, model_prior, made)
-    term, base, chance = term[origin][allowed], base[origin][allowed], chance[allowed]
+    kept = allowed(problem, model_prior, made)
+    term, base, chance = term[origin][kept], base[origin][kept], chance[kept]
 
     held = pool.met(terms)
-    models = Models.joined([Models(made[allowed]), mixed.models[held.model]])
+    models = Models.joined([Models(made[kept]), mixed.models[held.model]])
     term = np.append(term, held.term)
     first, same = _distinct(term, models.positions)
     term, models, swapped, drawn = term[first], models[first], *np.split(same, [len(base)])
     larger, smaller = _taken_out(ways, term, models.positions)
-    allowed = _allowed(problem, model_prior, smaller)
-    larger, every = larger[allowed], Models.joined([models, Models(smaller[allowed])])
+    kept = allowed(problem, model_prior, smaller)
+    larger, every = larger[kept], Models.joined([models, Models(smaller[kept])])
     if not len(every):
         return mixed, held
 
@@ -120,7 +120,7 @@ def adjacent(
     base, term = held.nonzero()
     _, smaller = _taken_out(ways, term, rows[base])
     every = Models.joined([Models(larger), Models(smaller)])
-    return every[_allowed(problem, model_prior, every.positions)], len(models)
+    return every[allowed(problem, model_prior, every.positions)], len(models)
 
 
 class _Ways:
@@ -178,7 +178,7 @@ def _put_in(
     """
     problem, space = ways.problem, ways.problem.space
     origin, sets = ways.each(term, space.strong)
-    rows = np.sort(np.hstack([_without(bases[origin], sets), sets]), axis=1)
+    rows = np.sort(np.hstack([without(bases[origin], sets), sets]), axis=1)
     rows, chance = _without_rivals(space, rows, sets, inclusion)
     left = 0
     done = [(origin[:0], rows[:0], chance[:0])]
@@ -188,7 +188,7 @@ def _put_in(
         fits &= models.sum(problem.widths) <= (space.binding_columns or np.inf)
         done.append((origin[fits], rows[fits], chance[fits]))
         origin, rows, sets, chance = (each[~fits] for each in (origin, rows, sets, chance))
-        others, left = _without(rows, sets), left + 1
+        others, left = without(rows, sets), left + 1
         likely = np.where(others == ABSENT, np.inf, inclusion[others])
         order = np.argsort(likely, axis=1, kind="stable")[:, :_WAYS_OUT]
         row, way = (np.take_along_axis(others, order, axis=1) != ABSENT).nonzero()
@@ -218,7 +218,7 @@ def _without_rivals(
     chance, rows = np.where(leaving, share, 1).prod(axis=1), np.where(leaving, ABSENT, rows)
     swapped = np.flatnonzero(leaving.any(axis=1))
     if space.mains:
-        others, needs = _without(rows[swapped], sets[swapped]), Models.of([*space.needs, ()])
+        others, needs = without(rows[swapped], sets[swapped]), Models.of([*space.needs, ()])
         wanted, held = needs.positions[others], Models(rows[swapped]).flags(space.p)
         met = (held[np.arange(len(held))[:, None, None], wanted] & (wanted != ABSENT)).sum(axis=2)
         orphans = met < (needs.sizes if space.strong else np.minimum(needs.sizes, 1))[others]
@@ -230,18 +230,20 @@ def _without_rivals(
 def _taken_out(ways: _Ways, term: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What leads to each model with no swap: the model's place, and the terms."""
     origin, sets = ways.each(term)
-    smaller = np.sort(_without(rows[origin], sets), axis=1)
+    smaller = np.sort(without(rows[origin], sets), axis=1)
     whole = Models(rows).sizes[origin] - Models(smaller).sizes == Models(sets).sizes
     return origin[whole], smaller[whole]
 
 
-def _without(rows: np.ndarray, sets: np.ndarray) -> np.ndarray:
+def without(rows: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """Rows of terms, each with ABSENT in place of those in its own row of `sets`."""
     for column in sets.T:
         rows = np.where(rows == column[:, None], ABSENT, rows)
     return rows
 
 
-def _allowed(problem: Problem, model_prior: ModelPrior, rows: np.ndarray) -> np.ndarray:
+def allowed(problem: Problem, model_prior: ModelPrior, rows: np.ndarray) -> np.ndarray:
+    """Flags the rows of terms whose models have any prior probability."""
     models = Models(rows)
     return problem.space.allows(models) & (model_prior.log_probability(models) > -np.inf)
 

@@ -24,6 +24,7 @@ _NUMBERS_AT_ONCE = 1 << 15
 class Weighed(NamedTuple):
     """Bases of one draw with each term added: the fits, their nT, and their share of the draw."""
 
+    bases: Models
     fits: Enlarged
     effective: np.ndarray
     share: np.ndarray
@@ -91,7 +92,7 @@ class Neighbours:
             if count == 1:
                 share[0, base.terms] = np.exp(own[0] - np.logaddexp(own[0], staying[1:]))
                 self._as_fitted(base, fits, effective, models[:1])
-            yield Weighed(fits, effective, share)
+            yield Weighed(models[part], fits, effective, share)
 
     def passes(self, size: np.ndarray | int, columns: np.ndarray | int) -> np.ndarray:
         """How many of a draw's bases are tried with every term.
@@ -201,5 +202,5 @@ class Neighbours:
         _, a, b, cell = self.additions.cells.within(base.columns[None], self.problem.owners)
         fits.rank[0, base.terms], fits.q[0, base.terms] = base.rank, base.q
         fits.estimate[0, base.columns] = base.estimate
-        fits.inverse[0, cell] = (base.root[a] * base.root[b]).sum(axis=1)
+        fits.inverse[0, cell] = (base.root @ base.root.T)[a, b]
         effective[0, base.terms] = model.sum(self._effective) / max(len(base.columns), 1)

@@ -1,0 +1,135 @@
+"""Models that hold all of a few nearly collinear terms, such as a column and its near copy.
+
+Such a model multiplies those terms' variances by their variance inflation factor (VIF), so it can
+hold most of a posterior variance and still be too improbable to be drawn. So each set S of such
+terms is put into the first B of the N draws. That proposes a model γ = R ∪ S with probability
+Σ π(R ∪ T) = π(γ)/P(S | R), where T runs over the subsets of S. These proposals and the draws are
+combined by multiple importance sampling: under the balance heuristic, each has the weight
+
+    1 / (N + Σ B/P(S | R)),    summed over the sets S within γ.
+
+That is unbiased, and needs no normaliser.
+"""
+
+from itertools import product
+
+import numpy as np
+
+from clusterbf.models import ABSENT, Models
+from clusterbf.priors.coefficients import Prior
+from clusterbf.priors.models import ModelPrior
+from clusterbf.problem.problem import Problem
+from clusterbf.results.linear import evidence
+from clusterbf.results.linear.insertions import allowed, without
+from clusterbf.results.linear.quantiles import strips
+from clusterbf.results.linear.units import flags
+
+_LEAST_VIF = 25
+_ROUNDING = 1e-14
+"""Of 1 − R² from cross-products. A dependency below it is exact, and inflates no variance."""
+_LARGEST_SET, _MOST_SETS_OF_A_COLUMN = 4, 8
+_WORK_OF_THE_SEARCH = 2e9
+"""Of (columns examined) · (all columns) · (rows + 200)."""
+_WORK_OF_THE_FITS = 3e7
+"""In the units of `evidence.work`."""
+_FEWEST_BASES, _MOST_BASES = 4, 4096
+_NUMBERS_AT_ONCE = 1 << 18
+
+
+def collinear_sets(problem: Problem, inclusion: np.ndarray) -> Models:
+    """Sets of two to four terms in which some column has a VIF above 25, the most probable first.
+
+    With thousands of columns, only those of the most probable terms are examined, against all.
+    """
+    factor, owners = problem.regression.factor[:, :-1], problem.owners
+    affordable = int(_WORK_OF_THE_SEARCH / (len(owners) * (len(factor) + 200))) + 1
+    examined = np.argsort(-inclusion[owners], kind="stable")[:affordable]
+    found = [
+        tuple(sorted(set(owners[columns].tolist())))
+        for some in strips(len(examined), _NUMBERS_AT_ONCE // len(owners))
+        for columns in _forward_selection(problem, examined[some])
+    ]
+    return Models.of([terms for terms in dict.fromkeys(found) if len(terms) > 1])
+
+
+def _forward_selection(problem: Problem, columns: np.ndarray) -> list[np.ndarray]:
+    """Each of these columns with a few of other terms that give it a high VIF, if any do.
+
+    For all at once, it adds the column that most lowers 1 − R², by a step of Cholesky's method on
+    the cross-products. At the first step where any would take 1 − R² below 1/25, the best few do.
+    """
+    factor, owners = problem.regression.factor[:, :-1], problem.owners
+    exact = np.maximum(problem.regression.thresholds**2, _ROUNDING)
+    path, cholesky = columns[:, None], np.zeros((0, len(columns), len(owners)))
+    covariance = factor[:, columns].T @ factor
+    variance = (owners[columns, None] != owners).astype(float)
+    left, every = np.ones(len(columns)), np.arange(len(columns))
+    found: dict[int, list[np.ndarray]] = {}
+    for size in range(2, min(_LARGEST_SET, problem.space.max_size) + 1):
+        after = left[:, None] - covariance**2 / np.maximum(variance, _ROUNDING)
+        after[(variance <= exact) | (after * variance <= exact[columns, None])] = np.inf
+        best = after.argmin(axis=1)
+        left = np.minimum(after[every, best], left)
+        for row in set(np.flatnonzero(left < 1 / _LEAST_VIF).tolist()).difference(found):
+            last = np.flatnonzero(after[row] < 1 / _LEAST_VIF)
+            last = last[np.argsort(after[row, last], kind="stable")[:_MOST_SETS_OF_A_COLUMN]]
+            found[row] = [np.append(path[row], column) for column in last]
+        if size < _LARGEST_SET:
+            new = factor[:, best].T @ factor
+            new -= np.einsum("sm,smc->mc", cholesky[:, every, best], cholesky)
+            pivot = np.where(after[every, best] < np.inf, variance[every, best], np.inf)[:, None]
+            new /= np.sqrt(pivot)
+            covariance -= covariance[every, best, None] / np.sqrt(pivot) * new
+            variance -= new**2
+            path, cholesky = np.column_stack([path, best]), np.vstack([cholesky, new[None]])
+    return [each for row in sorted(found) for each in found[row]]
+
+
+def base_counts(problem: Problem, sets: Models, inclusion: np.ndarray, bases: Models) -> np.ndarray:
+    """Into how many of the first `bases` each set can be put. It is 0 for those beyond the budget.
+
+    The work is shared in proportion to the root of the probability of each set's likeliest term.
+    """
+    columns = bases[:256].sum(problem.widths).mean() + sets.sum(problem.widths)
+    work = 2.0**sets.sizes * np.array([evidence.work(problem, each) for each in columns])
+    affordable = _FEWEST_BASES * (work.cumsum() - work) < _WORK_OF_THE_FITS
+    share = np.sqrt(np.append(inclusion, 1e-300)[sets.positions].max(axis=1)) * affordable
+    counts = _WORK_OF_THE_FITS * share / max(share @ work, 1e-300)
+    return np.minimum(counts.clip(_FEWEST_BASES, _MOST_BASES).astype(int), len(bases)) * affordable
+
+
+def proposals(
+    problem: Problem, model_prior: ModelPrior, sets: Models, counts: np.ndarray, bases: Models
+) -> tuple[Models, np.ndarray, np.ndarray]:
+    """Set i put into the first `counts[i]` bases: the allowed models, their sets and bases."""
+    which = np.repeat(np.arange(len(sets)), counts)
+    base = np.arange(len(which)) - (counts.cumsum() - counts)[which]
+    models = _with_only(bases[base], sets[which], sets[which].positions)
+    kept = allowed(problem, model_prior, models.positions)
+    return models[kept], which[kept], base[kept]
+
+
+def contained(models: Models, sets: Models, p: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of each model and each non-empty set of terms that lies within it."""
+    shared = (flags(models, p) @ flags(sets, p).T).tocoo()
+    whole = shared.data == sets.sizes[shared.col]
+    return shared.row[whole], shared.col[whole]
+
+
+def log_conditional(
+    problem: Problem, prior: Prior, model_prior: ModelPrior, models: Models, sets: Models
+) -> np.ndarray:
+    """log P(S | R) for each model R ∪ S, with its own one of the `sets` as S."""
+    absent, scores = sets.positions == ABSENT, []
+    for kept in map(np.array, product([True, False], repeat=absent.shape[1])):
+        rows = np.flatnonzero(~(absent & ~kept).any(axis=1))
+        subsets = _with_only(models[rows], sets[rows], sets.positions[rows][:, kept])
+        scores.append(np.full(len(models), -np.inf))
+        scores[-1][rows] = evidence.scores(problem, prior, model_prior, subsets)
+    return np.asarray(scores[0] - np.logaddexp.reduce(scores))
+
+
+def _with_only(models: Models, sets: Models, terms: np.ndarray) -> Models:
+    """Each model less the terms of its own set, and then with its own row of `terms`."""
+    rows = np.hstack([without(models.positions, sets.positions), terms])
+    return Models.joined([Models(np.sort(rows, axis=1))])
