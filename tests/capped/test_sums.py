@@ -78,7 +78,8 @@ def test_the_limit_on_columns():
 
 def test_saturated_models():
     blocks, y, _ = sample("wide", 0, 8)
-    result, oracle = capped(problem_of(blocks, y, max_size=7)), oracle_of(blocks, y, max_size=7)
+    result = capped(problem_of(blocks, y, max_size=7, model_prior="scott-berger"))
+    oracle = oracle_of(blocks, y, max_size=7)
     assert result.saturated_probability > 0.01
     assert_matches(result, oracle, ["robust"], MODEL_PRIORS[:1])
     assert_averages(result, oracle, ["robust"], MODEL_PRIORS[:1])

@@ -75,7 +75,8 @@ def test_blocks_of_dependent_columns_take_each_model_s_own_rank(seed):
     rng = np.random.default_rng(seed)
     blocks = [*rng.permuted(np.tile([0.0, 0, 0, 0, 1, 1, 1], (9, 1)), axis=1), factor(rng, 7, 3)]
     data = blocks, rng.normal(size=7)
-    problem = problem_of(*data, max_size=10, average=False, prior=["robust", "tess1"], top="all")
+    priors = {"prior": ["robust", "tess1"], "model_prior": "scott-berger"}
+    problem = problem_of(*data, max_size=10, average=False, top="all", **priors)
     total = walk_all(replace(make_plan(problem), tuned=True, deepest=8))
     true = oracle_of(*data, max_size=10).posterior()
     ours = posteriors(problem, total)[0]
