@@ -39,10 +39,6 @@ CASES = {
     "300 levels, 12 numbers": (partial(factors, 3000, 12, 300), {}),
     "300 levels that matter, 12 numbers": (partial(factors, 3000, 12, 300, effect=1), {}),
     "300 levels that matter, 26 numbers": (partial(factors, 3000, 26, 300, effect=1), {}),
-    "300 levels that matter, 12 numbers, sampled": (
-        partial(factors, 3000, 12, 300, effect=1),
-        {"method": "sample", "precision": 0.02},
-    ),
     "3 x 100 levels, 12 numbers": (partial(factors, 3000, 12, 100, 100, 100), {}),
     "300 levels always, 26 numbers": (partial(factors, 600, 26, 300), {"always": "factor(f0)"}),
     "600 levels, 4 numbers": (partial(factors, 3000, 4, 600), {}),
