@@ -82,7 +82,7 @@ def fit(
     exclusive         terms of which a model has at most one, such as "a + b + c"; or a list of sets
     dilution          multiplies a model's prior by its correlations' determinant, to this power
     max_size          the most terms that a model may have
-    average           True: exact coefficients. False: none. None: from draws above 2^24 models
+    average           True: exact coefficients. False: none. None: exact where that is cheap
     tolerance         skip models whose total probability is proved to be below this
     method            "exact", "sample", or by default "auto": exact where that is within reach
     precision, seed   sample until no inclusion probability has a larger standard error; 0.001, 0

@@ -132,7 +132,7 @@ class Settings(OptionGroup):
         1000, checks.whole_or_all, str, "K|all", "The best models to keep for each pair; 1000."
     )
     average: bool | None = _switch(
-        None, "Exact coefficients, or none. By default, from draws above 2^24 models."
+        None, "Exact coefficients, or none. By default, from draws unless exact ones are cheap."
     )
     tolerance: float = _option(
         0.0,

@@ -104,12 +104,13 @@ def sdm():
 
 
 def largest(precision, folder):
-    """n = 1,000 and p = 100,000, with ten effects and a near copy, under the default priors."""
+    """n = 1,000 and p = 100,000, with ten effects and a near copy, under scott-berger."""
     rng, began = np.random.default_rng(0), time.perf_counter()
     X = rng.standard_normal((100_000, 1000)).T
     X[:, 1] = X[:, 0] + 0.05 * X[:, 1]
     y = X[:, :1000:100] @ np.linspace(0.4, 0.08, 10) + rng.normal(size=1000)
-    result = cbf.fit_arrays(X, y, precision=precision, out=folder / "largest.h5", quiet=True)
+    options = {"model_prior": "scott-berger", "precision": precision, "quiet": True}
+    result = cbf.fit_arrays(X, y, out=folder / "largest.h5", **options)
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / X.nbytes
     print(
         f"p = 100,000: {time.perf_counter() - began:.0f} s, converged {result.converged}, and "
