@@ -165,7 +165,7 @@ class BMAClassifier(ClassifierMixin, _ModelAverage):
                 f"Only binary classification is supported, and y has {count} class"
                 f"{'es' * (count > 1)}. For more, wrap this in OneVsRestClassifier."
             )
-        repeats = _repeats(sample_weight if weights is None else weights, events)
+        repeats = _frequency_weights(sample_weight if weights is None else weights, events)
         self._run(np.asarray(X), events, "binomial", repeats)
         self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
         return self
@@ -181,8 +181,8 @@ class BMAClassifier(ClassifierMixin, _ModelAverage):
         return np.asarray(self.classes_[likelier])
 
 
-def _repeats(sample_weight: ArrayLike | None, events: np.ndarray) -> np.ndarray | None:
-    """The weights as an array, with scikit-learn's checks. `fit_arrays` makes the others."""
+def _frequency_weights(sample_weight: ArrayLike | None, events: np.ndarray) -> np.ndarray | None:
+    """As an array, with scikit-learn's checks. `fit_arrays` makes the other checks."""
     if sample_weight is None:
         return None
     repeats = np.asarray(column_or_1d(sample_weight, dtype=np.float64))

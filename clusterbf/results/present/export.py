@@ -214,7 +214,8 @@ def _for_reading(table: Table, decimals: int | None) -> Table:
         return cell if usual else _Formatted(digits.ratio(cell, 4))
 
     heads = frame.columns.intersection(["ratio", "ratio_given_inclusion", "lower", "upper"])
-    return frame.assign(**{head: frame[head].map(ratio) for head in heads})
+    cells = {head: pd.Series(map(ratio, frame[head]), frame.index, object) for head in heads}
+    return frame.assign(**cells)
 
 
 def format_of(format: str | None, path: str | Path | None) -> str:
