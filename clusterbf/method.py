@@ -10,10 +10,11 @@ from clusterbf.enumeration.job import Walk
 from clusterbf.errors import InputError
 from clusterbf.families.glm.fitting.cost import nominal_seconds as fitting_seconds
 from clusterbf.messages import Say, count_text
+from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.options import Settings
 from clusterbf.problem.problem import Problem
 
-_MOST_TERMS, _ALWAYS_WALKED = 62, 2**49
+_ALWAYS_WALKED = 2**49
 _WALK_SECONDS, _TOLERANCE = 1200, 1e-9
 
 
@@ -23,8 +24,8 @@ def chosen(
     """`problem` with its method. `begun` gives the fingerprint of what is at --out, if anything."""
     if settings.method == "sample":
         return _sampled(problem, settings)
-    if problem.likelihood or problem.p > _MOST_TERMS or problem.regression.large:
-        if settings.method == "exact" and problem.space.count > 2**_MOST_TERMS:
+    if problem.likelihood or problem.p > TERMS_IN_A_WORD or problem.regression.large:
+        if settings.method == "exact" and problem.space.count > 2**TERMS_IN_A_WORD:
             raise InputError(
                 f"There are {count_text(problem.space.count)} models of {problem.p:,} terms, too "
                 "many to weigh each. Leave out --method exact to sample them, or give a smaller "

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 ABSENT = -1
+TERMS_IN_A_WORD = 62
+"""The full enumeration numbers its models by the bits of one integer, so it takes no more."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,13 @@ import numpy as np
 
 from clusterbf.enumeration.index import members
 from clusterbf.models import Models
+from clusterbf.problem.exact_averages import COLUMNS_IN_A_BLOCK, TERMS_IN_A_BLOCK
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.rank import dependencies
 
-_DEEPEST, _SHALLOWEST = 12, 4
+_SHALLOWEST = 4
 WRITTEN_OUT = 6
 """The most columns in the last levels, which the kernel writes out."""
-_WIDEST_BLOCK = 36
 _COLLINEAR = 1e-3
 _ALWAYS_IN_LANES, _MOST_IN_LANES = 62, 96
 
@@ -39,7 +39,7 @@ def choose_order(problem: Problem, leaders: np.ndarray) -> np.ndarray:
     usefulness = members(leaders, problem.p).sum(axis=0)
     separation = _separation(problem)
     needed = Models.of(problem.space.needs).flags(problem.p).sum(axis=0) * (not problem.tolerance)
-    widths = problem.widths * (_wants_large_blocks(problem) | (problem.widths > _WIDEST_BLOCK))
+    widths = problem.widths * (_wants_large_blocks(problem) | (problem.widths > COLUMNS_IN_A_BLOCK))
     raised = _above_dependent(main, dependent, separation < _COLLINEAR)
     upper, contested = _above_blocks(problem), np.array(list(map(bool, problem.space.rivals)))
     by_merit = -usefulness, -needed, ~contested, -widths, separation
@@ -55,8 +55,8 @@ def deepest_block(problem: Problem, order: np.ndarray) -> int:
     """How many of the last terms can form a block."""
     (_, dependent), upward = _main_and_dependent(problem), order[::-1]
     fits = ~(_above_blocks(problem) | dependent & problem.exact_averages)[upward]
-    fits &= problem.widths[upward].cumsum() <= _WIDEST_BLOCK
-    return min(int(np.cumprod(fits).sum()), _DEEPEST, max(problem.p - 7, _SHALLOWEST))
+    fits &= problem.widths[upward].cumsum() <= COLUMNS_IN_A_BLOCK
+    return min(int(np.cumprod(fits).sum()), TERMS_IN_A_BLOCK, max(problem.p - 7, _SHALLOWEST))
 
 
 def deepest_in_run(problem: Problem, order: np.ndarray) -> int:
@@ -68,8 +68,8 @@ def deepest_in_run(problem: Problem, order: np.ndarray) -> int:
         return deepest_block(problem, order)
     upward = order[::-1]
     fits = (~_above_blocks(problem) & (_separation(problem) == _COLLINEAR))[upward]
-    fits &= problem.widths[upward].cumsum() <= _WIDEST_BLOCK
-    return min(int(np.cumprod(fits).sum()), _DEEPEST)
+    fits &= problem.widths[upward].cumsum() <= COLUMNS_IN_A_BLOCK
+    return min(int(np.cumprod(fits).sum()), TERMS_IN_A_BLOCK)
 
 
 def _above_blocks(problem: Problem) -> np.ndarray:
@@ -92,14 +92,16 @@ def _main_and_dependent(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 def _above_dependent(main: np.ndarray, dependent: np.ndarray, collinear: np.ndarray) -> np.ndarray:
     """The nearly collinear terms, if others are dependent and enough are left for the blocks."""
     left = np.count_nonzero(~(main | dependent | collinear))
-    return collinear & dependent.any() & (left >= min(len(main) - _DEEPEST, _DEEPEST))
+    return (
+        collinear & dependent.any() & (left >= min(len(main) - TERMS_IN_A_BLOCK, TERMS_IN_A_BLOCK))
+    )
 
 
 def _spread_needs(problem: Problem, order: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Fills the blocks with terms that share few main effects, so that few are barred at once."""
     needs, load = Models.of(problem.space.needs).flags(problem.p), np.ones(problem.p)
     upper, block = order[::-1].tolist(), []
-    for _ in range(min(_DEEPEST, free.sum())):
+    for _ in range(min(TERMS_IN_A_BLOCK, free.sum())):
         term = min((term for term in upper if free[term]), key=lambda term: needs[term] @ load)
         upper.remove(term)
         block.append(term)

@@ -14,6 +14,7 @@ from clusterbf.data.wide import in_tiles
 from clusterbf.errors import InputError
 from clusterbf.families.glm.problem.working import check_priors, check_settings, generalise
 from clusterbf.messages import count_text
+from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.options import Settings
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.dilution import Dilution
@@ -35,7 +36,6 @@ from clusterbf.problem.within import within
 UNSKIPPED_UP_TO = 2**26
 """So many models are all walked under a dilution, whose total takes every one."""
 _BYTES_PER_TOP_MODEL = 1000
-_TERMS_IN_A_WORD = 62
 _DILUTED = (
     "The model prior is diluted by the determinant of each model's correlation matrix, to the "
     "power {}."
@@ -84,7 +84,7 @@ def build_problem(design: Design, settings: Settings) -> Problem:
     if power:
         dilution = Dilution.of(settings.dilution, regression, widths, terms)
         model_priors = tuple(replace(each, dilution=dilution) for each in model_priors)
-        if space.count <= UNSKIPPED_UP_TO or space.p > _TERMS_IN_A_WORD or regression.large:
+        if space.count <= UNSKIPPED_UP_TO or space.p > TERMS_IN_A_WORD or regression.large:
             tolerance = 0.0
     top = _top(settings.top, space.count, len(priors) * len(model_priors))
     exactly = (
@@ -186,7 +186,7 @@ def _data_fingerprint(design: Design) -> str:
 def _fingerprint(data: str, names: tuple, space: ModelSpace, asked: tuple) -> str:
     """Stored results are known by this, so an analysis must keep its value in every release."""
     needs: Sequence[object] = space.needs
-    if space.p <= _TERMS_IN_A_WORD:
+    if space.p <= TERMS_IN_A_WORD:
         needs = [sum(1 << main for main in need) for need in space.needs]
     columns = (space.binding_columns,) if space.binding_columns else ()
     sets = (space.exclusive,) if space.exclusive else ()

@@ -5,6 +5,7 @@ The rule counts work and reads no clock, so that an analysis is the same on ever
 
 import numpy as np
 
+from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.few_rows import SPARE_FREEDOM
 from clusterbf.problem.regression import Regression
@@ -12,8 +13,8 @@ from clusterbf.problem.regression import Regression
 MOST_MODELS = 2**24
 _MOST_WORK = 1e10
 """About a second on one core, which is what averages from draws cost too."""
-_MOST_TERMS_IN_FULL_ENUMERATION = 62
-_TERMS_IN_A_BLOCK, _COLUMNS_IN_A_BLOCK = 12, 36
+TERMS_IN_A_BLOCK, COLUMNS_IN_A_BLOCK = 12, 36
+"""The most that a block of the full enumeration holds."""
 _WORK_OF_A_QR, _WORK_OF_A_PAIR_OF_COLUMNS = 6e5, 20
 
 
@@ -42,9 +43,9 @@ def _work_per_model(space: ModelSpace, widths: np.ndarray, regression: Regressio
     c = int(widths.sum())
     k = np.average(range(len(space.log_counts)), weights=np.exp(space.log_counts)) * widths.mean()
     dependent = np.logical_or.reduceat(regression.unidentified[-c:], widths.cumsum() - widths)
-    narrowest = np.sort(widths[~dependent])[:_TERMS_IN_A_BLOCK]
-    b = np.count_nonzero(narrowest.cumsum() <= _COLUMNS_IN_A_BLOCK)
+    narrowest = np.sort(widths[~dependent])[:TERMS_IN_A_BLOCK]
+    b = np.count_nonzero(narrowest.cumsum() <= COLUMNS_IN_A_BLOCK)
     full = min(c**3, _WORK_OF_A_QR + c * k**2) / 2**b
-    if dependent.any() and space.p <= _MOST_TERMS_IN_FULL_ENUMERATION:
+    if dependent.any() and space.p <= TERMS_IN_A_WORD:
         return float(full)
     return float(min(full, _WORK_OF_A_PAIR_OF_COLUMNS * k**2))

@@ -1,9 +1,8 @@
 """The probability of one model, and of any of several terms being in."""
 
-import warnings
-
 import numpy as np
 
+from clusterbf.cautions import warn
 from clusterbf.families.glm.posterior import sample as glm
 from clusterbf.models import ABSENT, Models
 from clusterbf.results import weighted
@@ -56,10 +55,7 @@ def any_of(view: View, names: Named) -> float:
         return (least + most) / 2
     found, se = _from_draws(view, terms[np.argsort(-inclusion, kind="stable")])
     if min(se, (most - least) / 2) > _WORTH_SAYING:
-        warnings.warn(
-            f"The run's draws give this probability only to a standard error of {se:.1g}.",
-            stacklevel=3,
-        )
+        warn(f"The run's draws give this probability only to a standard error of {se:.1g}.")
     return float(np.clip(found, least, most))
 
 

@@ -3,13 +3,13 @@
 `View.answers` is this, or the class of the same name in `families.glm.posterior`.
 """
 
-import warnings
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from clusterbf.cautions import warn
 from clusterbf.errors import InputError
 from clusterbf.models import Models
 from clusterbf.options import ReadOptions
@@ -94,7 +94,7 @@ class Answers:
         chosen = prediction.choose(view, model)
         rows = prediction.read(problem, new, weights, reading)
         if weights is None and (caution := prediction.weight_caution(problem)):
-            warnings.warn(caution, stacklevel=4)
+            warn(caution)
         table = prediction.moments(view, rows, chosen)
         if side is not None:
             table |= bounds(problem, rows, self.draws.sample(chosen, *drawing), side)
@@ -110,5 +110,5 @@ class Answers:
         from clusterbf.results.linear import scoring
 
         if source.weights is None and (caution := scoring.weight_caution(self.view.problem)):
-            warnings.warn(caution, stacklevel=3)
+            warn(caution)
         return scoring.score(self.view, source, own, scoring.mixture(self.draws, model, *drawing))

@@ -20,6 +20,8 @@ from clusterbf.results.linear.quick_fits import fit_quickly
 
 _MOST_WORK, _WORK_OF_A_PAIR = 1.5e10, 500
 """Of Σ (rows + that) · columns², over the models that are fitted."""
+_MOST_MOMENTS = 1 << 21
+"""Each distinct model keeps moments for each of its coefficients, the fixed ones included."""
 _FEWEST = 64
 _NUMBERS_AT_ONCE = 1 << 20
 _DENSE_FROM = 0.05
@@ -126,11 +128,13 @@ def _on_own_columns(
 
 
 def affordable(problem: Problem, models: Models, part: float = 1) -> int:
-    """How many of the first can be fitted with this part of the work that is allowed."""
-    first, work = np.unique(models.places(), return_index=True)[1], np.zeros(len(models))
-    work[first] = models[first].sum(problem.widths) ** 2
-    work *= len(problem.regression.factor) + _WORK_OF_A_PAIR
-    count = int(np.searchsorted(work.cumsum(), part * _MOST_WORK))
+    """How many of the first can be fitted with this part of the time and memory allowed."""
+    first = np.unique(models.places(), return_index=True)[1]
+    columns, (work, moments) = models[first].sum(problem.widths), np.zeros((2, len(models)))
+    work[first] = columns**2.0 * (len(problem.regression.factor) + _WORK_OF_A_PAIR)
+    moments[first] = columns + len(problem.fixed_names)
+    used = np.maximum(work.cumsum() / _MOST_WORK, moments.cumsum() / _MOST_MOMENTS)
+    count = int(np.searchsorted(used, part))
     return min(max(count, int(part * _FEWEST)), len(models))
 
 

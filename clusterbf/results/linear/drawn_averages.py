@@ -17,7 +17,6 @@ from clusterbf.results.linear.mixture import per_freedom
 from clusterbf.results.linear.units import rescaling
 
 _MOST_TOP, _WORK_OF_THE_TOP = 2048, 1 / 4
-_MOST_MOMENTS = 1 << 21
 
 
 def average_draws(
@@ -40,12 +39,12 @@ def average_draws(
     by_group = np.argsort(groups, kind="stable").reshape(count, -1)
     drawn = drawn[rng.permuted(by_group, axis=1).T.ravel()]
     best = drawn[:0] if top is None else top.models[:_MOST_TOP]
-    best = _within_budget(problem, best, _WORK_OF_THE_TOP)
+    best = best[: affordable(problem, best, _WORK_OF_THE_TOP)]
     sets = collinear.collinear_sets(problem, posterior.inclusion)
     if len(best):
         best = influential(problem, prior, model_prior, posterior, best, sets)
-        best = _within_budget(problem, best, _WORK_OF_THE_TOP)
-    mixed = Drawn(problem, prior, _within_budget(problem, Models.joined([best, drawn]), 1))
+        best = best[: affordable(problem, best, _WORK_OF_THE_TOP)]
+    mixed = Drawn(problem, prior, Models.joined([best, drawn]))
     pool = Pool(mixed, len(best), mixed.log_probability(model_prior, posterior))
     weights = np.full(len(drawn), 1 / len(drawn))
     if top is not None:
@@ -58,17 +57,6 @@ def average_draws(
     if not problem.regression.large:
         covariance = mixed.covariance(rescaling(problem).slope)
     return DrawnAverages(*moments, mixed.share @ mixed.means, noise, drawn, weights, covariance)
-
-
-def _within_budget(problem: Problem, models: Models, part: float) -> Models:
-    """The first, as far as this part of the time and memory goes.
-
-    Each distinct model keeps moments for each of its coefficients, the fixed ones included.
-    """
-    first, entries = np.unique(models.places(), return_index=True)[1], np.zeros(len(models))
-    entries[first] = models[first].sum(problem.widths) + len(problem.fixed_names)
-    count = int(np.searchsorted(entries.cumsum(), part * _MOST_MOMENTS)) + 1
-    return models[: min(count, affordable(problem, models, part))]
 
 
 def _known(

@@ -18,6 +18,7 @@ from clusterbf.results.estimate import Averages, Signs
 from clusterbf.results.linear import averaging, evidence
 from clusterbf.results.linear.fits import Fits
 from clusterbf.results.linear.flips import Flips
+from clusterbf.results.linear.known_averages import UNLIKELY
 from clusterbf.results.linear.nodes import Nodes
 from clusterbf.results.linear.quantiles import strips
 from clusterbf.results.linear.quick_fits import fit_quickly
@@ -33,7 +34,6 @@ _WORK_OF_AN_INVERSE = 1 / 30
 _FIRST_DRAWS, _FEWEST_DRAWS = 4096, 64
 _ENOUGH, _WORTH_MORE = 5e-4, 7e-4
 """Standard errors that need no more draws, and no costlier way."""
-_UNLIKELY = 1 / 16
 _POORLY_MET, _UNCOVERED = 4e-3, 0.25
 """A standard error, and a relative error in the term's probability, that call for other models."""
 _MOST_PAIRED, _DRAWS_FOR_A_CONTROL = 26, 40
@@ -65,14 +65,14 @@ def signs(view: View) -> Signs:
     if problem.regression.large:
         likely = view.most_probable(_MOST_TERMS)
         likely = likely[evidence.weighable(problem)[likely]]
-        rows = rows[np.isin(problem.reported.source, likely) | (inclusion > _UNLIKELY)]
+        rows = rows[np.isin(problem.reported.source, likely) | (inclusion > UNLIKELY)]
         rows = np.sort(rows[np.argsort(-inclusion[rows], kind="stable")[: 4 * _MOST_TERMS]])
     exact = np.full(len(mean), np.nan) if view.averaged_by_draws else mean
     found, se, met = _from_draws(within, drawn, rows, exact)
     poor = ~(np.abs(met - inclusion) < _UNCOVERED * inclusion) | (se > _POORLY_MET)
     # A term can't be put in beside its rival, and the few draws that hold it hide their own error.
     poor |= np.isin(problem.reported.source, [*chain(*problem.space.exclusive)])
-    poor &= inclusion < _UNLIKELY
+    poor &= inclusion < UNLIKELY
     if (rough := poor | (se > _WORTH_MORE)).any() and weighted.few(view, _WORK_OF_ALL_AT_NEED):
         found[rough], se[rough] = within.of_all(np.flatnonzero(rough)), 0
     elif problem.regression.large:
