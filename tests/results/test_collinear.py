@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -32,9 +33,25 @@ def beside_a_factor():
     return data.assign(f=np.array(list("abcd"))[level], x7=(level == 1) + 1e-3 * data.x7)
 
 
+def with_x1(make):
+    """y is x0 + x5 + noise, and x1 is made of x0 and more noise."""
+    values = np.random.default_rng(0).normal(size=(100, 13))
+    data = pd.DataFrame(values[:, :12]).add_prefix("x")
+    return data.assign(y=data.x0 + data.x5 + values[:, 12], x1=make(data.x0, data.x1))
+
+
+def shifted_copy():
+    return with_x1(lambda x0, z: x0 + 1 + 1e-4 * z)
+
+
+SPARSE = {"model_prior": "bernoulli(0.0001)"}
 CASES = {
+    "a shifted copy": (shifted_copy, SPARSE),
+    "a near constant": (lambda: with_x1(lambda x0, z: 1 + 1e-4 * z), SPARSE),
+    "a fixed column": (lambda: with_x1(lambda x0, z: x0 + 1e-4 * z), SPARSE | {"always": "x0"}),
+    "single precision": (lambda: with_x1(lambda x0, z: x0 + 5e-8 * z), SPARSE),
     "a sparse prior": (lambda: near_copies(20), {"model_prior": "bernoulli(0.001)"}),
-    "three copies": (three_copies, {"model_prior": "bernoulli(0.0001)"}),
+    "three copies": (three_copies, SPARSE),
     "a factor": (beside_a_factor, {"model_prior": "bernoulli(0.001)"}),
     "many terms": (lambda: near_copies(70), {"max_size": 4}),
 }
@@ -52,6 +69,19 @@ def test_the_sets_are_the_near_dependencies_and_not_the_exact_ones():
     assert set(collinear_sets(problem, np.ones(12))) == {(0, 3), (4, 5), (1, 2, 6)}
 
 
+@pytest.mark.parametrize(("gap", "sets"), [(5e-8, {(0, 1)}), (1e-9, {(0, 1)}), (1e-14, set())])
+def test_a_copy_is_exact_only_where_the_fits_take_it_to_be(gap, sets):
+    problem = fit(with_x1(lambda x0, z: x0 + gap * z), average=False).problem
+    assert problem.regression.unidentified.any() == (not sets)
+    assert set(collinear_sets(problem, np.ones(12))) == sets
+
+
+def test_a_term_is_a_set_by_itself_if_it_inflates_the_variance_of_the_intercept():
+    problem = fit(with_x1(lambda x0, z: 10 + z), average=False).problem
+    assert set(collinear_sets(problem, np.ones(12))) == {(1,)}
+    assert not len(collinear_sets(problem, np.full(12, 1e-6)))
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_sampled_moments_against_the_enumeration(name):
     make, options = CASES[name]
@@ -62,7 +92,20 @@ def test_sampled_moments_against_the_enumeration(name):
     assert (abs(found["mean"] - true["mean"]) < 4 * found["mean_se"]).all()
 
 
-def test_the_variances_are_unbiased_where_draws_and_proposals_both_meet_the_models():
+@pytest.mark.parametrize("effect", [0, 1])
+def test_a_margin_whose_term_or_product_has_a_near_copy(effect):
+    sign = np.resize([1, -1], 100)
+    data = with_x1(lambda x0, z: x0 * sign**effect + 1e-4 * z)
+    data = data.assign(f=np.where(sign > 0, "a", "b"), y=data.y + effect * sign * data.x0)
+    true, found = (
+        averaging.moments(fit(data, "y ~ . + x0:f", **SPARSE, **how).view).loc["x0"]
+        for how in ({"average": True}, {"method": "sample", "precision": 0.01})
+    )
+    assert_allclose(found["sd"], true["sd"], rtol=0.01)
+    assert abs(found["mean"] - true["mean"]) < 4 * found["mean_se"] < 0.01 * true["sd"]
+
+
+def test_the_variances_are_consistent_where_draws_and_proposals_both_meet_the_models():
     result = fit(three_copies(), model_prior="bernoulli(0.1)")
     variances = [averages_of(result, seed, 512).variance for seed in range(24)]
     error = np.std(variances, axis=0, ddof=1) / np.sqrt(len(variances))

@@ -1,14 +1,18 @@
 """Models that hold all of a few nearly collinear terms, such as a column and its near copy.
 
-Such a model multiplies those terms' variances by their variance inflation factor (VIF), so it can
-hold most of a posterior variance and still be too improbable to be drawn. So each set S of such
-terms is put into the first B of the N draws. That proposes a model γ = R ∪ S with probability
-Σ π(R ∪ T) = π(γ)/P(S | R), where T runs over the subsets of S. These proposals and the draws are
-combined by multiple importance sampling: under the balance heuristic, each has the weight
+Such a model multiplies variances by a variance inflation factor (VIF): those of the terms, and
+those of the fixed columns, such as the intercept, that take part in the near dependency. So it can
+hold most of a posterior variance and still be too improbable to be drawn.
 
-    1 / (N + Σ B/P(S | R)),    summed over the sets S within γ.
+Each set S of such terms is therefore put into the first N_S of the N draws. With π the posterior,
+that proposes a model γ = R ∪ S with probability Σ π(R ∪ T) = π(γ)/P(S | R), where T runs over the
+subsets of S. These proposals and the draws are combined by multiple importance sampling. Under the
+balance heuristic, each has the weight
 
-That is unbiased, and needs no normaliser.
+    w(γ) = 1 / (N + Σ N_S/P(S | R)),    summed over the sets S within γ,
+
+which needs no normalising constant. A mean is estimated by Σ w f / Σ w. That is self-normalised,
+so it is consistent, with a bias of order 1/N.
 """
 
 from itertools import product
@@ -19,18 +23,21 @@ from clusterbf.models import ABSENT, Models
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.problem import Problem
+from clusterbf.problem.reported import ALWAYS
 from clusterbf.results.linear import evidence
 from clusterbf.results.linear.insertions import allowed, without
 from clusterbf.results.linear.quantiles import strips
-from clusterbf.results.linear.units import flags
+from clusterbf.results.linear.units import flags, rescaling
 
 _LEAST_VIF = 25
 _ROUNDING = 1e-14
-"""Of 1 − R² from cross-products. A dependency below it is exact, and inflates no variance."""
+"""Of 1 − R² from cross-products. Below it, only an explicit residual tells what is left."""
+_NEGLIGIBLE = 0.01
+"""An expected increase in a variance, as a share of it."""
 _LARGEST_SET, _MOST_SETS_OF_A_COLUMN = 4, 8
 _WORK_OF_THE_SEARCH = 2e9
 """Of (columns examined) · (all columns) · (rows + 200)."""
-_WORK_OF_THE_FITS = 3e7
+_WORK_OF_THE_FITS, _WORK_OF_SINGLE_TERMS, _WORK_OF_A_MOMENT = 3e7, 1e7, 25
 """In the units of `evidence.work`."""
 _FEWEST_BASES, _MOST_BASES = 4, 4096
 _NUMBERS_AT_ONCE = 1 << 18
@@ -40,6 +47,7 @@ def collinear_sets(problem: Problem, inclusion: np.ndarray) -> Models:
     """Sets of two to four terms in which some column has a VIF above 25, the most probable first.
 
     With thousands of columns, only those of the most probable terms are examined, against all.
+    Last come the single terms that are nearly collinear with the fixed columns.
     """
     factor, owners = problem.regression.factor[:, :-1], problem.owners
     affordable = int(_WORK_OF_THE_SEARCH / (len(owners) * (len(factor) + 200))) + 1
@@ -49,7 +57,22 @@ def collinear_sets(problem: Problem, inclusion: np.ndarray) -> Models:
         for some in strips(len(examined), _NUMBERS_AT_ONCE // len(owners))
         for columns in _forward_selection(problem, examined[some])
     ]
-    return Models.of([terms for terms in dict.fromkeys(found) if len(terms) > 1])
+    several = [terms for terms in dict.fromkeys(found) if len(terms) > 1]
+    return Models.of(several + [(term,) for term in _collinear_with_fixed(problem, inclusion)])
+
+
+def _collinear_with_fixed(problem: Problem, inclusion: np.ndarray) -> list[int]:
+    """The terms that alone give a fixed coefficient a VIF above 25, by inclusion · (VIF − 1).
+
+    With that coefficient as in `Rescaling`, column j gives it VIF = 1 + slope_j² / |root|².
+    """
+    units, fixed = rescaling(problem), np.flatnonzero(problem.reported.source == ALWAYS)
+    slope, variance = units.slope[fixed].tocoo(), (units.root[fixed] ** 2).sum(axis=1)
+    excess = np.zeros(problem.p)
+    ratios = slope.data**2 / np.where(variance > 0, variance, np.inf)[slope.row]
+    np.maximum.at(excess, problem.owners[slope.col], ratios)
+    terms = np.flatnonzero((1 + excess > _LEAST_VIF) & (inclusion * excess > _NEGLIGIBLE))
+    return list(terms[np.argsort(-(inclusion * excess)[terms], kind="stable")])
 
 
 def _forward_selection(problem: Problem, columns: np.ndarray) -> list[np.ndarray]:
@@ -67,7 +90,9 @@ def _forward_selection(problem: Problem, columns: np.ndarray) -> list[np.ndarray
     found: dict[int, list[np.ndarray]] = {}
     for size in range(2, min(_LARGEST_SET, problem.space.max_size) + 1):
         after = left[:, None] - covariance**2 / np.maximum(variance, _ROUNDING)
-        after[(variance <= exact) | (after * variance <= exact[columns, None])] = np.inf
+        after[variance <= exact] = after[list(found)] = np.inf
+        rows, last = np.nonzero(after * np.maximum(variance, _ROUNDING) <= exact[columns, None])
+        after[rows, last] = _unexplained(problem, np.column_stack([last, path[rows, ::-1]]))
         best = after.argmin(axis=1)
         left = np.minimum(after[every, best], left)
         for row in set(np.flatnonzero(left < 1 / _LEAST_VIF).tolist()).difference(found):
@@ -85,17 +110,41 @@ def _forward_selection(problem: Problem, columns: np.ndarray) -> list[np.ndarray
     return [each for row in sorted(found) for each in found[row]]
 
 
-def base_counts(problem: Problem, sets: Models, inclusion: np.ndarray, bases: Models) -> np.ndarray:
-    """Into how many of the first `bases` each set can be put. It is 0 for those beyond the budget.
+def _unexplained(problem: Problem, columns: np.ndarray) -> np.ndarray:
+    """1 − R² of the last of each row of columns on the others, by a QR factorisation.
 
-    The work is shared in proportion to the root of the probability of each set's likeliest term.
+    It is ∞ for a dependency that the fits take as exact, which inflates no variance. So it is for
+    the rows beyond the budget, since only exact dependencies come in such numbers.
+    """
+    regression, left = problem.regression, np.full(len(columns), np.inf)
+    some = columns[: _NUMBERS_AT_ONCE // len(regression.factor) + 1]
+    if len(some) and len(regression.factor) >= columns.shape[1]:
+        triangles = np.asarray(np.linalg.qr(regression.factor.T[some].swapaxes(1, 2), mode="r"))
+        lengths = np.abs(triangles.diagonal(axis1=1, axis2=2))
+        independent = lengths.prod(axis=1) > regression.thresholds[some].max(axis=1)
+        left[: len(some)] = np.where(independent, lengths[:, -1] ** 2, np.inf)
+    return left
+
+
+def allocation(problem: Problem, sets: Models, inclusion: np.ndarray, bases: Models) -> np.ndarray:
+    """The sample allocation N_S: into how many of the first `bases` each set is put.
+
+    N_S is proportional to √P, for the inclusion probability P of the set's likeliest term. That
+    minimises Σ P/N_S, the sets' squared relative errors weighted by P, for a given Σ N_S. It is 0
+    for a set beyond the budget. Single terms have a budget of their own, because every column that
+    lies far from zero is nearly collinear with the intercept, and they would crowd out the rest.
     """
     columns = bases[:256].sum(problem.widths).mean() + sets.sum(problem.widths)
     work = 2.0**sets.sizes * np.array([evidence.work(problem, each) for each in columns])
-    affordable = _FEWEST_BASES * (work.cumsum() - work) < _WORK_OF_THE_FITS
-    share = np.sqrt(np.append(inclusion, 1e-300)[sets.positions].max(axis=1)) * affordable
-    counts = _WORK_OF_THE_FITS * share / max(share @ work, 1e-300)
-    return np.minimum(counts.clip(_FEWEST_BASES, _MOST_BASES).astype(int), len(bases)) * affordable
+    work += _WORK_OF_A_MOMENT * len(problem.fixed_names)
+    root = np.sqrt(np.append(inclusion, 1e-300)[sets.positions].max(axis=1))
+    counts, single = np.zeros(len(sets), int), sets.sizes == 1
+    for kind, budget in (~single, _WORK_OF_THE_FITS), (single, _WORK_OF_SINGLE_TERMS):
+        at = np.flatnonzero(kind)
+        at = at[_FEWEST_BASES * (work[at].cumsum() - work[at]) < budget]
+        shares = budget * root[at] / max(root[at] @ work[at], 1e-300)
+        counts[at] = shares.clip(_FEWEST_BASES, _MOST_BASES)
+    return np.minimum(counts, len(bases))
 
 
 def proposals(

@@ -5,7 +5,8 @@ holds the term counts for a part h among the neighbours and 1 − h among the dr
 for any h. Here h is 0 for a model that all the draws reach more often than those neighbours do.
 
 Models that hold the term with others that are nearly collinear with it are a stratum of their own,
-which the draws and the proposals of `collinear` estimate, without the neighbours.
+which the draws and the proposals of `collinear` estimate, without the neighbours. The intercept and
+the other whole coefficients take the proposals of every set.
 """
 
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from clusterbf.results.linear import collinear, interpolation
 from clusterbf.results.linear.additions import Base
 from clusterbf.results.linear.drawn import ByCoefficient, Drawn, Fitted
 from clusterbf.results.linear.insertions import Pool, with_terms, without
+from clusterbf.results.linear.known_averages import UNLIKELY
 from clusterbf.results.linear.mixture import shrunk
 from clusterbf.results.linear.neighbours import Neighbours
 from clusterbf.results.linear.units import flags, holding, rescaling
@@ -41,8 +43,8 @@ _ENOUGH_DRAWS = 30
 """With fewer, a coefficient that several terms add to is put together from their parts."""
 _UNSEEN = 0.01
 """Models that were not met may hold one draw's weight, or this share of a rare term's."""
-_RARE, _COMMON = 1 / 64, 1 / 16
-"""Inclusion probabilities: of a term that the neighbours serve, and of one that many bases hold."""
+_RARE = 1 / 64
+"""The inclusion probability below which the neighbours meet a term more often than the draws."""
 _LEAST = 1e-100
 
 
@@ -77,8 +79,8 @@ def moments(
     stratum = _Collinear(mixed, which, sets, model_prior, parts)
     near = _Near(mixed, which, model_prior, parts, count, stratum)
     entries.weight[:] = (1 - near.counted(entries)) / len(which)
-    rates = stratum.rates(mixed.models, entries)
-    entries.weight[rates > 0] = 1 / (len(which) + rates[rates > 0])
+    proposed = stratum.proposed(mixed.models, entries)
+    entries.weight[proposed > 0] = 1 / (len(which) + proposed[proposed > 0])
     sums = _Sums(parts, entries, near.groups)
     for group in range(near.groups):
         repeats = np.bincount(which[group :: near.groups], minlength=len(mixed.models))
@@ -89,10 +91,10 @@ def moments(
     unseen = sums.without_weight()
     if len(unseen := unseen[unseen < len(parts.term)]):
         sums.fill(_put_in(pool, model_prior, parts, unseen))
-    for more, its_groups in stratum.entries(near.groups):
-        sums.add(more.at(np.flatnonzero(~np.isin(more.part, unseen))), its_groups)
     seen = np.bincount(which, minlength=len(mixed.models))[entries.model] / len(which)
     frequency = np.bincount(entries.part, seen, len(parts.source))
+    for more, its_groups in stratum.entries(near.groups, frequency):
+        sums.add(more.at(np.flatnonzero(~np.isin(more.part, unseen))), its_groups)
     return parts.combined(sums, frequency, len(which), noise)
 
 
@@ -127,11 +129,19 @@ class _Parts:
         self.whole = np.flatnonzero(np.bincount(self.coefficient, minlength=len(source)) != 1)
         self.source = np.append(self.term, source[self.whole])
         self.inclusion = np.append(posterior.inclusion[self.term], np.ones(len(self.whole)))
+        self.rows = sparse.vstack([self.by_term, self.units.slope[self.whole]], "csr")
 
     def in_models(self, mixed: Fitted) -> Entries:
-        rows = sparse.vstack([self.by_term, self.units.slope[self.whole]], "csr")
         model, part = holding(self.problem, mixed.models, self.source).nonzero()
-        return Entries(model, part, np.ones(len(model)), *mixed.moments(rows, model, part))
+        return Entries(model, part, np.ones(len(model)), *mixed.moments(self.rows, model, part))
+
+    def undrawn(self, frequency: np.ndarray) -> csr_array:
+        """Flags, by term and whole coefficient, the parts of it that are in no draw."""
+        at = np.flatnonzero(
+            np.isin(self.coefficient, self.whole) & (frequency[: len(self.term)] == 0)
+        )
+        places = self.term[at], np.searchsorted(self.whole, self.coefficient[at])
+        return csr_array((np.ones(len(at)), places), (self.problem.p, len(self.whole)))
 
     def combined(
         self, sums: "_Sums", frequency: np.ndarray, draws: int, noise: float
@@ -179,10 +189,15 @@ class _Parts:
 
 
 class _Collinear:
-    """The importance sampling of `collinear`, for the parts of the terms in its sets.
+    """The multiple importance sampling of `collinear`.
 
-    A set is left to the draws if more of them hold it than it could be put into. A rare term whose
-    fellows are all common is left to the neighbours, which reach it under a cap too.
+    A set is dropped if more draws hold it than it could be put into. The models that hold a set
+    are in the stratum of each of its terms, with two exceptions. A set of one term doesn't inflate
+    that term's variance. And where a term is rare and the other terms of the set are all likely,
+    the neighbours of the draws hold the set, under a cap too.
+
+    strata   flags, for each set, the terms' parts that take its proposals
+    term     the term of each stratum, and `others` the other terms of its set
     """
 
     def __init__(
@@ -190,54 +205,65 @@ class _Collinear:
     ) -> None:
         self.mixed, self.model_prior, self.parts = mixed, model_prior, parts
         self.drawn, p, inclusion = mixed.models[which], mixed.problem.p, parts.posterior.inclusion
-        counts = collinear.base_counts(mixed.problem, sets, inclusion, self.drawn)
+        counts = collinear.allocation(mixed.problem, sets, inclusion, self.drawn)
         sets, counts = sets[counts > 0], counts[counts > 0]
         seen = np.bincount(collinear.contained(self.drawn, sets, p)[1], minlength=len(sets))
         self.sets, self.counts = sets[seen < counts], counts[seen < counts]
         own, term = flags(self.sets, p).nonzero()
-        fellows = Models(without(self.sets.positions[own], term[:, None]))
-        served = (inclusion[term] >= _RARE) | (fellows.sum(inclusion < _COMMON) > 0)
-        self.fellows, self.term = fellows[served], term[served]
-        self.members = csr_array(
-            (np.ones(served.sum()), (own[served], self.term)), (len(self.sets), p)
-        )
+        others = Models(without(self.sets.positions[own], term[:, None]))
+        kept = (inclusion[term] >= _RARE) | (others.sum(inclusion < UNLIKELY) > 0)
+        kept &= self.sets.sizes[own] > 1
+        self.others, self.term = others[kept], term[kept]
+        by_term = csr_array((np.ones(kept.sum()), (own[kept], self.term)), (len(self.sets), p))
+        self.strata = by_term[:, parts.term]
 
     def covers(self, bases: Models, base: np.ndarray, term: np.ndarray) -> np.ndarray:
-        """Whether each term completes one of its sets when it is put into its own base."""
+        """Whether each term, put into its own base, makes a model of its stratum."""
         if not len(self.term):
             return np.zeros(len(term), bool)
         p = np.int64(self.mixed.problem.p)
-        model, at = collinear.contained(bases, self.fellows, int(p))
+        model, at = collinear.contained(bases, self.others, int(p))
         return np.isin(base * p + term, model * p + self.term[at])
 
-    def rates(self, models: Models, entries: Entries) -> np.ndarray:
-        """Σ B/P(S | R) for each entry, over the sets of its term that its model holds."""
-        problem, rates = self.mixed.problem, np.zeros(len(entries.part))
-        model, at = collinear.contained(models, self.sets, problem.p)
-        if len(model):
-            given = problem, self.mixed.prior, self.model_prior, models[model], self.sets[at]
-            each = self.counts[at] * np.exp(np.minimum(-collinear.log_conditional(*given), 600))
-            by_term = csr_array((each, (model, at)), (len(models), len(self.sets))) @ self.members
-            own = entries.part < len(self.parts.term)
-            rates[own] = by_term[entries.model[own], self.parts.term[entries.part[own]]]
-        return rates
+    def proposed(self, models: Models, entries: Entries) -> np.ndarray:
+        """Σ N_S/P(S | R) for each entry: the denominator of the balance heuristic, less N.
 
-    def entries(self, groups: int) -> Iterator[tuple[Entries, np.ndarray]]:
-        """Those of the proposals, for each group of draws in turn."""
+        The sum is over the sets within the entry's model whose proposals its part takes.
+        """
+        problem = self.mixed.problem
+        model, at = collinear.contained(models, self.sets, problem.p)
+        if not len(model):
+            return np.zeros(len(entries.part))
+        given = problem, self.mixed.prior, self.model_prior, models[model], self.sets[at]
+        each = self.counts[at] * np.exp(np.minimum(-collinear.log_conditional(*given), 600))
+        by_set = csr_array((each, (model, at)), (len(models), len(self.sets)))
+        total, own = by_set.sum(axis=1)[entries.model], entries.part < len(self.parts.term)
+        if own.any():
+            total[own] = (by_set @ self.strata)[entries.model[own], entries.part[own]]
+        return np.asarray(total)
+
+    def entries(self, groups: int, frequency: np.ndarray) -> Iterator[tuple[Entries, np.ndarray]]:
+        """Those of the proposals, for each group of draws in turn.
+
+        A whole coefficient leaves out the models with a part of it that has no `frequency` in the
+        draws, since `_Parts.combined` adds those parts.
+        """
         problem, parts = self.mixed.problem, self.parts
         made, own, base = collinear.proposals(
             problem, self.model_prior, self.sets, self.counts, self.drawn
         )
-        at, part = self.members[:, parts.term][own].nonzero()
+        if not len(made):
+            return
+        whole = holding(problem, made, parts.source[len(parts.term) :])
+        whole = whole > flags(made, problem.p) @ parts.undrawn(frequency)
+        at, part = sparse.hstack([self.strata[own], whole], "csr").nonzero()
         if not len(at):
             return
         _, first, same = np.unique(made.places()[at], return_index=True, return_inverse=True)
         fitted = Fitted(problem, self.mixed.prior, made[at[first]])
         model = fitted.place[same]
-        entries = Entries(
-            model, part, np.ones(len(at)), *fitted.moments(parts.by_term, model, part)
-        )
-        entries.weight[:] /= len(self.drawn) + self.rates(fitted.models, entries)
+        entries = Entries(model, part, np.ones(len(at)), *fitted.moments(parts.rows, model, part))
+        entries.weight[:] /= len(self.drawn) + self.proposed(fitted.models, entries)
         for group in range(groups):
             yield entries.at(np.flatnonzero(base[at] % groups == group)), np.array([group])
 

@@ -32,7 +32,7 @@ def influential(
     It starts from the top models, and from the best of them with each of the `sets` of nearly
     collinear terms put in. In a large problem a model has too many neighbours to go further.
     """
-    counts = collinear.base_counts(problem, sets, posterior.inclusion, top)
+    counts = collinear.allocation(problem, sets, posterior.inclusion, top)
     seeds, _, _ = collinear.proposals(problem, model_prior, sets, counts, top)
     models, new, opened = top[:0], Models.joined([top, _unlisted(seeds, top)]), np.zeros(0, bool)
     own, found, rounds = np.zeros(0), [], 0 if problem.regression.large else _ROUNDS
