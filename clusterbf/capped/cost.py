@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from clusterbf.enumeration.channels import channels_of
+from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.problem.problem import Problem
 
-_TERMS_IN_AN_INDEX = 62
 # Nominal seconds on one core. For a model: its fit, its dilution, and its weight in each channel.
 _FIT, _DILUTE, _WINDOW, _TABLE = 1.2e-9, 5e-9, 0.8e-9, 2.5e-9
 # For each lane: a column of a wide term, a term that is looked at, and a row of a product.
@@ -64,7 +64,7 @@ def suits(problem: Problem) -> bool:
     The full walk keeps what it alone does: skipping, and averages of dependent columns that keep
     their digits in nearly singular models.
     """
-    if problem.p > _TERMS_IN_AN_INDEX or problem.regression.large:
+    if problem.p > TERMS_IN_A_WORD or problem.regression.large:
         return True
     if problem.tolerance or (problem.exact_averages and problem.regression.unidentified.any()):
         return False

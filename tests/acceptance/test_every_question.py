@@ -80,7 +80,7 @@ def test_every_question_has_the_same_answer_after_saving(seed, tmp_path):
         assert np.isfinite(loaded.fitted(data)).all()
         assert "inclusion" in cbf.export.paper_table(loaded, format="csv").casefold()
         figure = getattr(cbf.plots, FIGURES[seed % len(FIGURES)])
-        assert figure(loaded, Figure()).has_data()
+        assert figure(loaded, ax=Figure()).has_data()
 
 
 def test_a_product_that_no_allowed_model_has_room_for():

@@ -101,9 +101,10 @@ def test_the_warm_up_of_a_short_chain_is_long_enough(noise):
 
 
 def test_many_rows_take_the_quadratic_expansion_to_the_same_posterior():
-    data = outcome_table(40_000, [0.3], "poisson")
+    data = outcome_table(40_000, [0.3], "poisson").round(1)
     table = fit(data, family="poisson").coefficients
-    oracle = GlmOracle("poisson", np.ones((len(data), 1)), [data.x0.array], data.y)
+    cells = data.groupby("x0").y.agg(["sum", "size"])
+    oracle = GlmOracle("poisson", np.ones((len(cells), 1)), [cells.index.array], *cells.T.values)
     points, probability = oracle.quadrature((0,), "robust")[0]
     mean = probability @ points
     assert (np.abs(table["mean"] - mean) < 4 * table["mean_se"]).all()

@@ -44,7 +44,7 @@ def test_the_pair_shown_is_saved(result, path):
 
 def test_plain_h5py_reads_the_final_numbers(result, path):
     with h5py.File(path) as file:
-        assert file.attrs["format_version"] == 2
+        assert file.attrs["format_version"] == 3
         assert file.attrs["package_version"].decode() == __version__
         assert file.attrs["data_fingerprint"].decode() == result.to_dict()["data_fingerprint"]
         assert file["settings/formula"].asstr()[()] == "y ~ ."
@@ -102,8 +102,8 @@ def test_files_that_cannot_be_loaded_say_why(path, tmp_path):
     with pytest.raises(cbf.InputError, match=r"other\.h5 is not a clusterbf result"):
         cbf.load(tmp_path / "other.h5")
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(cbf.InputError, match=r"format version 3.*Upgrade"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(cbf.InputError, match=r"format version 4.*Upgrade"):
         cbf.load(path)
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from clusterbf.models import Models
-from clusterbf.results.linear import averaging, drawn_averages, fits, quick_fits, signs
+from clusterbf.results.linear import averaging, drawn, fits, quick_fits, signs
 from clusterbf.results.linear.drawn import Fitted
 from clusterbf.results.linear.units import rescaling
 from tests.builders import fit, planted_table
@@ -56,7 +56,7 @@ def test_many_fixed_columns_leave_room_for_fewer_draws(monkeypatch):
     true = averaging.moments(fit(data, "y ~ . - f", **options).view)
     options |= {"method": "sample", "precision": 0.005}
     roomy = averaging.moments(fit(data, "y ~ . - f", **options).view)
-    monkeypatch.setattr(drawn_averages, "_MOST_MOMENTS", 4000)
+    monkeypatch.setattr(drawn, "_MOST_MOMENTS", 4000)
     view = fit(data, "y ~ . - f", **options).view
     found = averaging.moments(view)
     assert found["mean_se"].iloc[0] > 2 * roomy["mean_se"].iloc[0]
