@@ -53,12 +53,14 @@ def inclusion(name, n, p, real, seed):
     return result.inclusion.to_numpy(), result.converged
 
 
+def default_runs(p):
+    return 100 if p <= 15 else 20 if p <= 30 else 4
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("responses", nargs="*", default=list(RESPONSES))
-    parser.add_argument(
-        "--runs", type=int, default=20, help="of pure noise; half as many of effects"
-    )
+    parser.add_argument("--runs", type=int, help="of pure noise; there are half as many of effects")
     parser.add_argument("--shape", type=int, nargs=2, action="append", metavar=("N", "P"))
     given = parser.parse_args()
     print(
@@ -66,11 +68,11 @@ def main():
     )
     for name in given.responses:
         for n, p in given.shape or SHAPES:
-            began = time.process_time()
-            runs = [inclusion(name, n, p, False, seed) for seed in range(given.runs)]
-            runs += [inclusion(name, n, p, True, seed) for seed in range(given.runs // 2)]
+            began, count = time.process_time(), given.runs or default_runs(p)
+            runs = [inclusion(name, n, p, False, seed) for seed in range(count)]
+            runs += [inclusion(name, n, p, True, seed) for seed in range(count // 2)]
             found, converged = map(np.array, zip(*runs, strict=True))
-            noise, real = np.split(found, [given.runs])
+            noise, real = np.split(found, [count])
             print(
                 f"{name:14} {n:4} {p:5} | {(noise > 0.5).sum(axis=1).mean():9.2f} "
                 f"{(noise > 0.9).any(axis=1).mean():14.2f} | {(real[:, :3] > 0.5).mean():5.2f} "

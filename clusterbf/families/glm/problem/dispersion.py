@@ -54,7 +54,7 @@ def pearson(outcomes: Outcomes, columns: np.ndarray, k0: int, null: np.ndarray) 
     if len(columns) - k0 <= _MOST_COLUMNS:
         basis = span_of(columns.T)
         # A test holds at any degrees of freedom, but a quasi family needs a steady estimate.
-        steady = max(min(room / 2, _FEW_DEGREES), room / 4, 1)
+        steady = max(min(0.75 * room, _FEW_DEGREES), room / 4, 1)
         needed = 1 if room < _FEW_DEGREES and not outcomes.family.quasi else steady
         if (left := n - basis.shape[1]) >= needed:
             return _at_fit(outcomes, fit_irls(outcomes, basis, null), left)
