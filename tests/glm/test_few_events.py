@@ -59,6 +59,7 @@ def test_few_events_among_the_treated(family, prior, events, tmp_path):
     assert_follows(result, grid, 1, np.exp if family == "poisson" else special.expit)
     has_no_mean = events == 0 and prior == "robust"
     assert any("is the median" in note for note in result.notes) == has_no_mean
+    assert ("medians stand for means" in cbf.export.paper_table(result)) == has_no_mean
     table = result.coefficients.loc["x"]
     centre = grid.probability @ grid.points[:, 1]
     if has_no_mean:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from clusterbf.checks import texts, whole
 from clusterbf.errors import InputError, unknown
+from clusterbf.families.glm.posterior.sample import PosteriorSample
 from clusterbf.messages import counted
 from clusterbf.results import together
 from clusterbf.results.present import digits, export, rounded, shown
@@ -202,6 +203,11 @@ def _has_part(heading: str, part: str) -> bool:
     return f", {part}, " in f", {heading}, "
 
 
+def _has_medians(result: Result) -> bool:
+    averages = result.view.require_averages("") if result.averaged else None
+    return isinstance(averages, PosteriorSample) and bool(averages.heavy_tailed.any())
+
+
 def _facts(result: Result, rows: pd.Index) -> list[str]:
     view = result.view
     problem, bound = view.problem, view.posterior.omitted_mass_bound
@@ -231,6 +237,7 @@ def _facts(result: Result, rows: pd.Index) -> list[str]:
         f"not shown, {absent[c0:].sum():,} of {candidates:,} candidate coefficients"
         * bool(absent[c0:].any()),
         f"also in every model, {digits.listed(always)}" * bool(always),
+        "under separation, medians stand for means" * _has_medians(result),
         family_flag(problem),
         "NOT CONVERGED" * bool(view.errors.doubt),
     ]

@@ -19,8 +19,10 @@ _FEWEST_DRAWS = 64
 """Of one model, for its predictions."""
 _KERNELS, _POINTS, _BANDWIDTH = 2000, 400, 0.2
 """A density's normal kernels, the points of its curve, and the kernels' sd beside its own."""
-_TAIL, _HEAVY_TAIL = 0.001, 0.025
-"""What a curve leaves out on each side; the second is also what is winsorised in a covariance."""
+_TAIL, _REACH = 0.001, 4
+"""A curve leaves out this tail, and what lies beyond so many times the central 68% interval."""
+_HEAVY_TAIL = 0.025
+"""What a covariance winsorises on each side of a heavy-tailed coefficient."""
 
 
 class AnswersFromDraws(Answers):
@@ -122,8 +124,11 @@ def _density(sample: PosteriorSample, row: int) -> Density:
     values = values[np.abs(values) > 0]
     if len(values) < 2:
         return Density(spike, np.zeros(0), np.zeros(0), "No draw that the result kept holds it.")
-    tail = _HEAVY_TAIL if sample.heavy_tailed[row] else _TAIL
-    first, low, high, last = np.quantile(values, [tail, 0.16, 0.84, 1 - tail])
+    first, low, median, high, last = np.quantile(values, [_TAIL, 0.16, 0.5, 0.84, 1 - _TAIL])
+    first, last = (
+        max(first, median - _REACH * (median - low)),
+        min(last, median + _REACH * (high - median)),
+    )
     width = _BANDWIDTH * (high - low) / 2
     at = np.linspace(first - width, last + width, _POINTS)
     height = np.exp(-(((at[:, None] - values) / width) ** 2) / 2).mean(axis=1)
