@@ -51,18 +51,20 @@ def average(
     fitter: Fitter, pair: int, sample: ModelSample, posterior: Posterior, top: Models
 ) -> PosteriorSample:
     problem, reported = fitter.problem, fitter.problem.reported
-    drawing, picks = _Drawing(fitter, pair, posterior), _affordable_picks(problem, sample)
+    resampler, picks = _Resampler(fitter, pair, posterior), _affordable_picks(problem, sample)
     rows, whole = np.arange(len(reported.names)), np.zeros(len(sample.weights), int)
-    joint, batch = drawing.draw(_Strata(sample.models, sample.weights, whole), picks)
+    joint, batch = resampler.draw(_Strata(sample.models, sample.weights, whole), picks)
     held = holding(problem, joint.models, reported.source)[joint.model]
-    given = summarise(problem, drawing.prior, joint, batch, rows, held)
+    given = summarise(problem, resampler.prior, joint, batch, rows, held)
 
     of_sets = holding(problem, sample.models, problem.p + np.arange(len(reported.sets)))
-    by_source = np.append(posterior.inclusion, sample.weights @ of_sets)
+    by_set = sample.weights @ of_sets
+    by_source = np.append(posterior.inclusion, by_set)
     for sources, count in _unlikely(by_source, picks) if problem.average else ():
-        rows, better = drawing.given_inclusion(sample, by_source, sources, count)
-        for field, values in zip(given, better, strict=True):
-            field[rows] = values
+        if found := resampler.given_inclusion(sample, by_source, sources, count):
+            rows, conditional = found
+            for field, values in zip(given, conditional, strict=True):
+                field[rows] = values
 
     median = Models.from_flags(posterior.inclusion[None] > 0.5)
     singles = Models.joined([top[:1], median])
@@ -70,10 +72,10 @@ def average(
     alone = _Strata(singles, np.ones(len(singles)), np.arange(len(singles)))
     best = Models.joined([top[: picks // 2], median])
     fits = {prior.name: fitter.fit(prior, best.positions) for prior in problem.priors}
-    modes, widths = fits[drawing.prior.name].estimates, best.sum(problem.widths)
+    modes, widths = fits[resampler.prior.name].estimates, best.sum(problem.widths)
     heaviest = np.argsort(-joint.counts, kind="stable")
 
-    inclusion = np.append(by_source, 1)[reported.source]
+    inclusion = reported.inclusion(posterior.inclusion, by_set)
     errors = 0 * posterior.inclusion if posterior.errors is None else posterior.errors.inclusion
     inclusion_se = reported.inclusion(errors, np.zeros(len(reported.sets)), always=0)
     mean, variance, mean_se = np.nan_to_num([given.mean, given.variance, given.mean_se])
@@ -96,7 +98,7 @@ def average(
         quantiles=given.quantiles,
         heavy_tailed=given.heavy_tailed,
         joint=joint,
-        singles=drawing.draw(alone, picks // 4)[0],
+        singles=resampler.draw(alone, picks // 4)[0],
         drawn_log_bayes_factor=sample.log_bayes_factor,
         best=best,
         best_log_bayes_factor=np.array([each.log_bayes_factor for each in fits.values()]),
@@ -105,16 +107,17 @@ def average(
 
 
 def _affordable_picks(problem: Problem, sample: ModelSample) -> int:
-    """A power of two."""
+    """How many models to resample for the whole posterior: a power of two."""
     columns = float(sample.weights @ sample.models.sum(problem.widths))
     each = 2 * fit_seconds(problem, columns) + 2 * _DRAWS_PER_PICK * draw_seconds(problem, columns)
     return 1 << int(np.log2(np.clip(_SECONDS / each, _FEWEST_PICKS, _MOST_PICKS)))
 
 
 def _unlikely(probability: np.ndarray, picks: int) -> Iterator[tuple[np.ndarray, int]]:
-    """The terms and sets that are due more picks than hold them, some at a time with that number.
+    """Batches of the terms and sets that need a sample of their own, each with that sample's size.
 
-    The likeliest 16 are due an eighth of the whole posterior's, and the r-th about 16/r of that.
+    The 16 likeliest need `picks`/8 resampled models that hold them, and the r-th about 2·`picks`/r.
+    Those whose probability gives them as many among the whole posterior's `picks` are left out.
     """
     order = np.argsort(-probability.round(12), kind="stable")
     due = picks >> np.log2(8 * np.maximum(np.arange(len(order)) / 8, 1)).astype(int)
@@ -125,8 +128,8 @@ def _unlikely(probability: np.ndarray, picks: int) -> Iterator[tuple[np.ndarray,
             yield sources[first : first + step], count
 
 
-class _Drawing:
-    """Under one pair of priors."""
+class _Resampler:
+    """Systematic resampling of models, and draws within them, under one pair of priors."""
 
     def __init__(self, fitter: Fitter, pair: int, posterior: Posterior) -> None:
         self.fitter, self.problem, self.posterior = fitter, fitter.problem, posterior
@@ -152,10 +155,11 @@ class _Drawing:
 
     def given_inclusion(
         self, sample: ModelSample, probability: np.ndarray, sources: np.ndarray, picks: int
-    ) -> tuple[np.ndarray, Summaries]:
+    ) -> tuple[np.ndarray, Summaries] | None:
         """The coefficients of these terms and sets, and their summaries from picks of their own.
 
         A term's picks are from the sample if that has enough models with it, and else by adding it.
+        It is None if no allowed model holds any of them.
         """
         problem = self.problem
         held = holding(problem, sample.models, sources)
@@ -173,7 +177,7 @@ class _Drawing:
         present = np.unique(strata.stratum)
         rows = np.flatnonzero(np.isin(problem.reported.source, present))
         if not len(rows):
-            return rows, Summaries(*[np.zeros(1)] * len(Summaries._fields))
+            return None
         draws, batch = self.draw(strata, picks)
         first = present.searchsorted(problem.reported.source[rows]) * picks * _DRAWS_PER_PICK
         draw = (first[:, None] + np.arange(picks * _DRAWS_PER_PICK)).ravel()
