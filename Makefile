@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN = .venv/bin
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --dist=worksteal
 
 .PHONY: ozone test quick lint docs versions
 
 ozone: .venv/installed
 	$(BIN)/clusterbf run jobs/ozone.toml
 
-test: quick
-	$(BIN)/pytest -m cluster
+test: .venv/installed-test
+	$(PYTEST)
 
 quick: .venv/installed-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not cluster" --numprocesses=auto --dist=worksteal
+	$(PYTEST) -m "not cluster and not slow"
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -19,7 +20,7 @@ lint: .venv/installed-lint
 	$(BIN)/lint-imports
 
 docs: .venv/installed-docs
-	$(BIN)/mkdocs build --strict
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
 
 versions:
 	.ci/versions

@@ -8,11 +8,11 @@ from clusterbf.version import __version__
 
 if TYPE_CHECKING:
     from clusterbf import export, plots
+    from clusterbf.analysis.load import load
     from clusterbf.api import fit, fit_arrays
-    from clusterbf.named_models import compare_models
+    from clusterbf.compare import compare_models
     from clusterbf.priors.names import log_bayes_factor
-    from clusterbf.results.result import Result
-    from clusterbf.stored import load
+    from clusterbf.result import Result
 
 __all__ = [
     "InputError",
@@ -31,11 +31,11 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without the numerical libraries.
 _HOMES = {
-    "Result": "clusterbf.results.result",
-    "compare_models": "clusterbf.named_models",
+    "Result": "clusterbf.result",
+    "compare_models": "clusterbf.compare",
     "fit": "clusterbf.api",
     "fit_arrays": "clusterbf.api",
-    "load": "clusterbf.stored",
+    "load": "clusterbf.analysis.load",
     "log_bayes_factor": "clusterbf.priors.names",
 }
 

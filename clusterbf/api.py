@@ -7,20 +7,29 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
-from clusterbf.analysis import prepare, solve, with_method
-from clusterbf.cautions import warn
-from clusterbf.checks import flag
-from clusterbf.data.formula.arrays import design_from_arrays
-from clusterbf.data.formula.rows import DROPPED
+from clusterbf._util.checks import flag
+from clusterbf._util.warn import warn, warn_of_cautions
+from clusterbf.analysis.build import build_problem
+from clusterbf.analysis.pipeline import prepare, solve, with_method
+from clusterbf.analysis.resume import with_input
+from clusterbf.design.formula.arrays import design_from_arrays
 from clusterbf.errors import ReliabilityWarning
-from clusterbf.options import Execution, Family, Missing, ReadOptions, Settings, refusing_unknown
+from clusterbf.families.registry import (
+    response_reader,
+)
+from clusterbf.options import (
+    Execution,
+    FamilyName,
+    Missing,
+    ReadOptions,
+    Settings,
+    refusing_unknown,
+)
+from clusterbf.posterior.observed import Source
 from clusterbf.priors.models import ModelPriorLike
-from clusterbf.problem.build import build_problem
 from clusterbf.problem.problem import Problem
-from clusterbf.recognition import with_input
-from clusterbf.results.observed import Source
-from clusterbf.results.present.notes import doubts_of_run
-from clusterbf.results.result import Result
+from clusterbf.report.notes import warnings_of
+from clusterbf.result import Result
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -37,7 +46,7 @@ def fit(
     missing: Missing = None,
     prior: str | Sequence[str] = Settings.prior,
     model_prior: ModelPriorLike | Sequence[ModelPriorLike] = Settings.model_prior,
-    family: Family | None = None,
+    family: FamilyName | None = None,
     heredity: Literal["strong", "weak"] | None = None,
     exclusive: str | Sequence[str] = Settings.exclusive,
     dilution: float = Settings.dilution,
@@ -99,7 +108,7 @@ def fit(
     A `ReliabilityWarning` is raised if the sampler didn't converge, or if the data contradict the
     family, as overdispersed counts do.
     """
-    make_problem, execution = prepare(locals())
+    make_problem, execution = prepare(locals(), on_notes=warn_of_cautions)
     source = Source(data, ReadOptions.among(locals()), weights).lasting()
     return _run(make_problem, execution, source)
 
@@ -117,7 +126,7 @@ def fit_arrays(
     intercept: bool = True,
     prior: str | Sequence[str] = Settings.prior,
     model_prior: ModelPriorLike | Sequence[ModelPriorLike] = Settings.model_prior,
-    family: Family | None = None,
+    family: FamilyName | None = None,
     heredity: Literal["strong", "weak"] | None = None,
     exclusive: str | Sequence[str] = Settings.exclusive,
     dilution: float = Settings.dilution,
@@ -157,9 +166,10 @@ def fit_arrays(
             weights=weights,
             intercept=intercept,
             missing=codes,
-            family=settings.family,
+            reader=response_reader(settings.family),
         )
         problem = with_input(build_problem(design, settings), given)
+        warn_of_cautions(problem.notes)
         return with_method(problem, settings, execution)
 
     source = Source.of_arrays(X, y, weights, names, absorb)
@@ -168,14 +178,7 @@ def fit_arrays(
 
 def _run(make_problem: Callable[[], Problem], execution: Execution, source: Source) -> Result:
     """Runs the analysis. What its summary would lead with is also raised as warnings."""
-    result = solve(lambda: _warned(make_problem()), execution)
-    for doubt in doubts_of_run(result.problem, result.estimate):
+    result = solve(make_problem, execution)
+    for doubt in warnings_of(result.views):
         warn(doubt, ReliabilityWarning)
     return replace(result, source=source)
-
-
-def _warned(problem: Problem) -> Problem:
-    """Warns of dropped rows before the run starts."""
-    for note in filter(DROPPED.match, problem.notes):
-        warn(note)
-    return problem

@@ -8,15 +8,15 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar
 
-from clusterbf import checks
+from clusterbf._util import checks
+from clusterbf._util.messages import Say, say, say_nothing
 from clusterbf.errors import InputError, unknown
-from clusterbf.messages import Say, say, say_nothing
 
 Parameters = ParamSpec("Parameters")
 Value = TypeVar("Value")
-Family = Literal["gaussian", "binomial", "poisson", "quasibinomial", "quasipoisson"]
+FamilyName = Literal["gaussian", "binomial", "poisson", "quasibinomial", "quasipoisson"]
 Codes = str | float | Sequence[str | float]
 Missing = Codes | Mapping[str, Codes] | None
 
@@ -107,7 +107,7 @@ class Settings(OptionGroup):
     )
     family: str | None = _option(
         None,
-        checks.one_of(*get_args(Family)),
+        lambda name, value: checks.text(name, value).casefold(),
         str,
         "NAME",
         "gaussian, binomial (logistic), poisson, quasibinomial or quasipoisson.",

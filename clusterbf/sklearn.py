@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from clusterbf._util.warn import warn
 from clusterbf.api import fit_arrays
-from clusterbf.cautions import warn
-from clusterbf.data.read.table import tidy_names
 from clusterbf.errors import InputError, ReliabilityWarning
+from clusterbf.io.table import tidy_names
 from clusterbf.options import Settings
+from clusterbf.posterior import coefficients
 from clusterbf.priors.models import ModelPriorLike
-from clusterbf.results.linear import averaging
-from clusterbf.results.result import Result
+from clusterbf.result import Result
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -84,7 +84,7 @@ class _ModelAverage(BaseEstimator):
         intercept = options.pop("fit_intercept")
         own = {"names": names, "intercept": intercept, "family": family, "weights": weights}
         self.result_: Result = fit_arrays(X, y, missing="none", quiet=True, **own, **options)
-        table = averaging.moments(self.result_.view)
+        table = coefficients.moments(self.result_.view)
         self.intercept_: Any = float(table["mean"].iloc[0]) if intercept else 0.0
         self.coef_ = table["mean"].reindex(names, fill_value=0.0).to_numpy()
         self.inclusion_ = table["inclusion"].reindex(names, fill_value=0.0).to_numpy()

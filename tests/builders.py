@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 
 import clusterbf as cbf
-from clusterbf import analysis
-from clusterbf.analysis import make_job, prepare
-from clusterbf.data.design import Design, Term
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.formula.coding import Coding, Variable
-from clusterbf.data.read.table import read_table
-from clusterbf.enumeration import estimate
-from clusterbf.enumeration.arrivals import floors
-from clusterbf.enumeration.job import size_sums
-from clusterbf.enumeration.partial import check_complete, merge
-from clusterbf.enumeration.planner import make_plan
-from clusterbf.enumeration.walker import Walker
+from clusterbf.analysis import pipeline
+from clusterbf.analysis.build import build_problem
+from clusterbf.analysis.pipeline import make_job, prepare
+from clusterbf.design.design import Design, Term
+from clusterbf.design.formula.build import build_design
+from clusterbf.design.formula.coding import Coding, Variable
+from clusterbf.engines.common import estimate
+from clusterbf.engines.common.exponential_race import floors
+from clusterbf.engines.common.partial import check_complete, merge
+from clusterbf.engines.full.enumerator import Walker
+from clusterbf.engines.full.job import size_sums
+from clusterbf.engines.full.planner import make_plan
+from clusterbf.io.table import read_table
 from clusterbf.options import Execution, Settings
-from clusterbf.problem.build import build_problem
 from tests.oracle import Oracle
 
 ROOT = Path(__file__).parents[1]
@@ -231,7 +231,7 @@ def sampled(problem, precision=0.005, seed=0):
     """The sampler's result for a problem that the walk or the oracle can take too."""
     settings = Settings(method="sample", precision=precision, seed=seed, average=problem.average)
     execution = Execution(quiet=True)
-    return analysis.solve(lambda: analysis.with_method(problem, settings, execution), execution)
+    return pipeline.solve(lambda: pipeline.with_method(problem, settings, execution), execution)
 
 
 def oracle_of(blocks, y, parents=None, **options):

@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import clusterbf as cbf
 from tests.builders import CHUNKS, MODEL_PRIORS, OPTIONS, chunked_table, posteriors
+from tests.closeness import assert_allclose
 
 
 def assert_matches(result, oracle, priors, model_priors=MODEL_PRIORS, tolerance=1e-9):
@@ -20,7 +20,7 @@ def assert_matches(result, oracle, priors, model_priors=MODEL_PRIORS, tolerance=
     assert len(found["posteriors"]) == len(pairs)
     for pair, posterior in zip(pairs, found["posteriors"], strict=True):
         expected = oracle.posterior(*pair)
-        close = {"atol": tolerance, "rtol": 0, "err_msg": str(pair), "equal_nan": False}
+        close = {"atol": tolerance, "rtol": 0, "err_msg": str(pair)}
         logs = close | {"rtol": 1e-13}
         assert_allclose(list(posterior["inclusion"].values()), expected.inclusion, **close)
         assert_allclose(posterior["dimension"], expected.dimension, **close)
@@ -44,7 +44,7 @@ def assert_same(first, second, tolerance):
     """Two results give the same probabilities, with terms matched by name."""
     pairs = zip(first.to_dict()["posteriors"], second.to_dict()["posteriors"], strict=True)
     for one, other in pairs:
-        close = {"atol": tolerance, "rtol": 0, "err_msg": one["prior"], "equal_nan": False}
+        close = {"atol": tolerance, "rtol": 0, "err_msg": one["prior"]}
         inclusion = [other["inclusion"][term] for term in one["inclusion"]]
         assert_allclose(list(one["inclusion"].values()), inclusion, **close)
         assert_allclose(one["dimension"], other["dimension"], **close)

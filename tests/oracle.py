@@ -248,8 +248,8 @@ class Posterior:
         oracle = self.oracle
         _, mean_u, variance_u, noise, spread = self.evidence[position]
         estimate, inverse = oracle.estimate(position)
-        freedom = oracle.n - oracle.k0 - 2
-        scale = oracle.null_sse / freedom if freedom > 0 else np.nan
+        residual_df = oracle.n - oracle.k0 - 2
+        scale = oracle.null_sse / residual_df if residual_df > 0 else np.nan
         beta = estimate - estimate * mean_u
         covariance = np.outer(estimate, estimate) * variance_u + inverse * (scale * spread)
         slopes = oracle.on_fixed[:, :-1]

@@ -8,7 +8,7 @@ from tests.oracle_priors import law_of_g
 
 def students(oracle, prior, model_prior, rows, noise=0.0):
     """For each model: its flags, and by g the weight, centre and scale of rows @ coefficients."""
-    freedom, k0 = oracle.n - oracle.k0, oracle.k0
+    residual_df, k0 = oracle.n - oracle.k0, oracle.k0
     on_fixed, fixed_inverse = oracle.on_fixed.astype(float), oracle.fixed_inverse.astype(float)
     slopes = rows[:, k0:] - rows[:, :k0] @ on_fixed[:, :-1]
     rest = noise + np.einsum("ra,ab,rb->r", rows[:, :k0], fixed_inverse, rows[:, :k0])
@@ -17,14 +17,18 @@ def students(oracle, prior, model_prior, rows, noise=0.0):
         if fit.rank and prior != "bic":
             given = oracle.n, fit.rank, k0, fit.q, fit.effective_n, len(oracle.owner)
             g, logs = law_of_g(prior, *given)
-            logs = logs + (freedom - fit.rank) / 2 * np.log1p(g) - freedom / 2 * np.log1p(g * fit.q)
+            logs = (
+                logs
+                + (residual_df - fit.rank) / 2 * np.log1p(g)
+                - residual_df / 2 * np.log1p(g * fit.q)
+            )
             mass = np.exp(logs - logs.max())
             u, mass = 1 / (1 + g[mass > 1e-9]), mass[mass > 1e-9]
         estimate, inverse = (each.astype(float) for each in oracle.estimate(position))
         t = 1 - u[:, None]
         centre = rows[:, :k0] @ on_fixed[:, -1] + t * (slopes @ estimate)
         spread = rest + t * np.einsum("ra,ab,rb->r", slopes, inverse, slopes)
-        scale = np.sqrt(float(oracle.null_sse) * (1 - t + t * fit.q) * spread / freedom)
+        scale = np.sqrt(float(oracle.null_sse) * (1 - t + t * fit.q) * spread / residual_df)
         yield oracle.holds[position], probability * mass / mass.sum(), centre, scale
 
 
@@ -44,5 +48,5 @@ def positive(oracle, prior="robust", model_prior="scott-berger", rows=None, owne
 
 def log_density(oracle, rows, y, prior="robust", model_prior="scott-berger", weights=1.0):
     parts = students(oracle, prior, model_prior, rows, 1 / weights)
-    freedom = oracle.n - oracle.k0
-    return np.log(sum(w @ stats.t.pdf(y, freedom, mid, scale) for _, w, mid, scale in parts))
+    residual_df = oracle.n - oracle.k0
+    return np.log(sum(w @ stats.t.pdf(y, residual_df, mid, scale) for _, w, mid, scale in parts))

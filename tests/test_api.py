@@ -7,7 +7,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import clusterbf as cbf
-from clusterbf.enumeration.walker import Walker
+from clusterbf.engines.full.enumerator import Walker
 from clusterbf.options import Execution, ReadOptions, Settings, Variables
 from tests.builders import OPTIONS, chunked_table
 from tests.comparing import assert_right

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import clusterbf as cbf
-from clusterbf import analysis
-from clusterbf.messages import say_nothing
-from clusterbf.sampling.job import Sample
+from clusterbf._util.messages import say_nothing
+from clusterbf.analysis import pipeline
+from clusterbf.engines.mcmc.job import Mcmc
 from tests.builders import fit, planted_table, table
 
 
 def chosen(data, submitted=False, **options):
     given = {"formula": "y ~ .", "data": data, "quiet": True} | options
-    return analysis.prepare(given, submitted)[0]()
+    return pipeline.prepare(given, submitted)[0]()
 
 
 def noise(p):
@@ -52,9 +52,9 @@ def test_clear_effects_are_walked_with_a_proved_tolerance():
 
 def test_a_run_that_was_begun_keeps_its_method_on_a_cluster(tmp_path):
     out = tmp_path / "out.h5"
-    problem, store = chosen(noise(50)), analysis.checkpoints(out)
+    problem, store = chosen(noise(50)), pipeline.checkpoints(out)
     with store.claimed():
-        store.begin(problem.fingerprint, lambda: Sample(problem), False, say_nothing)
+        store.begin(problem.fingerprint, lambda: Mcmc(problem), False, say_nothing)
     assert chosen(noise(50), submitted=True, out=out).fingerprint == problem.fingerprint
     assert chosen(noise(50), submitted=True).method == "exact"
 

@@ -5,12 +5,12 @@ from math import comb
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from clusterbf.models import Models
 from clusterbf.priors.models import parse_model_prior
 from clusterbf.priors.space import ModelSpace
 from clusterbf.priors.stages import stages
+from tests.closeness import assert_allclose
 from tests.oracle import is_allowed
 
 

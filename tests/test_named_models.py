@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import clusterbf as cbf
 from tests.builders import contrasts, table, table_oracle
+from tests.closeness import assert_allclose
 from tests.oracle import Oracle
 
 MODELS = {"a": "y ~ x0 + x1", "b": "y ~ x2 + x3 + x4", "none": "y ~ 1", "all": "y ~ ."}

@@ -5,9 +5,9 @@ import pytest
 from numpy.lib.introspect import opt_func_info
 
 import clusterbf as cbf
-from clusterbf import analysis, method
-from clusterbf.data.formula.functions import FUNCTIONS
-from clusterbf.problem import build
+from clusterbf.analysis import build, pipeline
+from clusterbf.design.formula.functions import FUNCTIONS
+from clusterbf.engines import choice
 from clusterbf.run.job import Round
 from tests.backends.harness import Lab
 from tests.builders import chunked_table, table
@@ -49,7 +49,7 @@ def cut_short(run, out):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="gone"):
         patch.setattr(Round, "following", fail)
         run(out=out, checkpoint_every=1e-6)
-    assert analysis.checkpoints(out).holds_work()
+    assert pipeline.checkpoints(out).holds_work()
 
 
 @pytest.mark.parametrize("kind", RUNS)
@@ -119,10 +119,10 @@ def test_arrays_whose_dependent_columns_are_judged_otherwise(out, monkeypatch, c
 
 
 def test_the_method_is_not_chosen_again(out, move, monkeypatch):
-    monkeypatch.setattr(method, "_ALWAYS_WALKED", 1)
+    monkeypatch.setattr(choice, "_ALWAYS_WALKED", 1)
     cut_short(fit, out)
     move()
-    monkeypatch.setattr(method, "_WALK_SECONDS", 0)
+    monkeypatch.setattr(choice, "_WALK_SECONDS", 0)
     assert fit(out=out).method == "exact"
     with pytest.raises(cbf.InputError, match="other data or settings"):
         fit().save(out)
@@ -130,7 +130,7 @@ def test_the_method_is_not_chosen_again(out, move, monkeypatch):
 
 def test_a_damaged_plan_that_comes_out_otherwise_is_worked_again(out, move, capsys):
     cut_short(fit, out)
-    next(analysis.checkpoints(out).folder.glob("plan-*")).write_bytes(b"")
+    next(pipeline.checkpoints(out).folder.glob("plan-*")).write_bytes(b"")
     move()
     assert_same(fit(out=out), fit(), 0)
     assert "will be done again" in capsys.readouterr().err

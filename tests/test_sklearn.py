@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -9,6 +8,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import clusterbf as cbf
 from clusterbf.sklearn import BMAClassifier, BMARegressor
 from tests.builders import fit, outcome_table, table, table_oracle
+from tests.closeness import assert_allclose
 
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "It compares to 1e-7, but with 30 features "

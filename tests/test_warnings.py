@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import clusterbf as cbf
 from clusterbf.cli import app
-from clusterbf.sampling import tuning
+from clusterbf.engines.mcmc import tuning
 from clusterbf.sklearn import BMAClassifier, BMARegressor
 from tests.builders import JOBS, candidates, outcome_table, table
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from clusterbf import blas
-from clusterbf.messages import say
+from clusterbf._util import blas
+from clusterbf._util.messages import say
 from clusterbf.run.job import Job
 
 

@@ -32,7 +32,7 @@ def compile_ahead(
     **given: Any,
 ) -> None:
     """Compile the kernels ahead for this type of node. With no data, the common ones."""
-    from clusterbf.analysis import make_job, prepare, with_method
+    from clusterbf.analysis.pipeline import make_job, prepare, with_method
 
     if source is None and set(only_set(given)) - {"quiet"}:
         raise InputError("These options describe a run: give its data or job file too.")
@@ -63,7 +63,8 @@ def _check_cache() -> None:
     """A run makes do without a cache, but compiling ahead is then in vain."""
     import tempfile
 
-    from clusterbf.kernel import entries, loading
+    from clusterbf.kernel.common import loading
+    from clusterbf.kernel.full import entries
 
     home = loading.cache_file(entries).parent
     try:

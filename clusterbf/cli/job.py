@@ -6,10 +6,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from clusterbf import checks
+from clusterbf._util import checks
+from clusterbf._util.files import same_file
 from clusterbf.cli.parameters import RUN
 from clusterbf.errors import InputError, unknown
-from clusterbf.files import same_file
 from clusterbf.options import Printing, Request
 
 _MOST_DEPTH = 8

@@ -7,8 +7,6 @@ from clusterbf.problem.problem import Problem
 # a walk and in a pair's chains, and each two columns whose averages are exact.
 _MODEL, _NUMBER, _WALKED, _SAMPLED, _TWO_COLUMNS = 4000, 100, 40_000, 100_000, 1000
 _SECONDS_A_MEGABYTE = 0.3
-_FITS = 4e8
-"""Bytes for the fits behind a logistic or Poisson regression's averages."""
 
 
 def merge_needs(problem: Problem) -> Needs:
@@ -17,6 +15,5 @@ def merge_needs(problem: Problem) -> Needs:
     each_pair = _MODEL * min(problem.top, problem.space.count) + column * columns
     each_pair += _TWO_COLUMNS * columns**2 * problem.exact_averages
     more = (len(problem.pairs) * each_pair + _NUMBER * problem.regression.factor.size) / 2**20
-    if problem.likelihood and problem.likelihood.rows:
-        more += (_FITS + _NUMBER * problem.likelihood.rows.columns.size) / 2**20
+    more += problem.likelihood.fitting_bytes / 2**20
     return Needs(least.megabytes + more, least.seconds + _SECONDS_A_MEGABYTE * more)

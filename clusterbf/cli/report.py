@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from clusterbf._util.files import same_file
 from clusterbf.cli.parameters import takes
 from clusterbf.cli.results import (
     ModelPrior,
@@ -14,16 +15,15 @@ from clusterbf.cli.results import (
     ResultPath,
     Tolerance,
     load_under,
-    say_doubts,
+    say_warnings,
     warnings_as_notes,
 )
 from clusterbf.errors import InputError, unknown
-from clusterbf.files import same_file
 from clusterbf.options import ReadOptions
 
 if TYPE_CHECKING:
-    from clusterbf.results.present.export import Table
-    from clusterbf.results.result import Result
+    from clusterbf.export.tables import Table
+    from clusterbf.result import Result
 
 _COMPARABLE = ("inclusion", "dimension", "top_models")
 _PAIRED = ("covariance", "joint_inclusion", "conditional_inclusion", "jointness", "jointness_dw")
@@ -63,7 +63,7 @@ def report(
     **reading: Any,
 ) -> None:
     """Write a saved result's tables and figures as one HTML page."""
-    from clusterbf.results.present.report import to_html
+    from clusterbf.export.html import to_html
 
     result = load_under(path, prior, model_prior, tolerance)
     out = Path(os.path.expanduser(out or path.with_suffix(".html")))
@@ -142,13 +142,13 @@ def export(
     kind = "latex" if latex else "markdown" if markdown else "csv"
     draws, seed = 4000 if draws is None else draws, seed or 0
 
-    from clusterbf.results.present import rounded
-    from clusterbf.results.present.export import checked_decimals, written
-    from clusterbf.results.present.paper import COLUMNS, paper_table
+    from clusterbf.export import rounded
+    from clusterbf.export.paper import COLUMNS, paper_table
+    from clusterbf.export.tables import checked_decimals, written
 
     results = [load_under(path, prior, model_prior, tolerance) for path in paths]
     for result in results:
-        say_doubts(result)
+        say_warnings(result)
     if name == "paper":
         text = paper_table(
             _headed(paths, results, compare, heading),
@@ -225,7 +225,7 @@ def _headed(
     paths: list[Path], results: list["Result"], compare: bool, headings: list[str] | None
 ) -> dict[str, "Result"]:
     """By default, a heading has what tells its result from the others."""
-    from clusterbf.results.present.digits import prior_label
+    from clusterbf.report.digits import prior_label
 
     files = [path.stem for path in paths]
     if len(set(files)) < len(files):

@@ -15,7 +15,7 @@ from clusterbf.cli.run import print_result
 from clusterbf.options import ReadOptions
 
 if TYPE_CHECKING:
-    from clusterbf.results.result import Result
+    from clusterbf.result import Result
 
 ResultPath = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="A saved result.")]
 Prior = Annotated[str | None, typer.Option(metavar="NAME", help="One of the run's priors.")]
@@ -67,12 +67,12 @@ def predict(
     **reading: Any,
 ) -> None:
     """Predict new rows. Prints CSV: mean, sd, lower, upper, outside_span."""
-    from clusterbf.results.linear.prediction import weight_caution
+    from clusterbf.families.gaussian.prediction import weight_caution
 
     result = load_under(path, prior, model_prior, tolerance)
-    say_doubts(result)
+    say_warnings(result)
     given: dict[str, Any] = {
-        "weights": 1.0 if weights is None and not result.problem.likelihood else weights,
+        "weights": 1.0 if weights is None and result.problem.likelihood.least_squares else weights,
         "count": draws,
         "seed": seed,
     }
@@ -101,18 +101,18 @@ def predict(
         typer.echo(f"Mean log predictive density {mean:.6g}, over {scored:,} rows.", err=True)
 
 
-def say_doubts(result: "Result") -> None:
+def say_warnings(result: "Result") -> None:
     """For a command whose output has no room for them."""
-    from clusterbf.results.present.notes import doubts
+    from clusterbf.report.notes import warnings_of
 
-    for doubt in doubts([result.view]):
+    for doubt in warnings_of([result.view]):
         typer.echo(doubt, err=True)
 
 
 def load_under(
     path: Path, prior: str | None, model_prior: str | None, tolerance: float | None
 ) -> "Result":
-    from clusterbf.stored import load
+    from clusterbf.analysis.load import load
 
     return load(path).under(prior, model_prior, tolerance=tolerance)
 

@@ -15,7 +15,7 @@ from clusterbf.errors import InputError, RunError
 from clusterbf.options import Execution
 
 if TYPE_CHECKING:
-    from clusterbf.results.result import Result
+    from clusterbf.result import Result
 
 
 @takes(*RUN)
@@ -32,8 +32,8 @@ def run(
         if str(options.get("backend")).lower() == "dask" and not options.get("scheduler"):
             from clusterbf.backends.dask.forking import start_server
 
-            start_server("clusterbf.warm_up")
-        from clusterbf.analysis import prepare
+            start_server("clusterbf.analysis.preload")
+        from clusterbf.analysis.pipeline import prepare
 
         problem, execution = prepare(options)
     except InputError as error:
@@ -41,7 +41,7 @@ def run(
             raise
         # Only rank 0 makes the problem: it tells its error once, and no rank waits for another.
         problem, execution = partial(_fail, error), Execution(backend="mpi")
-    from clusterbf.analysis import solve
+    from clusterbf.analysis.pipeline import solve
 
     if execution.backend == "mpi":
         from clusterbf.backends.mpi.link import world

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-from clusterbf.checks import file_name
+from clusterbf._util.checks import file_name
+from clusterbf._util.messages import count_text
 from clusterbf.cli.job import gather_options
 from clusterbf.cli.parameters import RUN, takes
 from clusterbf.cli.run import print_result
 from clusterbf.errors import InputError
-from clusterbf.messages import count_text
 from clusterbf.options import Printing, Request
 
 Out = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="The run's --out.")]
@@ -26,13 +26,13 @@ def submit(
     **given: Any,
 ) -> None:
     """Send a run to SLURM. Work that is cut short is submitted again."""
-    from clusterbf import analysis
+    from clusterbf.analysis import pipeline
+    from clusterbf.analysis.load import load
     from clusterbf.backends.slurm import commands
     from clusterbf.backends.slurm.scripts import requested_flags
     from clusterbf.backends.slurm.submit import submit
     from clusterbf.backends.slurm.wait import wait
     from clusterbf.cli.needs import merge_needs
-    from clusterbf.stored import load
 
     cpus = given["workers"] if given["cpus"] is None else given["cpus"]
     options = gather_options(source, given | {"cpus": cpus})
@@ -40,7 +40,7 @@ def submit(
         options.setdefault("cpus", options.pop("workers"))
     request, as_json = Request.among(options), Printing.among(options).json
     requested_flags(request)
-    make_problem, execution = analysis.prepare(options, submitted=True)
+    make_problem, execution = pipeline.prepare(options, submitted=True)
     if execution.out is None:
         raise InputError("submit needs a place for the result. Add --out RESULT.h5.")
     if execution.backend != "threads":
@@ -50,10 +50,10 @@ def submit(
         )
     if not (request.dry_run or commands.available()):
         raise InputError("There is no sbatch on the PATH. Submit from a login node, or use run.")
-    problem, store = make_problem(), analysis.checkpoints(execution.out)
-    if result := analysis.already_done(store, problem, execution):
+    problem, store = make_problem(), pipeline.checkpoints(execution.out)
+    if result := pipeline.already_done(store, problem, execution):
         return print_result(result, as_json)
-    job = partial(analysis.make_job, problem, execution)
+    job = partial(pipeline.make_job, problem, execution)
     report = submit(store, problem.fingerprint, job, execution, request, needs=merge_needs(problem))
     waits = request.wait and not request.dry_run
     typer.echo(report, err=waits or as_json)
@@ -64,8 +64,8 @@ def submit(
 
 def status(out: Out, as_json: Json = False) -> None:
     """Show what is done, running and missing, for a run on any backend."""
-    from clusterbf.analysis import progress_of
-    from clusterbf.results.present.document import for_json
+    from clusterbf.analysis.pipeline import progress_of
+    from clusterbf.report.document import for_json
 
     found, models = progress_of(file_name("--out", out))
     as_data = asdict(found) | {"models": for_json(models)}
@@ -74,7 +74,7 @@ def status(out: Out, as_json: Json = False) -> None:
 
 def cancel(out: Out) -> None:
     """End a submitted run's jobs, and keep its work. The submit command resumes it."""
-    from clusterbf.analysis import progress_of
+    from clusterbf.analysis.pipeline import progress_of
     from clusterbf.backends.slurm.cancel import cancel
 
     out = file_name("--out", out)
@@ -100,9 +100,9 @@ def merge(
     submission: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Write the result from the shards' checkpoints. Refuses if a chunk is missing."""
-    from clusterbf.analysis import checkpoints
+    from clusterbf.analysis.load import load
+    from clusterbf.analysis.pipeline import checkpoints
     from clusterbf.backends.slurm.merge import merge
-    from clusterbf.stored import load
 
     store = checkpoints(file_name("--out", out))
     if merge(store, submission, force):
@@ -116,7 +116,7 @@ def shard(
     checkpoint_every: float = 60,
 ) -> None:
     """Do one shard of a submission."""
-    from clusterbf.analysis import checkpoints
+    from clusterbf.analysis.pipeline import checkpoints
     from clusterbf.backends.slurm.shard import run_shard
 
     run_shard(checkpoints(out), submission, index, checkpoint_every)

@@ -1,0 +1,1 @@
+"""The priors on the coefficients, and on the models."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clusterbf.priors import laws
+from clusterbf.priors import hyperpriors
 
 _ROWS_AT_ONCE = 256
 
@@ -37,25 +37,25 @@ class Prior:
         """TESS has r = max(slope · (nT + 1), 1). The slope is 0 for the other priors."""
         return 1 / (self.numbers["s0"] + self.numbers["s1"] * k) if self.form == "tess" else 0.0
 
-    def law(self, k: int) -> laws.Law:
+    def law(self, k: int) -> hyperpriors.Law:
         """The law of g at rank k. For TESS it is that of r = 1, which `_dilation` stretches."""
-        freedom, given = self.n - self.k0, self.numbers
+        residual_df, given = self.n - self.k0, self.numbers
         match self.form:
             case "robust" | "tess":
                 r = (given["r0"] + given["r1"] * k) / max(given["d0"] + given["d1"] * k, 1)
-                return laws.robust(k, freedom, given["a"], given["b"], r)
+                return hyperpriors.robust(k, residual_df, given["a"], given["b"], r)
             case "zellner-siow":
-                return laws.zellner_siow(k, freedom, given["scale"])
+                return hyperpriors.zellner_siow(k, residual_df, given["scale"])
             case "fixed":
-                return laws.Fixed(k, freedom, given["g"])
+                return hyperpriors.Fixed(k, residual_df, given["g"])
             case "intrinsic":
-                return laws.intrinsic(k, freedom, self.n)
+                return hyperpriors.intrinsic(k, residual_df, self.n)
             case "eb-local":
-                return laws.LocalEmpirical(k, freedom)
+                return hyperpriors.LocalEmpirical(k, residual_df)
             case "flat":
-                return laws.Fixed(0, freedom, 0.0)
+                return hyperpriors.Fixed(0, residual_df, 0.0)
             case "bic":
-                return laws.Schwarz(k, freedom, self.n)
+                return hyperpriors.Schwarz(k, residual_df, self.n)
         raise ValueError(f"no prior has the form {self.form!r}")
 
     def log_bayes_factor(self, k: np.ndarray, q: np.ndarray, effective: np.ndarray) -> np.ndarray:
@@ -63,7 +63,7 @@ class Prior:
         result = np.zeros(len(q))
         for law, rows, x, r in self._by_rank(k, q, effective):
             if not law.trivial:
-                plain = -law.freedom / 2 * np.log(q[rows]) - law.k / 2 * np.log(r)
+                plain = -law.residual_df / 2 * np.log(q[rows]) - law.k / 2 * np.log(r)
                 result[rows] = plain + law.integrals(x).remainder
         return result
 
@@ -88,7 +88,7 @@ class Prior:
 
     def _by_rank(
         self, k: np.ndarray, q: np.ndarray, effective: np.ndarray
-    ) -> list[tuple[laws.Law, np.ndarray, np.ndarray, np.ndarray]]:
+    ) -> list[tuple[hyperpriors.Law, np.ndarray, np.ndarray, np.ndarray]]:
         """Batches of models with one law: their rows, x = (1/Q − 1)/r, and the dilation r."""
         batches = []
         for rank in np.unique(k).tolist():

@@ -7,11 +7,11 @@ from itertools import islice
 
 import numpy as np
 
+from clusterbf.priors.exchangeable import Kind, Twins, twins
+from clusterbf.priors.poisson_binomial import Unlike
 from clusterbf.priors.pools import Grid, Pool, Sums, binomials, log_sum, mean_held
 from clusterbf.priors.stages import stages, uncountable
 from clusterbf.priors.sums import INTEGERS, LOGS, Arithmetic, Paths
-from clusterbf.priors.twins import Kind, Twins, twins
-from clusterbf.priors.unlike import Unlike
 
 _MOST_WORK = 3 * 10**6
 """Of the products of integers in an exact count, each of up to `_SHORT` digits: a second or two."""

@@ -6,8 +6,8 @@ from itertools import compress
 
 import numpy as np
 
-from clusterbf.data.values import all_or_first, first_notes
 from clusterbf.errors import InputError, unknown
+from clusterbf.io.values import all_or_first, first_notes
 from clusterbf.priors.space import ModelSpace
 
 _LARGEST_SET = 2000

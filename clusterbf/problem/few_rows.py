@@ -9,31 +9,31 @@ from itertools import compress
 
 import numpy as np
 
-from clusterbf.data.design import Design
-from clusterbf.data.values import all_or_first
+from clusterbf.design.design import Design
 from clusterbf.errors import InputError
+from clusterbf.io.values import all_or_first
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.regression import Regression
 
 SPARE_FREEDOM = 3
 
 
-def column_limit(widths: np.ndarray, freedom: int, cap: int | None) -> int | None:
+def column_limit(widths: np.ndarray, residual_df: int, cap: int | None) -> int | None:
     """The limit for n − k0 = `freedom`, if there is one under the --max-size that was given."""
-    limit = max(freedom - SPARE_FREEDOM, 0)
-    return limit if widths.sum() >= freedom and (cap or 0) <= limit else None
+    limit = max(residual_df - SPARE_FREEDOM, 0)
+    return limit if widths.sum() >= residual_df and (cap or 0) <= limit else None
 
 
-def limited(space: ModelSpace, widths: np.ndarray, freedom: int, cap: int | None) -> ModelSpace:
+def limited(space: ModelSpace, widths: np.ndarray, residual_df: int, cap: int | None) -> ModelSpace:
     """`space` under that limit."""
-    limit = column_limit(widths, freedom, cap)
+    limit = column_limit(widths, residual_df, cap)
     if limit is None:
         return space
     space = space.within(limit, widths)
     if space.count == 1:
         raise InputError(
-            f"There are too few rows for any candidate. With n − k0 = {freedom}, a model may have "
-            f"{limit} candidate columns, so as to keep {SPARE_FREEDOM} residual degrees of "
+            f"There are too few rows for any candidate. With n − k0 = {residual_df}, a model may "
+            f"have {limit} candidate columns, so as to keep {SPARE_FREEDOM} residual degrees of "
             f"freedom. Add rows, or lift that limit with --max-size {limit + 1}; standard "
             "deviations may then be very large or missing."
         )
@@ -42,11 +42,11 @@ def limited(space: ModelSpace, widths: np.ndarray, freedom: int, cap: int | None
 
 def can_saturate(design: Design, regression: Regression, space: ModelSpace) -> bool:
     """Whether the candidates span the rows. A large problem's rank isn't known: columns count."""
-    freedom = regression.n - regression.k0
+    residual_df = regression.n - regression.k0
     if not regression.large:
-        return bool(np.count_nonzero(regression.factor.diagonal()[:-1]) == freedom)
+        return bool(np.count_nonzero(regression.factor.diagonal()[:-1]) == residual_df)
     widest = sorted(len(term.columns) for term in design.terms)[-space.max_size :]
-    return min(sum(widest), len(regression.kept)) >= freedom
+    return min(sum(widest), len(regression.kept)) >= residual_df
 
 
 def limit_notes(space: ModelSpace, terms: Sequence[str], regression: Regression) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, hstack, vstack
 
-from clusterbf.data.design import Design, Term
+from clusterbf.design.design import Design, Term
 from clusterbf.problem import regression as sizes
 from clusterbf.problem.rank import DEPENDENT, ROUNDING
 from clusterbf.problem.reduction import INVOLVED, ROUNDED_ROW, Reduced, ScaledRows, reduce_design

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from clusterbf.data.design import Design
-from clusterbf.data.values import all_or_first, first_notes
+from clusterbf.design.design import Design
+from clusterbf.io.values import all_or_first, first_notes
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.few_rows import can_saturate
 from clusterbf.problem.rank import dependencies_within
@@ -41,13 +41,13 @@ def notes(
         said.append(
             f"The always columns are dependent, and count by their rank: k0 = {regression.k0}."
         )
-    freedom = regression.n - regression.k0
+    residual_df = regression.n - regression.k0
     if saturates and space.max_columns is None and can_saturate(design, regression, space):
         said.append(
-            f"{regression.n} rows leave room for {freedom} of the {len(fitted)} candidate "
+            f"{regression.n} rows leave room for {residual_df} of the {len(fitted)} candidate "
             "columns. Models of that rank are saturated, and have a Bayes factor of 1."
         )
-    found = dependencies_within(regression, space.max_columns or freedom)
+    found = dependencies_within(regression, space.max_columns or residual_df)
     tied = dict.fromkeys(named(fitted[each]) for each in found)
     said += first_notes(
         [f"Dependent columns, counted by their rank: {names}." for names in tied],

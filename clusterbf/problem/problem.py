@@ -7,8 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from clusterbf.data.formula.coding import Coding
-from clusterbf.families.glm.problem.likelihood import Likelihood
+from clusterbf.design.formula.coding import Coding
 from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.diluted import FEW_MODELS, diluted
@@ -21,6 +20,7 @@ from clusterbf.priors.models import (
 )
 from clusterbf.priors.names import parse_prior
 from clusterbf.priors.space import ModelSpace
+from clusterbf.problem.likelihood import Likelihood
 from clusterbf.problem.regression import Regression
 from clusterbf.problem.reported import Reported
 
@@ -45,6 +45,7 @@ class Problem:
     widths: np.ndarray
     coding: Coding
     regression: Regression
+    likelihood: Likelihood
     reported: Reported
     space: ModelSpace
     priors: tuple[Prior, ...]
@@ -59,18 +60,17 @@ class Problem:
     method: str = "exact"
     precision: float = 0.0
     seed: int = 0
-    likelihood: Likelihood | None = None
     input_fingerprint: str = ""
 
     @property
     def origin(self) -> tuple[str, str, float]:
-        """The same for one analysis on every machine: see `clusterbf.recognition`."""
+        """The same for one analysis on every machine: see `clusterbf.analysis.resume`."""
         return self.input_fingerprint, self.method, self.tolerance
 
     @property
     def family(self) -> str:
-        """The response's distribution. Without a Likelihood, the Regression is the model."""
-        return self.likelihood.family if self.likelihood else "gaussian"
+        """The name of the response's distribution."""
+        return self.likelihood.family
 
     @property
     def rows(self) -> int:
@@ -92,7 +92,7 @@ class Problem:
         return self.reported.names[: len(self.fixed_names)]
 
     @property
-    def freedom(self) -> int:
+    def residual_df(self) -> int:
         return self.regression.n - self.regression.k0
 
     @property
@@ -166,8 +166,8 @@ class Problem:
 
 
 def auto_model_prior(
-    widths: np.ndarray, regression: Regression, likelihood: Likelihood | None
+    widths: np.ndarray, regression: Regression, likelihood: Likelihood
 ) -> str | None:
-    """What `auto` stands for. A linear model's limiting sample size is n − k0 + 1."""
-    m = likelihood.limiting_sample_size if likelihood else regression.n - regression.k0 + 1
+    """What `auto` stands for."""
+    m = likelihood.limiting_sample_size(regression)
     return None if m is None else automatic_model_prior(len(widths), int(widths.sum()), m)

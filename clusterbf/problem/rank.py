@@ -102,10 +102,10 @@ def dependencies_within(regression: Regression, longest: int) -> list[np.ndarray
     return [np.flatnonzero(flags) for flags in found if flags.sum() <= longest]
 
 
-def for_any_order(triangle: np.ndarray, thresholds: np.ndarray, freedom: int) -> np.ndarray:
+def for_any_order(triangle: np.ndarray, thresholds: np.ndarray, residual_df: int) -> np.ndarray:
     """Thresholds raised to the error that each column would inherit as the last of a dependency."""
     parts = _parts(triangle, thresholds)
-    parts = parts[np.count_nonzero(parts, axis=1) <= freedom]
+    parts = parts[np.count_nonzero(parts, axis=1) <= residual_df]
     inverse = 1 / np.where(parts > 0, parts, np.inf)
     error = _NOISE * parts @ thresholds
     for _ in range(2):  # The second turn passes a column's error on to its copies.

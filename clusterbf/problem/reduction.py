@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.data.design import Design
+from clusterbf.design.design import Design
 from clusterbf.errors import InputError
 from clusterbf.problem.rank import (
     DEPENDENT,
@@ -152,9 +152,9 @@ def _unrounded(rows: ScaledRows, factor: np.ndarray) -> Unrounded:
 
 
 def _check_response(
-    design: Design, freedom: int, left: float, centred: float, raw: float, error: float
+    design: Design, residual_df: int, left: float, centred: float, raw: float, error: float
 ) -> None:
-    if freedom < 1:
+    if residual_df < 1:
         effects = "fixed effects" if design.levels else "intercept"
         raise InputError(
             f"There are too few rows ({len(design.y)}) for the {effects} and the always terms to "

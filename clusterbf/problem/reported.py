@@ -12,9 +12,9 @@ from itertools import chain, pairwise
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from clusterbf.data.design import Design
-from clusterbf.data.formula.reference import against_reference
-from clusterbf.data.wide import in_tiles
+from clusterbf.design.design import Design
+from clusterbf.design.formula.reference import against_reference
+from clusterbf.io.wide import in_tiles
 from clusterbf.models import Models
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.few_rows import can_saturate

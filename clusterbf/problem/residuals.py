@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clusterbf.data.design import Design
-from clusterbf.data.wide import in_tiles
+from clusterbf.design.design import Design
+from clusterbf.io.wide import in_tiles
 from clusterbf.problem.reduction import ScaledRows, as_given, pseudo_inverse, units_and_centres
 from clusterbf.problem.ties import absorb
 

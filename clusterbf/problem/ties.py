@@ -46,7 +46,7 @@ class Ties:
         self.original = self.original[self.original]
         self._follow()
 
-    def find_longer(self, freedom: int) -> None:
+    def find_longer(self, residual_df: int) -> None:
         """Call it once the copies are found, and only if there are fewer columns than rows."""
         distinct = self._distinct()
         left = _left_by_the_others(self.columns, distinct)
@@ -64,7 +64,7 @@ class Ties:
             found = csr_array(needed_null_vectors(triangle, thresholds))
             shape = found.shape[0], self.response
             self._longer = csr_array((found.data, suspects[found.indices], found.indptr), shape)
-            self.thresholds[suspects] = for_any_order(triangle, thresholds, freedom)
+            self.thresholds[suspects] = for_any_order(triangle, thresholds, residual_df)
             np.maximum(self.thresholds, self.thresholds[self.original[:-1]], out=self.thresholds)
 
     def null_vectors(self) -> csr_array:

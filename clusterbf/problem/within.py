@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from clusterbf.data.design import Design
-from clusterbf.data.effects.absorbed import Absorbed
+from clusterbf._util.messages import counted
+from clusterbf.design.design import Design
+from clusterbf.design.effects.absorbed import Absorbed
 from clusterbf.errors import InputError
-from clusterbf.messages import counted
 from clusterbf.problem.rank import DEPENDENT, ROUNDING
 from clusterbf.problem.reduction import INVOLVED, ROUNDED_ROW, units_and_centres
 from clusterbf.problem.regression import EXACT_FIT

@@ -22,10 +22,10 @@ import h5py
 import locket
 import numpy as np
 
-from clusterbf import hdf
+from clusterbf._util import hdf
+from clusterbf._util.files import drop, write_bytes
+from clusterbf._util.messages import Say
 from clusterbf.errors import InputError, RunError
-from clusterbf.files import drop, write_bytes
-from clusterbf.messages import Say
 from clusterbf.run.job import Done, Job, Round
 from clusterbf.version import __version__
 

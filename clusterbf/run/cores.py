@@ -2,7 +2,7 @@
 
 import os
 
-from clusterbf.machine import cpu_quota
+from clusterbf._util.machine import cpu_quota
 
 
 def affinity() -> set[int]:

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from clusterbf._util.files import write_bytes
+from clusterbf._util.messages import Say
+from clusterbf._util.progress import Progress, read_or_not
 from clusterbf.errors import InputError
-from clusterbf.files import write_bytes
-from clusterbf.messages import Say
-from clusterbf.progress import Progress, read_or_not
 from clusterbf.run import signals
 from clusterbf.run.job import Done, Round
 from clusterbf.run.journal import Journal

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clusterbf.messages import counted, duration
+from clusterbf._util.messages import counted, duration
 from clusterbf.run.job import Round
 
 WORTH_CORES, WORTH_SAVING = 10.0, 600.0

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from clusterbf._util.hdf import Nested
+from clusterbf._util.messages import Say
 from clusterbf.errors import RunError
-from clusterbf.hdf import Nested
-from clusterbf.messages import Say
 
 Compute = Callable[[Sequence[int], Any, np.ndarray], Any]
 """From chunks, a hint and a flag `stop` to their partial, or to None once `stop[0]` is set.

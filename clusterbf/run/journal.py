@@ -1,7 +1,7 @@
 """One writer's checkpoints of a round: it takes up what was saved, and adds to it."""
 
-from clusterbf.files import drop
-from clusterbf.messages import Say
+from clusterbf._util.files import drop
+from clusterbf._util.messages import Say
 from clusterbf.run.checkpoints import Checkpoints, gather
 from clusterbf.run.job import Done, Round
 

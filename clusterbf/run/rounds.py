@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from clusterbf._util.progress import SHORT, read_or_not
 from clusterbf.errors import InputError
 from clusterbf.options import Execution
-from clusterbf.progress import SHORT, read_or_not
 from clusterbf.run.checkpoints import Checkpoints, gather
 from clusterbf.run.driver import Driver, Pool
 from clusterbf.run.forecast import crowding, forecast

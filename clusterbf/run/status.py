@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.messages import counted, duration
+from clusterbf._util.messages import counted, duration
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.job import Round
 

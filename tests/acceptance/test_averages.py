@@ -4,10 +4,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import clusterbf as cbf
 from tests.builders import contrasts, frame, regression, reloaded
+from tests.closeness import assert_allclose
 from tests.oracle import PRIORS, Oracle
 
 RELATIVE = 1e-8

@@ -5,9 +5,9 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 
 import clusterbf as cbf
+from tests.closeness import assert_allclose
 from tests.oracle import Oracle
 
 

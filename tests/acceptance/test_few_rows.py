@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy import stats
 
 import clusterbf as cbf
-from clusterbf.enumeration import exact
-from clusterbf.enumeration.job import Walk
-from clusterbf.enumeration.planner import make_plan
-from clusterbf.problem.build import _fingerprint
+from clusterbf.analysis.build import _fingerprint
+from clusterbf.engines.full import exact
+from clusterbf.engines.full.job import FullEnumeration
+from clusterbf.engines.full.planner import make_plan
 from tests.builders import (
     factor,
     fit,
@@ -26,6 +25,7 @@ from tests.builders import (
     table,
     walk_all,
 )
+from tests.closeness import assert_allclose
 from tests.comparing import assert_matches
 
 
@@ -53,7 +53,7 @@ def tilted(p):
 
 
 def result_of(plan):
-    return Walk(plan).finish(walk_all(plan))
+    return FullEnumeration(plan).finish(walk_all(plan))
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -6,6 +6,7 @@ from scipy.interpolate import BSpline
 
 import clusterbf as cbf
 from tests.builders import MODEL_PRIORS, contrasts, frame, regression, reloaded
+from tests.closeness import assert_allclose
 from tests.comparing import assert_matches, assert_same
 from tests.oracle import PRIORS, Oracle
 
@@ -129,7 +130,7 @@ def test_inclusion_probabilities_given_by_term(check):
     result = check("y ~ .", frame(X, y), Oracle.plain(X, y), model_priors=model_priors)
     by_name = {f"x{j + 1}": q for j, q in reversed(list(enumerate(given)))}
     named = cbf.fit_arrays(X, y, model_prior=by_name)
-    np.testing.assert_allclose(named.inclusion, result.inclusion, atol=1e-12)
+    assert_allclose(named.inclusion, result.inclusion, atol=1e-12)
 
 
 RESTRICTED = (*MODEL_PRIORS, "bernoulli(0.3)", "beta-binomial(2, 5)")
@@ -171,6 +172,6 @@ def test_a_saved_file_answers_for_a_model_prior_that_was_not_run(tmp_path, model
     saved = reloaded(cbf.fit_arrays(X, y, max_size=4, top=3), tmp_path)
     found = saved.under(model_prior=model_prior)
     expected = Oracle.plain(X, y, max_size=4).posterior("robust", model_prior)
-    np.testing.assert_allclose(found.inclusion, expected.inclusion, atol=1e-9)
-    np.testing.assert_allclose(found.dimension, expected.dimension, atol=1e-9)
+    assert_allclose(found.inclusion, expected.inclusion, atol=1e-9)
+    assert_allclose(found.dimension, expected.dimension, atol=1e-9)
     assert found.log_normalizer == pytest.approx(expected.log_normalizer, abs=1e-9)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.builders import ROOT
+from tests.closeness import assert_allclose
 from tests.oracle import PRIORS, Oracle
 from tests.oracle_priors import evidence, law_of_g
 
@@ -41,6 +42,6 @@ def test_a_model_with_dependent_columns_matches_numpy(k0, digits):
     hat = whole @ np.linalg.pinv(whole)
     noise = np.sum((y - hat @ y) ** 2) / (12 - k0 - 2)
     mean, sd = average.predict(fixed, X)
-    np.testing.assert_allclose(mean, hat @ y, atol=1e-12)
-    np.testing.assert_allclose(sd, np.sqrt(noise * (1 + np.diag(hat))), rtol=1e-12)
+    assert_allclose(mean, hat @ y, atol=1e-12)
+    assert_allclose(sd, np.sqrt(noise * (1 + np.diag(hat))), rtol=1e-12)
     assert average.mean[k0] == pytest.approx(2 * average.mean[k0 + 2], rel=1e-12)

@@ -59,17 +59,17 @@ def test_predictive_matching():
 
 @many
 @given(st.integers(0, 3), st.integers(2, 300), st.floats(0.5, 20), st.floats(1e-6, 0.99))
-def test_the_closed_form_for_one_column(k0, freedom, rho, q):
+def test_the_closed_form_for_one_column(k0, residual_df, rho, q):
     """Corollary 4.2, for a = 1/2 and b = 1."""
-    n = k0 + freedom
+    n = k0 + residual_df
     r, odds = rho * (n + 1), 1 / q - 1
-    if freedom == 2:
+    if residual_df == 2:
         expected = math.log(math.sqrt(r) / 2 / (1 - q) * math.log1p(odds / r))
     else:
-        bracket = -math.expm1(-(freedom - 2) / 2 * math.log1p(odds / r))
-        expected = math.log(math.sqrt(r) * bracket / (freedom - 2) / odds) - freedom / 2 * math.log(
-            q
-        )
+        bracket = -math.expm1(-(residual_df - 2) / 2 * math.log1p(odds / r))
+        expected = math.log(
+            math.sqrt(r) * bracket / (residual_df - 2) / odds
+        ) - residual_df / 2 * math.log(q)
     found = cbf.log_bayes_factor(f"robust(a=0.5, b=1, rho={rho})", n=n, k=1, k0=k0, q=q)
     assert found == pytest.approx(expected, rel=1e-10, abs=1e-10)
 

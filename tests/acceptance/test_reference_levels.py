@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 
 from clusterbf import plots
 from tests.builders import contrasts, fit, reloaded
+from tests.closeness import assert_allclose
 from tests.oracle import Oracle
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 
 import clusterbf as cbf
 from tests.builders import JOBS, MODEL_PRIORS, fit, frame, table_oracle
+from tests.closeness import assert_allclose
 from tests.comparing import assert_matches, assert_same
 
 

@@ -8,15 +8,13 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import clusterbf as cbf
-from clusterbf import analysis
+from clusterbf.analysis import build, pipeline
+from clusterbf.engines.mcmc.moves import trial_scan
+from clusterbf.families.gaussian.neighbours import inclusion_from
 from clusterbf.models import Models
 from clusterbf.priors.space import ModelSpace
-from clusterbf.problem import build
-from clusterbf.results.linear.neighbours import inclusion_from
-from clusterbf.sampling.moves import trial_scan
 from tests.builders import (
     fit,
     mixed_table,
@@ -28,8 +26,9 @@ from tests.builders import (
     sampled,
     table,
 )
-from tests.capped.ways import capped, carry_out, full
+from tests.closeness import assert_allclose
 from tests.comparing import assert_matches, assert_same, assert_within_errors
+from tests.engines.capped.ways import capped, carry_out, full
 
 P, TILTED = 9, "bernoulli(0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)"
 PRIORS, MODEL_PRIORS = ["robust", "tess2"], ["scott-berger", TILTED]
@@ -149,7 +148,7 @@ def test_tolerance(rules, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("kind", ["correlated", "factors", "copies"])
 def test_written_out_code_agrees_with_the_capped_walk(kind, monkeypatch):
-    monkeypatch.setattr("clusterbf.enumeration.stages._TUNED_FROM", 0)
+    monkeypatch.setattr("clusterbf.engines.full.stages._TUNED_FROM", 0)
     rules = {"dilution": 0.5, "exclusive": as_text([(2, 6), (6, 7, 9)]), "average": False}
     both = problem_of(*sample(kind, 1, 17), **rules)
     one, other = full(both), capped(both)
@@ -235,10 +234,10 @@ def test_hundreds_of_sets_are_counted():
 @pytest.mark.parametrize("method", ["exact", "sample"])
 def test_a_job_comes_back_from_its_checkpoint(method, tmp_path):
     rules = {"dilution": 0.5, "exclusive": "x0 + x1", "method": method, "precision": 0.02}
-    make_problem, execution = analysis.prepare({"formula": "y ~ .", "data": table(), **rules})
-    store = analysis.checkpoints(tmp_path / "result.h5")
+    make_problem, execution = pipeline.prepare({"formula": "y ~ .", "data": table(), **rules})
+    store = pipeline.checkpoints(tmp_path / "result.h5")
     with store.claimed():
-        job = analysis.make_job(make_problem(), execution)
+        job = pipeline.make_job(make_problem(), execution)
         store.begin(job.analysis, lambda: job, False, execution.say)
     job = pickle.loads(pickle.dumps(store.current().job))
     assert_same(job.finish(carry_out(job)), fit(table(), **rules), 1e-12)

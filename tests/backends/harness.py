@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import clusterbf as cbf
-from clusterbf.analysis import checkpoints
+from clusterbf.analysis.pipeline import checkpoints
 from tests.builders import CHUNKS, FLAGS, OPTIONS, chunked_table
 from tests.comparing import assert_right
 

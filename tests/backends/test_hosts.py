@@ -8,11 +8,11 @@ import sys
 import psutil
 import pytest
 
-from clusterbf.sampling.state import CHAINS, FIRST_KEPT
+from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT
 from tests.backends.harness import mpiexec, until
 from tests.backends.hosts import open_mpi, private_hosts
 from tests.comparing import assert_right
-from tests.sampling.test_backends import FLAGS, expected
+from tests.engines.mcmc.test_backends import FLAGS, expected
 
 pytestmark = pytest.mark.cluster
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import clusterbf as cbf
+from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT
 from clusterbf.run.rounds import close_round
-from clusterbf.sampling.state import CHAINS, FIRST_KEPT
 from tests.backends.harness import BIN, CLUSTERBF, mpiexec, until
 from tests.backends.private_slurm import LARGEST_ARRAY
 from tests.builders import CHUNKS, FLAGS, OPTIONS, ROOT, chunked_table, fit, table

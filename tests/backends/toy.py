@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
+from clusterbf._util.files import write_bytes
 from clusterbf.backends.choice import on_backend
 from clusterbf.backends.slurm.merge import merge
 from clusterbf.backends.slurm.shard import run_shard
 from clusterbf.backends.slurm.submit import submit
 from clusterbf.backends.slurm.wait import wait
-from clusterbf.files import write_bytes
 from clusterbf.options import Execution, Request
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.rounds import run_saving

@@ -9,14 +9,14 @@ import time
 
 import numpy as np
 
-from clusterbf.capped.job import Capped
-from clusterbf.messages import say_nothing
+from clusterbf._util.messages import say_nothing
+from clusterbf.analysis.build import build_problem
+from clusterbf.engines.capped.job import CappedEnumeration
 from clusterbf.options import Settings
-from clusterbf.problem.build import build_problem
 from tests.benchmarks.cases import Case
 from tests.benchmarks.kernel import compare
 from tests.builders import design_of, factor, job_design, regression
-from tests.capped.ways import carry_out
+from tests.engines.capped.ways import carry_out
 
 
 class CappedCase(Case):
@@ -24,7 +24,7 @@ class CappedCase(Case):
         settings = {"model_prior": "scott-berger"} | settings
         settings = Settings(max_size=cap, average=average, **settings)
         self.problem = build_problem(design_of(blocks, y, parents), settings)
-        self.job = Capped.planned(self.problem, None)
+        self.job = CappedEnumeration.planned(self.problem, None)
         self.compute, self.seconds = self.job.worker(say_nothing), np.inf
 
     def run(self):

@@ -4,11 +4,11 @@ import time
 
 import numpy as np
 
-from clusterbf.enumeration.job import Walk
-from clusterbf.enumeration.planner import make_plan
-from clusterbf.enumeration.walker import Walker
+from clusterbf.analysis.build import build_problem
+from clusterbf.engines.full.enumerator import Walker
+from clusterbf.engines.full.job import FullEnumeration
+from clusterbf.engines.full.planner import make_plan
 from clusterbf.options import Settings
-from clusterbf.problem.build import build_problem
 from clusterbf.run.driver import Reducer
 from clusterbf.run.job import Done, Round
 
@@ -20,7 +20,7 @@ class Case:
         began, settings = time.perf_counter(), {"model_prior": "scott-berger"} | settings
         self.problem = build_problem(design, Settings(average=average, **settings))
         self.plan = make_plan(self.problem)
-        self.round, self.walker = Round.first(Walk(self.plan)), Walker(self.plan)
+        self.round, self.walker = Round.first(FullEnumeration(self.plan)), Walker(self.plan)
         self.walker.prepare()
         self.start_up = time.perf_counter() - began
         self.seconds = np.inf

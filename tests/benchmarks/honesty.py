@@ -13,7 +13,7 @@ import pandas as pd
 from tests.benchmarks.sampler import correlated
 from tests.builders import JOBS, fit, frame, job_options, outcome_table
 from tests.comparing import errors_in_se
-from tests.sampling.blocks import hard_problem
+from tests.engines.mcmc.blocks import hard_problem
 
 
 def growth():

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from clusterbf._util.messages import say_nothing
 from clusterbf.backends.threads import ThreadPool
-from clusterbf.messages import say_nothing
 from clusterbf.run.driver import Driver
 from tests.benchmarks.cases import Case, race
 from tests.builders import job_design, planted_table, table_design

@@ -26,22 +26,22 @@ from unittest.mock import patch
 
 import numpy as np
 
-from clusterbf import blas
-from clusterbf.analysis import prepare
+from clusterbf._util import blas
+from clusterbf._util.messages import say_nothing
+from clusterbf.analysis.build import build_problem
+from clusterbf.analysis.pipeline import prepare
 from clusterbf.backends.dask.pool import DaskPool
 from clusterbf.backends.mpi.ranks import Root
 from clusterbf.backends.worker import parcel
-from clusterbf.data.formula.arrays import design_from_arrays
-from clusterbf.enumeration.arrivals import DRAWS
-from clusterbf.enumeration.job import Walk
-from clusterbf.enumeration.partial import Top, empty
-from clusterbf.messages import say_nothing
+from clusterbf.design.formula.arrays import design_from_arrays
+from clusterbf.engines.common.exponential_race import DRAWS
+from clusterbf.engines.common.partial import Top, empty
+from clusterbf.engines.full.job import FullEnumeration
+from clusterbf.engines.mcmc.job import Mcmc
 from clusterbf.options import Execution, Settings
-from clusterbf.problem.build import build_problem
 from clusterbf.run import driver
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.rounds import run_saving
-from clusterbf.sampling.job import Sample
 from tests.benchmarks.messages import costs
 from tests.builders import JOBS
 
@@ -196,13 +196,13 @@ def walk_of(terms, top):
     X = rng.normal(size=(200, terms))
     design = design_from_arrays(X, X[:, :5].sum(axis=1) + 3 * rng.normal(size=200))
     settings = Settings(top=top, average=False, model_prior="scott-berger")
-    plan = Walk.planned(build_problem(design, settings), None).plan
-    return Walk(replace(plan, draws=DRAWS))
+    plan = FullEnumeration.planned(build_problem(design, settings), None).plan
+    return FullEnumeration(replace(plan, draws=DRAWS))
 
 
 def sample_of(precision):
     data = {"data": JOBS / "data" / "growth.csv", "formula": "y ~ . - country"}
-    return Sample(prepare(data | {"method": "sample", "precision": precision})[0]())
+    return Mcmc(prepare(data | {"method": "sample", "precision": precision})[0]())
 
 
 def main():

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 import clusterbf as cbf
-from clusterbf.results import weighted
-from clusterbf.results.linear import signs
+from clusterbf.families.gaussian import signs
+from clusterbf.posterior import sample
 from tests.builders import JOBS, fit, job_options
 
 DRAWS, AT_ONCE = 1 << 19, 1 << 15
@@ -56,7 +56,7 @@ def main(wanted=""):
         true, p = truth(exact.view, drawn), len(exact.terms)
         unlikely = np.flatnonzero(exact.inclusion < 0.5)
         sets = [rng.choice(unlikely, min(size, len(unlikely)), False) for size in (3, 10)]
-        shares = [weighted.holds(drawn, terms, p).any(axis=1).mean() for terms in sets]
+        shares = [sample.holds(drawn, terms, p).any(axis=1).mean() for terms in sets]
         for result in exact, make(method="sample"):
             start = time.process_time()
             errors = np.abs(result.coefficients["positive"] - true)

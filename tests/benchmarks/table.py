@@ -23,10 +23,10 @@ import pandas as pd
 import psutil
 
 import clusterbf as cbf
-from clusterbf.analysis import prepare
-from clusterbf.data.formula.arrays import design_from_arrays
+from clusterbf.analysis.build import build_problem
+from clusterbf.analysis.pipeline import prepare
+from clusterbf.design.formula.arrays import design_from_arrays
 from clusterbf.options import Settings
-from clusterbf.problem.build import build_problem
 
 COLUMNS = 40
 SMALL_AND_WIDE = 20, 600

@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 import clusterbf as cbf
-from clusterbf.analysis import checkpoints
+from clusterbf.analysis.pipeline import checkpoints
 from clusterbf.backends.slurm import commands, endings, queue
 from clusterbf.backends.slurm.scripts import allocation, requested_flags
 from clusterbf.backends.slurm.shard import run_shard
 from clusterbf.backends.slurm.sharing import shard_count, share_out
-from clusterbf.enumeration.job import Walk
+from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.errors import RunError
-from clusterbf.kernel import loading
+from clusterbf.kernel.common import loading
 from clusterbf.options import Request
 from clusterbf.run.rounds import close_round
 from tests.builders import CHUNKS, FLAGS, chunked_table, table
@@ -269,7 +269,7 @@ def test_a_merge_job_that_runs_out_of_time_sends_a_longer_one(clusterbf, site, m
     shard(clusterbf, 0)
     Path("out.h5.slurm/1/merge.log").write_text(TIME_LIMIT)
     with monkeypatch.context() as patch:
-        patch.setattr(Walk, "finish", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(FullEnumeration, "finish", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert merge_job(clusterbf, 1).status == 128 + signal.SIGTERM
     assert "--time=40" in sent(site)[-1]
     assert merge_job(clusterbf, 2).status == 0

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from clusterbf.data.formula.build import build_design
+from clusterbf.design.formula.build import build_design
 
 FILES = Path(__file__).parent / "files"
 CLEAN = """y,größe,age,kind

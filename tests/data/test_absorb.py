@@ -6,14 +6,14 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 from scipy.linalg import null_space, orth
 from typer.testing import CliRunner
 
 import clusterbf as cbf
 from clusterbf.cli import app
-from clusterbf.data.effects import absorbed, equations
+from clusterbf.design.effects import absorbed, equations
 from tests.builders import contrasts, fit, reloaded
+from tests.closeness import assert_allclose
 from tests.comparing import assert_same, assert_within_errors
 from tests.oracle import Oracle
 

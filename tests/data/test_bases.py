@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.formula.new_rows import encode
+from clusterbf.design.formula.build import build_design
+from clusterbf.design.formula.new_rows import encode
 from clusterbf.errors import InputError
 from tests.builders import fit, reloaded
+from tests.closeness import assert_allclose
 
 
 def beside(far, n=200):
@@ -35,7 +36,7 @@ def test_poly_is_exact_on_old_and_new_rows(far):
     table, new = beside(far, 30).round(), [20.5, 47.25, 90, far, far / 2]
     design = build_design("y ~ poly(x, 10)", table)
     columns = np.vstack([design.candidates, encode(design.coding, {"x": new})[1]])
-    np.testing.assert_allclose(columns, exact_polynomials(table.x, new, 10), rtol=1e-9, atol=1e-9)
+    assert_allclose(columns, exact_polynomials(table.x, new, 10), rtol=1e-9, atol=1e-9)
 
 
 def test_a_high_degree_gives_the_right_bayes_factor_and_is_stored(tmp_path):
@@ -46,7 +47,7 @@ def test_a_high_degree_gives_the_right_bayes_factor_and_is_stored(tmp_path):
     predicted = reloaded(result, tmp_path).predict(table, level=None)
     basis = build_design("y ~ poly(x, 10)", table).candidates
     unshrunk = table.y.mean() + basis @ (basis.T @ table.y)
-    np.testing.assert_allclose(predicted["mean"], unshrunk, atol=0.03)
+    assert_allclose(predicted["mean"], unshrunk, atol=0.03)
     assert not predicted.outside_span.any()
 
 

@@ -10,9 +10,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.formula.new_rows import encode
+from clusterbf.design.formula.build import build_design
+from clusterbf.design.formula.new_rows import encode
 from clusterbf.errors import InputError
+from tests.closeness import assert_allclose
 
 FORMULA = (
     "log(y) ~ a*f + poly(b, 3) + bs(c, df=5):flag + ns(a, 3) + cr(b, 4) + scale(log(k))"
@@ -27,8 +28,8 @@ def test_rows_of_the_fit_get_their_own_columns(mixed, tmp_path, rows):
     new.to_csv(tmp_path / "new.csv", sep=";", decimal=",")
     for source in (new, pl.from_pandas(new), tmp_path / "new.csv"):
         fixed, candidates = encode(design.coding, source)
-        np.testing.assert_allclose(fixed, design.fixed[rows], atol=1e-14)
-        np.testing.assert_allclose(candidates, design.candidates[rows], atol=1e-14)
+        assert_allclose(fixed, design.fixed[rows], atol=1e-14)
+        assert_allclose(candidates, design.candidates[rows], atol=1e-14)
 
 
 def test_a_row_as_a_series_or_a_dict(mixed):
@@ -40,8 +41,8 @@ def test_a_row_as_a_series_or_a_dict(mixed):
 def test_bases_extend_beyond_the_range_of_the_fit(mixed):
     design = build_design("y ~ bs(a, 4) + ns(a, 3)", mixed)
     columns = encode(design.coding, {"a": np.arange(6.0, 11)})[1]
-    np.testing.assert_allclose(np.diff(columns[:, :4], 4, axis=0), 0, atol=1e-10)
-    np.testing.assert_allclose(np.diff(columns[:, 4:], 2, axis=0), 0, atol=1e-12)
+    assert_allclose(np.diff(columns[:, :4], 4, axis=0), 0, atol=1e-10)
+    assert_allclose(np.diff(columns[:, 4:], 2, axis=0), 0, atol=1e-12)
     assert np.ptp(columns, axis=0).min() > 0.1
 
 
@@ -153,6 +154,6 @@ def test_damaged_states(mixed, term):
 
 
 def test_a_coding_needs_neither_the_parser_nor_the_compiler():
-    code = "import sys, clusterbf.data.formula.coding; print(*sys.modules)"
+    code = "import sys, clusterbf.design.formula.coding; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"formulaic", "numba", "scipy"}.intersection(loaded)

@@ -7,9 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from clusterbf.data import digest as module
-from clusterbf.data.digest import digest
-from clusterbf.data.labelled import Coded
+from clusterbf.io import digest as module
+from clusterbf.io.digest import digest
+from clusterbf.io.labelled import Coded
 
 LONG = np.arange(3000.0)
 

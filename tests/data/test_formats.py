@@ -14,10 +14,10 @@ import pyreadstat
 import pytest
 import rdata
 
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.read.table import read_table
-from clusterbf.data.values import label
+from clusterbf.design.formula.build import build_design
 from clusterbf.errors import InputError
+from clusterbf.io.table import read_table
+from clusterbf.io.values import label
 from clusterbf.options import ReadOptions
 from tests.data.clean import CLEAN, FILES, assert_clean
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.read.table import read_table
+from clusterbf.design.formula.build import build_design
 from clusterbf.errors import InputError
+from clusterbf.io.table import read_table
 from tests.builders import JOBS
+from tests.closeness import assert_allclose
 
 DATA = JOBS / "data"
 
@@ -52,7 +53,7 @@ def test_spans_depend_on_no_order(mixed, terms):
         swapped = " + ".join(":".join(rng.permutation(term.split(":"))) for term in order)
         for key, block in blocks(build_design(f"y ~ {swapped}", mixed)).items():
             assert block.shape == expected[key].shape
-            np.testing.assert_allclose(projection(block), projection(expected[key]), atol=1e-12)
+            assert_allclose(projection(block), projection(expected[key]), atol=1e-12)
 
 
 def test_levels_can_be_ordered(mixed):
@@ -75,7 +76,7 @@ def test_a_single_level_is_a_constant_column(mixed):
 def test_always_factors_span_the_constant_without_an_intercept(mixed):
     fixed = build_design("y ~ a - 1", mixed, always="f + g").fixed
     assert fixed.shape[1] == np.linalg.matrix_rank(fixed) == 6
-    np.testing.assert_allclose(projection(fixed) @ np.ones(48), 1)
+    assert_allclose(projection(fixed) @ np.ones(48), 1)
 
 
 def test_only_missing_values_in_used_columns_drop_rows(mixed):

@@ -5,11 +5,12 @@ import re
 import numpy as np
 import pytest
 
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.formula.functions import FUNCTIONS
-from clusterbf.data.formula.new_rows import encode
+from clusterbf.design.formula.build import build_design
+from clusterbf.design.formula.functions import FUNCTIONS
+from clusterbf.design.formula.new_rows import encode
 from clusterbf.errors import InputError
 from tests.builders import ROOT
+from tests.closeness import assert_allclose
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ from tests.builders import ROOT
 )
 def test_values(mixed, term, expected):
     column = build_design(f"y ~ {term}", mixed).candidates[:, 0]
-    np.testing.assert_allclose(column, np.array(expected(mixed), float), rtol=1e-13, atol=1e-14)
+    assert_allclose(column, np.array(expected(mixed), float), rtol=1e-13, atol=1e-14)
 
 
 def test_a_product_of_small_integers_does_not_overflow(mixed):
@@ -55,7 +56,7 @@ def test_a_product_of_small_integers_does_not_overflow(mixed):
 def test_poly_is_the_orthonormal_basis(mixed, unit):
     q, r = np.linalg.qr(np.vander(mixed.a, 5, increasing=True))
     columns = build_design("y ~ poly(a, 4)", mixed.assign(a=mixed.a * unit)).candidates
-    np.testing.assert_allclose(columns, (q * np.sign(r.diagonal()))[:, 1:], atol=1e-11)
+    assert_allclose(columns, (q * np.sign(r.diagonal()))[:, 1:], atol=1e-11)
 
 
 def test_raw_poly(mixed):
@@ -70,7 +71,7 @@ def assert_basis(table, term, basis):
     """On the rows of the fit, and on new ones inside and outside their range."""
     design = build_design(f"y ~ {term}", table)
     for x, columns in ((table.a, design.candidates), (NEW, encode(design.coding, {"a": NEW})[1])):
-        np.testing.assert_allclose(columns, basis(np.asarray(x)), rtol=1e-11, atol=1e-11)
+        assert_allclose(columns, basis(np.asarray(x)), rtol=1e-11, atol=1e-11)
 
 
 def test_poly_on_new_rows(mixed):

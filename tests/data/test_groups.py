@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import clusterbf as cbf
-from clusterbf.data.formula.build import build_design
+from clusterbf.design.formula.build import build_design
 from tests.builders import contrasts, fit, mixed_table, oracle_of, reloaded
+from tests.closeness import assert_allclose
 from tests.comparing import assert_matches
 
 

@@ -6,8 +6,8 @@ import pyreadstat
 import pytest
 
 import clusterbf as cbf
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.read.table import read_table
+from clusterbf.design.formula.build import build_design
+from clusterbf.io.table import read_table
 from tests.builders import ROOT
 
 ROW = np.arange(24)

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linu
 
 CAPPED = """
 import resource, sys, psutil, openpyxl, pyarrow.parquet, pyreadstat, python_calamine, rdata
-import clusterbf.data.read.hdf5
-from clusterbf.data.read.table import read_table
+import clusterbf.io.hdf5
+from clusterbf.io.table import read_table
 from clusterbf.errors import InputError
 cap = psutil.Process().memory_info().vms + (100 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
@@ -83,7 +83,9 @@ def test_a_stray_far_cell_takes_no_memory(tmp_path, value):
 
 def test_running_out_while_making_the_design(mixed, monkeypatch):
     result = cbf.fit("y ~ a", mixed)
-    monkeypatch.setattr("clusterbf.data.formula.coding.Coding.matrices", lambda *_: np.ones(2**58))
+    monkeypatch.setattr(
+        "clusterbf.design.formula.coding.Coding.matrices", lambda *_: np.ones(2**58)
+    )
     for step in (
         lambda: cbf.fit("y ~ a", mixed),
         lambda: result.predict(mixed),

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import clusterbf as cbf
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.formula.missing import check_no_codes
+from clusterbf.design.formula.build import build_design
+from clusterbf.design.formula.missing import check_no_codes
 from tests.builders import JOBS, fit, reloaded
 
 CODED = Path(__file__).parent / "cases" / "coded_missing.csv"

@@ -10,9 +10,10 @@ import pyreadstat
 import pytest
 
 import clusterbf as cbf
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.read.table import NOTES, read_table
-from clusterbf.data.values import label
+from clusterbf.design.formula.build import build_design
+from clusterbf.families.registry import response_reader
+from clusterbf.io.table import NOTES, read_table
+from clusterbf.io.values import label
 from clusterbf.options import ReadOptions
 from tests.data.clean import FILES
 
@@ -141,7 +142,9 @@ def test_an_unseen_long_id_is_not_taken_for_its_neighbour():
 )
 def test_a_response_of_two_value_labels(name, response, event):
     labels = pd.read_spss(FILES / name).y
-    design = build_design(f"{response} ~ x1", read_table(FILES / name), family="binomial")
+    design = build_design(
+        f"{response} ~ x1", read_table(FILES / name), reader=response_reader("binomial")
+    )
     assert design.y.tolist() == (labels == event).tolist()
     assert event in design.event
 
@@ -163,14 +166,14 @@ def test_a_labelled_response_is_fitted_and_read_again_as_in_a_frame(name):
 def test_an_ordinal_response_is_called_that(family, kind):
     table = PLAIN.assign(y=pd.Series(["low", "medium", "high"] * 8, dtype=kind))
     with pytest.raises(cbf.InputError, match=r"y has 3.*no family for an ordinal.*I\(y == "):
-        build_design("y ~ x", table, family=family)
+        build_design("y ~ x", table, reader=response_reader(family))
 
 
 @pytest.mark.parametrize("response", ["f", "cbind(s, 2 - s)"])
 def test_quasibinomial_reads_its_response_as_binomial_does(response):
     table = PLAIN.assign(f=["no", "yes"] * 12, s=ROW % 3)
     quasi, plain = (
-        build_design(f"{response} ~ x", table, family=family)
+        build_design(f"{response} ~ x", table, reader=response_reader(family))
         for family in ("quasibinomial", "binomial")
     )
     assert (quasi.y.tolist(), quasi.event) == (plain.y.tolist(), plain.event)

@@ -9,6 +9,7 @@ import pytest
 
 import clusterbf as cbf
 from tests.builders import fit, reloaded, table_oracle
+from tests.closeness import assert_allclose
 
 PLAIN = Path(__file__).parent / "cases" / "plain.csv"
 
@@ -24,9 +25,7 @@ def test_a_response_with_two_values_needs_a_family(mixed, values):
         fit(table)
     result = fit(table, family="gaussian")
     truth = table_oracle(table.assign(y=1.0 * (table.y == values[1])))
-    np.testing.assert_allclose(
-        result.inclusion, truth.posterior("robust", "scott-berger").inclusion
-    )
+    assert_allclose(result.inclusion, truth.posterior("robust", "scott-berger").inclusion)
     assert result.family == result.to_dict()["family"] == "gaussian"
 
 
@@ -101,7 +100,7 @@ def test_weights_as_an_expression(mixed, tmp_path):
     table = mixed[["y", "a", "b"]].assign(sdev=mixed.c)
     result = reloaded(fit(table, weights="mean(sdev)/sdev^2"), tmp_path)
     weights = table.sdev.mean() / table.sdev**2
-    np.testing.assert_allclose(result.inclusion, fit(table, "y ~ a + b", weights=weights).inclusion)
+    assert_allclose(result.inclusion, fit(table, "y ~ a + b", weights=weights).inclusion)
     assert "'.' leaves out the columns of the weights: sdev." in result.notes
     pd.testing.assert_frame_equal(
         *(result.predict(table[:3], weights=w) for w in ("mean(SDEV) / sdev^2", weights[:3]))

@@ -9,9 +9,9 @@ import zipfile
 
 import pytest
 
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.read.table import read_table
+from clusterbf.design.formula.build import build_design
 from clusterbf.errors import InputError
+from clusterbf.io.table import read_table
 from clusterbf.options import ReadOptions
 from tests.data.clean import CLEAN, assert_clean
 

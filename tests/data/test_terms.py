@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clusterbf.data.formula.build import build_design
+from clusterbf.design.formula.build import build_design
 from clusterbf.errors import InputError
 
 

@@ -6,20 +6,21 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-from clusterbf.analysis import prepare
-from clusterbf.data import limits
-from clusterbf.data.formula.arrays import design_from_arrays
-from clusterbf.data.formula.build import build_design
-from clusterbf.data.formula.new_rows import encode
-from clusterbf.data.read.table import read_table
-from clusterbf.data.wide import Gathered
+from clusterbf.analysis.build import build_problem
+from clusterbf.analysis.pipeline import prepare
+from clusterbf.design.formula.arrays import design_from_arrays
+from clusterbf.design.formula.build import build_design
+from clusterbf.design.formula.new_rows import encode
 from clusterbf.errors import InputError
+from clusterbf.io import limits
+from clusterbf.io.table import read_table
+from clusterbf.io.wide import Gathered
 from clusterbf.options import ReadOptions, Settings
 from clusterbf.problem import regression
-from clusterbf.problem.build import build_problem
 from tests.builders import mixed_table
+from tests.closeness import assert_allclose
 
 
 def wide(numbers, prefix="x"):
@@ -83,7 +84,7 @@ TEXT = """A title
 
 def test_in_bulk_a_text_file_is_the_same(monkeypatch, tmp_path):
     (tmp_path / "a.csv").write_text(TEXT)
-    monkeypatch.setattr("clusterbf.data.read.dialect.SAMPLE_LINES", 4)
+    monkeypatch.setattr("clusterbf.io.dialect.SAMPLE_LINES", 4)
     one, other = both_ways(monkeypatch, lambda: read_table(tmp_path / "a.csv", ReadOptions()))
     pd.testing.assert_frame_equal(one, other, check_dtype=False)
     assert list(other.y) == [1.5, -2000, 0.25, 7] and other.late.iloc[2] == "three"

@@ -1,8 +1,9 @@
 import numba
 import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-from clusterbf.kernel import functions, lanes
+from clusterbf.kernel.common import elementary, lanes
+from tests.closeness import assert_allclose
 
 
 @numba.njit
@@ -15,14 +16,14 @@ def apply(function, values, out):
 def test_log_and_exp_are_as_accurate_as_numpy():
     rng = np.random.default_rng(0)
     x = np.exp(np.append(rng.uniform(-70, 70, 1600), rng.normal(0, 1e-6, 160))).reshape(-1, 16)
-    assert_allclose(apply(functions.log, x, np.empty_like(x)), np.log(x), rtol=5e-16)
-    assert_allclose(apply(functions.log, x[0], np.empty(16)), np.log(x[0]), rtol=5e-16)
+    assert_allclose(apply(elementary.log, x, np.empty_like(x)), np.log(x), rtol=5e-16)
+    assert_allclose(apply(elementary.log, x[0], np.empty(16)), np.log(x[0]), rtol=5e-16)
     t = -rng.exponential(10, (100, 16))
     assert np.all(
-        np.abs(apply(functions.exp, t, np.empty_like(t)) / np.exp(t) - 1) < 5e-16 * (1 - t)
+        np.abs(apply(elementary.exp, t, np.empty_like(t)) / np.exp(t) - 1) < 5e-16 * (1 - t)
     )
     nothing = np.resize([-np.inf, np.nan, -1e6, -601], (1, 16))
-    assert_array_equal(apply(functions.exp, nothing, np.ones((1, 16))), 0)
+    assert_array_equal(apply(elementary.exp, nothing, np.ones((1, 16))), 0)
 
 
 def test_masks_and_reductions_keep_the_order_of_lanes():

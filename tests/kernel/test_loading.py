@@ -9,7 +9,8 @@ import llvmlite.binding
 import numba
 import pytest
 
-from clusterbf.kernel import entries, leaves, loading
+from clusterbf.kernel.common import loading
+from clusterbf.kernel.full import entries, leaves
 from tests.builders import ROOT
 
 LOAD = """

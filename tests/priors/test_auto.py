@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 from scipy.stats import betabinom
 
 import clusterbf as cbf
 from tests.builders import fit, frame, job_options, reloaded, table, table_oracle
+from tests.closeness import assert_allclose
 
 
 def with_factors(n):

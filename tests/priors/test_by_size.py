@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import clusterbf as cbf
 from tests.builders import fit, reloaded, table, table_oracle
+from tests.closeness import assert_allclose
 from tests.comparing import assert_matches
 from tests.oracle_priors import evidence
 

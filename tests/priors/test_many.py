@@ -5,15 +5,16 @@ from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
+from clusterbf._util.messages import count_text
 from clusterbf.errors import InputError
-from clusterbf.messages import count_text
 from clusterbf.models import Models
-from clusterbf.priors import many, twins
+from clusterbf.priors import exchangeable, many
 from clusterbf.priors import space as spaces
 from clusterbf.priors.models import parse_model_prior
 from clusterbf.priors.space import ModelSpace
+from tests.closeness import assert_allclose
 
 
 def with_products(mains, products):
@@ -45,7 +46,7 @@ def every_model(needs, strong, most, widths, columns):
 @pytest.mark.parametrize("cases", [20_000, 0], ids=["twins", "stages"])
 def test_sums_are_those_of_all_the_models(monkeypatch, needs, heredity, most, columns, cases):
     monkeypatch.setattr(spaces, "MOST_TERMS", 0)
-    monkeypatch.setattr(twins, "_MOST_CASES", cases)
+    monkeypatch.setattr(exchangeable, "_MOST_CASES", cases)
     rng, p = np.random.default_rng(most), len(needs)
     widths = np.ones(p, int)
     widths[[0, 5, 6, 9]] = 3, 2, 2, 4

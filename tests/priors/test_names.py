@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from clusterbf.errors import InputError
 from clusterbf.models import Models
 from clusterbf.priors.models import parse_model_prior
 from clusterbf.priors.names import parse_prior
 from clusterbf.priors.space import ModelSpace
+from tests.closeness import assert_allclose
 
 TERMS = "a", "I(a ** 2)", "two words"
 

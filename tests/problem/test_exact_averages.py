@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
-from clusterbf.results.linear import averaging
+from clusterbf.posterior import coefficients
 from tests.builders import factor, fit, planted_table, problem_of
+from tests.closeness import assert_allclose
 
 
 def columns(n, p):
@@ -43,7 +43,7 @@ def test_they_are_exact_where_that_is_cheap_or_draws_cannot_do(name):
 
 def test_draws_have_their_stated_accuracy_with_more_columns_than_rows():
     data = planted_table(20, np.r_[1, 1, np.zeros(19)], shared=0, noise=1)
-    found, true = (averaging.moments(fit(data, average=each).view) for each in (None, True))
+    found, true = (coefficients.moments(fit(data, average=each).view) for each in (None, True))
     assert found["mean_se"].all()
     assert (abs(found["mean"] - true["mean"]) < 0.014 * true["sd"]).all()
-    assert_allclose(found["sd"], true["sd"], rtol=0.04, equal_nan=False)
+    assert_allclose(found["sd"], true["sd"], rtol=0.04)

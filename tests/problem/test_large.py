@@ -7,15 +7,16 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-from clusterbf import hdf
-from clusterbf.data.formula.build import build_design
+from clusterbf._util import hdf
+from clusterbf.analysis.build import build_problem
+from clusterbf.design.formula.build import build_design
 from clusterbf.options import Settings
 from clusterbf.problem import regression as sizes
-from clusterbf.problem.build import build_problem
-from clusterbf.results.store.version3.problem import pack_problem, unpack_problem
+from clusterbf.store.version3.problem import pack_problem, unpack_problem
 from tests.builders import frame, problem_of, regression
+from tests.closeness import assert_allclose
 
 TALL, WIDE = 200, 24
 

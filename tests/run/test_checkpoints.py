@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 import clusterbf as cbf
-from clusterbf import analysis
-from clusterbf.enumeration.walker import Walker
+from clusterbf.analysis import pipeline
+from clusterbf.engines.full.enumerator import Walker
 from clusterbf.run import checkpoints
 from clusterbf.run.job import Done, Round
 from clusterbf.run.journal import Journal
@@ -34,14 +34,14 @@ def pieces(seed):
 
 def cut_short(out, *groups, seed=0):
     """Leaves one checkpoint file for each group of chunks, and returns their paths."""
-    (round, parts), store = pieces(seed), analysis.checkpoints(out)
+    (round, parts), store = pieces(seed), pipeline.checkpoints(out)
     store.folder.mkdir(exist_ok=True)
     store.begin(round.job.analysis, lambda: round.job, False, print)
     return [store.write_part("run", round, round.merge([parts[i] for i in g])) for g in groups]
 
 
 def merge(out):
-    assert close_round(analysis.checkpoints(out), False)
+    assert close_round(pipeline.checkpoints(out), False)
     return cbf.load(out)
 
 
@@ -99,7 +99,7 @@ def test_a_damaged_checkpoint_is_noticed_and_redone(out, walked, damage, capsys)
 @pytest.mark.parametrize(("chunk_bits", "redone"), [(10, CHUNKS - 10), (12, 16)])
 def test_a_damaged_plan_is_remade_and_parts_count_only_if_they_fit(out, walked, chunk_bits, redone):
     cut_short(out, range(10))
-    next(analysis.checkpoints(out).folder.glob("plan-*")).write_bytes(b"")
+    next(pipeline.checkpoints(out).folder.glob("plan-*")).write_bytes(b"")
     with pytest.raises(cbf.InputError, match="damaged"):
         merge(out)
     result = resume(out, chunk_bits=chunk_bits)
@@ -131,7 +131,7 @@ def test_a_checkpoint_of_another_version_is_refused(out, monkeypatch):
 def test_a_shard_of_another_problem_is_refused(out):
     cut_short(out, range(10))
     (foreign,) = cut_short(out.with_name("other.h5"), range(10, CHUNKS), seed=1)
-    shutil.copy(foreign, analysis.checkpoints(out).folder)
+    shutil.copy(foreign, pipeline.checkpoints(out).folder)
     for command in merge, resume:
         with pytest.raises(cbf.InputError, match="another problem"):
             command(out)
@@ -163,7 +163,7 @@ def test_of_two_merges_at_once_the_later_finds_the_result(out, monkeypatch):
 def test_a_wrong_count_of_models_writes_no_result(out):
     round, ((chunks, partial), *_) = pieces(0)
     cut_short(out, range(1, CHUNKS))
-    analysis.checkpoints(out).write_part(
+    pipeline.checkpoints(out).write_part(
         "run", round, Done(chunks, replace(partial, walked=2 * partial.walked))
     )
     for command in merge, resume:
@@ -182,7 +182,7 @@ def test_a_full_disk_gives_a_clear_error_and_harms_no_file(out, monkeypatch, don
 
     resume(out, top=3)
     cut_short(out, range(done))
-    (analysis.checkpoints(out).folder / "lock").touch()
+    (pipeline.checkpoints(out).folder / "lock").touch()
     before = files()
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
@@ -248,7 +248,7 @@ def test_by_the_rules_of_windows_a_reader_fails_no_run(out, windows):
     resume(out, top=3)
     (part,) = cut_short(out, range(2))
     with part.open("rb"), out.open("rb") as result, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("clusterbf.files.time", SimpleNamespace(sleep=lambda _: result.close()))
+        patch.setattr("clusterbf._util.files.time", SimpleNamespace(sleep=lambda _: result.close()))
         assert_right(resume(out, force=True, checkpoint_every=1e-3))
     assert_right(cbf.load(out))
 
@@ -269,7 +269,7 @@ def test_where_there_are_no_locks_two_runs_still_give_the_right_result(out, monk
 
 
 def test_saving_after_every_chunk_writes_n_log_n_and_keeps_few_files(out, monkeypatch):
-    (round, parts), store, written = pieces(0), analysis.checkpoints(out), []
+    (round, parts), store, written = pieces(0), pipeline.checkpoints(out), []
     store.folder.mkdir()
     write = store.write_part
     monkeypatch.setattr(

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from clusterbf import blas, progress
-from clusterbf.analysis import checkpoints
+from clusterbf._util import blas, progress
+from clusterbf._util.messages import duration, say_nothing
+from clusterbf._util.progress import Progress
+from clusterbf.analysis.pipeline import checkpoints
 from clusterbf.backends.worker import Worker
-from clusterbf.enumeration.job import Walk
+from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.errors import RunError
-from clusterbf.messages import duration, say_nothing
-from clusterbf.progress import Progress
 from clusterbf.run import signals
 from clusterbf.run.driver import Backlog, Driver
 from clusterbf.run.forecast import forecast
@@ -144,7 +144,7 @@ def test_runs_that_overlap_put_back_the_threads_of_blas(round):
 
 def vast_walk(tolerance=0.0):
     problem = SimpleNamespace(space=SimpleNamespace(count=2**60), p=60, tolerance=tolerance)
-    return Round(Walk(SimpleNamespace(problem=problem)), 0, None)
+    return Round(FullEnumeration(SimpleNamespace(problem=problem)), 0, None)
 
 
 def test_the_estimate_follows_the_work_that_is_left():

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 import clusterbf as cbf
-from clusterbf import machine
+from clusterbf._util import machine
 from clusterbf.backends.patience import patience
-from clusterbf.data.read.memory import check_room
+from clusterbf.io.memory import check_room
 from clusterbf.run.cores import usable_cores
 from tests.builders import OPTIONS, chunked_table
 

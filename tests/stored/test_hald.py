@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
 
 import clusterbf as cbf
 from tests.builders import JOBS, MODEL_PRIORS, contrasts
+from tests.closeness import assert_allclose
 from tests.comparing import assert_matches
 from tests.oracle import Oracle
 

@@ -18,12 +18,12 @@ from typing import Any, cast
 from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
+from clusterbf._util.messages import Say
+from clusterbf._util.progress import read_or_not
 from clusterbf.backends.dask.remote import on_scheduler, on_workers
 from clusterbf.backends.patience import patience
 from clusterbf.backends.worker import parcel
 from clusterbf.errors import InputError, RunError
-from clusterbf.messages import Say
-from clusterbf.progress import read_or_not
 from clusterbf.run.job import Job
 
 ATTEMPTS = 5

@@ -15,10 +15,10 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
+from clusterbf._util.messages import say
+from clusterbf._util.progress import read_or_not
 from clusterbf.backends.mpi import watchdog
 from clusterbf.errors import InputError
-from clusterbf.messages import say
-from clusterbf.progress import read_or_not
 
 LAUNCHED = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
 """Where launchers put the number of ranks; the first that is set is the innermost launcher's."""

@@ -3,10 +3,10 @@
 import time
 from pathlib import Path
 
+from clusterbf._util.files import write_bytes
 from clusterbf.backends.slurm import commands
 from clusterbf.backends.slurm.records import Live, job_numbers, jobs_of, live_tasks, submissions
 from clusterbf.errors import InputError
-from clusterbf.files import write_bytes
 
 PATIENCE = 60.0
 """Seconds. SLURM kills a task after KillWait, 30 by default, but a lost node holds it longer."""

@@ -6,13 +6,13 @@ from typing import NoReturn
 
 import locket
 
+from clusterbf._util.files import write_bytes
+from clusterbf._util.messages import Say, counted, say
 from clusterbf.backends.slurm import endings
 from clusterbf.backends.slurm.records import Attempt, Submission, last_sent, slurm_folder
 from clusterbf.backends.slurm.scripts import CLUSTERBF
 from clusterbf.backends.slurm.submit import submit_more
 from clusterbf.errors import InputError, RunError
-from clusterbf.files import write_bytes
-from clusterbf.messages import Say, counted, say
 from clusterbf.options import Request
 from clusterbf.run import signals
 from clusterbf.run.checkpoints import Checkpoints

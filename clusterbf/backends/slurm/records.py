@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from clusterbf._util.files import write_bytes
+from clusterbf._util.messages import Say
 from clusterbf.backends.slurm import commands
 from clusterbf.backends.slurm.commands import JobId, Task
 from clusterbf.errors import InputError, RunError
-from clusterbf.files import write_bytes
-from clusterbf.messages import Say
 
 
 def slurm_folder(out: Path) -> Path:

@@ -5,11 +5,11 @@ from contextlib import closing
 
 import numpy as np
 
+from clusterbf._util.files import write_bytes
+from clusterbf._util.messages import counted, say
 from clusterbf.backends.slurm.records import Submission
 from clusterbf.backends.threads import ThreadPool
 from clusterbf.errors import InputError
-from clusterbf.files import write_bytes
-from clusterbf.messages import counted, say
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.cores import usable_cores
 from clusterbf.run.driver import Driver

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from clusterbf._util.messages import Say, counted, duration
 from clusterbf.errors import InputError
-from clusterbf.messages import Say, counted, duration
 from clusterbf.options import Request
 
 SHARD_SECONDS = 600.0

@@ -8,6 +8,8 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from clusterbf._util.files import write_bytes
+from clusterbf._util.messages import counted, duration
 from clusterbf.backends.slurm import commands, endings
 from clusterbf.backends.slurm.cancel import settled_tasks, without_blocked
 from clusterbf.backends.slurm.commands import JobId
@@ -36,8 +38,6 @@ from clusterbf.backends.slurm.scripts import (
 )
 from clusterbf.backends.slurm.sharing import shard_count, share_out
 from clusterbf.errors import InputError, RunError
-from clusterbf.files import write_bytes
-from clusterbf.messages import counted, duration
 from clusterbf.options import Execution, Request
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.forecast import forecast

@@ -4,16 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clusterbf.enumeration.estimate import Summed
+from clusterbf.engines.common.estimate import EnumerationEstimate
 from clusterbf.models import Models
-from clusterbf.priors.coefficients import Prior
-from clusterbf.results.estimate import DrawnAverages
-from clusterbf.results.store.records import CappedRecord
+from clusterbf.posterior.estimate import DrawnAverages
+from clusterbf.posterior.records import ChunkedRecord
 
 
 @dataclass(frozen=True, eq=False)
-class FittedWalk(Summed):
-    record: CappedRecord
+class GenericEstimate(EnumerationEstimate):
+    record: ChunkedRecord
 
     def draw_models(
         self, pair: int, count: int, rng: np.random.Generator, workers: int | None
@@ -22,8 +21,3 @@ class FittedWalk(Summed):
         sample = self.record.averages[pair]
         assert isinstance(sample, DrawnAverages)
         return sample.drawn[rng.choice(len(sample.drawn), count, p=sample.weights)]
-
-    def refit(self, prior: Prior, models: Models) -> np.ndarray:
-        from clusterbf.families.glm.fitting.weighing import ByFitting
-
-        return ByFitting(self.problem).exactly(prior, models)

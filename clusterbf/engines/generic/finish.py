@@ -2,22 +2,23 @@
 
 import numpy as np
 
-from clusterbf.capped.finish import size_sums
-from clusterbf.capped.partial import Partial
-from clusterbf.engines.generic.estimate import FittedWalk
+from clusterbf.engines.capped.finish import size_sums
+from clusterbf.engines.capped.partial import Partial
+from clusterbf.engines.common.estimate import posteriors
+from clusterbf.engines.generic.estimate import GenericEstimate
 from clusterbf.engines.generic.job import ARRIVALS
-from clusterbf.enumeration.estimate import posteriors
-from clusterbf.families.glm.fitting.averages import ModelSample, average
-from clusterbf.families.glm.fitting.fitter import Fitter
+from clusterbf.families.registry import (
+    marginal_likelihood_of,
+)
 from clusterbf.models import Models
+from clusterbf.posterior.estimate import ModelSample, Posterior, Ranking
+from clusterbf.posterior.records import ChunkedRecord
 from clusterbf.problem.problem import Problem
-from clusterbf.results.estimate import Posterior, Ranking
-from clusterbf.results.result import Result
-from clusterbf.results.store.records import CappedRecord
+from clusterbf.result import Result
 
 
 def walked_result(problem: Problem, total: Partial, chunks: int) -> Result:
-    top, fitter, sums = total.top, Fitter(problem), size_sums(problem, total)
+    top, marginal, sums = total.top, marginal_likelihood_of(problem), size_sums(problem, total)
     every = Ranking(
         Models.joined([Models(top.model)]), top.log_bayes_factor, top.score, top.q, top.rank
     )
@@ -25,11 +26,12 @@ def walked_result(problem: Problem, total: Partial, chunks: int) -> Result:
     for pair, posterior in enumerate(posteriors(problem, sums)):
         ranked.append(every[top.pair == pair])
         sample = _sample(problem, total, pair, posterior)
-        averages.append(average(fitter, pair, sample, posterior, ranked[-1].models))
+        if found := marginal.average_sample(pair, sample, posterior, ranked[-1]):
+            averages.append(found)
     no_draws = (Models.of([]),) * len(ranked)
-    record = CappedRecord(sums, tuple(ranked), tuple(averages), no_draws, chunks)
+    record = ChunkedRecord(sums, tuple(ranked), tuple(averages), no_draws, chunks)
     problem = problem.keeping(np.zeros(0, int))
-    return Result(problem, FittedWalk(problem, record))
+    return Result(problem, GenericEstimate(problem, record))
 
 
 def _sample(problem: Problem, total: Partial, pair: int, posterior: Posterior) -> ModelSample:

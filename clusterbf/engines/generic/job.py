@@ -7,19 +7,22 @@ from functools import cached_property
 
 import numpy as np
 
-from clusterbf.blas import one_thread
-from clusterbf.capped.partial import Partial, empty, merge
+from clusterbf._util.blas import one_thread
+from clusterbf._util.hdf import Nested
+from clusterbf._util.messages import Say, count_text, counted, say_nothing
+from clusterbf.engines.capped.partial import Partial, empty, merge
+from clusterbf.engines.common.channels import channels_of
+from clusterbf.engines.common.partial import Top, check_counts, last_scores
 from clusterbf.engines.generic.branches import Branch, Tree, walking_order
-from clusterbf.enumeration.channels import channels_of
-from clusterbf.enumeration.partial import Top, check_counts, last_scores
-from clusterbf.families.glm.fitting.cost import fit_seconds, nominal_seconds
-from clusterbf.hdf import Nested
-from clusterbf.messages import Say, count_text, counted, say_nothing
+from clusterbf.engines.generic.cost import nominal_seconds
+from clusterbf.families.registry import (
+    marginal_likelihood_of,
+)
 from clusterbf.models import Models
 from clusterbf.problem.problem import Problem
-from clusterbf.results.result import Result
-from clusterbf.results.store.version3.problem import pack_problem, unpack_problem
+from clusterbf.result import Result
 from clusterbf.run.job import Compute
+from clusterbf.store.version3.problem import pack_problem, unpack_problem
 
 _MOST_CHUNKS = 2**15
 ARRIVALS = 2**14 + 1
@@ -27,7 +30,7 @@ ARRIVALS = 2**14 + 1
 
 
 @dataclass(frozen=True, eq=False)
-class FittingWalk:
+class GenericEnumeration:
     """Chunk i is the Branch with row i of `stems`, and the other fields in row i of `spans`."""
 
     problem: Problem
@@ -40,7 +43,7 @@ class FittingWalk:
     @classmethod
     def planned(
         cls, problem: Problem, chunk_bits: int | None, say: Say = say_nothing
-    ) -> "FittingWalk":
+    ) -> "GenericEnumeration":
         order, count, seconds = (
             walking_order(problem),
             problem.space.count,
@@ -59,10 +62,7 @@ class FittingWalk:
         return Branch(stem, int(first), int(last), bool(own), count)
 
     def compile(self, say: Say) -> None:
-        from clusterbf.kernel import loading
-        from clusterbf.kernel.glm import entries
-
-        loading.load_kernel(entries, say)
+        marginal_likelihood_of(self.problem).compile(say, for_chains=False)
 
     @property
     def analysis(self) -> str:
@@ -85,7 +85,7 @@ class FittingWalk:
             return np.zeros(0)
         counts, problem = self.spans[:, -1], self.problem
         sizes = np.minimum(Models(self.stems).sizes + np.log2(counts) / 2, problem.space.max_size)
-        each = fit_seconds(problem, sizes * problem.widths.mean())
+        each = marginal_likelihood_of(problem).fit_seconds(sizes * problem.widths.mean())
         return np.asarray(counts * each * len(problem.priors))
 
     def hint(self, before: Partial, since: Partial) -> np.ndarray:
@@ -98,7 +98,7 @@ class FittingWalk:
         )
 
     def worker(self, say: Say) -> Compute:
-        from clusterbf.engines.generic.walker import Walker
+        from clusterbf.engines.generic.enumerator import Walker
 
         self.compile(say)
         return Walker(self.problem, self.order, self.branch).walk
@@ -119,10 +119,10 @@ class FittingWalk:
 
     def pack(self) -> Nested:
         cut = {"order": self.order, "stems": self.stems, "spans": self.spans}
-        return cut | {"problem": pack_problem(self.problem), "kind": "fitting"}
+        return cut | {"problem": pack_problem(self.problem), "engine": "generic"}
 
     @classmethod
-    def unpack(cls, packed: Nested) -> "FittingWalk":
+    def unpack(cls, packed: Nested) -> "GenericEnumeration":
         return cls(
             unpack_problem(packed["problem"]), packed["order"], packed["stems"], packed["spans"]
         )

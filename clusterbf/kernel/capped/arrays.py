@@ -10,7 +10,7 @@ A *strip* is the models that add one of a run of terms to a node, each at a *pla
 
 from typing import NamedTuple
 
-from clusterbf.kernel.arrays import Int, Ints, Ints2, Ints3, Real, Reals, Reals2, Reals3
+from clusterbf.kernel.common.arrays import Int, Ints, Ints2, Ints3, Real, Reals, Reals2, Reals3
 
 PLACES = 32
 NO_TERM = -1
@@ -51,7 +51,7 @@ class Terms(NamedTuple):
     strong: Int
     max_size: Int
     max_columns: Int  # 0 if there is no limit
-    freedom: Int
+    residual_df: Int
     exact_fit: Real
     most_loss: Real  # the most rounding error that a quick Q may have, in units of ε·Q
     most_pivot_loss: Real  # likewise for a pivot

@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from clusterbf.kernel.arrays import Weights
 from clusterbf.kernel.capped.arrays import (
     INVERSE,
     LEVELS,
@@ -22,10 +21,11 @@ from clusterbf.kernel.capped.arrays import (
     Strip,
     Terms,
 )
-from clusterbf.kernel.capped.careful import dot
+from clusterbf.kernel.capped.gram_schmidt import dot
 from clusterbf.kernel.capped.heaps import term_of
 from clusterbf.kernel.capped.weights import exponentiate, log_weights
-from clusterbf.kernel.lanes import (
+from clusterbf.kernel.common.arrays import Weights
+from clusterbf.kernel.common.lanes import (
     WIDTH,
     add,
     from_bits,
@@ -199,7 +199,7 @@ def average(
         u, variance = load(scratch.shrinkage, 0), load(scratch.shrinkage, 1)
         noise = u + (1.0 - u) * q
         within = larger((1.0 - u) * noise - (1.0 - q) * variance, 0.0)
-        store(scratch.weight, 1, weight * within / max(terms.freedom - 2, 1))
+        store(scratch.weight, 1, weight * within / max(terms.residual_df - 2, 1))
         moments.mass[pair] += total(weight)
         moments.noise[pair] += total(where(weight > 0.0, weight * noise, 0.0))
         for at in range(len(moments.first_member) - 1):

@@ -4,9 +4,9 @@ import math
 
 from clusterbf.kernel.capped.arrays import Heads, Heaps, Scratch, Strip, Terms
 from clusterbf.kernel.capped.heaps import push, spell
-from clusterbf.kernel.chance import mix, uniform
-from clusterbf.kernel.compiling import variable
-from clusterbf.kernel.lanes import WIDTH, out_of_line, step
+from clusterbf.kernel.common.compiling import variable
+from clusterbf.kernel.common.lanes import WIDTH, out_of_line, step
+from clusterbf.kernel.common.rng import mix, uniform
 
 
 @step

@@ -1,6 +1,5 @@
-"""The entry points. `clusterbf.kernel.loading` compiles them for these annotations."""
+"""The entry points. `clusterbf.kernel.common.loading` compiles them for these annotations."""
 
-from clusterbf.kernel.arrays import Weights
 from clusterbf.kernel.capped.arrays import (
     BASE,
     BATCH,
@@ -13,7 +12,8 @@ from clusterbf.kernel.capped.arrays import (
     Terms,
 )
 from clusterbf.kernel.capped.tree import walk_batch
-from clusterbf.kernel.references import refer
+from clusterbf.kernel.common.arrays import Weights
+from clusterbf.kernel.common.references import refer
 
 
 def walk(

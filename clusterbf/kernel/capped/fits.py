@@ -38,7 +38,7 @@ from clusterbf.kernel.capped.arrays import (
     Scratch,
     Terms,
 )
-from clusterbf.kernel.capped.careful import (
+from clusterbf.kernel.capped.gram_schmidt import (
     build_basis,
     orthogonalise,
     project,
@@ -46,9 +46,8 @@ from clusterbf.kernel.capped.careful import (
     settle,
     unless_saturated,
 )
-from clusterbf.kernel.chance import mix
-from clusterbf.kernel.compiling import in_any_order, variable
-from clusterbf.kernel.lanes import (
+from clusterbf.kernel.common.compiling import in_any_order, variable
+from clusterbf.kernel.common.lanes import (
     WIDTH,
     Lanes,
     from_bits,
@@ -64,6 +63,7 @@ from clusterbf.kernel.lanes import (
     to_bits,
     where,
 )
+from clusterbf.kernel.common.rng import mix
 
 INNER = 0.125
 """The share of the allowed loss that a node may have if it has children."""

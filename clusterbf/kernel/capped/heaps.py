@@ -11,8 +11,8 @@ from clusterbf.kernel.capped.arrays import (
     Strip,
     Terms,
 )
-from clusterbf.kernel.compiling import variable
-from clusterbf.kernel.lanes import inlined, out_of_line, step
+from clusterbf.kernel.common.compiling import variable
+from clusterbf.kernel.common.lanes import inlined, out_of_line, step
 
 
 @inlined

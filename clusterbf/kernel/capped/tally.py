@@ -2,7 +2,6 @@
 
 import math
 
-from clusterbf.kernel.arrays import LEVEL, LOW, Weights
 from clusterbf.kernel.capped.arrays import (
     BATCH,
     KEY,
@@ -18,9 +17,9 @@ from clusterbf.kernel.capped.arrays import (
 from clusterbf.kernel.capped.draws import arrive
 from clusterbf.kernel.capped.heaps import push, spell
 from clusterbf.kernel.capped.weights import exponentiate, log_weights, weigh_in_window
-from clusterbf.kernel.chance import mix, uniform
-from clusterbf.kernel.compiling import spliced
-from clusterbf.kernel.lanes import (
+from clusterbf.kernel.common.arrays import LEVEL, LOW, Weights
+from clusterbf.kernel.common.compiling import spliced
+from clusterbf.kernel.common.lanes import (
     WIDTH,
     add,
     inlined,
@@ -32,6 +31,7 @@ from clusterbf.kernel.lanes import (
     total,
     where,
 )
+from clusterbf.kernel.common.rng import mix, uniform
 
 _HEADROOM = 32.0
 """How far a log weight may be above its sums' scale before they are rescaled."""
@@ -163,10 +163,10 @@ def tally(
             add(by_term, scratch.path[depth, TERM] - lowest, unit * whole)
         for place in range(strip.places if strip.first >= 0 else 0):
             add(by_term, strip.first - lowest + place, unit * load(scratch.totals, place))
-        for place in range(strip.places if strip.most_rank == terms.freedom else 0):
+        for place in range(strip.places if strip.most_rank == terms.residual_df else 0):
             weight = load(scratch.weight, place)
-            if strip.least_rank < terms.freedom:
-                weight = where(load(scratch.rank, place) < terms.freedom, 0.0, weight)
+            if strip.least_rank < terms.residual_df:
+                weight = where(load(scratch.rank, place) < terms.residual_df, 0.0, weight)
             scratch.saturated[channel, size] += unit * total(weight)
         for pair in range(len(weights.channel)):
             if weights.channel[pair] != channel:

@@ -2,7 +2,6 @@
 
 import math
 
-from clusterbf.kernel.arrays import Weights
 from clusterbf.kernel.capped.arrays import (
     BASE,
     BATCH,
@@ -49,9 +48,9 @@ from clusterbf.kernel.capped.fits import (
 )
 from clusterbf.kernel.capped.heaps import spell
 from clusterbf.kernel.capped.tally import close_batch, tally
-from clusterbf.kernel.chance import mix
-from clusterbf.kernel.compiling import call, spliced, variable
-from clusterbf.kernel.lanes import (
+from clusterbf.kernel.common.arrays import Weights
+from clusterbf.kernel.common.compiling import call, spliced, variable
+from clusterbf.kernel.common.lanes import (
     ALL_LANES,
     WIDTH,
     from_bits,
@@ -64,6 +63,7 @@ from clusterbf.kernel.lanes import (
     to_bits,
     where,
 )
+from clusterbf.kernel.common.rng import mix
 
 
 @inlined
@@ -111,7 +111,7 @@ def take_node(
     )
     store(scratch.q, place, q)
     store(scratch.rank, place, rank)
-    exact = to_bits(q < terms.exact_fit) & to_bits(rank < terms.freedom)
+    exact = to_bits(q < terms.exact_fit) & to_bits(rank < terms.residual_df)
     for lane in range(WIDTH if exact else 0):
         if exact >> lane & 1:
             spell(terms, heads, scratch, strip, place, lane)
@@ -137,7 +137,7 @@ def fit_strip(
     """
     out_of_line()
     depth, path = strip.depth, scratch.path[strip.depth]
-    least_rank, most_rank = terms.freedom + 1, 0
+    least_rank, most_rank = terms.residual_df + 1, 0
     dilute(terms, scratch, depth, variable(PLACES), variable(NODE))
     for place in range(strip.places):
         term = strip.first + place
@@ -162,14 +162,14 @@ def fit_strip(
                 store(scratch.q, place, where(from_bits(lanes), q, math.inf))
                 store(scratch.rank, place, load(scratch.nodes, depth * NODE_ROWS + RANK) + 1.0)
                 least_rank = min(least_rank, path[LEAST_RANK] + 1)
-                most_rank = max(most_rank, min(path[MOST_RANK] + 1, terms.freedom))
+                most_rank = max(most_rank, min(path[MOST_RANK] + 1, terms.residual_df))
                 dilute(terms, scratch, depth, place, first)
                 continue
         enter(terms, chunk, scratch, depth, term, lanes, first)
         take_node(terms, heads, scratch, sums, strip, place, depth + 1)
         dilute(terms, scratch, depth, place, variable(CHILD))
         least_rank = min(least_rank, scratch.path[depth + 1, LEAST_RANK])
-        most_rank = max(most_rank, min(scratch.path[depth + 1, MOST_RANK], terms.freedom))
+        most_rank = max(most_rank, min(scratch.path[depth + 1, MOST_RANK], terms.residual_df))
     return Strip(depth, strip.first, strip.places, strip.size, least_rank, most_rank)
 
 
@@ -198,7 +198,7 @@ def next_strip(
     strip = Strip(depth, first, places, size, rank, path[MOST_RANK] + 1)
     free = terms.first_need[first] == terms.first_need[first + places] and not terms.max_columns
     free &= terms.first_rival[first] == terms.first_rival[first + places]
-    single = terms.edge[first + 1] == column + 1 and strip.most_rank < terms.freedom
+    single = terms.edge[first + 1] == column + 1 and strip.most_rank < terms.residual_df
     if (
         behind
         and free

@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from clusterbf.kernel.arrays import HIGH, LOG_WEIGHT, LOW, SQUARINGS, TERMS, Weights
-from clusterbf.kernel.bins import interpolate
 from clusterbf.kernel.capped.arrays import (
     COLUMNS,
     EFFECTIVE,
@@ -16,8 +14,9 @@ from clusterbf.kernel.capped.arrays import (
     Strip,
     Terms,
 )
-from clusterbf.kernel.functions import exp, log
-from clusterbf.kernel.lanes import (
+from clusterbf.kernel.common.arrays import HIGH, LOG_WEIGHT, LOW, SQUARINGS, TERMS, Weights
+from clusterbf.kernel.common.elementary import exp, log
+from clusterbf.kernel.common.lanes import (
     Lanes,
     greatest,
     inlined,
@@ -33,8 +32,9 @@ from clusterbf.kernel.lanes import (
     total,
     where,
 )
-from clusterbf.kernel.weights import point_of
-from clusterbf.kernel.windows import ratio
+from clusterbf.kernel.common.piecewise import interpolate
+from clusterbf.kernel.common.weights import point_of
+from clusterbf.kernel.common.windows import ratio
 
 
 @inlined
@@ -81,9 +81,9 @@ def read_rank(
         q = usable_q(terms, scratch, place)
         store(scratch.point, place, point_of(weights, channel, rank, q, r))
     read_table(scratch, weights.series[LOG_WEIGHT], weights.bins[channel, rank], strip.places, out)
-    if slope and 0 < rank < terms.freedom:
+    if slope and 0 < rank < terms.residual_df:
         for place in range(strip.places):
-            leading = log(usable_q(terms, scratch, place)) * terms.freedom
+            leading = log(usable_q(terms, scratch, place)) * terms.residual_df
             leading += log(load(scratch.dilation, place)) * rank
             store(out, place, load(out, place) - 0.5 * leading)
 

@@ -5,7 +5,7 @@ Rows that only fill up the lanes have a size of 0. The first columns are those i
 
 from typing import NamedTuple
 
-from clusterbf.kernel.arrays import Int, Ints, Ints2, Real, Reals, Reals2, Reals3
+from clusterbf.kernel.common.arrays import Int, Ints, Ints2, Real, Reals, Reals2, Reals3
 
 RANK, LOG_B, G, STATE = range(4)
 """A model's fit: its rank k, its log Bayes factor, a typical posterior g, and how it ended."""

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from clusterbf.kernel.compiling import compact, variable
+from clusterbf.kernel.common.compiling import compact, variable
+from clusterbf.kernel.common.lanes import add, inlined, load, spread, step, store, total
 from clusterbf.kernel.glm.arrays import Rows, Work
 from clusterbf.kernel.glm.sums import TILE, add_products, combine
-from clusterbf.kernel.lanes import add, inlined, load, spread, step, store, total
 
 _MOSTLY_LEFT = 1e-2
 """Of a column's square. With less, it is projected again."""

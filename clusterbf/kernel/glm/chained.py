@@ -3,14 +3,14 @@
 import math
 from typing import Annotated, NamedTuple
 
-from clusterbf.kernel.arrays import Int, Ints, Ints2, Reals, Reals2
-from clusterbf.kernel.chain.records import FAULT, KEY, NANOSECONDS, NO_FIT, SIZE, Chain
-from clusterbf.kernel.compiling import compact, copy_into, variable
+from clusterbf.kernel.common.arrays import Int, Ints, Ints2, Reals, Reals2
+from clusterbf.kernel.common.compiling import compact, copy_into, variable
+from clusterbf.kernel.common.lanes import inlined, step
+from clusterbf.kernel.common.references import Reference
 from clusterbf.kernel.glm.arrays import FAILED, FINITE, LOG_B, STATE, Hyperprior, Rows, Work
 from clusterbf.kernel.glm.basis import want
 from clusterbf.kernel.glm.marginal import weigh_wanted
-from clusterbf.kernel.lanes import inlined, step
-from clusterbf.kernel.references import Reference
+from clusterbf.kernel.mcmc.records import FAULT, KEY, NANOSECONDS, NO_FIT, SIZE, Chain
 
 OWN, OTHER = range(2)
 ITS_KEY, ITS_WIDTH, ITS_STATE = range(3)

@@ -1,6 +1,8 @@
-"""Fits and draws for a list of models. `clusterbf.kernel.loading` compiles these annotations."""
+"""Fits and draws for a list of models. `loading` compiles these annotations."""
 
-from clusterbf.kernel.compiling import compact
+from clusterbf.kernel.common.compiling import compact
+from clusterbf.kernel.common.lanes import inlined, step
+from clusterbf.kernel.common.references import refer
 from clusterbf.kernel.glm.arrays import (
     FAILED,
     FINITE,
@@ -14,8 +16,6 @@ from clusterbf.kernel.glm.arrays import (
 from clusterbf.kernel.glm.basis import want_terms
 from clusterbf.kernel.glm.hmc import run_chain
 from clusterbf.kernel.glm.marginal import weigh_wanted
-from clusterbf.kernel.lanes import inlined, step
-from clusterbf.kernel.references import refer
 
 
 @step

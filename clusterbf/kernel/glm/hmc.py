@@ -22,8 +22,9 @@ import math
 
 import numpy as np
 
-from clusterbf.kernel.chance import mix, uniform
-from clusterbf.kernel.compiling import compact, variable
+from clusterbf.kernel.common.compiling import compact, variable
+from clusterbf.kernel.common.lanes import WIDTH, inlined, step
+from clusterbf.kernel.common.rng import mix, uniform
 from clusterbf.kernel.glm.arrays import (
     FAILED,
     FIXED_LOG_DET,
@@ -42,7 +43,6 @@ from clusterbf.kernel.glm.arrays import (
 from clusterbf.kernel.glm.basis import to_columns
 from clusterbf.kernel.glm.newton import evaluate, factorise_at_mode, find_mode, objective
 from clusterbf.kernel.glm.sums import combine, factorise, solve
-from clusterbf.kernel.lanes import WIDTH, inlined, step
 
 _WARM_UP, _DRAWS_PER_EXTRA_WARM_UP = 12, 16
 _TARGET_ACCEPTANCE, _LEAST_STEP_SIZE = 0.8, 0.04

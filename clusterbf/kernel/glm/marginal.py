@@ -20,8 +20,19 @@ import math
 
 import numpy as np
 
-from clusterbf.kernel.compiling import compact, variable
-from clusterbf.kernel.functions import exp
+from clusterbf.kernel.common.compiling import compact, variable
+from clusterbf.kernel.common.elementary import exp
+from clusterbf.kernel.common.lanes import (
+    Lanes,
+    greatest,
+    inlined,
+    larger,
+    load,
+    spread,
+    step,
+    total,
+    where,
+)
 from clusterbf.kernel.glm.arrays import (
     BIC,
     CONSTANT,
@@ -49,17 +60,6 @@ from clusterbf.kernel.glm.arrays import (
 )
 from clusterbf.kernel.glm.basis import from_columns, make_basis, to_columns
 from clusterbf.kernel.glm.newton import factorise_at_mode, find_mode
-from clusterbf.kernel.lanes import (
-    Lanes,
-    greatest,
-    inlined,
-    larger,
-    load,
-    spread,
-    step,
-    total,
-    where,
-)
 
 _SPACING = 4.0
 """The ratio of neighbouring nodes of g."""

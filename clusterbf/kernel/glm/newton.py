@@ -9,11 +9,9 @@ ridge η never settles, while ℓ does: the fit then goes on until it has ℓ's 
 
 import math
 
-from clusterbf.kernel.compiling import compact, variable
-from clusterbf.kernel.functions import exp, log
-from clusterbf.kernel.glm.arrays import FAILED, FINITE, SEPARATED, Rows, Work
-from clusterbf.kernel.glm.sums import TILE, add_hessian, add_products, combine, factorise, solve
-from clusterbf.kernel.lanes import (
+from clusterbf.kernel.common.compiling import compact, variable
+from clusterbf.kernel.common.elementary import exp, log
+from clusterbf.kernel.common.lanes import (
     add,
     greatest,
     inlined,
@@ -27,6 +25,8 @@ from clusterbf.kernel.lanes import (
     total,
     where,
 )
+from clusterbf.kernel.glm.arrays import FAILED, FINITE, SEPARATED, Rows, Work
+from clusterbf.kernel.glm.sums import TILE, add_hessian, add_products, combine, factorise, solve
 
 _MOST_STEPS = 1000
 _STALE, _SAFE, _SETTLED = 0.3, 1.0, 1e-3

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from clusterbf.kernel.glm.arrays import Rows, Work
-from clusterbf.kernel.lanes import (
+from clusterbf.kernel.common.lanes import (
     Lanes,
     inlined,
     load,
@@ -13,6 +12,7 @@ from clusterbf.kernel.lanes import (
     store,
     total,
 )
+from clusterbf.kernel.glm.arrays import Rows, Work
 
 TILE = 32
 """Rows of lanes whose columns stay in the cache together."""

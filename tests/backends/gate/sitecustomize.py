@@ -7,7 +7,7 @@ import sys
 def install():
     from holding import passes
 
-    from clusterbf.enumeration.walker import Walker
+    from clusterbf.engines.full.enumerator import Walker
 
     walk = Walker.walk
 
@@ -21,8 +21,8 @@ def install_for_chains():
     """A round's chunks are numbered on from the last round's, for two pairs of priors."""
     from holding import passes
 
-    from clusterbf.sampling.chain import StoppedError
-    from clusterbf.sampling.job import CHAINS, _Worker
+    from clusterbf.engines.mcmc.chain import StoppedError
+    from clusterbf.engines.mcmc.job import CHAINS, _Worker
 
     run = _Worker.run
 
@@ -37,7 +37,7 @@ def install_for_chains():
 def install_for_fits():
     from holding import passes
 
-    from clusterbf.engines.generic.walker import Walker
+    from clusterbf.engines.generic.enumerator import Walker
 
     walk = Walker.walk
 

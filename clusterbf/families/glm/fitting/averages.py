@@ -18,9 +18,9 @@ from clusterbf.families.glm.fitting.separation import separating_sets
 from clusterbf.families.glm.fitting.summaries import BATCHES, Summaries, summarise
 from clusterbf.families.glm.posterior.sample import ModelDraws, PosteriorSample
 from clusterbf.models import ABSENT, Models
+from clusterbf.posterior.estimate import ModelSample, Posterior
+from clusterbf.posterior.rescaling import holding
 from clusterbf.problem.problem import Problem
-from clusterbf.results.estimate import Posterior
-from clusterbf.results.linear.units import holding
 
 _DRAWS_PER_PICK = 8
 _FEWEST_PICKS, _MOST_PICKS, _SECONDS = 256, 2048, 4.0
@@ -28,15 +28,6 @@ _FEWEST_PICKS, _MOST_PICKS, _SECONDS = 256, 2048, 4.0
 _FEWEST_PICKS_OF_A_TERM, _PICKS_AT_ONCE = 8, 4096
 _COVERAGE = 0.2
 """The sample stands for a term if it holds its inclusion probability to within this share."""
-
-
-class ModelSample(NamedTuple):
-    """Distinct models with weights that add up to 1, their sampling variances, and log B or NaN."""
-
-    models: Models
-    weights: np.ndarray
-    variance: np.ndarray
-    log_bayes_factor: np.ndarray
 
 
 class _Strata(NamedTuple):

@@ -1,11 +1,10 @@
 """What fits and draws cost, by counted work at fixed nominal costs on one core."""
 
-import math
 from typing import cast
 
 import numpy as np
 
-from clusterbf.families.glm.problem.likelihood import Likelihood, Rows
+from clusterbf.families.glm.problem.likelihood import GlmLikelihood, Rows
 from clusterbf.problem.problem import Problem
 
 _FIT, _ROW, _ENTRY, _PRODUCT, _SOLVE = 1.5e-6, 6e-9, 6e-10, 8e-11, 6e-10
@@ -27,14 +26,5 @@ def draw_seconds(problem: Problem, columns: float) -> float:
     return _LEAPFROG_STEPS * gradient
 
 
-def nominal_seconds(problem: Problem) -> float:
-    """Of the enumeration of every model."""
-    logs = problem.space.log_counts
-    if logs.max() > math.log(1e290):
-        return math.inf
-    each = fit_seconds(problem, np.arange(len(logs)) * problem.widths.mean())
-    return float(np.exp(logs) @ each) * len(problem.priors)
-
-
 def _rows(problem: Problem) -> int:
-    return len(cast(Rows, cast(Likelihood, problem.likelihood).rows).events)
+    return len(cast(Rows, cast(GlmLikelihood, problem.likelihood).rows).events)

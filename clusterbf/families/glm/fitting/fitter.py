@@ -6,15 +6,15 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from clusterbf.enumeration.workspace import in_lanes
 from clusterbf.errors import RunError
 from clusterbf.families.glm.fitting.hyperprior import FOR_DRAWS, FOR_INTEGRALS, hyperprior
 from clusterbf.families.glm.posterior.sample import ModelDraws
 from clusterbf.families.glm.posterior.theta import columns_of
-from clusterbf.families.glm.problem.likelihood import Likelihood, Rows
+from clusterbf.families.glm.problem.likelihood import GlmLikelihood, Rows
+from clusterbf.kernel.common.lanes import WIDTH
+from clusterbf.kernel.common.loading import load_kernel
+from clusterbf.kernel.common.memory import in_lanes
 from clusterbf.kernel.glm import arrays, entries
-from clusterbf.kernel.lanes import WIDTH
-from clusterbf.kernel.loading import load_kernel
 from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.problem import Problem
@@ -42,7 +42,7 @@ class Fitter:
     """Any number of threads may share one."""
 
     def __init__(self, problem: Problem) -> None:
-        likelihood = cast(Likelihood, problem.likelihood)
+        likelihood = cast(GlmLikelihood, problem.likelihood)
         self.problem, self.rows = problem, _in_lanes(problem, likelihood)
         self._largest_g = 1e4 * (self.rows.events.sum() + self.rows.size.sum() + problem.rows)
         self._hyperpriors: dict[tuple[str, int, float], arrays.Hyperprior] = {}
@@ -172,7 +172,7 @@ class Fitter:
         )
 
 
-def _in_lanes(problem: Problem, likelihood: Likelihood) -> arrays.Rows:
+def _in_lanes(problem: Problem, likelihood: GlmLikelihood) -> arrays.Rows:
     """An odd stride keeps the columns from falling on the same sets of the cache."""
     rows, k0 = cast(Rows, likelihood.rows), problem.regression.k0
     count, length = len(rows.events), 2 * -(-len(rows.events) // (2 * WIDTH))

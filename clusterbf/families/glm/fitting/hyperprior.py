@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from clusterbf.kernel.common.lanes import WIDTH
 from clusterbf.kernel.glm import arrays
-from clusterbf.kernel.lanes import WIDTH
 from clusterbf.priors.coefficients import Prior
-from clusterbf.priors.laws import Continuous
+from clusterbf.priors.hyperpriors import Continuous
 
 FOR_INTEGRALS, FOR_DRAWS = 0.5, 4.0
 """How fine the points are, beside those of the linear model's integrals, which keep 12 digits."""

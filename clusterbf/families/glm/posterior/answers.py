@@ -4,41 +4,37 @@ A subclass supplies what depends on how the posterior was stored.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array, csr_array
 
-from clusterbf.checks import whole
+from clusterbf._util.checks import whole
 from clusterbf.errors import InputError
+from clusterbf.families.gaussian.densities import Density
+from clusterbf.families.gaussian.draws import MOST_DRAWS, Drawing, DrawSource, Sample
+from clusterbf.families.gaussian.prediction import choose, frame
 from clusterbf.families.glm.posterior import observed, prediction, ratios
 from clusterbf.families.glm.posterior.prediction import Predictor
 from clusterbf.families.glm.posterior.sample import GlmAverages, kept, rows_in
 from clusterbf.families.glm.posterior.theta import reporting
-from clusterbf.families.glm.problem.likelihood import Likelihood
+from clusterbf.families.glm.problem.likelihood import GlmLikelihood
+from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.models import Models
 from clusterbf.options import ReadOptions
-from clusterbf.priors.coefficients import Prior
-from clusterbf.results.estimate import Ranking, Signs
-from clusterbf.results.linear.densities import Density
-from clusterbf.results.linear.draws import MOST_DRAWS, Drawing, DrawSource, Sample
-from clusterbf.results.linear.prediction import choose, frame
-from clusterbf.results.observed import Observed, Source
-from clusterbf.results.present.digits import listed
-from clusterbf.results.view import View, label
+from clusterbf.posterior.estimate import Ranking, Signs
+from clusterbf.posterior.observed import Observed, Source
+from clusterbf.posterior.view import View, label
+from clusterbf.report.digits import listed
 
 
-class Refitting(Protocol):
-    def refit(self, prior: Prior, models: Models) -> np.ndarray:
-        """log B, if the Problem has its rows."""
-
-
-class Answers(ABC):
-    def __init__(self, view: View) -> None:
-        self.view, self.problem = view, view.problem
-        self.likelihood = cast(Likelihood, view.problem.likelihood)
+class GlmAnswers(ABC):
+    def __init__(self, view: View, marginal: Callable[[], MarginalLikelihood]) -> None:
+        self.view, self.problem, self._marginal = view, view.problem, marginal
+        self.likelihood = cast(GlmLikelihood, view.problem.likelihood)
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Models, np.ndarray, csr_array]:
@@ -108,8 +104,7 @@ class Answers(ABC):
         for pair in range(len(self.problem.pairs)):
             found = np.where(np.isnan(found), self.stored_log_bayes_factors(pair, models), found)
         if (lacking := np.isnan(found)).any() and self.likelihood.rows:
-            estimate = cast(Refitting, self.view.estimate)
-            found[lacking] = estimate.refit(self.view.prior, models[lacking])
+            found[lacking] = self._marginal().log_bayes_factors(self.view.prior, models[lacking])
         return found
 
     def ratios(self, side: float, per: ratios.Per = None) -> pd.DataFrame:
@@ -119,6 +114,9 @@ class Answers(ABC):
 
     def r_squared(self) -> None:
         return None
+
+    def has_medians(self) -> bool:
+        return False
 
     def notes(self) -> list[str]:
         found = (terms for each in self.by_pair for terms in self.view.terms(each.separating))
@@ -143,11 +141,11 @@ class Answers(ABC):
         return frame(new, rows.plain, predictor.predict(rows, link, side))
 
     def fitted(self, source: Source, own: Source | None) -> pd.Series:
-        seen = Observed(self.problem, source)
+        seen = self._observed(source)
         return seen.series(self._means(seen), "fitted")
 
     def residuals(self, source: Source, own: Source | None) -> pd.Series:
-        means = self._means(seen := Observed(self.problem, source))
+        means = self._means(seen := self._observed(source))
         return seen.series(seen.response(~np.isnan(means), []) - means, "residual")
 
     def score(self, source: Source, own: Source | None, model: str, drawing: Drawing) -> pd.Series:
@@ -156,8 +154,11 @@ class Answers(ABC):
                 f"A {self.problem.family} model has a mean and a variance, but no probabilities to "
                 "score. Compare its predictions with the outcomes instead."
             )
-        seen = Observed(self.problem, source)
+        seen = self._observed(source)
         return seen.series(observed.log_probabilities(seen, self._named(model)), "log_density")
+
+    def _observed(self, source: Source) -> Observed:
+        return Observed(self.problem, source, labels=self.likelihood.binomial)
 
     def _means(self, seen: Observed) -> np.ndarray:
         self.view.require_averages("Fitted values and residuals")
@@ -175,7 +176,7 @@ class Answers(ABC):
 class _Draws(DrawSource):
     """σ is the root of the dispersion that the fit takes."""
 
-    def __init__(self, answers: Answers) -> None:
+    def __init__(self, answers: GlmAnswers) -> None:
         super().__init__(answers.view)
         self.answers = answers
 

@@ -6,14 +6,14 @@ from typing import cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from clusterbf.families.glm.posterior.answers import Answers
+from clusterbf.families.gaussian.densities import Density
+from clusterbf.families.glm.posterior.answers import GlmAnswers
 from clusterbf.families.glm.posterior.prediction import FromDraws
 from clusterbf.families.glm.posterior.sample import PosteriorSample, interpolated, kept, rows_in
 from clusterbf.families.glm.posterior.theta import reporting, theta_matrix
 from clusterbf.models import Models
-from clusterbf.results.estimate import Signs
-from clusterbf.results.linear.densities import Density
-from clusterbf.results.present.digits import listed
+from clusterbf.posterior.estimate import Signs
+from clusterbf.report.digits import listed
 
 _FEWEST_DRAWS = 64
 """Of one model, for its predictions."""
@@ -25,7 +25,7 @@ _HEAVY_TAIL = 0.025
 """What a covariance winsorises on each side of a heavy-tailed coefficient."""
 
 
-class AnswersFromDraws(Answers):
+class AnswersFromDraws(GlmAnswers):
     def _sample(self, purpose: str) -> PosteriorSample:
         return cast(PosteriorSample, kept(self.view, purpose))
 
@@ -89,6 +89,10 @@ class AnswersFromDraws(Answers):
                 modes = theta_matrix(self.problem, sample.best, sample.best_modes) @ matrix.T
                 found[known] = modes[place[known], row[known]]
         return found
+
+    def has_medians(self) -> bool:
+        averages = self.view.require_averages("") if self.view.averaged else None
+        return isinstance(averages, PosteriorSample) and bool(averages.heavy_tailed.any())
 
     def signs(self) -> Signs:
         sample = self._sample("Signs")

@@ -4,13 +4,13 @@ from typing import cast
 
 import numpy as np
 
-from clusterbf.data.formula.evaluate import Rows
-from clusterbf.data.formula.outcomes import check_outcomes
+from clusterbf.design.formula.evaluate import Rows
 from clusterbf.errors import InputError
 from clusterbf.families.glm.posterior import prediction
 from clusterbf.families.glm.posterior.prediction import Predictor
-from clusterbf.families.glm.problem.likelihood import Likelihood
-from clusterbf.results.observed import Observed
+from clusterbf.families.glm.problem.likelihood import GlmLikelihood
+from clusterbf.families.glm.response import check_outcomes
+from clusterbf.posterior.observed import Observed
 
 
 def means(seen: Observed, predictor: Predictor) -> np.ndarray:
@@ -23,7 +23,7 @@ def means(seen: Observed, predictor: Predictor) -> np.ndarray:
 
 def log_probabilities(seen: Observed, predictor: Predictor) -> np.ndarray:
     """Of each row's outcome, under the posterior predictive distribution."""
-    problem, likelihood = seen.problem, cast(Likelihood, seen.problem.likelihood)
+    problem, likelihood = seen.problem, cast(GlmLikelihood, seen.problem.likelihood)
     rows = prediction.read(problem, seen.table, seen.source.reading)
     complete = rows.plain.complete
     y = seen.response(complete, [])

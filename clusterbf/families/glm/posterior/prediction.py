@@ -8,17 +8,17 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
-from clusterbf.cautions import warn
-from clusterbf.data.formula.new_rows import encode_in_full
+from clusterbf._util.messages import counted, say
+from clusterbf._util.progress import Progress
+from clusterbf._util.warn import warn
+from clusterbf.design.formula.new_rows import encode_in_full
 from clusterbf.errors import ReliabilityWarning
+from clusterbf.families.gaussian.prediction import NewRows, standardised
 from clusterbf.families.glm.posterior.sample import MEDIAN_AND_SD
 from clusterbf.families.glm.problem.distributions import Distribution
-from clusterbf.messages import counted, say
 from clusterbf.options import ReadOptions
+from clusterbf.posterior.quantiles import strips
 from clusterbf.problem.problem import Problem
-from clusterbf.progress import Progress
-from clusterbf.results.linear.prediction import NewRows, standardised
-from clusterbf.results.linear.quantiles import strips
 
 _NUMBERS_AT_ONCE = 1 << 20
 _DOMINANT_SHARE, _VAST_RATIO = 0.25, 1e4

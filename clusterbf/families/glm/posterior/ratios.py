@@ -3,17 +3,15 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Literal, TypeAlias, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from clusterbf.errors import InputError, unknown
-from clusterbf.families.glm.problem.likelihood import Likelihood
+from clusterbf.families.glm.problem.likelihood import GlmLikelihood
+from clusterbf.posterior.estimate import DrawnAverages, Per
 from clusterbf.problem.problem import Problem
-from clusterbf.results.estimate import DrawnAverages
-
-Per: TypeAlias = Literal["sd"] | Mapping[str, float] | None
 
 
 def ratios(
@@ -35,7 +33,7 @@ def _changes(problem: Problem, per: Per) -> np.ndarray:
     """By coefficient. The intercept and the contrasts of a factor have no sd, and stay at 1."""
     names = problem.reported.names
     if isinstance(per, str) and per.casefold() == "sd":
-        if (sds := cast(Likelihood, problem.likelihood).column_sds) is None:
+        if (sds := cast(GlmLikelihood, problem.likelihood).column_sds) is None:
             raise InputError(
                 "This result did not store its columns' standard deviations. Give them by name, "
                 'as in per={"age": 10.8}, or run it again.'

@@ -1,7 +1,7 @@
 """What a result stores of a generalised linear model's posterior: draws, and no rows."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,14 +9,11 @@ from scipy.special import ndtr, ndtri
 
 from clusterbf.families.glm.posterior.theta import theta_matrix
 from clusterbf.models import Models
+from clusterbf.posterior.estimate import DrawnAverages
+from clusterbf.posterior.view import View
 from clusterbf.priors.coefficients import Prior
-from clusterbf.priors.laws import Continuous
+from clusterbf.priors.hyperpriors import Continuous
 from clusterbf.problem.problem import Problem
-from clusterbf.results.estimate import DrawnAverages
-
-if TYPE_CHECKING:
-    from clusterbf.families.glm.posterior.answers import Answers
-    from clusterbf.results.view import View
 
 NORMAL_SCORES = np.linspace(-4, 4, 65)
 """A coefficient's quantiles are stored at the probabilities Φ of these."""
@@ -71,9 +68,6 @@ class GlmAverages(DrawnAverages):
     weight_variance: np.ndarray
     separating: Models
 
-    def answers(self, view: "View") -> "Answers":
-        raise NotImplementedError
-
 
 @dataclass(frozen=True)
 class PosteriorSample(GlmAverages):
@@ -101,13 +95,8 @@ class PosteriorSample(GlmAverages):
     best_log_bayes_factor: np.ndarray
     best_modes: np.ndarray
 
-    def answers(self, view: "View") -> "Answers":
-        from clusterbf.families.glm.posterior.from_draws import AnswersFromDraws
 
-        return AnswersFromDraws(view)
-
-
-def kept(view: "View", purpose: str) -> GlmAverages:
+def kept(view: View, purpose: str) -> GlmAverages:
     """The view's averages, which are there even if the run was not to average."""
     return cast(GlmAverages, view.estimate.averages(view.require_pair(purpose)))
 

@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from clusterbf.models import Models
+from clusterbf.posterior.rescaling import rescaling
 from clusterbf.problem.problem import Problem
-from clusterbf.results.linear.units import rescaling
 
 
 def columns_of(problem: Problem, models: Models) -> np.ndarray:

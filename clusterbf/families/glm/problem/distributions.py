@@ -77,7 +77,7 @@ class Poisson:
         return np.asarray(events * np.log(size) - gammaln(events + 1))
 
 
-class Family(NamedTuple):
+class GlmSpecification(NamedTuple):
     """A `quasi` family divides the log likelihood by Pearson's dispersion."""
 
     distribution: Distribution
@@ -89,8 +89,8 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "binomial": Family(Binomial(), quasi=False),
-    "poisson": Family(Poisson(), quasi=False),
-    "quasibinomial": Family(Binomial(), quasi=True),
-    "quasipoisson": Family(Poisson(), quasi=True),
+    "binomial": GlmSpecification(Binomial(), quasi=False),
+    "poisson": GlmSpecification(Poisson(), quasi=False),
+    "quasibinomial": GlmSpecification(Binomial(), quasi=True),
+    "quasipoisson": GlmSpecification(Poisson(), quasi=True),
 }

@@ -6,11 +6,27 @@ with F the `fixed_root`, and of the unit-length candidates; the null model is θ
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from clusterbf._util.hdf import Nested
 from clusterbf.families.glm.problem.distributions import FAMILIES, Distribution
+from clusterbf.problem.likelihood import Likelihood
+from clusterbf.problem.regression import Regression
+
+_BYTES_OF_FITS, _BYTES_PER_ENTRY = 4e8, 100
+_STORED = {
+    "family": "name",
+    "event": "event",
+    "information": "information",
+    "dispersion": "pearson",
+    "warning": "overdispersion",
+    "limiting_sample_size": "limiting_size",
+    "column_sds": "column_sds",
+}
+"""Each dataset of `state/problem/likelihood`, and the field that it holds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,25 +47,70 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Likelihood:
+class GlmLikelihood(Likelihood):
     """A stored result has no `rows`. One of format 2 lacks the last two as well.
 
-    event                 what a binomial response counts
-    information           the sum of W₀
-    dispersion            Pearson's estimate, or NaN where the response says nothing of it
-    warning               what leads the summary, if anything
-    limiting_sample_size  the m of the model prior `auto`
-    column_sds            (c0 + c) the standard deviation of each fixed and candidate column
+    event           what a binomial response counts
+    information     the sum of W₀
+    pearson         the estimate of the dispersion, or NaN where the response says nothing of it
+    overdispersion  the warning, if there is one
+    limiting_size   the m of the model prior `auto`
+    column_sds      (c0 + c) the standard deviation of each fixed and candidate column
     """
 
-    family: str
+    name: str
     event: str
     information: float
-    dispersion: float
-    warning: str
+    pearson: float
+    overdispersion: str
     rows: Rows | None
-    limiting_sample_size: float | None = None
+    limiting_size: float | None = None
     column_sds: np.ndarray | None = None
+
+    approximation = "Laplace's approximation"
+
+    @property
+    def family(self) -> str:
+        return self.name
+
+    @property
+    def dispersion(self) -> float:
+        return self.pearson
+
+    @property
+    def warning(self) -> str:
+        return self.overdispersion
+
+    @property
+    def can_fit(self) -> bool:
+        return self.rows is not None
+
+    @property
+    def fitting_bytes(self) -> float:
+        return _BYTES_OF_FITS + _BYTES_PER_ENTRY * self.rows.columns.size if self.rows else 0.0
+
+    def limiting_sample_size(self, regression: Regression) -> float | None:
+        return self.limiting_size
+
+    def response_scale(self, regression: Regression) -> float:
+        return float(self.information**0.5)
+
+    def details(self) -> dict[str, Any]:
+        event = {"event": self.event} if self.binomial else {}
+        return event | {"dispersion": None if math.isnan(self.pearson) else self.pearson}
+
+    def without_rows(self) -> "GlmLikelihood":
+        return replace(self, rows=None)
+
+    def pack(self) -> Nested:
+        named = {stored: getattr(self, field) for stored, field in _STORED.items()}
+        named["rows"] = self.rows and vars(self.rows)
+        return {name: value for name, value in named.items() if value is not None}
+
+    @classmethod
+    def unpack(cls, stored: Nested) -> "GlmLikelihood":
+        rows = Rows(**stored["rows"]) if "rows" in stored else None
+        return cls(rows=rows, **{_STORED[name]: stored[name] for name in _STORED if name in stored})
 
     @property
     def distribution(self) -> Distribution:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.data.design import Design
-from clusterbf.families.glm.problem.distributions import Family
+from clusterbf.design.design import Design
+from clusterbf.families.glm.problem.distributions import GlmSpecification
 
 _STRUCTURAL_OFFSET = 20.0
 """An offset so far beyond those of all the rows that have an outcome rules that outcome out."""
@@ -18,14 +18,14 @@ class Outcomes(NamedTuple):
     cases  how many independent rows it stands for: a frequency weight, and otherwise 1
     """
 
-    family: Family
+    family: GlmSpecification
     events: np.ndarray
     size: np.ndarray
     offset: np.ndarray
     cases: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, family: Family) -> "Outcomes":
+    def of(cls, design: Design, family: GlmSpecification) -> "Outcomes":
         """Weights are frequencies, but for the trials of a proportion and in a quasi family."""
         ones = np.ones(len(design.y))
         weights = ones if design.weights is None else design.weights

@@ -4,15 +4,14 @@ The Regression is the first step of iteratively reweighted least squares from th
 that model's weights W₀ and its working response. It decides ranks and scales, and steers searches.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.data.design import Design
-from clusterbf.data.wide import in_tiles
+from clusterbf._util.messages import counted
+from clusterbf.design.design import Design
 from clusterbf.errors import InputError
 from clusterbf.families.glm.problem.dispersion import (
     check_estimable,
@@ -22,11 +21,10 @@ from clusterbf.families.glm.problem.dispersion import (
 )
 from clusterbf.families.glm.problem.distributions import FAMILIES
 from clusterbf.families.glm.problem.irls import fit_irls, span_of, starting_values
-from clusterbf.families.glm.problem.likelihood import Likelihood, Rows
+from clusterbf.families.glm.problem.likelihood import GlmLikelihood, Rows
 from clusterbf.families.glm.problem.outcomes import Outcomes
-from clusterbf.messages import counted
-from clusterbf.options import Settings
-from clusterbf.priors.coefficients import Prior
+from clusterbf.io.wide import in_tiles
+from clusterbf.problem.likelihood import WorkingProblem
 from clusterbf.problem.rank import needed_null_vectors
 from clusterbf.problem.reduction import Reduced
 from clusterbf.problem.regression import Regression
@@ -35,16 +33,10 @@ _CERTAIN = 1e-9
 """A row's weight for each trial, beside the largest, below which its outcome counts as certain."""
 
 
-class Generalised(NamedTuple):
-    reduced: Reduced
-    likelihood: Likelihood | None
-    notes: tuple[str, ...]
-
-
-def generalise(design: Design, name: str, reduce: Callable[[Design], Reduced]) -> Generalised:
-    """For the family of this name. A linear model is its own Regression."""
-    if name == "gaussian":
-        return Generalised(reduce(design), None, ())
+def working_problem(
+    design: Design, name: str, reduce: Callable[[Design], Reduced]
+) -> WorkingProblem:
+    """For the family of this name."""
     family = FAMILIES[name]
     every = Outcomes.of(design, family)
     used, null = _null_model(design, every)
@@ -82,37 +74,17 @@ def generalise(design: Design, name: str, reduce: Callable[[Design], Reduced]) -
         fixed_fit=fixed_fit,
         fixed_root=regression.fixed_root * np.sqrt(scale),
     )
-    likelihood = Likelihood(
-        family=name,
+    likelihood = GlmLikelihood(
+        name=name,
         event=design.event * family.binomial,
         information=float(rows.weight.sum()),
-        dispersion=dispersion.estimate if dispersion else np.nan,
-        warning=warning,
+        pearson=dispersion.estimate if dispersion else np.nan,
+        overdispersion=warning,
         rows=_collapsed(rows, design, used),
-        limiting_sample_size=outcomes.limiting_sample_size(k0),
+        limiting_size=outcomes.limiting_sample_size(k0),
         column_sds=_column_sds(design, used, regression.kept, outcomes.observations),
     )
-    return Generalised(Reduced(regression, restored, nearly), likelihood, tuple(notes))
-
-
-def check_settings(design: Design, settings: Settings) -> None:
-    if design.levels:
-        raise InputError(
-            f"--absorb is for linear models. Under --family {settings.family}, put a factor with "
-            'up to some hundreds of levels in every model, as in --always "factor(region)".'
-        )
-    if settings.dilution:
-        raise InputError(
-            "--dilution is for linear models. --exclusive keeps near-duplicates apart in any."
-        )
-
-
-def check_priors(priors: Iterable[Prior], family: str) -> None:
-    if prior := next((each for each in priors if each.uses_effective_size), None):
-        raise InputError(
-            f"The prior {prior.name} rests on the linear model's effective sample size, and has no "
-            f"meaning for --family {family}. Take another, such as robust."
-        )
+    return WorkingProblem(Reduced(regression, restored, nearly), likelihood, tuple(notes))
 
 
 def _notes_on_rows(design: Design, every: Outcomes, used: Outcomes) -> list[str]:

@@ -1,0 +1,1 @@
+"""From options to a Problem, a Job and a Result."""

@@ -1,0 +1,79 @@
+"""The columns of --absorb, which are factors whatever they hold."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from clusterbf.design.effects.absorbed import Absorbed, combined
+from clusterbf.design.effects.basis import basis
+from clusterbf.design.formula.evaluate import Rows
+from clusterbf.errors import InputError
+from clusterbf.io.columns import quoted
+from clusterbf.io.labelled import CodedText
+from clusterbf.io.values import EXACT_INTEGERS, Labels, label
+
+
+def columns_of(factors: Sequence[Sequence[str]]) -> list[str]:
+    return list(dict.fromkeys(name for factor in factors for name in factor))
+
+
+def learn_levels(
+    factors: Sequence[Sequence[str]], rows: Rows, weights: np.ndarray | None, intercept: bool
+) -> tuple[Absorbed | None, tuple[np.ndarray, ...]]:
+    """The record, as yet without effects, and each factor's level in each row."""
+    if not factors:
+        return None, ()
+    if not intercept:
+        raise InputError(
+            "The fixed effects of --absorb hold the intercept, so it can't be removed. Take the "
+            "- 1 or + 0 out of the formula, or leave out intercept=False."
+        )
+    columns = columns_of(factors)
+    read = [_read(rows, name) for name in columns]
+    ids = np.array([each.codes for each in read], np.int32)
+    cell = combined(ids)
+    first = np.unique(cell, return_index=True)[1]
+    positions = tuple(tuple(map(columns.index, factor)) for factor in factors)
+    levels = tuple(combined(ids[list(factor)]) for factor in positions)
+    absorbed = Absorbed(
+        columns=tuple(columns),
+        factors=positions,
+        labels=tuple(each.levels for each in read),
+        cells=ids[:, first],
+        weights=np.bincount(cell, weights).astype(float),
+        basis=basis([codes[first] for codes in levels]),
+        effects=np.zeros((0, 0)),
+    )
+    return absorbed, levels
+
+
+def new_ids(absorbed: Absorbed, rows: Rows) -> np.ndarray:
+    """(columns, rows), with −1 for an id that the fit never saw."""
+    ids = []
+    for name, known in zip(absorbed.columns, absorbed.labels, strict=True):
+        new = _read(rows, name)
+        found = pd.Index(known, dtype=object).get_indexer(pd.Index(new.levels, dtype=object))
+        if len(unmatched := np.flatnonzero(found < 0)):  # 007 may be what was 7.
+            found[unmatched] = Labels(unmatched, new.levels).reordered(known).codes
+        ids.append(found[new.codes])
+    return np.array(ids)
+
+
+def _read(rows: Rows, name: str) -> Labels:
+    """In the order of their first rows. Whole numbers never pass through floating point."""
+    codes, values = pd.factorize(rows.table[name].iloc[rows.positions])
+    if (
+        values.dtype.kind == "f"
+        and (huge := np.abs(values.to_numpy(float)) >= EXACT_INTEGERS).any()
+    ):
+        raise InputError(
+            f"Column {quoted(name)} has {values[huge.argmax()]:g} in "
+            f"{rows.where(int(huge[codes].argmax()))}, which is too large for floating point to "
+            "keep ids apart. Store the ids as text, or as whole numbers."
+        )
+    stored = (value.text if isinstance(value, CodedText) else value for value in values.tolist())
+    names = [unicodedata.normalize("NFC", label(value)) for value in stored]
+    merged, distinct = pd.factorize(np.array(names, object))
+    return Labels(merged[codes], tuple(distinct))

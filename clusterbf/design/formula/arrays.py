@@ -1,0 +1,224 @@
+"""A Design from arrays, with no formula."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from clusterbf.design.design import Design, Term
+from clusterbf.design.effects.ids import columns_of, learn_levels
+from clusterbf.design.formula.build import check_distinct
+from clusterbf.design.formula.coding import Coding, Recipe, Variable
+from clusterbf.design.formula.evaluate import Rows
+from clusterbf.design.formula.missing import check_no_codes, mark_missing, spell_codes
+from clusterbf.design.formula.precision import Rounding
+from clusterbf.design.formula.response import DEFAULT_READER, ResponseReader
+from clusterbf.design.formula.rows import (
+    as_floats,
+    as_outcomes,
+    check_aligned,
+    usable_rows,
+    with_column,
+)
+from clusterbf.design.formula.syntax import Column, names_in
+from clusterbf.design.formula.terms import parse_factors
+from clusterbf.design.formula.weights import choose_weights, read_weights
+from clusterbf.errors import InputError
+from clusterbf.io.columns import (
+    Names,
+    find_column,
+    is_numeric,
+    not_numbers,
+    quoted,
+    row_labels,
+    spellings,
+)
+from clusterbf.io.header import check_unrepeated
+from clusterbf.io.labelled import codes_of
+from clusterbf.io.limits import check_term_count, is_wide
+from clusterbf.io.table import read_table, tidy_names
+from clusterbf.io.wide import Gathered, side_by_side, singled_out
+
+
+def design_from_arrays(
+    X: Any,
+    y: ArrayLike,
+    *,
+    names: Sequence[str] | None = None,
+    always: str | int | Sequence[str | int] | None = None,
+    absorb: Any = None,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    missing: Sequence[str] = (),
+    reader: ResponseReader = DEFAULT_READER,
+) -> Design:
+    """Each column of `X` is a term. `always` picks columns by name, or by position from 0.
+
+    `absorb` names columns of `X`, or has columns of its own, which then follow those in new rows.
+    """
+    table, matrix, absorbing = as_table(X, names, absorb)
+    ids = columns_of(absorbing)
+    columns = Names(name for name in Names.of(table) if name not in ids)
+    fixed = _always(always, columns)
+    check_term_count(len(columns) - len(fixed))
+    if isinstance(weights, str):
+        raise InputError("With arrays, the weights are an array too: one number for each row.")
+    labelled = isinstance(X, pd.DataFrame)
+    if weights is not None and not labelled:
+        weights = as_floats(weights, "The weights")
+    response = _response(y, table, reader)
+    if labelled:
+        check_aligned(y, table.index, "y")
+    name = str(response.name)
+    used = [*columns, *ids, name]
+    whole = with_column(table, name, response.array)
+    whole, weighting = choose_weights(whole, weights)
+    every = Names.of(whole)
+    codes = spell_codes(missing, every)
+    whole = mark_missing(whole, every, codes)
+    check_no_codes(whole, (each for each in every if each not in ids), codes)
+    weight = read_weights(whole, weighting, used)
+    positions, notes = usable_rows(whole, used, weight)
+    rows = Rows(whole, positions)
+    row_weights = None if weight is None else weight.to_numpy()[positions]
+    outcome = reader.read(Column(name), name, rows, row_weights)
+    free = np.setdiff1d(np.arange(len(columns)), np.array(fixed, int)).tolist()
+    if not free:
+        raise InputError("X leaves no candidate columns to choose among.")
+
+    def recipes(chosen: list[int]) -> list[Recipe]:
+        return [[(i, True)] for i in chosen]
+
+    variables = [Variable(name) for name in columns]
+    coding = Coding(bool(intercept), variables, recipes(fixed), recipes(free))
+    coding.order = list(Names.of(table))
+    coding.text = [name for name in ids if not is_numeric(table[name])]
+    coding.labels = {name: stored for name in ids if (stored := codes_of(table[name]))}
+    coding.missing = codes
+    coding.weights = "" if weight is None else str(weight.name)
+    coding.absorbed, levels = learn_levels(absorbing, rows, row_weights, coding.intercept)
+    candidates: np.ndarray | Gathered
+    if matrix is not None and not fixed and len(rows) == len(table) and _all_finite(matrix):
+        fixed_columns, candidates = replace(coding, candidates=[]).matrices(rows)[0], matrix
+    else:
+        fixed_columns, candidates = coding.matrices(rows)
+    terms = " + ".join(quoted(columns[i]) for i in free) + ("" if intercept else " - 1")
+    return Design(
+        formula=f"{quoted(name)} ~ {terms}",
+        response=name,
+        y=outcome.y,
+        intercept=coding.intercept,
+        fixed_names=tuple(n for r in coding.fixed_recipes for n in coding.column_names(r)),
+        fixed=fixed_columns,
+        terms=tuple(Term(columns[i], (columns[i],)) for i in free),
+        candidates=candidates,
+        weights=row_weights,
+        coding=coding,
+        notes=(*notes, *outcome.notes),
+        rounding=Rounding(coding, None if reader.on_link_scale else Variable(name), rows).products,
+        event=outcome.event,
+        levels=levels,
+    )
+
+
+def as_table(
+    X: Any, names: Sequence[str] | None, absorb: Any
+) -> tuple[pd.DataFrame, np.ndarray | None, list[tuple[str, ...]]]:
+    """`X` and the ids under the fit's names, `X` as one array if that is free, and the factors."""
+    table, matrix = _table(X, names, Names(names_in(absorb) if isinstance(absorb, str) else ()))
+    check_distinct(Names.of(table))
+    if isinstance(absorb, str):
+        absorbing, matrix = parse_factors([absorb], Names.of(table)), None
+    elif absorb is None:
+        absorbing = []
+    else:
+        more = _ids(absorb, table, isinstance(X, pd.DataFrame))
+        absorbing, table = [(name,) for name in more], side_by_side([table, more], table.attrs)
+        check_distinct(Names.of(table))
+    return table, matrix, absorbing
+
+
+def _ids(absorb: Any, table: pd.DataFrame, labelled: bool) -> pd.DataFrame:
+    """A column for each factor. Those without a name are absorb1, absorb2 and so on."""
+    wanted = f"absorb takes an id for each of the {len(table):,} rows, in one column or several"
+    try:
+        ids = read_table(absorb if hasattr(absorb, "columns") else pd.DataFrame(absorb))
+    except (ValueError, TypeError):
+        raise InputError(f'{wanted}, or columns of X as in "firm + year".') from None
+    if len(ids) != len(table):
+        raise InputError(f"{wanted}, but its shape is {ids.shape}.")
+    if labelled and isinstance(absorb, pd.Series | pd.DataFrame):
+        check_aligned(ids.iloc[:, 0], table.index, "absorb")
+    check_unrepeated(ids, Names.of(ids))
+    names = [f"absorb{j + 1}" if name == str(j) else name for j, name in enumerate(ids)]
+    return ids.set_axis(names, axis=1).set_axis(table.index)
+
+
+def _all_finite(matrix: np.ndarray) -> bool:
+    return bool(np.isfinite(matrix.min()) and np.isfinite(matrix.max()))
+
+
+def _table(
+    X: Any, names: Sequence[str] | None, ids: Names
+) -> tuple[pd.DataFrame, np.ndarray | None]:
+    """`X` as a table of numbers but for the `ids`, and as one array too if that comes free."""
+    matrix = None
+    if hasattr(X, "columns"):
+        table = read_table(X)
+        check_unrepeated(table, Names.of(table))
+        table = table.iloc[:, len(row_labels(table)) :]
+        for name in singled_out(table, Names.of(table)):
+            if not (is_numeric(table[name]) or spellings(name, ids)):
+                raise InputError(f"{not_numbers(table[name])} For factors, use a formula.")
+        whole = isinstance(X, pd.DataFrame) and X.shape == table.shape
+        if whole and not is_wide(table.shape[1]) and (X.dtypes == "float64").all():
+            matrix = X.to_numpy()
+    else:
+        matrix = as_floats(X, "X")
+        matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+        if matrix.ndim != 2 or not matrix.size:
+            raise InputError(f"X must have rows and columns, but its shape is {matrix.shape}.")
+        default = [f"x{j + 1}" for j in range(matrix.shape[1])]
+        table = pd.DataFrame(matrix, columns=default, copy=False)
+    if names is None:
+        return table, matrix
+    if isinstance(names, str) or len(names) != table.shape[1]:
+        raise InputError(f"names must be a list of one name for each of {table.shape[1]} columns.")
+    table.columns = pd.Index(tidy_names([str(name) for name in names]))
+    return table, matrix
+
+
+def _response(y: ArrayLike, table: pd.DataFrame, reader: ResponseReader) -> pd.Series:
+    values = as_outcomes(y, reader.takes_labels)
+    if values.shape not in ((len(table),), (len(table), 1)):
+        raise InputError(
+            f"y must be one number for each of the {len(table)} rows of X, "
+            f"but its shape is {values.shape}."
+        )
+    name = getattr(y, "name", None)
+    name = name.strip() if isinstance(name, str) and name.strip() else "y"
+    while name in table.columns:
+        name += "_"
+    return pd.Series(values.ravel(), index=table.index, name=name)
+
+
+def _always(always: str | int | Sequence[str | int] | None, columns: Names) -> list[int]:
+    if isinstance(always, str):
+        always = (
+            [always] if spellings(always, columns) else [a.strip(" `") for a in always.split("+")]
+        )
+    positions = []
+    for item in np.atleast_1d(np.array([] if always is None else always, dtype=object)):
+        if isinstance(item, str):
+            positions.append(columns.index(find_column(item, columns)))
+        elif not isinstance(item, bool | np.bool_) and item in range(len(columns)):
+            positions.append(int(item))
+        else:
+            raise InputError(
+                f"always takes names of columns, or positions from 0 to {len(columns) - 1}, "
+                f"not {item!r}."
+            )
+    return list(dict.fromkeys(positions))

@@ -1,0 +1,204 @@
+"""The columns of a design, made the same way for the rows of the fit and for new ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain, compress, product
+from math import prod
+from operator import index
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from clusterbf._util.machine import total_memory
+from clusterbf.design.formula.evaluate import Rows, evaluate, not_finite
+from clusterbf.design.formula.functions import FUNCTIONS, State
+from clusterbf.design.formula.syntax import Column, Expression, parse_expression
+from clusterbf.errors import InputError
+from clusterbf.io.columns import not_numbers
+from clusterbf.io.limits import MOST_CANDIDATE_COLUMNS, MOST_COLUMNS_TOGETHER, is_wide
+from clusterbf.io.values import Labels, NotFiniteError, finite, listed
+from clusterbf.io.wide import Gathered, singled_out
+
+if TYPE_CHECKING:
+    from clusterbf.design.effects.absorbed import Absorbed
+
+Recipe = list[tuple[int, bool]]
+"""A term: each variable's position, and whether a factor takes contrasts or all its indicators."""
+
+
+@dataclass(slots=True)
+class Variable:
+    """A column, if `plain`, or an expression: a factor with `levels`, or `width` numbers a row."""
+
+    name: str
+    plain: bool = True
+    levels: list[str] | None = None
+    width: int = 1
+    states: list[State] = field(default_factory=list)
+
+    @property
+    def expression(self) -> Expression:
+        return Column(self.name) if self.plain else parse_expression(self.name)
+
+    def column_names(self, contrasts: bool) -> list[str]:
+        if self.levels is not None:
+            named = self.levels[:-1] if contrasts else self.levels
+            return [f"{self.name}[{level}]" for level in named] or [self.name]
+        if self.width == 1:
+            return [self.name]
+        return [f"{self.name}[{j + 1}]" for j in range(self.width)]
+
+    def columns(self, rows: Rows, contrasts: bool) -> np.ndarray:
+        """Sum-to-zero contrasts are a level's indicator less that of the last level."""
+        value = evaluate(self.expression, self.name, rows, self.states)
+        if self.levels is None:
+            if isinstance(value, Labels):
+                raise not_numbers(rows.table[value.column])
+            return value.reshape(len(rows), self.width)
+        codes = self._codes(FUNCTIONS["factor"](value), self.levels, rows)[:, None]
+        if not contrasts:
+            return codes == np.arange(len(self.levels))
+        last = len(self.levels) - 1
+        return (codes == np.arange(max(last, 1))).astype(np.int8) - (codes == last)
+
+    def _codes(self, labels: Labels, levels: list[str], rows: Rows) -> np.ndarray:
+        codes = labels.reordered(levels).codes
+        if (codes < 0).any():
+            first = int(codes.argmin())
+            raise InputError(
+                f"{self.name} has the level {labels.levels[labels.codes[first]]!r} in "
+                f"{rows.where(first)}, which the fit never saw. Its levels are {listed(levels)}."
+            )
+        return codes
+
+
+@dataclass
+class Coding:
+    """All that is needed to make a design's columns from a table.
+
+    `text` names the columns that held text, and `order` the columns of a fit from arrays.
+    `weights` names the fit's weights, if it had any, and `weight_states` is what their expression
+    learned. `missing` has the fit's codes for missing values. `labels` has, for each column of
+    labelled numbers, the number of each level. `absorbed` has the fixed effects.
+    A candidate that is a group has a recipe for each of its members.
+    """
+
+    intercept: bool
+    variables: list[Variable]
+    fixed: list[Recipe]
+    candidates: list[Recipe]
+    text: list[str] = field(default_factory=list)
+    order: list[str] | None = None
+    weights: str = ""
+    weight_states: list[State] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    labels: dict[str, dict[str, float]] = field(default_factory=dict)
+    absorbed: "Absorbed | None" = None
+    offsets: list[Variable] = field(default_factory=list)
+
+    @property
+    def spent(self) -> int:
+        """The rows that the fixed effects use up."""
+        return self.absorbed.spent if self.absorbed else 0
+
+    @property
+    def absorb(self) -> str:
+        """Their factors, as in `firm + year`."""
+        return " + ".join(self.absorbed.names) if self.absorbed else ""
+
+    def check(self) -> None:
+        """Raise ValueError, TypeError or LookupError for sizes and positions that no fit has."""
+        for variable in self.variables:
+            if index(variable.width) not in range(1, MOST_COLUMNS_TOGETHER + 1):
+                raise ValueError(f"a width of {variable.width}")
+        for position, _ in chain(*self.fixed, *self.candidates):
+            if position not in range(len(self.variables)):
+                raise IndexError(f"no variable at position {position}")
+        self.check_size(1)
+
+    def width(self, recipe: Recipe) -> int:
+        return prod(len(self.variables[i].column_names(contrasts)) for i, contrasts in recipe)
+
+    def name(self, recipe: Recipe) -> str:
+        return ":".join(self.variables[i].name for i, _ in recipe)
+
+    def column_names(self, recipe: Recipe) -> tuple[str, ...]:
+        if not recipe:
+            taken = any(variable.name == "Intercept" for variable in self.variables)
+            return ("(Intercept)" if taken else "Intercept",)
+        names = [self.variables[i].column_names(contrasts) for i, contrasts in recipe]
+        return tuple(":".join(parts) for parts in product(*names))
+
+    @property
+    def fixed_recipes(self) -> list[Recipe]:
+        """The intercept is the product of no variables."""
+        return [[], *self.fixed] if self.intercept else self.fixed
+
+    def matrices(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | Gathered]:
+        """The fixed columns and the candidates'. Of very many, plain ones stay in the table."""
+        self.check_size(len(rows))
+        make = self._gathered if is_wide(len(self.candidates)) else self._matrix
+        return self._matrix(self.fixed_recipes, rows), make(self.candidates, rows)
+
+    def offset(self, rows: Rows) -> np.ndarray:
+        return sum((each.columns(rows, False)[:, 0] for each in self.offsets), np.zeros(len(rows)))
+
+    def check_size(self, rows: int) -> None:
+        recipes = self.fixed + self.candidates
+        widths = list(map(self.width, recipes))
+        fixed, total = sum(widths[: len(self.fixed)]), sum(widths)
+        if max(widths, default=0) > MOST_COLUMNS_TOGETHER:
+            excess = f"and the limit is {MOST_COLUMNS_TOGETHER:,} for one term"
+        elif fixed > MOST_COLUMNS_TOGETHER:
+            excess = f"and the limit is {MOST_COLUMNS_TOGETHER:,} for the always terms"
+            recipes = self.fixed
+        elif total - fixed > MOST_CANDIDATE_COLUMNS:
+            excess = f"and the limit is {MOST_CANDIDATE_COLUMNS:,} for the candidates"
+        elif 8 * rows * total > total_memory():
+            excess = f"and {rows:,} rows of them don't fit in memory"
+        else:
+            return
+        widest = max(recipes, key=self.width)
+        raise InputError(
+            f"The terms come to {total:,} columns, {excess}. The widest is {self.name(widest)}, "
+            f"with {self.width(widest):,}. Leave terms out, or merge levels. Fixed "
+            "effects go in --absorb."
+        )
+
+    def _gathered(self, recipes: list[Recipe], rows: Rows) -> Gathered:
+        def name(recipe: Recipe) -> str | None:
+            variable = self.variables[recipe[0][0]]
+            plain = variable.plain and variable.levels is None and variable.width == 1
+            return variable.name if plain and len(recipe) == 1 else None
+
+        table, names = rows.table, list(map(name, recipes))
+        unusual = set(singled_out(table, filter(None, names), lambda tile: np.isinf(tile).any(0)))
+        made = np.array([each is None or each in unusual for each in names])
+        others = list(compress(recipes, made))
+        widths, source = np.ones(len(recipes), int), np.full(len(recipes), -1)
+        widths[made] = list(map(self.width, others))
+        source[~made] = table.columns.get_indexer(list(compress(names, ~made)))
+        source = np.repeat(source, widths)
+        source[source < 0] = ~np.arange(widths[made].sum())
+        return Gathered(table, rows.positions, self._matrix(others, rows), source)
+
+    def _matrix(self, recipes: list[Recipe], rows: Rows) -> np.ndarray:
+        matrix = np.ones((len(rows), sum(map(self.width, recipes))), order="F")
+        columns: Iterator[np.ndarray] = iter(matrix.T)
+
+        def block(i: int, contrasts: bool) -> np.ndarray:
+            return self.variables[i].columns(rows, contrasts).T
+
+        of_products = cache(block) if is_wide(len(recipes)) else block
+        for recipe in recipes:
+            blocks = [(of_products if len(recipe) > 1 else block)(*each) for each in recipe]
+            for parts, column in zip(product(*blocks), columns, strict=False):
+                with np.errstate(all="ignore"):
+                    for part in parts:
+                        column *= part
+                try:
+                    finite(column)
+                except NotFiniteError as error:
+                    raise not_finite(self.name(recipe), rows, error) from None
+        return matrix

@@ -1,0 +1,130 @@
+"""The value of an expression on the rows in use."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clusterbf.design.formula.functions import FUNCTIONS, OPERATORS, TESTS, State
+from clusterbf.design.formula.syntax import Call, Column, Expression
+from clusterbf.errors import InputError
+from clusterbf.io.columns import (
+    Names,
+    find_column,
+    has_long_integers,
+    not_numbers,
+    quoted,
+    read_column,
+    read_labels,
+    where,
+)
+from clusterbf.io.values import Labels, NotFiniteError, NotNumbersError, finite
+
+_OF_LEVELS = "factor", "relevel", "==", "!=", "%in%"
+"""The functions that only ask which values are the same."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of `table` at `positions`."""
+
+    table: pd.DataFrame
+    positions: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def where(self, position: int) -> str:
+        return where(self.table.index, int(self.positions[position]))
+
+    def column(self, name: str, ids: bool = False) -> np.ndarray | Labels:
+        """With `ids`, whole numbers that are too long for float64 come as labels."""
+        every = len(self) == len(self.table)
+        column = self.table[name if name in self.table else find_column(name, Names.of(self.table))]
+        read = read_labels if ids and has_long_integers(column) else read_column
+        values = read(column, slice(None) if every else self.positions)
+        if not isinstance(values, Labels) and not np.isfinite(values).all():
+            raise InputError(
+                f"Column {quoted(name)} is infinite in {self.where(int(np.isinf(values).argmax()))}"
+                ". Correct the value, or write NA to drop the row."
+            )
+        return values
+
+
+def is_logical(expression: Expression, table: pd.DataFrame) -> bool:
+    """Whether this is true or false: a factor as a term, and 1 or 0 in arithmetic."""
+    if isinstance(expression, Column):
+        return bool(table[expression.name].dtype.kind == "b")
+    if isinstance(expression, Call) and expression.function == "I":
+        return any(is_logical(argument, table) for argument in expression.arguments)
+    return isinstance(expression, Call) and expression.function in TESTS
+
+
+def evaluate(
+    expression: Expression, name: str, rows: Rows, states: list[State]
+) -> np.ndarray | Labels:
+    """Finite numbers, in one column or several, or labels.
+
+    `states` holds what each function in the expression has learned, in the order of the calls.
+    An empty list is filled from these rows.
+    """
+    try:
+        with np.errstate(all="ignore"):
+            value = _value(expression, rows, _each_state(states))
+        if isinstance(value, Labels):
+            return value
+        if isinstance(value, tuple) or np.shape(value)[:1] != (len(rows),):
+            raise ValueError("it doesn't give a value for each row")
+        return finite(value)
+    except NotFiniteError as error:
+        raise not_finite(name, rows, error) from None
+    except NotNumbersError as error:
+        if error.labels.column is None:
+            raise InputError(f"{name} does arithmetic on a factor. Use : for products.") from None
+        cause = not_numbers(rows.table[error.labels.column])
+        raise InputError(f"Can't compute {name}. {cause}") from None
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Can't compute {name}: {error}.") from None
+
+
+def not_finite(name: str, rows: Rows, error: NotFiniteError) -> InputError:
+    made = "NaN" if np.isnan(error.value) else "infinity"
+    return InputError(
+        f"The term {name} makes {made} in {rows.where(error.position)}. "
+        "Change the term, or correct or remove that row."
+    )
+
+
+def _each_state(states: list[State]) -> Iterator[State]:
+    yield from list(states)
+    while True:
+        states.append({})
+        yield states[-1]
+
+
+def _value(expression: Expression, rows: Rows, states: Iterator[State]) -> Any:
+    if isinstance(expression, Column):
+        return rows.column(expression.name)
+    if not isinstance(expression, Call):
+        return expression
+    function = (FUNCTIONS | OPERATORS)[expression.function]
+    ids = expression.function in _OF_LEVELS
+    arguments = [
+        rows.column(each.name, ids) if isinstance(each, Column) else _value(each, rows, states)
+        for each in expression.arguments
+    ]
+    keywords = {key: _value(value, rows, states) for key, value in expression.keywords}
+    signature = inspect.signature(function)
+    if "state" in signature.parameters:
+        keywords["state"] = next(states)
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError:
+        names = ", ".join(name for name in signature.parameters if name != "state")
+        raise ValueError(f"the arguments of {expression.function} are {names}") from None
+    return function(*arguments, **keywords)

@@ -1,0 +1,195 @@
+"""The columns of a fit, for rows that it never saw."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from clusterbf.design.effects.ids import new_ids
+from clusterbf.design.formula.coding import Coding
+from clusterbf.design.formula.evaluate import Rows
+from clusterbf.design.formula.missing import check_no_codes, for_new_rows, mark_missing
+from clusterbf.design.formula.new_labels import as_in_fit
+from clusterbf.design.formula.rows import as_floats, complete_rows
+from clusterbf.design.formula.syntax import columns_in, numeric_columns
+from clusterbf.design.formula.weights import compute_weights, weight_columns, weight_variable
+from clusterbf.errors import InputError
+from clusterbf.io.columns import Names, quoted, spellings
+from clusterbf.io.header import check_unrepeated
+from clusterbf.io.memory import within_memory
+from clusterbf.io.table import read_table
+from clusterbf.io.values import listed
+from clusterbf.io.wide import singled_out, with_replaced
+from clusterbf.options import ReadOptions
+
+
+def encode(
+    coding: Coding,
+    new: Any,
+    options: ReadOptions = ReadOptions(),
+) -> tuple[np.ndarray, np.ndarray]:
+    """The fixed and candidate columns for the rows of `new`, a path, a frame or an array.
+
+    A row with a missing value in a column that the fit uses comes back as NaN throughout.
+    """
+    return encode_in_full(coding, new, options)[:2]
+
+
+class Encoded(NamedTuple):
+    """`ids`, those of the fixed effects, and `offset` are for the rows with no missing value."""
+
+    fixed: np.ndarray
+    candidates: np.ndarray
+    ids: np.ndarray
+    offset: np.ndarray
+
+
+@within_memory()
+def encode_in_full(coding: Coding, new: Any, options: ReadOptions) -> Encoded:
+    with _undamaged():
+        coding.check()
+        needed = needed_columns(coding)
+    table = _new_table(coding, new, options, needed)
+    complete = np.flatnonzero(complete_rows(table, needed))
+    fixed, candidates = (
+        np.full((len(table), sum(map(coding.width, recipes))), np.nan)
+        for recipes in (coding.fixed_recipes, coding.candidates)
+    )
+    rows, offset = Rows(table, complete), np.zeros(0)
+    if len(complete):
+        with _undamaged():
+            fixed[complete], candidates[complete] = _matrices(coding, rows)
+            offset = coding.offset(rows)
+    ids = new_ids(coding.absorbed, rows) if coding.absorbed else np.zeros((0, len(complete)), int)
+    return Encoded(fixed, candidates, ids, offset)
+
+
+def new_weights(coding: Coding, new: Any, weights: str, options: ReadOptions) -> np.ndarray:
+    """From a column or an expression. The fit's own expression keeps the fit's means and scales."""
+    table, text = _read(coding, new, options)
+    variable = weight_variable(weights, Names.of(table))
+    used = weight_columns(variable, Names.of(table))
+    if "".join(variable.name.split()).casefold() == "".join(coding.weights.split()).casefold():
+        variable.states = deepcopy(coding.weight_states)
+    table = _marked(coding, table, options, used, used, text)
+    return compute_weights(table, variable, ()).to_numpy()
+
+
+def needed_columns(coding: Coding) -> list[str]:
+    names = (name for v in coding.variables + coding.offsets for name in columns_in(v.expression))
+    return list(dict.fromkeys([*names, *(coding.absorbed.columns if coding.absorbed else ())]))
+
+
+def _matrices(coding: Coding, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """A function whose state is lost would learn another from these rows, so a copy makes them."""
+    copy = replace(coding, variables=[v if v.plain else deepcopy(v) for v in coding.variables])
+    fixed, candidates = copy.matrices(rows)
+    if _learned(copy) != _learned(coding):
+        raise ValueError("it lacks what a function learned from the fit's rows")
+    return fixed, candidates[:, :]
+
+
+def _learned(coding: Coding) -> list[str]:
+    """The keys of the numbers that the columns depend on."""
+    states = (state for variable in coding.variables for state in variable.states)
+    return [key for state in states for key in state if key != "checked"]
+
+
+@contextmanager
+def _undamaged() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise InputError(
+            f"The result's record of its columns is damaged ({error}). Run the fit again."
+        ) from None
+
+
+def _new_table(coding: Coding, new: Any, options: ReadOptions, needed: list[str]) -> pd.DataFrame:
+    """The columns that the fit uses, under the fit's names."""
+    labels = Names(map(str, new.index.tolist()) if isinstance(new, pd.Series) else ())
+    if labels and all(spellings(name, labels) for name in needed):
+        new = new.to_frame().T.reset_index(drop=True) if new.dtype.kind == "f" else new.to_dict()
+    elif isinstance(new, np.ndarray | pd.Series | list | tuple):
+        new = _named(new, coding.order)
+    table, text = _read(coding, new, options)
+    found = _matched(needed, Names.of(table))
+    variables = coding.variables + coding.offsets
+    as_numbers = numeric_columns(v.expression for v in variables if v.levels is None)
+    table = _marked(coding, table, options, found.values(), [found[n] for n in as_numbers], text)
+    unusual, factors = set(singled_out(table, found.values())), set(coding.text)
+    positions = table.columns.get_indexer(list(found.values())).tolist()
+    columns: dict[int, Any] = dict.fromkeys(set(range(table.shape[1])).difference(positions))
+    for j, (name, theirs) in zip(positions, found.items(), strict=True):
+        if theirs in unusual or name in factors:
+            columns[j] = as_in_fit(table[theirs], name, coding, name in factors).array
+    table = with_replaced(table, columns)
+    table.columns = pd.Index([name for _, name in sorted(zip(positions, found, strict=True))])
+    return table
+
+
+def _read(coding: Coding, new: Any, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and its names for the fit's text columns, which must be read as text."""
+    read = partial(read_table, new, options, wanted=needed_columns(coding), keep_empty_rows=True)
+    table = read(text=coding.text)
+    columns = Names.of(table)
+    text = [column for name in coding.text for column in spellings(name, columns)]
+    if not set(text) <= set(coding.text):
+        table = read(text=text)
+    return table, text
+
+
+def _matched(needed: list[str], columns: Names) -> dict[str, str]:
+    """A column that has the very name of one of the fit's doesn't stand in for another."""
+    found, fitted = {}, Names(needed)
+    for name in needed:
+        alike = spellings(name, columns)
+        if len(alike) != 1 or (alike != [name] and _contested(alike[0], name, fitted)):
+            raise InputError(
+                f"The new data lack the column {quoted(name)}, which the fit uses. "
+                f"They have {listed(columns, 20)}."
+            )
+        found[name] = alike[0]
+    return found
+
+
+def _contested(column: str, name: str, needed: Names) -> bool:
+    alike = needed.folded.get(normalize("NFC", column.strip()).casefold(), [])
+    rivals = [other for other in alike if normalize("NFC", other) != normalize("NFC", name)]
+    return spellings(column, [name, *rivals]) != [name]
+
+
+def _marked(
+    coding: Coding,
+    table: pd.DataFrame,
+    options: ReadOptions,
+    used: Collection[str],
+    as_numbers: Iterable[str],
+    text: list[str],
+) -> pd.DataFrame:
+    check_unrepeated(table, used)
+    codes = for_new_rows(coding.missing, options.missing or (), Names.of(table))
+    table = mark_missing(table, used, codes, set(text))
+    check_no_codes(table, as_numbers, codes)
+    return table
+
+
+def _named(new: Any, order: list[str] | None) -> pd.DataFrame:
+    if order is None:
+        raise InputError("A fit from a formula matches columns by name: give a frame or a file.")
+    array = as_floats(new, "The new rows")
+    if array.ndim == 1:
+        array = array[:, None] if len(order) == 1 else array[None, :]
+    if array.ndim != 2 or array.shape[1] != len(order):
+        raise InputError(
+            f"The new rows have the shape {array.shape}, but the fit had {len(order)} columns."
+        )
+    return pd.DataFrame(array, columns=order, copy=False)

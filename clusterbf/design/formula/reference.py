@@ -1,0 +1,77 @@
+"""From the coefficients of sum-to-zero contrasts to those against each factor's first level.
+
+A contrast is its value at the first level, which goes to the term without that factor, plus its
+differences at the other levels, which stay. A factor takes contrasts only where that term exists.
+"""
+
+from functools import reduce
+from itertools import accumulate, compress, product
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from clusterbf.design.formula.coding import Coding, Recipe, Variable
+
+
+def against_reference(coding: Coding) -> tuple[list[str], csr_array]:
+    """The coefficients' names, and the matrix that gives them from the fitted ones."""
+    recipes = coding.fixed_recipes + coding.candidates
+    edges = [0, *accumulate(map(coding.width, recipes))]
+    position = {tuple(sorted(i for i, _ in recipe)): at for at, recipe in enumerate(recipes)}
+    constant = _stands_for_the_intercept(coding, recipes)
+    factored = [any(coding.variables[i].levels for i, _ in recipe) for recipe in recipes]
+    same = np.flatnonzero(~np.repeat(factored, np.diff(edges)))
+    entries = [(np.ones(len(same)), same, same)]
+
+    def add(source: int, values: dict[int, np.ndarray], left: frozenset[int]) -> None:
+        """Expresses a term's columns, of which each variable is `values`, in the term `left`."""
+        order = [i for i, _ in recipes[source]]
+        target = position.get(tuple(sorted(left)), constant)
+        own = dict(values)
+        for i, contrasts in recipes[target] if left else []:
+            if contrasts and coding.variables[i].levels:
+                add(source, values | {i: values[i][:1]}, left - {i})
+                values = values | {i: values[i] - values[i][:1]}
+                own[i] = values[i][-max(len(values[i]) - 1, 1) :]
+        block = reduce(lambda a, b: np.kron(a, b), (own[i] for i in order), np.eye(1))
+        block = block.reshape(*(len(own[i]) for i in order), -1)
+        kept = [order.index(i) for i, _ in recipes[target] if left]
+        block = np.moveaxis(block, kept, range(len(kept))).reshape(-1, block.shape[-1])
+        block = np.broadcast_to(block, (edges[target + 1] - edges[target], block.shape[1]))
+        rows, columns = block.nonzero()
+        entries.append((block[rows, columns], rows + edges[target], columns + edges[source]))
+
+    for source, recipe in compress(enumerate(recipes), factored):
+        values = {i: _by_level(coding.variables[i], contrasts) for i, contrasts in recipe}
+        add(source, values, frozenset(values))
+    numbers, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    matrix = csr_array((numbers, (rows, columns)), (edges[-1],) * 2)
+    matrix.eliminate_zeros()
+    return [name for recipe in recipes for name in _names(coding, recipe)], matrix
+
+
+def _by_level(variable: Variable, contrasts: bool) -> np.ndarray:
+    """A row for each level, or for each column of a variable that is no factor."""
+    width = len(variable.column_names(contrasts))
+    if not (contrasts and variable.levels):
+        return np.eye(width)
+    rows = np.eye(len(variable.levels), width)
+    rows[-1] -= 1
+    return rows
+
+
+def _stands_for_the_intercept(coding: Coding, recipes: list[Recipe]) -> int:
+    """With no intercept, the first factor has a column for each level, and those sum to 1."""
+    alone = (at for at, r in enumerate(recipes) if len(r) == 1 and coding.variables[r[0][0]].levels)
+    return next(alone, 0)
+
+
+def _names(coding: Coding, recipe: Recipe) -> list[str]:
+    def of(variable: Variable, contrasts: bool) -> list[str]:
+        if contrasts and len(variable.levels or ()) > 1:
+            return [f"{variable.name}[T.{level}]" for level in (variable.levels or [])[1:]]
+        return variable.column_names(contrasts)
+
+    if not recipe:
+        return list(coding.column_names(recipe))
+    return [":".join(parts) for parts in product(*(of(coding.variables[i], c) for i, c in recipe))]

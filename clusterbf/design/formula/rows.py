@@ -1,0 +1,127 @@
+"""Which rows are used: those with no missing value, and with a weight above 0."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clusterbf._util.warn import Caution
+from clusterbf.design.formula.evaluate import Rows
+from clusterbf.errors import InputError
+from clusterbf.io.columns import is_numeric, where
+from clusterbf.io.limits import is_wide
+from clusterbf.io.values import all_or_first
+from clusterbf.io.wide import for_plain, plain_columns, side_by_side, singled_out
+
+"""How the note of `usable_rows` on missing values starts."""
+
+
+def as_floats(values: Any, what: str) -> np.ndarray:
+    """`values` as float64, with NaN where missing, and not copied if they are that already."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("these are complex")
+        if isinstance(values, pd.Series | pd.DataFrame):
+            return values.to_numpy(dtype=np.float64, na_value=np.nan)
+        if isinstance(values, np.ma.MaskedArray):
+            return np.ma.filled(values.astype(np.float64), np.nan)
+        return np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{what} must be an array of real numbers: {error}.") from None
+
+
+def as_outcomes(y: Any, takes_labels: bool) -> Any:
+    """`as_floats`, but the response may be labels if the family takes those."""
+    if takes_labels and np.ndim(y) == 1:
+        labels = pd.Series(y).infer_objects()
+        if labels.dtype.kind == "b" or not is_numeric(labels):
+            return labels.array
+    return as_floats(y, "y")
+
+
+def with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
+    """A wider table that shares the columns of this one."""
+    column = pd.DataFrame({name: values}, table.index, copy=False)
+    return side_by_side([table, column], table.attrs)
+
+
+def check_aligned(values: object, index: pd.Index, what: str) -> None:
+    """Refuse a Series that has the table's rows in another order."""
+    if not isinstance(values, pd.Series) or values.index.equals(index):
+        return
+    if values.index.isin(index).all() and index.isin(values.index).all():
+        raise InputError(
+            f"{what} and the table have the same row labels in different orders. "
+            "Put them in one order, or pass a plain array to match rows by position."
+        )
+
+
+def _holed(table: pd.DataFrame, used: Iterable[str]) -> Iterator[pd.Series]:
+    """The columns that may have a missing value."""
+    return (table[name] for name in singled_out(table, used, lambda t: np.isnan(t).any(axis=0)))
+
+
+def complete_rows(table: pd.DataFrame, used: Iterable[str]) -> np.ndarray:
+    """Flags the rows with no missing value in `used`."""
+    complete = np.ones(len(table), bool)
+    for column in _holed(table, used):
+        complete &= column.notna().to_numpy()
+    return complete
+
+
+def usable_rows(
+    table: pd.DataFrame, used: Sequence[str], weights: pd.Series | None
+) -> tuple[np.ndarray, list[str]]:
+    """The positions of rows with a positive weight and no missing value in `used`, and notes."""
+    dropped = np.zeros(len(table), dtype=bool)
+    missing = {}
+    for column in chain(_holed(table, used), [] if weights is None else [weights]):
+        absent = column.isna().to_numpy()
+        if absent.any():
+            missing[column.name] = int(absent.sum())
+            dropped |= absent
+    notes: list[str] = []
+    if missing:
+        causes = all_or_first(
+            [f"{name} ({missing[name]:,})" for name in sorted(missing, key=lambda n: -missing[n])]
+        )
+        said = f"Dropped {dropped.sum():,} of {len(table):,} rows for missing values in {causes}."
+        notes.append(Caution(said))
+    if weights is not None and (weightless := (weights == 0).to_numpy() & ~dropped).any():
+        count = int(weightless.sum())
+        notes.append(f"Dropped {count:,} row{'s' * (count > 1)} of weight 0.")
+        dropped |= weightless
+    if dropped.all():
+        advice = " Leave the columns with the most missing values out of the formula."
+        raise InputError(f"No rows are left. {' '.join(notes)}{advice if missing else ''}")
+    return np.flatnonzero(~dropped), notes
+
+
+def check_no_total(rows: Rows, used: Sequence[str]) -> None:
+    """Refuse a spreadsheet's last row, if it is called a total and adds up the rows above it.
+
+    Of very many columns some add up by chance, so then most must that have a number there.
+    """
+    table, last = rows.table, int(rows.positions[-1])
+    cells = table.iloc[last : last + 1, np.flatnonzero(~plain_columns(table))].to_numpy().ravel()
+    if not any(re.search(r"(?i)\b(totals?|sum)\b", str(cell)) for cell in cells):
+        return
+
+    def adds_up(values: np.ndarray) -> np.ndarray:
+        above, own = np.nansum(values[:last], axis=0), np.nan_to_num(values[last])
+        return (own != 0) & np.isclose(above, own, rtol=1e-3, atol=0)
+
+    def tally(tile: np.ndarray) -> np.ndarray:
+        return 2 * adds_up(tile).sum() - np.count_nonzero(tile[last])
+
+    if is_wide(len(used)) and sum(for_plain(table, list(used), tally)[1]) < 0:
+        return
+    for name in used:
+        if is_numeric(table[name]) and adds_up(as_floats(table[name], name)):
+            raise InputError(
+                f"The table ends with a total: in {where(table.index, last)}, {name} is the "
+                "sum of the rows above. Remove that row."
+            )

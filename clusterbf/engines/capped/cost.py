@@ -1,0 +1,47 @@
+"""What the capped walk costs, by counted work at fixed nominal costs."""
+
+import math
+
+import numpy as np
+
+from clusterbf.engines.common.channels import channels_of
+from clusterbf.problem.problem import Problem
+
+# Nominal seconds on one core. For a model: its fit, its dilution, and its weight in each channel.
+_FIT, _DILUTE, _WINDOW, _TABLE = 1.2e-9, 5e-9, 0.8e-9, 2.5e-9
+# For each lane: a column of a wide term, a term that is looked at, and a row of a product.
+_COLUMN, _LOOK, _ROW = 3e-9, 1.2e-9, 5e-11
+# For a model's averages under each pair, and for each two of its columns.
+_AVERAGE, _PAIR_OF_COLUMNS = 120e-9, 2e-9
+
+
+def nominal_seconds(problem: Problem) -> float:
+    return sum(pass_seconds(problem))
+
+
+def pass_seconds(problem: Problem) -> list[float]:
+    """Of each pass over the models. Exact averages take a second one."""
+    space, passes = problem.space, 1 + problem.exact_averages
+    if space.log_counts.max() > math.log(1e290):
+        return [math.inf] * passes
+    counts, width = np.exp(space.log_counts), float(problem.widths.mean())
+    models, rows = counts.sum(), min(len(problem.regression.factor), problem.residual_df)
+    columns = np.arange(len(counts)) * width
+    fits = models * (_FIT + _DILUTE * bool(problem.dilution) + _COLUMN * (width**2 - 1))
+    fits += counts[:3] @ columns[:3] * width * rows * _ROW
+    fits += counts @ ((columns >= problem.residual_df) * columns) * 8 * rows * _ROW
+    if any(space.needs) or space.binding_columns or _mostly_rivals(problem):
+        fits += counts[:-1].sum() * problem.p * _LOOK
+    priors, tilts, _ = channels_of(problem)
+    tables = sum(
+        problem.exact_averages or tilt.any() or prior.uses_effective_size or bool(problem.dilution)
+        for prior, tilt in zip(priors, tilts, strict=True)
+    )
+    sums = models * (_TABLE * tables + _WINDOW * (len(priors) - tables))
+    moments = len(problem.pairs) * counts @ (_AVERAGE + _PAIR_OF_COLUMNS * columns**2)
+    return [float(fits + sums), float(fits + moments)][:passes]
+
+
+def _mostly_rivals(problem: Problem) -> bool:
+    """Terms with rivals go to the top, where a few hardly slow the walk."""
+    return 4 * sum(map(len, problem.space.exclusive)) > problem.p

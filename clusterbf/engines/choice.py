@@ -1,0 +1,92 @@
+"""Which way an analysis goes through the models. docs/sampling.md has the rule."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from clusterbf._util.hdf import Nested
+from clusterbf._util.messages import Say, count_text
+from clusterbf.engines.base import AnalysisJob, Engine
+from clusterbf.engines.capped.engine import CappedEngine
+from clusterbf.engines.full.engine import FullEngine
+from clusterbf.engines.generic.engine import GenericEngine
+from clusterbf.engines.mcmc.engine import McmcEngine
+from clusterbf.errors import InputError
+from clusterbf.models import TERMS_IN_A_WORD
+from clusterbf.options import Settings
+from clusterbf.posterior.estimate import Estimate
+from clusterbf.posterior.records import Record
+from clusterbf.problem.problem import Problem
+from clusterbf.run.job import Round
+
+FULL, CAPPED = FullEngine(), CappedEngine()
+ENGINES: tuple[Engine, ...] = FULL, CAPPED, GenericEngine(), McmcEngine()
+
+_ALWAYS_ENUMERATED = 2**49
+_MOST_SECONDS = 1200
+"""Nominal, on one core, for an enumeration under `--method auto`."""
+_TOLERANCE = 1e-9
+_CLEARLY_FASTER, _WORTH_COMPILING = 3, 2.0
+"""The factor and the seconds that the capped engine must save, as it has a kernel of its own."""
+
+
+def engine_for(problem: Problem) -> Engine:
+    """The first engine that supports the problem, unless the capped one is clearly faster.
+
+    The full engine keeps what it alone does: pruning, and averages of dependent columns that keep
+    their digits in nearly singular models.
+    """
+    first = next(engine for engine in ENGINES if engine.supports(problem))
+    dependent = problem.exact_averages and problem.regression.unidentified.any()
+    if first is not FULL or problem.tolerance or dependent:
+        return first
+    capped = CAPPED.seconds(problem)
+    faster = FULL.seconds(problem) > max(_CLEARLY_FASTER * capped, capped + _WORTH_COMPILING)
+    return CAPPED if faster else FULL
+
+
+def unpack_job(packed: Nested) -> AnalysisJob:
+    return next(each for each in ENGINES if each.name == packed["engine"]).unpack_job(packed)
+
+
+def estimate_of(problem: Problem, record: Record) -> Estimate:
+    return next(found for each in ENGINES if (found := each.estimate(problem, record)))
+
+
+def chosen(
+    problem: Problem, settings: Settings, on_cluster: bool, begun: Callable[[], str], say: Say
+) -> Problem:
+    """`problem` with its method. `begun` gives the fingerprint of what is at --out, if anything."""
+    if settings.method == "sample":
+        return _sampled(problem, settings)
+    if not FULL.supports(problem):
+        if settings.method == "exact" and problem.space.count > 2**TERMS_IN_A_WORD:
+            raise InputError(
+                f"There are {count_text(problem.space.count)} models of {problem.p:,} terms, too "
+                "many to weigh each. Leave out --method exact to sample them, or give a smaller "
+                "--max-size."
+            )
+        walked = settings.method == "exact" or engine_for(problem).seconds(problem) < _MOST_SECONDS
+        return problem if walked else _sampled(problem, settings)
+    if settings.method == "exact" or problem.space.count <= _ALWAYS_ENUMERATED or problem.tolerance:
+        return problem
+    skipping, sampled = _changed(problem, tolerance=_TOLERANCE), _sampled(problem, settings)
+    earlier = begun()
+    for each in problem, skipping, sampled:
+        if each.fingerprint == earlier:
+            return each
+    if on_cluster:
+        return problem
+    seconds = Round.first(FULL.job(skipping, None, say)).work.sum()
+    return skipping if seconds < _MOST_SECONDS else sampled
+
+
+def _sampled(problem: Problem, settings: Settings) -> Problem:
+    own = {"average": problem.average, "precision": settings.precision, "seed": settings.seed}
+    return _changed(problem, method="sample", exact_averages=False, tolerance=0.0, **own)
+
+
+def _changed(problem: Problem, **changes: Any) -> Problem:
+    fingerprint = hashlib.sha256(repr((problem.fingerprint, changes)).encode()).hexdigest()
+    return replace(problem, fingerprint=fingerprint, **changes)

@@ -1,0 +1,1 @@
+"""What the engines share: sums by model size, the top K, draws and tables of Bayes factors."""

@@ -1,0 +1,133 @@
+"""The refusal of an exact fit, with advice that has been tried on the models it would leave."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from clusterbf.engines.full.fitting import rank_and_q
+from clusterbf.engines.full.index import admits, as_models, bars, columns_of, index_of, members
+from clusterbf.engines.full.tree import build_tree
+from clusterbf.errors import InputError
+from clusterbf.priors.space import ModelSpace
+from clusterbf.problem.few_rows import column_limit
+from clusterbf.problem.problem import Problem
+
+_MOST_WORK = 2**33
+"""Of the models fitted in one search, times their cubed number of columns: about two seconds."""
+_FEWEST_COLUMNS = 20
+"""With fewer, a fit is hardly quicker."""
+
+
+def exact_fit(problem: Problem, model: int) -> InputError:
+    """The error for an allowed model that fits exactly."""
+    search = _Search(problem, model)
+    message = (
+        f"The response {problem.response!r} is fitted exactly by {_names(problem, search.known)}, "
+        "so the Bayes factor is infinite."
+    )
+    culprits = search.culprits()
+    take_out = f"take {_names(problem, culprits)} out of the formula"
+    if culprits == search.every:
+        take_out += ", and put in other candidates"
+    if 2 * len(problem.columns) < problem.residual_df:
+        return InputError(f"{message} If that is a copy of the response, {take_out}.")
+    if cap := search.safe_cap():
+        advice = f"try --max-size {cap}, under which no model fits exactly. Or {take_out}"
+    else:
+        advice = f"{take_out}, or add rows. No cap on the size can help"
+    return InputError(
+        f"{message} That may be a copy of the response or, with so few rows, chance: {advice}."
+    )
+
+
+def _names(problem: Problem, model: int) -> str:
+    return ", ".join(name for j, name in enumerate(problem.terms) if model >> j & 1)
+
+
+class _Search:
+    """`known` is the model that was found, cut down to the terms that its exact fit takes."""
+
+    def __init__(self, problem: Problem, model: int) -> None:
+        self.problem, self.every = problem, 2**problem.p - 1
+        self.tree = build_tree(problem, np.arange(problem.p), 0)
+        for term in 2 * list(reversed(range(problem.p))):
+            fewer = model & ~(1 << term)
+            if self._spans(fewer) and problem.space.allows(as_models([fewer])).all():
+                model = fewer
+        self.known = model
+
+    def safe_cap(self) -> int:
+        """The largest --max-size that is found to leave no exact fit, or 0."""
+        problem = self.problem
+        space = replace(problem.space, max_columns=None)
+        limit = column_limit(problem.widths, problem.residual_df, None)
+        cap = self._clear_sizes(space) if limit is None or space.max_size > limit else 0
+        if limit is not None and cap <= limit:
+            space = space.within(limit, problem.widths)
+            cap = self._clear_sizes(space)
+        likely = (np.isfinite(prior.by_size[: cap + 1]).any() for prior in problem.model_priors)
+        return cap if all(likely) else 0
+
+    def culprits(self) -> int:
+        """Terms without which no model fits exactly: just the copies of y, if that is enough."""
+        copies = index_of(j for j in range(self.problem.p) if self._any_exact(np.array([1 << j])))
+        few = copies or 1 << self.known.bit_length() - 1
+        if self._is_clear(self.every & ~few):
+            return few
+        kept = 0
+        for term in range(self.problem.p):
+            kept |= (not self._spans(kept | 1 << term)) << term
+        return self.every & ~kept
+
+    def _spans(self, model: int) -> bool:
+        """Whether the model leaves nothing of the response, be it saturated or not."""
+        return bool(rank_and_q(self.tree, np.array([model]))[1][0] < self.tree.exact_fit)
+
+    def _is_clear(self, terms: int) -> bool:
+        """Whether a search finds no exact fit once the formula has only these terms.
+
+        Taking terms out can free others from heredity, and end the limit on columns.
+        """
+        if not self._spans(terms):
+            return True
+        problem, given = self.problem, self.problem.space
+        held = problem.widths[members(np.array([terms]), problem.p)[0]]
+        cap = problem.p if given.max_columns or not given.capped else given.max_size
+        space = ModelSpace(((),) * problem.p, "none", cap, exclusive=given.exclusive)
+        if given.max_columns and column_limit(held, problem.residual_df, None):
+            space = space.within(given.max_columns, problem.widths)
+        return not any(self._any_exact(models) for models in self._by_size(space, terms))
+
+    def _clear_sizes(self, space: ModelSpace) -> int:
+        """The size up to which all of the space's models have been fitted, and none exactly."""
+        size = 0
+        for models in self._by_size(space, self.every):
+            if self._any_exact(models):
+                break
+            size += 1
+        return size
+
+    def _any_exact(self, models: np.ndarray) -> bool:
+        rank, q = rank_and_q(self.tree, models)
+        exact = (q < self.tree.exact_fit) & (rank < self.problem.residual_df)
+        return bool(exact.any() or self.known in models)
+
+    def _by_size(self, space: ModelSpace, terms: int) -> Iterator[np.ndarray]:
+        """The allowed models of these terms: of size 1, then 2, for as long as they are few."""
+        problem, models = self.problem, np.zeros(1, np.int64)
+        order = sorted(range(problem.p), key=lambda term: bool(space.needs[term]))
+        left = max(_MOST_WORK // max(len(problem.columns), _FEWEST_COLUMNS) ** 3, problem.p)
+        for count in space.counts[1:]:
+            if not count or (left := left - count) < 0:
+                return
+            grown = [np.zeros(0, np.int64)]
+            for place, term in enumerate(order):
+                earlier = models[models & index_of(order[place:]) == 0]
+                if terms >> term & 1:
+                    joins = admits(space, earlier, term) & ~bars(space, earlier, term)
+                    grown.append(earlier[joins] | 1 << term)
+            models = np.concatenate(grown)
+            if space.binding_columns:
+                models = models[columns_of(problem.widths, models) <= space.binding_columns]
+            yield models

@@ -1,0 +1,36 @@
+"""Markov chain Monte Carlo over the models, for any family and any p."""
+
+import math
+from typing import cast
+
+from clusterbf._util.hdf import Nested
+from clusterbf._util.messages import Say
+from clusterbf.engines.base import AnalysisJob, Engine
+from clusterbf.engines.mcmc.estimate import McmcEstimate
+from clusterbf.posterior.records import Record, SampleRecord
+from clusterbf.problem.problem import Problem
+
+
+class McmcEngine(Engine):
+    name = "mcmc"
+
+    def supports(self, problem: Problem) -> bool:
+        return problem.method == "sample"
+
+    def seconds(self, problem: Problem) -> float:
+        """It runs until it reaches a precision, so no count of work bounds it."""
+        return math.inf
+
+    def job(self, problem: Problem, chunk_bits: int | None, say: Say) -> AnalysisJob:
+        from clusterbf.engines.mcmc.job import Mcmc
+
+        return Mcmc.planned(problem, chunk_bits, say)
+
+    def unpack_job(self, packed: Nested) -> AnalysisJob:
+        from clusterbf.engines.mcmc.job import Mcmc
+
+        return Mcmc.unpack(packed)
+
+    def estimate(self, problem: Problem, record: Record) -> McmcEstimate | None:
+        own = isinstance(record, SampleRecord) and self.supports(problem)
+        return McmcEstimate(problem, cast(SampleRecord, record)) if own else None

@@ -1,0 +1,116 @@
+"""How well the averaged coefficients fit: fitted values, residuals and R²."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from clusterbf.errors import InputError
+from clusterbf.families.gaussian import prediction
+from clusterbf.posterior import coefficients
+from clusterbf.posterior.observed import Observed, Source
+from clusterbf.posterior.view import View
+from clusterbf.problem.problem import Problem
+
+_CHANGED = 1e-4
+"""Of a sum of squares, as a share of the null model's."""
+
+
+def r_squared(view: View) -> float:
+    """1 − SSE/SST, where SST is about the mean if there is an intercept, or the fixed effects."""
+    view.require_averages("R² and fitted values")
+    return float(1 - _squares(view)[0] / _total(view.problem))
+
+
+def r_squared_name(problem: Problem) -> str:
+    return "within R²" if problem.coding.absorbed else "R²"
+
+
+def _squares(view: View) -> tuple[float, float]:
+    """Of the residuals, and of the fitted values less the null model's, as shares of SSE0."""
+    beta, factor = coefficients.averaged(view).mean, view.problem.regression.factor
+    used = np.flatnonzero(beta)
+    fitted = factor[:, used] @ beta[used]
+    return float(((factor[:, -1] - fitted) ** 2).sum()), float(fitted @ fitted)
+
+
+def _total(problem: Problem) -> float:
+    """SST/SSE0. X0 F is an orthonormal basis, in which y and the intercept get coordinates."""
+    regression, c0 = problem.regression, len(problem.fixed_names)
+    if c0 == problem.coding.intercept:
+        return 1.0
+    relations = csr_array(regression.relations)
+    among_fixed = relations[np.diff(relations[:, c0:].indptr) == 0][:, :c0].toarray()
+    basis = np.hstack([regression.fixed_root, among_fixed.T])
+    rows = np.linalg.norm(regression.fixed_root, axis=1, keepdims=True)
+    rows[rows == 0] = 1
+    lengths = np.maximum(np.linalg.norm(basis / rows, axis=0), 1e-300)
+    sides = np.column_stack([regression.fixed_fit[:, -1], np.eye(c0, 1)]) / rows
+    solved = np.linalg.lstsq(basis / rows / lengths, sides, rcond=1e-15)[0] / lengths[:, None]
+    y, ones = solved[: regression.k0].T
+    if problem.coding.intercept:
+        y = y - ones * (ones @ y) / (ones @ ones)
+    return float(1 + ((y / regression.lengths[-1]) ** 2).sum())
+
+
+def fitted(view: View, source: Source, own: Source | None) -> pd.Series:
+    """The fit's `own` rows are checked, since they may have changed since."""
+    seen = Observed(view.problem, source)
+    values, centre = _means(view, seen)
+    if source is own:
+        fits_response(view, seen, (values, centre))
+    return seen.series(values, "fitted")
+
+
+def residuals(view: View, source: Source, own: Source | None) -> pd.Series:
+    seen = Observed(view.problem, source)
+    means = _means(view, seen)
+    if source is own:
+        return seen.series(fits_response(view, seen, means)[0] - means[0], "residual")
+    return seen.series(response(view, seen, ~np.isnan(means[0]), own) - means[0], "residual")
+
+
+def _means(view: View, seen: Observed) -> np.ndarray:
+    """The averaged model's and the null model's, for every row that has them."""
+    view.require_averages("Fitted values and residuals")
+    problem, reading = view.problem, seen.source.reading
+    rows, at = seen.encoded(
+        lambda some: prediction.read(problem, some, None, reading, spread=False)
+    )
+    means = np.full((2, len(seen.table)), np.nan)
+    slopes = problem.regression.lengths[-1] * (rows.slopes @ coefficients.averaged(view).mean)
+    means[:, at[rows.complete]] = rows.centre + slopes, rows.centre
+    return means
+
+
+def fits_response(view: View, seen: Observed, means: Any) -> tuple[np.ndarray, list[Any]]:
+    """The response in the fit's rows, and what its transform learned. They must be the fit's."""
+    states: list[Any] = []
+    usable, unit = seen.usable(), view.problem.regression.lengths[-1]
+    y, (values, centre) = seen.response(usable, states), means
+    apart = np.array([y - centre, y - values, values - centre])[:, usable] / unit
+    found = apart**2 @ seen.weights()[usable]
+    if not np.allclose(found, [1, *_squares(view)], rtol=0, atol=_CHANGED):
+        raise InputError(
+            "The data have changed since the fit, which kept no copy of them. Give the rows that "
+            "you mean, as in fitted(data)."
+        )
+    return y, states
+
+
+def response(view: View, seen: Observed, wanted: np.ndarray, own: Source | None) -> np.ndarray:
+    """One such as scale(y) takes its centre from the fit's rows, which must be at hand."""
+    states: list[Any] = []
+    y = seen.response(wanted, states)
+    if not any(key != "checked" for state in states for key in state):
+        return y
+    theirs = seen if own is None else Observed(view.problem, own)
+    try:
+        _, states = fits_response(view, theirs, _means(view, theirs))
+    except InputError:
+        raise InputError(
+            f"The response {view.problem.response} depends on the fit's own rows, which this "
+            "result doesn't hold. In Python, give its values on the fit's scale as y=."
+        ) from None
+    return seen.response(wanted, states)

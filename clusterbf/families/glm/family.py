@@ -1,0 +1,93 @@
+"""Generalised linear models with a canonical link, and their quasi-likelihood forms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from clusterbf._util.hdf import Nested
+from clusterbf.design.design import Design
+from clusterbf.design.formula.response import ResponseReader
+from clusterbf.errors import InputError
+from clusterbf.families.base import Family
+from clusterbf.families.glm import storage
+from clusterbf.families.glm.posterior.answers import GlmAnswers
+from clusterbf.families.glm.posterior.from_draws import AnswersFromDraws
+from clusterbf.families.glm.posterior.sample import PosteriorSample
+from clusterbf.families.glm.problem.distributions import FAMILIES
+from clusterbf.families.glm.problem.likelihood import GlmLikelihood
+from clusterbf.families.glm.problem.working import working_problem
+from clusterbf.families.glm.response import response_reader
+from clusterbf.families.glm.version2.answers import AnswersFromNormals
+from clusterbf.families.glm.version2.mixture import NormalMixture
+from clusterbf.families.glm.version2.storage import pack_mixture, unpack_mixture
+from clusterbf.families.marginal import MarginalLikelihood
+from clusterbf.options import Settings
+from clusterbf.posterior.estimate import DrawnAverages
+from clusterbf.posterior.view import View
+from clusterbf.priors.coefficients import Prior
+from clusterbf.problem.likelihood import WorkingProblem
+from clusterbf.problem.problem import Problem
+from clusterbf.problem.reduction import Reduced
+
+
+@dataclass
+class Glm(Family):
+    name: str
+
+    def response_reader(self) -> ResponseReader:
+        return response_reader(self.name)
+
+    def working_problem(
+        self, design: Design, settings: Settings, reduce: Callable[[Design], Reduced]
+    ) -> WorkingProblem:
+        if design.levels:
+            raise InputError(
+                f"--absorb is for linear models. Under --family {self.name}, put a factor with up "
+                'to some hundreds of levels in every model, as in --always "factor(region)".'
+            )
+        if settings.dilution:
+            raise InputError(
+                "--dilution is for linear models. --exclusive keeps near-duplicates apart in any."
+            )
+        identity = self.name, "null-information g-prior", settings.average is not False
+        return working_problem(design, self.name, reduce)._replace(identity=identity)
+
+    def check_priors(self, priors: Sequence[Prior]) -> None:
+        if prior := next((each for each in priors if each.uses_effective_size), None):
+            raise InputError(
+                f"The prior {prior.name} rests on the linear model's effective sample size, and "
+                f"has no meaning for --family {self.name}. Take another, such as robust."
+            )
+
+    def check_comparable(self) -> None:
+        if FAMILIES[self.name].quasi:
+            raise InputError(
+                f"Models of the family {self.name} must share one dispersion. Fit all their terms "
+                "in one run, and compare its probability(terms)."
+            )
+
+    def marginal_likelihood(self, problem: Problem) -> MarginalLikelihood:
+        from clusterbf.families.glm.fitting.marginal import LaplaceMarginal  # It imports numba.
+
+        return LaplaceMarginal(problem)
+
+    def answers(self, view: View) -> GlmAnswers:
+        by_normals = isinstance(view.estimate.averages(0), NormalMixture)
+        kind = AnswersFromNormals if by_normals else AnswersFromDraws
+        return kind(view, lambda: self.marginal_likelihood(view.problem))
+
+    def unpack_likelihood(self, stored: Nested) -> GlmLikelihood:
+        return GlmLikelihood.unpack(stored)
+
+    def pack_averages(self, averages: DrawnAverages) -> Nested:
+        if isinstance(averages, NormalMixture):
+            return pack_mixture(averages)
+        assert isinstance(averages, PosteriorSample)
+        return storage.pack_posterior_sample(averages)
+
+    def unpack_averages(self, stored: Nested, common: DrawnAverages) -> DrawnAverages:
+        unpack = storage.unpack_posterior_sample if "joint" in stored else unpack_mixture
+        return unpack(stored, common)
+
+
+BINOMIAL, POISSON = Glm("binomial"), Glm("poisson")
+QUASIBINOMIAL, QUASIPOISSON = Glm("quasibinomial"), Glm("quasipoisson")

@@ -1,0 +1,42 @@
+"""The families by name. Each is imported when it is first asked for."""
+
+from pkgutil import resolve_name
+
+from clusterbf._util.checks import one_of
+from clusterbf.design.formula.response import DEFAULT_READER, ResponseReader
+from clusterbf.families.base import Family
+from clusterbf.families.marginal import MarginalLikelihood
+from clusterbf.problem.problem import Problem
+
+DEFAULT = "gaussian"
+
+_FAMILIES: dict[str, Family | str] = {
+    "gaussian": "clusterbf.families.gaussian.family:GAUSSIAN",
+    "binomial": "clusterbf.families.glm.family:BINOMIAL",
+    "poisson": "clusterbf.families.glm.family:POISSON",
+    "quasibinomial": "clusterbf.families.glm.family:QUASIBINOMIAL",
+    "quasipoisson": "clusterbf.families.glm.family:QUASIPOISSON",
+}
+
+
+def register(family: Family) -> None:
+    """Adds a family from outside the package, in the process that imports its module."""
+    _FAMILIES[family.name] = family
+
+
+def family_named(name: str | None) -> Family:
+    """The family of this name, or the default one for None."""
+    found = _FAMILIES[one_of(*_FAMILIES)("--family", name or DEFAULT)]
+    return resolve_name(found) if isinstance(found, str) else found
+
+
+def response_reader(name: str | None) -> ResponseReader:
+    return DEFAULT_READER if name is None else family_named(name).response_reader()
+
+
+def family_of(problem: Problem) -> Family:
+    return family_named(problem.family)
+
+
+def marginal_likelihood_of(problem: Problem) -> MarginalLikelihood:
+    return family_of(problem).marginal_likelihood(problem)

@@ -1,0 +1,156 @@
+"""The columns of a table: finding one, reading it, and naming it and its rows in a message."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import takewhile
+
+import numpy as np
+import pandas as pd
+
+from clusterbf.errors import InputError, unknown
+from clusterbf.io.labelled import codes_of, texts_of
+from clusterbf.io.missing import is_missing_word
+from clusterbf.io.values import EXACT_INTEGERS, Labels, label
+
+LINE = "line of the file"
+"""The name of the index of a table whose rows are labelled with their place in a file."""
+
+UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+")
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+DRESSED_NUMBER = r"[-+−(]?\s*[$€£¥]?\s*[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s*[%$€£)]?"
+
+
+class Names(tuple[str, ...]):
+    """A table's names, among which one is found at once however many there are."""
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "Names":
+        return cls(table.columns.tolist())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._exact
+
+    @cached_property
+    def _exact(self) -> frozenset[str]:
+        return frozenset(self)
+
+    @cached_property
+    def folded(self) -> dict[str, list[str]]:
+        """Those that differ only in letter case, or in how an accent is written."""
+        alike = defaultdict(list)
+        for name in self:
+            alike[unicodedata.normalize("NFC", name).casefold()].append(name)
+        return dict(alike)
+
+
+def spellings(name: str, columns: Sequence[str]) -> list[str]:
+    """The columns that `name` stands for: itself, or else those in another letter case.
+
+    An accent may be one character or two.
+    """
+    if name in columns:
+        return [name]
+    wanted = unicodedata.normalize("NFC", name.strip())
+    names = columns if isinstance(columns, Names) else Names(columns)
+    alike = list(names.folded.get(wanted.casefold(), ()))
+    return [each for each in alike if unicodedata.normalize("NFC", each) == wanted][:1] or alike
+
+
+def find_column(name: str, columns: Sequence[str]) -> str:
+    """The table's spelling of `name`."""
+    found = spellings(name, columns)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InputError(
+            f"{name!r} could be the column {' or '.join(map(repr, found))}. "
+            "Write it in the letter case of the one that you mean."
+        )
+    if all(re.fullmatch(_NUMBER, column) for column in columns):
+        raise InputError(
+            f"Unknown column {name!r}. The table's header holds only numbers: "
+            "its first row must name the columns."
+        )
+    raise unknown("column", name, columns)
+
+
+def where(index: pd.Index, position: int) -> str:
+    """A row for a message: counted from 1, and as the user's file or frame knows it."""
+    known_as = "line {} of the file" if index.name == LINE else "index {}"
+    return f"row {position + 1} ({known_as.format(index[position])})"
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula needs it."""
+    return name if re.fullmatch(r"[^\W\d][\w.]*", name) else f"`{name}`"
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Real numbers or booleans."""
+    return column.dtype.kind in "fiub"
+
+
+def read_column(column: pd.Series, rows: np.ndarray | slice) -> np.ndarray | Labels:
+    """The values in `rows`, none of them missing. Levels that those rows don't use are gone."""
+    if is_numeric(column):
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)[rows]
+    return read_labels(column, rows)
+
+
+def has_long_integers(column: pd.Series) -> bool:
+    """Whether the column holds whole numbers that float64 can't be trusted to keep apart."""
+    return column.dtype.kind in "iu" and bool((column.abs() >= EXACT_INTEGERS).any())
+
+
+def read_labels(column: pd.Series, rows: np.ndarray | slice) -> Labels:
+    """The values in `rows` as a factor, whatever their type."""
+    categories = column.iloc[rows].astype("category").cat.remove_unused_categories().cat
+    names = tuple(unicodedata.normalize("NFC", label(level)) for level in categories.categories)
+    stored = codes_of(column) or None, texts_of(column)
+    labels = Labels(categories.codes.to_numpy(), names, str(column.name), *stored)
+    return labels.reordered(list(dict.fromkeys(names)))
+
+
+def not_numbers(column: pd.Series) -> InputError:
+    """The error for a column that must hold numbers, and doesn't."""
+    name = quoted(str(column.name))
+    if codes_of(column):
+        return InputError(f"Column {name} has labels. For its numbers, write as.numeric({name}).")
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mMc":
+        return InputError(f"Column {name} must hold numbers, but its type is {column.dtype}.")
+    text = column.astype(str).where(column.notna(), "0")
+    text = text.where(~text.map(is_missing_word), "0")
+    stray = np.flatnonzero(~text.str.fullmatch(_NUMBER).to_numpy(dtype=bool))
+    if not len(stray):
+        example = max(column.dropna().head(1000).astype(str), key=lambda cell: "." in cell)
+        return InputError(
+            f"Column {name} holds numbers as text, such as {example!r}. In a file, use one decimal "
+            f"mark (--decimal) and no marks between thousands. Or write as.numeric({name})."
+        )
+    value = text.iloc[stray[0]]
+    advice = "Correct it, or write NA for a missing value."
+    if re.fullmatch(DRESSED_NUMBER, value):
+        advice = (
+            "Save plain numbers, without units or marks between the thousands; "
+            "if a comma is the decimal mark, give --decimal ','."
+        )
+    more = f" (one of {len(stray):,} such cells)" if len(stray) > 1 else ""
+    return InputError(
+        f"Column {name} has {value!r} in {where(column.index, int(stray[0]))}, "
+        f"which is not a number{more}. {advice}"
+    )
+
+
+def row_labels(table: pd.DataFrame) -> list[str]:
+    """The unnamed columns that lead the table, in which R and pandas write the rows' names."""
+
+    def labels_rows(name: str) -> bool:
+        column = table[name]
+        return bool(UNNAMED.fullmatch(name)) and (
+            column.dtype.kind != "f" or not (column % 1).any()
+        )
+
+    return list(takewhile(labels_rows, table.columns))

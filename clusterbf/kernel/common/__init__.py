@@ -1,0 +1,1 @@
+"""What the kernels share: SIMD types, elementary functions, and the cache of compiled code."""

@@ -1,0 +1,222 @@
+"""Compiles a kernel once for each kind of processor, and keeps it for later runs.
+
+A kernel is a module whose `ENTRIES` are its entry points. A *stage* is a function that compiled
+code calls by its address, so that a run compiles only the stages that it needs. Each is compiled
+when it is first asked for. It can import only from this package, and the files that it imports go
+into the name of its cache.
+
+numba's own cache has no lock, needs a folder that it can write to, trusts a damaged file, and
+notices edits to one file only. So numba only ever sees a private temporary folder. A process that
+had to compile publishes that folder as one ZIP file, in one rename, under a name made from all that
+the code depends on. Others unpack it, or compile and replace it if it fails its checksums.
+"""
+
+import contextlib
+import functools
+import gc
+import hashlib
+import inspect
+import os
+import re
+import sys
+import tempfile
+import threading
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any, get_args, get_type_hints
+
+import llvmlite.binding
+import numba
+import numpy as np
+import platformdirs
+from numba.core.caching import UserProvidedCacheLocator
+
+from clusterbf.kernel.common.lanes import OPTIONS
+from clusterbf.kernel.common.references import Reference
+
+_COMPILING = (
+    "Compiling the kernel for this processor. This happens once, and takes 10 to 20 seconds."
+)
+_SWITCHES = "ENABLE_AVX OPT LOOP_VECTORIZE SLP_VECTORIZE BOUNDSCHECK DEBUGINFO_DEFAULT USING_SVML"
+"""numba's settings that change the code, beside the processor."""
+
+_PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(rb"^ *from clusterbf\.kernel\.([\w.]+) import ", re.MULTILINE)
+"""The one form of import within the kernel. It names a module, and not a folder."""
+
+_config: Any = numba.config
+_lock = threading.Lock()
+_loaded: dict[Any, Any] = {}
+Say = Callable[[str], None] | None
+
+
+def load_kernel(entries: ModuleType, say: Say = None) -> SimpleNamespace:
+    """The module's entry points, by name. `say` is told if they have to be compiled first."""
+
+    def compile() -> SimpleNamespace:
+        options: Any = OPTIONS | {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
+        lazy = [numba.njit(function, **options) for function in entries.ENTRIES]
+        for function in lazy:
+            function.compile(_arguments(function.py_func))
+            function.disable_compile()
+        return SimpleNamespace(**{function.__name__: function for function in lazy})
+
+    return _load(entries, compile, say)
+
+
+def load_stage(stage: Callable[..., float], say: Say = None) -> int:
+    """Its address. It takes its first argument by reference."""
+
+    def compile() -> Any:
+        first, *others = _arguments(stage)
+        signature = numba.float64(Reference(first), *others)
+        return numba.cfunc(signature, cache=True, **OPTIONS)(stage)
+
+    return int(_load(stage, compile, say).address)
+
+
+def cache_file(code: ModuleType | Callable[..., float]) -> Path:
+    """Its name has no path and no time in it, so a copy of the package has the same one."""
+    file, package = Path(inspect.getfile(code)), _PACKAGE
+    if not file.is_relative_to(package):
+        raise ValueError(f"{file} is outside the kernel package, whose files name the cache")
+    constants = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
+    which = file.relative_to(package).parts, getattr(code, "__qualname__", ""), constants
+    versions = numba.__version__, llvmlite.__version__, np.__version__, sys.version
+    setting = which, _sources(file), versions, _target()
+    home = os.environ.get("CLUSTERBF_CACHE") or platformdirs.user_cache_dir("clusterbf")
+    return Path(home) / f"{hashlib.sha256(repr(setting).encode()).hexdigest()[:24]}.zip"
+
+
+def _target() -> tuple[Any, ...]:
+    """What numba compiles for. Empty features are those that the processor's name implies."""
+    host, features = llvmlite.binding, _config.CPU_FEATURES
+    return (
+        host.get_process_triple(),
+        host.get_host_cpu_name() if _config.CPU_NAME is None else _config.CPU_NAME,
+        host.get_host_cpu_features().flatten() if features is None else features,
+        [getattr(_config, name, None) for name in _SWITCHES.split()],
+    )
+
+
+def _sources(file: Path) -> str:
+    """A hash of the file, and of those that it imports, directly or not."""
+    found, waiting = set(), {file}
+    while waiting:
+        found |= waiting
+        waiting = {imported for each in waiting for imported in _read(each)[1]} - found
+    return hashlib.sha256(b"".join(_read(each)[0] for each in sorted(found))).hexdigest()
+
+
+@functools.cache
+def _read(file: Path) -> tuple[bytes, list[Path]]:
+    """A file's source, and the kernel's files that it imports from."""
+    source = file.read_bytes()
+    modules = (name.decode().replace(".", "/") for name in _IMPORT.findall(source))
+    return source, [_PACKAGE / f"{module}.py" for module in modules]
+
+
+def _load(code: Any, compile: Callable[[], Any], say: Say) -> Any:
+    with _lock:
+        if code not in _loaded:
+            _loaded[code] = _through_cache(cache_file(code), compile, say)
+    return _loaded[code]
+
+
+def _through_cache(published: Path, compile: Callable[[], Any], say: Say) -> Any:
+    with tempfile.TemporaryDirectory() as temporary:
+        private = Path(temporary, published.stem)
+        if not _unpack(published, private):
+            _say_once(say, _COMPILING)
+        unpacked = _listing(private)
+        with _compiling_in(private):
+            compiled = compile()
+        if _listing(private) != unpacked:
+            _publish(private, published, say)
+    return compiled
+
+
+class _Locator(UserProvidedCacheLocator):
+    """Leaves out the source's path and time. The private folder's name stands for its content."""
+
+    @classmethod
+    def get_suitable_cache_subpath(cls, py_file: str) -> str:
+        return ""
+
+    def get_source_stamp(self) -> str:
+        return Path(self.get_cache_path()).name
+
+
+@contextlib.contextmanager
+def _compiling_in(private: Path) -> Iterator[None]:
+    before, collecting = (_config.CACHE_DIR, _config.CACHE_LOCATOR_CLASSES), gc.isenabled()
+    _config.CACHE_DIR, _config.CACHE_LOCATOR_CLASSES = str(private), f"{__name__}._Locator"
+    gc.disable()  # Collections would take an eighth of the time.
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+        _config.CACHE_DIR, _config.CACHE_LOCATOR_CLASSES = before
+
+
+def _listing(private: Path) -> dict[str, tuple[int, int]]:
+    """It changes when numba saves a file."""
+    found = {file.name: file.stat() for file in private.iterdir()}
+    return {name: (stat.st_ino, stat.st_mtime_ns) for name, stat in found.items()}
+
+
+@functools.cache
+def _say_once(say: Say, message: str) -> None:
+    if say:
+        say(message)
+
+
+def _arguments(function: Callable[..., Any]) -> tuple[Any, ...]:
+    hints = get_type_hints(function, include_extras=True)
+    return tuple(_kind(hints[name]) for name in hints if name != "return")
+
+
+@functools.cache
+def _kind(hint: Any) -> Any:
+    """The numba type of an annotation from `arrays`."""
+    if get_args(hint):
+        plain, kind = get_args(hint)
+        return Reference(_kind(plain)) if kind is Reference else kind
+    members = get_type_hints(hint, include_extras=True).values()
+    return numba.types.BaseTuple.from_types([_kind(member) for member in members], hint)
+
+
+def _unpack(published: Path, private: Path) -> bool:
+    """All of its files, or none: numba would run damaged code."""
+    private.mkdir()
+    try:
+        with zipfile.ZipFile(published) as archive:
+            files = {Path(name).name: archive.read(name) for name in archive.namelist()}
+    except Exception:  # zipfile reports damage as nearly any built-in error.
+        return False
+    for name, content in files.items():
+        (private / name).write_bytes(content)
+    return bool(files)
+
+
+def _publish(private: Path, published: Path, say: Say) -> None:
+    """Processes that compile at once each put a whole file in place, and the last one stays."""
+    staged = published.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        published.parent.mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(staged, "x", strict_timestamps=False) as archive:
+            for file in private.iterdir():
+                archive.write(file, file.name)
+        os.replace(staged, published)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            staged.unlink()
+        _say_once(
+            say,
+            f"Can't keep the compiled kernel in {published.parent}: {error.strerror}. To spare "
+            "later runs the wait, set CLUSTERBF_CACHE to a folder that can be written.",
+        )

@@ -1,0 +1,24 @@
+"""Random numbers that are a function of a key, so that they don't depend on who asks, or when."""
+
+import numpy as np
+
+from clusterbf.kernel.common.lanes import inlined
+
+_GOLDEN, _FIRST, _SECOND = map(
+    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+
+
+@inlined
+def mix(key: int, number: int) -> int:
+    """SplitMix64's output, `number` + 2 steps on from the state `key`."""
+    z = np.uint64(key) + np.uint64(number + 2) * _GOLDEN
+    z = (z ^ z >> np.uint64(30)) * _FIRST
+    z = (z ^ z >> np.uint64(27)) * _SECOND
+    return np.int64(z ^ z >> np.uint64(31))  # type: ignore[return-value]
+
+
+@inlined
+def uniform(key: int) -> float:
+    """Strictly between 0 and 1."""
+    return ((key & (1 << 52) - 1) + 0.5) * 2.0**-52

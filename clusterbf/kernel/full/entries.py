@@ -1,0 +1,50 @@
+"""The walk's entry points. `loading` compiles them for these annotations."""
+
+from clusterbf.kernel.common.arrays import FILLED, Chunk, Ints, Reals, Run, Tree
+from clusterbf.kernel.common.compiling import call, compact, variable
+from clusterbf.kernel.common.lanes import WIDTH
+from clusterbf.kernel.common.references import refer
+from clusterbf.kernel.full.triangle import reach
+from clusterbf.kernel.full.upper import block_depth, enqueue, find_slot, go_to, next_block, node_at
+
+
+def walk(arrays: Run, chunk: Chunk) -> None:
+    """Adds up every model of a chunk, unless it is stopped or meets an exact fit."""
+    compact()
+    run = refer(arrays)
+    tree, queue, scratch, sums = run.tree, run.queue, run.scratch, run.sums
+    for slot in range(len(queue.key)):
+        queue.key[slot, FILLED] = 0
+    go_to(tree, scratch, chunk.model, chunk.depth)
+    scratch.reserve[0] = chunk.budget
+    depth, drained, queued = chunk.depth, 0, True
+    while drained < len(queue.key) and not sums.exact[0] and not sums.stop[0]:
+        if queued:
+            depth, queued = next_block(run, chunk, depth), False
+        if depth > chunk.depth:
+            slot, due = drained, queue.key[drained, FILLED] > 0
+            drained += 1
+        else:
+            node = node_at(scratch, depth)
+            slot, due = find_slot(queue, block_depth(tree, node), node.size, node.rank)
+            if not due:
+                if run.stages.dilute_node:
+                    call(run.stages.dilute_node, (run, slot, depth))
+                enqueue(tree, queue, scratch, sums, node, slot)
+                due, queued = queue.key[slot, FILLED] == WIDTH, True
+        if due:
+            call(run.stages.batch, (run, slot))
+
+
+def reach_models(
+    tree: Tree, work: Reals, sources: Ints, models: Ints, rank: Ints, q: Reals
+) -> None:
+    """The rank and Q of each of some models."""
+    compact()
+    tree = refer(tree)
+    for j in range(len(models)):
+        rank[j] = reach(tree, work, sources, models[j], variable(0))
+        q[j] = work[sources[0]]
+
+
+ENTRIES = walk, reach_models

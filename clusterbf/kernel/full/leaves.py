@@ -1,0 +1,175 @@
+"""Q for every leaf of a batch. The last levels are written out, for the widths of their terms.
+
+There a triangle is a list of rows (U[c, 0], …, U[c, c − 1], D[c]), and its first holds the least Q.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+from clusterbf.kernel.common.arrays import KEY_DEPTH, KEY_RANK, Int, Run, row_start, start
+from clusterbf.kernel.common.lanes import (
+    PARTS,
+    greatest,
+    larger,
+    load,
+    out_of_line,
+    spread,
+    store,
+    where,
+)
+from clusterbf.kernel.full.codegen import Array, Value, written_out
+from clusterbf.kernel.full.triangle import advance, begin, rotation
+
+Triangle = list[list[Value]]
+Stage = Callable[..., float]
+
+
+def read_triangle(entries: Array, widths: tuple[int, ...]) -> Triangle:
+    return [[entries[row_start(c) + j] for j in range(c + 1)] for c in range(sum(widths) + 1)]
+
+
+def without(rows: Triangle, width: int, floors: Array | None = None) -> Triangle:
+    """As `triangle.exclude`, for the last `width` rows. It is guarded if there are `floors`."""
+    kept = rows[:-width]
+    for *x, weight in reversed(rows[-width:]):
+        for c in range(len(kept) - 1, 0, -1):
+            *staying, pivot = kept[c]
+            grown, keep, take = rotation(weight, x[c], pivot)
+            if floors:
+                pivots = grown > floors[c]
+                grown, keep, take = (
+                    pivots.choose(grown, 0),
+                    pivots.choose(keep, 1),
+                    pivots.choose(take, 0),
+                )
+            pairs = list(zip(staying, x, strict=False))
+            kept[c] = [*(keep * old + take * moving for old, moving in pairs), grown]
+            weight, x = weight * keep, [moving - x[c] * old for old, moving in pairs]
+        kept[0] = [kept[0][0] + weight * x[0] * x[0]]
+    return kept
+
+
+@written_out
+def fit_leaves(widths: tuple[int, ...], entries: Array, q: Array, place: Array) -> None:
+    def below(rows: Triangle, depth: int, leaf: int, bare: Value | None) -> Value:
+        """Returns Q with none of the terms. That needs no rotation, and may be known as `bare`."""
+        if not depth:
+            q[place[leaf]] = bare = bare or rows[0][0]
+            return bare
+        width = widths[depth - 1]
+        excluded = without(rows, width)
+        alone = below(rows[:-width], depth - 1, leaf + (1 << depth - 1), None)
+        bare = bare or sum((row[-1] * row[0] * row[0] for row in rows[-width:]), alone)
+        return below(excluded, depth - 1, leaf, bare)
+
+    below(read_triangle(entries, widths), len(widths), 0, None)
+
+
+@written_out
+def fit_dependent_leaves(
+    widths: tuple[int, ...],
+    entries: Array,
+    q: Array,
+    place: Array,
+    floors: Array,
+    above: Array,
+    dependent: Array,
+) -> None:
+    def below(rows: Triangle, depth: int, leaf: int, count: Value) -> None:
+        if not depth:
+            q[place[leaf]], dependent[place[leaf]] = rows[0][0], count
+            return
+        width = widths[depth - 1]
+        excluded = without(rows, width, floors)
+        more = sum(((row[-1] > 0).choose(0, 1) for row in rows[-width:]), count)
+        below(rows[:-width], depth - 1, leaf + (1 << depth - 1), more)
+        below(excluded, depth - 1, leaf, count)
+
+    below(read_triangle(entries, widths), len(widths), 0, above[0])
+
+
+@cache
+def fitting(digits: str) -> Stage:
+    """The stage that fills `scratch.q`, with the terms of these widths written out."""
+    written = len(digits)
+
+    def fit(run: Run, slot: Int, depth: Int) -> float:
+        out_of_line()
+        scratch, place = run.scratch, run.blocks.place[1 << depth :]
+        bottom = written if depth >= written else 0
+        begin(run, slot, depth)
+        for leaf in range((1 << depth) - (1 << bottom), -1, -(1 << bottom)):
+            if leaf + (1 << bottom) < 1 << depth:
+                advance(run.tree, scratch, leaf, bottom, False)
+            triangle = scratch.lower[scratch.source[bottom] :]
+            if bottom:
+                for part in range(PARTS):
+                    fit_leaves(digits, part, (triangle, scratch.q, place[leaf:]))
+            else:
+                store(scratch.q, place[leaf], load(triangle, 0))
+        return 0.0
+
+    return fit
+
+
+@cache
+def fitting_dependent(digits: str) -> Stage:
+    """Likewise for blocks with dependent columns, which it counts in `scratch.dependent`."""
+    written = len(digits)
+
+    def fit_dependent(run: Run, slot: Int, depth: Int) -> float:
+        out_of_line()
+        tree, scratch, place = run.tree, run.scratch, run.blocks.place[1 << depth :]
+        bottom, above = written if depth >= written else 0, scratch.dependent[len(scratch.q) :]
+        begin(run, slot, depth)
+        store(above, depth + 1, 0.0)
+        for leaf in range((1 << depth) - (1 << bottom), -1, -(1 << bottom)):
+            left = depth + 1
+            if leaf + (1 << bottom) < 1 << depth:
+                left = advance(tree, scratch, leaf, bottom, True)
+            triangle, count = scratch.lower[scratch.source[bottom] :], load(above, left)
+            for level in range(left - 1, bottom, -1):
+                store(above, level, count)
+                for c in range(tree.edge[level - 1] + 1, tree.edge[level] + 1):
+                    count += where(load(triangle, start(c) + c) > 0.0, 0.0, 1.0)
+            store(above, bottom, count)
+            if bottom:
+                given = triangle, scratch.q, place[leaf:], tree.floors, above[bottom:]
+                for part in range(PARTS):
+                    fit_dependent_leaves(digits, part, (*given, scratch.dependent))
+            else:
+                store(scratch.q, place[leaf], load(triangle, 0))
+                store(scratch.dependent, place[leaf], count)
+        return 0.0
+
+    return fit_dependent
+
+
+def select_rank(run: Run, slot: Int, lost: Int) -> float:
+    """The stage that leaves in `scratch.q` the models whose rank is `lost` below their group's.
+
+    It is called with 0 first, and returns the most that any model has lost.
+    """
+    out_of_line()
+    blocks, scratch, depth = run.blocks, run.scratch, run.queue.key[slot, KEY_DEPTH]
+    room, most = run.tree.residual_df - run.queue.key[slot, KEY_RANK], spread(0.0)
+    for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
+        _, width, first, last = blocks.groups[index]
+        due, peak = float(max(width - room, 0)), spread(0.0)
+        for place in range(first, last):
+            peak = larger(peak, load(scratch.dependent, place))
+        most = larger(most, peak - due)
+    if greatest(most) == 0:
+        return 0.0
+    for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
+        _, width, first, last = blocks.groups[index]
+        wanted = max(width - room, 0) + lost
+        for place in range(first, last):
+            if not lost:
+                store(scratch.every_q, place, load(scratch.q, place))
+            apart = load(scratch.dependent, place) - wanted
+            store(
+                scratch.q, place, where(apart * apart < 0.5, load(scratch.every_q, place), math.inf)
+            )
+    return greatest(most)

@@ -1,0 +1,69 @@
+"""Adds a group's weights to the sums by size and by term."""
+
+import math
+
+from clusterbf.kernel.common.arrays import BY_TERM, LANE_TOTAL, Group, Run, Sums
+from clusterbf.kernel.common.lanes import (
+    ALL_LANES,
+    WIDTH,
+    from_bits,
+    inlined,
+    load,
+    spread,
+    total,
+    where,
+)
+from clusterbf.kernel.common.weights import leaf_at
+
+
+@inlined
+def unit_of(sums: Sums, channel: int, size: int, level: float) -> float:
+    """exp(level) in the unit of a size's sums, which rises to it if it is larger."""
+    scale = sums.scale[channel, size]
+    if level <= scale:
+        return math.exp(level - scale)
+    shrink = math.exp(scale - level)
+    sums.scale[channel, size] = level
+    sums.total[channel, size] *= shrink
+    sums.saturated[channel, size] *= shrink
+    for term in range(sums.inclusion.shape[2]):
+        sums.inclusion[channel, size, term] *= shrink
+    return 1.0
+
+
+@inlined
+def split_by(run: Run, group: Group, terms: int) -> tuple[float, float]:
+    """The weight of the models with any of some terms, and with none. It needs single weights."""
+    lanes = 0
+    for lane in range(WIDTH):
+        lanes |= (run.queue.model[group.slot, lane] & terms != 0) << lane
+    some, none = spread(0.0), spread(0.0)
+    for place in range(group.first, group.last):
+        in_leaf = run.blocks.model[leaf_at(run, group, place)] & terms != 0
+        held, weight = from_bits(ALL_LANES if in_leaf else lanes), load(run.scratch.weight, place)
+        some += where(held, weight, 0.0)
+        none += where(held, 0.0, weight)
+    return total(some), total(none)
+
+
+@inlined
+def tally(run: Run, group: Group, level: float, whole: float) -> None:
+    """A decided term gets the weight of the lanes that hold it; a block's term, of the leaves."""
+    tree, scratch, sums = run.tree, run.scratch, run.sums
+    by_lane = load(scratch.by_lane, LANE_TOTAL)
+    unit = unit_of(sums, group.channel, group.size, level)
+    sums.total[group.channel, group.size] += unit * whole
+    if group.rank == tree.residual_df:
+        sums.saturated[group.channel, group.size] += unit * whole
+    inclusion = sums.inclusion[group.channel, group.size]
+    for depth in range(group.depth + 1, len(tree.term)):
+        lanes = scratch.holds[depth]
+        if lanes:
+            held = whole if lanes == ALL_LANES else total(where(from_bits(lanes), by_lane, 0.0))
+            inclusion[tree.term[depth]] += unit * held
+    for depth in range(1, group.depth + 1):
+        inclusion[tree.term[depth]] += unit * scratch.by_lane[BY_TERM, depth - 1]
+    for at in range(len(tree.sets)):
+        some, none = split_by(run, group, tree.sets[at])
+        inclusion[len(tree.term) - 1 + 2 * at] += unit * some
+        inclusion[len(tree.term) + 2 * at] += unit * none

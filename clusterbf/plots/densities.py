@@ -1,0 +1,99 @@
+"""The posterior of each of some coefficients, in a panel of its own."""
+
+import textwrap
+from collections.abc import Iterable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from clusterbf.errors import InputError
+from clusterbf.families.gaussian.densities import Density
+from clusterbf.plots import canvas
+from clusterbf.plots.canvas import FONT, GREY, INK, LITERAL, PALE, RED, Canvas
+from clusterbf.plots.terms import Terms, ordered
+from clusterbf.posterior.rescaling import coefficients_of
+from clusterbf.report import digits
+from clusterbf.result import Result
+
+_USUAL, _MOST = 12, 100
+_VISIBLE = 0.005
+"""A smaller spike doesn't stretch the axis to zero."""
+
+
+def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
+    """Each coefficient's posterior: a spike at zero, and its density where it is not zero.
+
+    `terms` is a number of the most probable, or names of terms or of coefficients. By default
+    there are 12 panels, and the first is returned. Axes of your own hold one.
+    """
+    view, reported = result.view, result.problem.reported
+    room = 1 if isinstance(ax, Axes) else _USUAL if terms is None else _MOST
+    rows = _rows(result, terms)
+    if terms is not None and len(rows) > room:
+        raise InputError(
+            f"Those terms have {len(rows):,} coefficients, and there is room for {room}. Name "
+            f"fewer, such as {reported.names[rows[0]]!r}{', or leave out ax' * (room == 1)}."
+        )
+    rows = rows[:room]
+    found, labels = view.answers.densities(rows), canvas.fold([reported.names[row] for row in rows])
+    top, panels = canvas.panels(ax, len(rows), 1.95 + 0.15 * any("\n" in each for each in labels))
+    places = digits.decimals(view.errors.inclusion, 3)
+    for panel, each, label, ok in zip(
+        panels, found, labels, reported.identified[rows], strict=True
+    ):
+        _draw(panel, each)
+        name = f"{label}{' *' * (not ok)}\nP(zero) = {each.spike:.{places}f}"
+        panel.set_xlabel(name, fontsize=FONT, **LITERAL)
+    every = len(reported.names) - len(result.problem.fixed_names)
+    canvas.heading(
+        top,
+        "Posterior densities" if len(rows) > 1 else "Posterior density",
+        canvas.pair(view),
+        canvas.accuracy([view]),
+        "Curve and left axis: the density where it is not zero.",
+        "Spike and right axis: the probability of zero.",
+        f"The {len(rows)} most probable of {every:,} coefficients."
+        * (terms is None and 1 < len(rows) < every),
+        "* Not identified by the data." * (not reported.identified[rows].all()),
+    )
+    return panels[0]
+
+
+def _rows(result: Result, terms: Terms) -> np.ndarray:
+    """Named ones keep their order."""
+    problem = result.problem
+    if not isinstance(terms, Iterable):
+        return coefficients_of(problem, ordered(result, True, terms))
+    place, rows = {name: row for row, name in enumerate(problem.reported.names)}, []
+    for name in [terms] if isinstance(terms, str) else list(map(str, terms)) or [""]:
+        named = [place[name]] if name in place else None
+        rows += named or list(coefficients_of(problem, ordered(result, False, name)))
+    return np.array(list(dict.fromkeys(rows)))
+
+
+def _draw(ax: Axes, found: Density) -> None:
+    top = 1.08 * found.height.max(initial=0) or 1.0
+    ax.fill_between(found.at, found.height, color=PALE, lw=0)
+    ax.plot(found.at, found.height, color=INK, lw=1.3)
+    if found.spike >= _VISIBLE:
+        across = ax.get_xaxis_transform()
+        ax.plot([0, 0], [0, found.spike], color=RED, lw=2, solid_capstyle="butt", transform=across)
+        ax.plot(0, found.spike, "o", color=RED, ms=4.5, transform=across, clip_on=False)
+    ax.set_ylim(0, top)
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+    ax.yaxis.set_major_locator(MaxNLocator(3))
+    ax.ticklabel_format(useOffset=False, scilimits=(-4, 5))
+    ax.tick_params(labelsize=FONT - 1)
+    for axis in ax.xaxis, ax.yaxis:
+        axis.get_offset_text().set_fontsize(FONT - 1)
+    right = ax.secondary_yaxis(
+        "right", functions=(lambda y: np.divide(y, top), lambda y: np.multiply(y, top))
+    )
+    right.set_ticks([0, 0.5, 1], ["0", "0.5", "1"])
+    right.set_color(RED)
+    right.tick_params(labelsize=FONT - 1)
+    if found.lacking:
+        ax.set(xlim=(-1, 5), xticks=[0], yticks=[])
+        why = textwrap.fill(f"No curve. {found.lacking}", 22)
+        ax.text(0.25, 0.5, why, transform=ax.transAxes, va="center", fontsize=FONT - 1, color=GREY)

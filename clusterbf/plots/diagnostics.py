@@ -1,0 +1,126 @@
+"""What the averaged fit leaves of the response."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
+from scipy.special import ndtri
+
+from clusterbf._util.messages import counted
+from clusterbf.errors import InputError, unknown
+from clusterbf.plots import canvas
+from clusterbf.plots.canvas import FONT, GREY, INK, LITERAL, RED, Canvas
+from clusterbf.posterior.observed import Observed, Source, chosen
+from clusterbf.result import Result
+
+TITLES = {"fitted": "Residuals against fitted values", "normal": "Normal quantile plot"}
+_MOST_VECTOR = 2000
+"""More points are drawn as an image, to keep a PDF or SVG small."""
+_ROWS_A_BIN, _MOST_BINS = 20, 20
+
+
+def residuals(
+    result: Result,
+    data: Any = None,
+    ax: Canvas = None,
+    *,
+    kind: str = "fitted",
+    y: Any = None,
+    **reading: Any,
+) -> Axes:
+    """The residuals of the model average against the "fitted" values, or "normal" quantiles.
+
+    A result from a file holds no rows, and so needs `data`. That and the other options are as for
+    `Result.residuals`. After a weighted fit, each residual is scaled by the root of its weight.
+    """
+    if kind not in TITLES:
+        raise unknown("kind", str(kind), TITLES)
+    if kind not in kinds(result):
+        raise InputError(f"The residuals of a {result.family} fit are not meant to be normal.")
+    return draw(result, rows_of(result, data, y, **reading), ax=ax, kind=kind)
+
+
+def kinds(result: Result) -> list[str]:
+    return list(TITLES) if result.problem.likelihood.least_squares else ["fitted"]
+
+
+def rows_of(result: Result, data: Any, y: Any = None, **reading: Any) -> pd.DataFrame:
+    """Rows with no labels are numbered from 1. There are weights if the data have the fit's."""
+    residual = result.residuals(data, y, **reading)
+    table = residual.to_frame().assign(fitted=result.fitted(data, **reading).to_numpy())
+    source = chosen(result.source, Source.of(data, reading), "residuals")
+    if not isinstance(source.data, pd.DataFrame):
+        table.index += 1
+    if result.problem.coding.weights:
+        with suppress(InputError):
+            weights = Observed(result.problem, source).weights()
+            table["weight"] = np.where(weights > 0, weights, np.nan)
+    if not len(table := table.dropna()):
+        raise InputError("No row of the data has the response and every value that the fit uses.")
+    return table
+
+
+def draw(result: Result, rows: pd.DataFrame, ax: Canvas, kind: str) -> Axes:
+    ax, count = canvas.axes(ax, 3.0), len(rows)
+    label = "Residual, not weighted" if result.problem.coding.weights else "Residual"
+    if "weight" in rows:
+        rows = rows.assign(
+            residual=rows["residual"] * (rows["weight"] / rows["weight"].mean()) ** 0.5
+        )
+        label = "Residual × √(weight / mean weight)"
+    rows = rows.sort_values("fitted" if kind == "fitted" else "residual")
+    y = rows["residual"].to_numpy()
+    x = rows["fitted"].to_numpy() if kind == "fitted" else ndtri((np.arange(count) + 0.5) / count)
+    faint = kind == "fitted" and count > _MOST_VECTOR
+    style: dict[str, Any] = (
+        {"ms": 4, "mfc": "none", "mew": 0.8} if count <= 500 else {"ms": 2.5, "mew": 0}
+    )
+    alpha = max((_MOST_VECTOR / count) ** 0.5 / 2, 0.05) if faint else 1
+    ax.plot(x, y, "o", color=INK, alpha=alpha, rasterized=count > _MOST_VECTOR, **style)
+    if kind == "fitted":
+        ax.axhline(0, color=GREY, lw=0.8, ls=":")
+        line = _trend(ax, x, y)
+    else:
+        lower, upper = np.quantile(y, [0.25, 0.75])
+        slope = (upper - lower) / 2 / ndtri(0.75)
+        ax.plot(x[[0, -1]], (lower + upper) / 2 + slope * x[[0, -1]], color=RED, lw=1.3)
+        line = " The line goes through the quartiles."
+    for at in dict.fromkeys([y.argmin(), y.argmax()]):
+        ax.plot(x[at], y[at], "o", color=INK, ms=4)
+        side = 1 if x[at] < (x[0] + x[-1]) / 2 else -1
+        ax.annotate(
+            canvas.shorten(str(rows.index[at]), 24),
+            (x[at], y[at]),
+            (5 * side, 0),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            fontsize=FONT - 1,
+            **LITERAL,
+        )
+    fitted = f"Fitted {canvas.shorten(result.problem.response, 50)}"
+    ax.set_xlabel(fitted if kind == "fitted" else "Normal quantile", fontsize=FONT, **LITERAL)
+    ax.set_ylabel(label, fontsize=FONT)
+    source = f"{counted(count, 'row')}, with the extremes named.{line}"
+    view = result.view
+    canvas.heading(ax, TITLES[kind], canvas.pair(view), canvas.accuracy([view]), source)
+    return ax
+
+
+def _trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> str:
+    """`x` ascends, and equal values stay in one bin."""
+    bins = min(len(x) // _ROWS_A_BIN, round(len(x) ** 0.4), _MOST_BINS)
+    if bins < 3:
+        return ""
+    means = pd.DataFrame({"x": x, "y": y}).groupby(x.searchsorted(x) * bins // len(x)).mean()
+    ax.plot(
+        means["x"],
+        means["y"],
+        color=RED,
+        lw=1.5,
+        path_effects=[withStroke(linewidth=3, foreground="white")],
+    )
+    return " The line joins local means."

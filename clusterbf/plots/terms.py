@@ -1,0 +1,256 @@
+"""Figures with a row for each term or column, under the pair of priors that the result shows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, LogNorm, Normalize
+from matplotlib.patches import Patch
+
+from clusterbf._util.checks import whole
+from clusterbf.errors import unknown
+from clusterbf.plots import canvas
+from clusterbf.plots.canvas import FONT, GREY, INK, LITERAL, ORANGE, PALE, RED, Canvas
+from clusterbf.posterior import joint_inclusion as together
+from clusterbf.posterior.model_signs import signs
+from clusterbf.posterior.rescaling import standard_units
+from clusterbf.posterior.view import MANY_TERMS
+from clusterbf.report import digits, shown
+from clusterbf.result import Result
+
+Terms = int | together.Named | None
+
+_MOST_CELLS_WITH_NUMBERS = 10
+_SIGNS = {-1: ("negative", ORANGE), 0: ("no one sign", "#8c8c8c"), 1: ("positive", INK)}
+"""They differ in lightness too, for print."""
+_JOINT = {
+    "joint": (together.joint_inclusion, "Joint inclusion probabilities", "P(both are in)"),
+    "conditional": (
+        together.conditional_inclusion,
+        "Conditional inclusion",
+        "P(row is in | column is in)",
+    ),
+    "jointness": (
+        together.jointness,
+        "Jointness of Ley and Steel",
+        "P(both are in) / P(just one is in)",
+    ),
+    "jointness_dw": (together.jointness_dw, "Jointness of Doppelhofer and Weeks", "log odds ratio"),
+}
+
+
+def ordered(result: Result, sort: bool, terms: Terms, also: Sequence[int] = ()) -> np.ndarray:
+    """The positions of the terms to draw, most probable first if `sort`."""
+    view = result.view
+    if terms is None:
+        chosen = np.union1d(shown.terms(view), np.array(also, int)[:MANY_TERMS])
+    elif isinstance(terms, int | np.integer):
+        chosen = np.sort(view.most_probable(whole("The number of terms", terms)))
+    else:
+        chosen = together.named(view, terms)
+    return chosen[np.argsort(-view.posterior.inclusion[chosen].round(12) * sort, kind="stable")]
+
+
+def labels_of(names: Sequence[str], order: np.ndarray) -> list[str]:
+    """Any numbers that tell them apart follow the names' own order."""
+    folded = dict(zip(np.sort(order), canvas.fold([names[j] for j in np.sort(order)]), strict=True))
+    return [folded[j] for j in order]
+
+
+def inclusion(result: Result, ax: Canvas = None, *, sort: bool = True, terms: Terms = None) -> Axes:
+    """Each term's posterior inclusion probability, with the prior one marked on it.
+
+    `terms` is a number of the most probable, or their names. By default they are all of up to 100.
+    """
+    view, order = result.view, ordered(result, sort, terms)
+    labels, values = labels_of(result.terms, order), view.posterior.inclusion[order]
+    ax = canvas.axes(ax, canvas.row_height(labels) * max(len(labels), 5), labels)
+    at = np.arange(len(labels))
+    for held, colour, name in (
+        (values > 0.5, INK, "in the median model"),
+        (values <= 0.5, PALE, "out"),
+    ):
+        if held.any():
+            ax.barh(at[held], values[held], 0.7, color=colour, edgecolor=INK, lw=0.6, label=name)
+    se, prior = view.errors.inclusion[order], view.model_prior.inclusion[order]
+    if view.sampled:
+        ax.errorbar(values, at, xerr=2 * se, fmt="none", c=RED, capsize=2, label="± 2 s.e.")
+    ax.plot(prior, at, "D", ms=4, mfc="white", mec="black", mew=0.8, label="prior", clip_on=False)
+    ax.axvline(0.5, color=GREY, lw=0.8, ls=":", zorder=0)
+    ax.set_xlim(0, 1)
+    ax.set_xlabel("Posterior probability", fontsize=FONT)
+    canvas.rows(ax, labels)
+    canvas.margin(ax, [f"{value:.{digits.decimals(se, 3)}f}" for value in values])
+    notes = canvas.pair(view), canvas.accuracy([view]), shown.left_out(view, order)
+    canvas.heading(ax, "Inclusion probabilities", *notes)
+    canvas.legend(ax, 4)
+    return ax
+
+
+def top_models(
+    result: Result,
+    ax: Canvas = None,
+    *,
+    count: int = 20,
+    proportional: bool = False,
+    sort: bool = True,
+    terms: Terms = None,
+) -> Axes:
+    """A map of the `count` most probable models, with each term's sign in those that hold it.
+
+    With `proportional`, a model's column is as wide as its probability.
+    """
+    view = result.view
+    top = view.require_top()[: whole("count", count)]
+    order = ordered(
+        result, sort, terms, list(dict.fromkeys(j for model in top.models for j in model))
+    )
+    labels, count = labels_of(result.terms, order), len(top)
+    ax = canvas.axes(ax, canvas.row_height(labels) * max(len(labels), 5) + 0.6, labels)
+    probability, se = view.probability(top.score), view.errors.log_normalizer
+    cells, edges = signs(view, top, order).T, np.arange(count + 1) + 0.5
+    if proportional:
+        edges = np.append(0, np.exp(top.score - top.score[0]).cumsum())
+        edges *= max(probability[0], 1e-100)
+    colours = ListedColormap([colour for _, colour in _SIGNS.values()]).with_extremes(bad="#f0f0f0")
+    ax.pcolormesh(
+        edges,
+        np.arange(len(labels) + 1) - 0.5,
+        cells,
+        cmap=colours,
+        norm=Normalize(-1, 1),
+        rasterized=count > 200,
+    )
+    ax.vlines(edges[1:-1] if count <= 60 else [], -0.5, len(labels) - 0.5, color="white", lw=0.6)
+    ax.hlines(np.arange(1, len(labels)) - 0.5, edges[0], edges[-1], color="white", lw=0.6)
+    if proportional:
+        ax.set_xlabel("Cumulative probability, best model first", fontsize=FONT)
+        ax.ticklabel_format(axis="x", scilimits=(-3, 3))
+    else:
+        ticks = np.arange(0, count, -(-count // 25))
+        known = [digits.known(value, value * se, 2) for value in probability[ticks]]
+        ax.set_xticks(ticks + 1, known, rotation=90)
+        ax.set_xlabel("Each model's probability, best first", fontsize=FONT)
+    ax.set_xlim(edges[0], edges[-1])
+    ax.spines[:].set_visible(False)
+    canvas.rows(ax, labels)
+    share = canvas.percent(probability.sum(), se)
+    held = f"Top {canvas.top_of(view, f'{count:,}')}: {share} of the probability."
+    unproved = f"Only the first {view.top_proved:,} are proved to be the top."
+    doubt = canvas.accuracy([view]) if view.sampled else unproved * (view.top_proved < count)
+    notes = canvas.pair(view), held, doubt, shown.left_out(view, order)
+    canvas.heading(ax, "Terms in the most probable models", *notes)
+    keys = [Patch(color=c, label=text) for at, (text, c) in _SIGNS.items() if at or at in cells]
+    longest = 0 if proportional else canvas.longest(known)
+    canvas.legend(ax, 3, 0.08 * max(longest - 1, 0), handles=keys[::-1])
+    return ax
+
+
+def joint_inclusion(
+    result: Result,
+    ax: Canvas = None,
+    *,
+    kind: str = "joint",
+    sort: bool = True,
+    terms: Terms = None,
+) -> Axes:
+    """A heat map over pairs of terms: "joint", "conditional", "jointness" or "jointness_dw"."""
+    if kind not in _JOINT:
+        raise unknown("kind", str(kind), _JOINT)
+    table, title, meaning = _JOINT[kind]
+    view, order = result.view, ordered(result, sort, terms)
+    values = table(view, order).to_numpy()
+    labels = across = labels_of(result.terms, order)
+    p, numbered = len(labels), canvas.longest(labels) > 14
+    if numbered:
+        across = [str(i) for i in range(1, p + 1)]
+        labels = [f"{label}  ({i})" for label, i in zip(labels, across, strict=True)]
+    height = max(canvas.row_height(labels) * p, min(0.55 * p, 4), 2.2)
+    ax = canvas.axes(ax, height + 0.05 * canvas.longest(across), labels, max(0.19 * p, 4.2) + 0.8)
+    signed = kind == "jointness_dw"
+    norm = (
+        LogNorm(0.01, 100) if kind == "jointness" else Normalize(*((-3, 3) if signed else (0, 1)))
+    )
+    shades = np.clip(values, norm.vmin, norm.vmax)
+    colours = colormaps["RdBu" if signed else "Blues"].with_extremes(bad="#bbbbbb")
+    mesh = ax.pcolormesh(range(p), range(p), shades, shading="nearest", cmap=colours, norm=norm)
+    mesh.set(edgecolor="white", linewidth=0.4)
+    if p <= _MOST_CELLS_WITH_NUMBERS:
+        for (row, column), value in np.ndenumerate(values):
+            _number(ax, column, row, value, dark=sum(mesh.to_rgba(shades[row, column])[:3]) < 1.8)
+    ax.set_xticks(
+        range(p), across, rotation=0 if p * (canvas.longest(across) + 1) <= 45 else 90, **LITERAL
+    )
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    canvas.rows(ax, labels)
+    beyond = "both" if kind.startswith("jointness") else "neither"
+    bar = ax.figure.colorbar(mesh, ax=ax, aspect=max(20, p), pad=0.03, extend=beyond)
+    bar.set_label(meaning, fontsize=FONT)
+    bar.ax.tick_params(labelsize=FONT)
+    undefined = f"Crossed cells are undefined{' or unknown' * signed}." * bool(
+        np.isnan(values).any()
+    )
+    ax.plot(*np.nonzero(np.isnan(values.T)), "x", color="black", ms=4)
+    notes = canvas.pair(view), canvas.accuracy([view]), shown.left_out(view, order), undefined
+    canvas.heading(ax, title, *notes)
+    return ax
+
+
+def _number(ax: Axes, x: int, y: int, value: float, dark: bool) -> None:
+    if not np.isnan(value):
+        text = ">99" if value >= 99.5 else f"{value:z.2f}" if abs(value) < 10 else f"{value:.0f}"
+        colour = "white" if dark else "black"
+        ax.text(x, y, text, ha="center", va="center", fontsize=FONT - 1, color=colour, **LITERAL)
+
+
+def coefficients(
+    result: Result,
+    ax: Canvas = None,
+    *,
+    level: float = 0.95,
+    standardize: bool = True,
+    draws: int = 4000,
+    seed: int = 0,
+    sort: bool = True,
+    terms: Terms = None,
+) -> Axes:
+    """The candidates' model-averaged means, with equal-tailed intervals from posterior draws.
+
+    `standardize` multiplies each by sd(column)/sd(response), both taken once the columns that are
+    in every model are projected out, so that coefficients in any units share one axis.
+    """
+    view, problem, table = result.view, result.problem, result.coefficients
+    chosen, candidates = ordered(result, sort, terms), len(table) - len(problem.fixed_names)
+    order = shown.coefficients(view, chosen)
+    order = order[np.argsort(-table["inclusion"].to_numpy()[order].round(12) * sort, kind="stable")]
+    folded, table = labels_of(problem.reported.names, order), table.iloc[order]
+    ends = result.intervals(level, count=draws, seed=seed).iloc[order]
+    scale = standard_units(problem, order) if standardize else 1.0
+    labels = [name + " *" * (not ok) for name, ok in zip(folded, table["identified"], strict=True)]
+    ax = canvas.axes(ax, canvas.row_height(labels) * max(len(labels), 5) + 0.3, labels)
+    at = np.arange(len(labels))
+    ax.axvline(0, color=GREY, lw=0.8, ls=":")
+    interval = f"{100 * level:g}% interval"
+    ax.hlines(at, ends["lower"] * scale, ends["upper"] * scale, color=INK, lw=2, label=interval)
+    ax.plot(table["mean"] * scale, at, "o", ms=5, mfc="white", mec="black", label="mean")
+    ax.grid(axis="y", color="#eeeeee")
+    unit = "Standardised coefficient" if standardize else "Coefficient, in the data's units"
+    if standardize and (ratios := problem.likelihood.ratios):
+        unit = f"Log {ratios.removesuffix('s')} for one sd"
+    ax.set_xlabel(unit, fontsize=FONT)
+    canvas.rows(ax, labels)
+    places = digits.decimals(view.errors.inclusion[chosen], 2)
+    canvas.margin(ax, [f"{value:.{places}f}" for value in table["inclusion"]])
+    notes = [
+        canvas.pair(view),
+        canvas.accuracy([view]) * view.sampled,
+        f"{len(order):,} of {candidates:,} coefficients." * (len(order) < candidates),
+        f"Intervals from {draws:,} draws. On the right, inclusion probabilities.",
+        "* Not identified by the data." * (not table["identified"].all()),
+        "The skipped models are left out." * bool(result.omitted_mass_bound),
+    ]
+    canvas.heading(ax, "Model-averaged coefficients", *notes)
+    canvas.legend(ax, 2)
+    return ax

@@ -1,0 +1,85 @@
+"""From unit-length columns and drawn terms to the coefficients that users see, kept sparse."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from clusterbf.models import ABSENT, Models
+from clusterbf.problem.problem import Problem
+
+
+class Rescaling(NamedTuple):
+    """The reported coefficients are offset + slope @ β + σ root @ z, in the data's units.
+
+    β and σ are for unit lengths, and z is standard normal.
+    """
+
+    offset: np.ndarray
+    slope: csr_array
+    root: csr_array
+
+
+def rescaling(problem: Problem) -> Rescaling:
+    regression, c0 = problem.regression, len(problem.fixed_names)
+    fit, lengths, matrix = regression.fixed_fit, regression.lengths, _recoding(problem)
+    slope = (matrix[:, c0:] - matrix[:, :c0] @ csr_array(fit[:, :-1])).tocsr()
+    slope.data *= (lengths[-1] / lengths[:-1])[slope.indices]
+    root = matrix[:, :c0] @ csr_array(regression.fixed_root * lengths[-1])
+    return Rescaling(matrix[:, :c0] @ fit[:, -1], slope, root)
+
+
+def _recoding(problem: Problem) -> csr_array:
+    reported = problem.reported
+    shape = len(reported.names), len(problem.fixed_names) + len(problem.columns)
+    return csr_array((reported.values, (reported.rows, reported.columns)), shape)
+
+
+def coefficients_of(problem: Problem, terms: np.ndarray) -> np.ndarray:
+    """The candidates' coefficients that these terms add to, in the terms' order."""
+    reported, c0 = problem.reported, len(problem.fixed_names)
+    place = np.full(problem.p, problem.p)
+    place[terms] = np.arange(len(terms))
+    own = (reported.rows >= c0) & (reported.columns >= c0)
+    first = np.full(len(reported.names), problem.p)
+    np.minimum.at(first, reported.rows[own], place[problem.owners[reported.columns[own] - c0]])
+    return np.argsort(first, kind="stable")[: np.count_nonzero(first < problem.p)]
+
+
+def standard_units(problem: Problem, chosen: np.ndarray) -> np.ndarray:
+    """sd(column)/sd(y) for some of the candidates' coefficients, once X0 is projected out.
+
+    Log odds and log rates have no unit to divide by, so those get sd(column) alone.
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    regression, c0 = problem.regression, len(problem.fixed_names)
+    recoding = _recoding(problem)[c0:, c0:]
+    _, block = connected_components(sparse.block_array([[None, recoding], [recoding.T, None]]))
+    by_row, by_column = np.split(block, [recoding.shape[0]])
+    units = np.zeros(len(by_row))
+    for each in np.unique(by_row[chosen - c0]).tolist():
+        rows, columns = np.flatnonzero(by_row == each), np.flatnonzero(by_column == each)
+        # A column that the Regression no longer holds counts as orthogonal to the others.
+        unit = regression.factor[:, columns]
+        unit = np.vstack([unit, np.diag(~unit.any(axis=0))]) * regression.lengths[columns]
+        inverse = np.linalg.pinv(recoding[rows][:, columns].toarray())
+        units[rows] = np.linalg.norm(unit @ inverse, axis=0)
+    unit_of_y = problem.likelihood.response_scale(regression)
+    return np.asarray(units[chosen - c0] / unit_of_y)
+
+
+def flags(models: Models, p: int) -> csr_array:
+    """A row of p ones and zeros for each model."""
+    terms = models.positions[models.positions != ABSENT].astype(np.int32)
+    starts = np.append(0, models.sizes.cumsum())
+    return csr_array((np.ones(len(terms), np.int32), terms, starts), (len(models), p))
+
+
+def holding(problem: Problem, models: Models, source: np.ndarray) -> csr_array:
+    """For each model, flags for the sources that it holds. They are numbered as in `Reported`."""
+    terms = flags(models, problem.p)
+    sets = terms @ flags(problem.reported.sets, problem.p).T
+    every = sparse.hstack([terms, sets, csr_array(np.ones((len(models), 1), np.int32))], "csc")
+    return (every[:, source % every.shape[1]] > 0).tocsr()

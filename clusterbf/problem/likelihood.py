@@ -1,0 +1,94 @@
+"""What every part of the package may know of the response's likelihood, whatever its family."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+from clusterbf._util.hdf import Nested
+from clusterbf.problem.reduction import Reduced
+from clusterbf.problem.regression import Regression
+
+
+class Likelihood(Protocol):
+    """A family's likelihood for one data set. A subclass overrides the defaults that don't fit."""
+
+    @property
+    def family(self) -> str:
+        """The family's name in `clusterbf.families.registry`."""
+
+    @property
+    def least_squares(self) -> bool:
+        """Whether a model's Bayes factor depends on the data only through its least-squares fit.
+
+        The Regression is then a sufficient statistic, and the Bayes factor is the prior's function
+        of the model's rank and of its share of the null model's residual sum of squares.
+        """
+        return False
+
+    @property
+    def can_fit(self) -> bool:
+        """Whether further models can be fitted. A stored result may lack the rows for that."""
+        return True
+
+    @property
+    def description(self) -> str:
+        """The family, its link and the like, for a summary. Empty if that goes without saying."""
+        return self.family
+
+    @property
+    def approximation(self) -> str:
+        """The method behind the marginal likelihoods, unless they are exact."""
+        return ""
+
+    @property
+    def ratios(self) -> str:
+        """What the exponentials of the coefficients are called, if they have a meaning."""
+        return ""
+
+    @property
+    def warning(self) -> str:
+        """How the data contradict the family, if they do. Its first sentence is a short flag."""
+        return ""
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's estimate, or NaN where the family has none."""
+        return math.nan
+
+    @property
+    def fitting_bytes(self) -> float:
+        """The memory that averaging takes, beyond the Regression's."""
+        return 0.0
+
+    def limiting_sample_size(self, regression: Regression) -> float | None:
+        """The m of the model prior `auto`, which is n − k0 + 1 by default; None if not stored."""
+        return regression.n - regression.k0 + 1
+
+    def response_scale(self, regression: Regression) -> float:
+        """The length of the response, by which standardised coefficients are divided."""
+        return float(regression.lengths[-1])
+
+    def details(self) -> dict[str, Any]:
+        """The family's own keys in a result's JSON."""
+        return {}
+
+    def without_rows(self) -> "Likelihood":
+        """As a result file holds it: with nothing whose size grows with n."""
+        return self
+
+    def pack(self) -> Nested:
+        """What `Family.unpack_likelihood` reads."""
+        return {"family": self.family}
+
+
+class WorkingProblem(NamedTuple):
+    """What a family makes of a design.
+
+    reduced     a weighted least-squares problem, which decides ranks and steers searches
+    notes       for the summary
+    identity    what the fingerprint must cover, beyond the data and the common settings
+    """
+
+    reduced: Reduced
+    likelihood: Likelihood
+    notes: tuple[str, ...] = ()
+    identity: tuple[object, ...] = ()

@@ -1,0 +1,56 @@
+"""What a table or figure for reading keeps to, when there are too many terms for all."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from clusterbf.posterior.rescaling import coefficients_of
+from clusterbf.posterior.view import MANY_TERMS, View
+
+_USUAL = 30
+TOP_MODELS = 5
+"""The models that a summary lists."""
+LEAST_SHOWN = 5e-5
+"""A probability that rounds to 0."""
+
+
+def term_count(view: View) -> int:
+    """All of up to 100 terms. Of more, 30, or the median model's if it has up to 100."""
+    if view.problem.p <= MANY_TERMS:
+        return view.problem.p
+    return int(np.clip(view.median_model.sizes[0], _USUAL, MANY_TERMS))
+
+
+def terms(view: View) -> np.ndarray:
+    """In their own order if they are all, and else the most probable first."""
+    count = term_count(view)
+    return np.arange(count) if count == view.problem.p else view.most_probable(count)
+
+
+def coefficients(view: View, of_terms: np.ndarray) -> np.ndarray:
+    """The candidates' coefficients for these terms: above 500 columns, the first 100."""
+    problem = view.problem
+    rows = coefficients_of(problem, of_terms)
+    if len(of_terms) == problem.p:
+        rows = np.arange(len(problem.fixed_names), len(problem.reported.names))
+    return rows[: max(MANY_TERMS, len(of_terms))] if problem.regression.large else rows
+
+
+def sizes(views: Sequence[View]) -> np.ndarray:
+    """Those whose probability doesn't round to 0; with many terms, the 30 likeliest of them."""
+    highest = np.max([view.posterior.dimension for view in views], axis=0)
+    found = np.flatnonzero(highest >= LEAST_SHOWN)
+    if views[0].problem.p <= MANY_TERMS:
+        return found
+    return np.sort(found[np.argsort(-highest[found], kind="stable")[:_USUAL]])
+
+
+def left_out(view: View, shown: np.ndarray) -> str:
+    """A sentence on the other terms, if there are any."""
+    rest = np.delete(view.posterior.inclusion, shown)
+    if not len(rest):
+        return ""
+    return (
+        f"Not shown: {len(rest):,} of the {view.problem.p:,} terms, with inclusion probabilities "
+        f"of up to {rest.max():.2g}."
+    )

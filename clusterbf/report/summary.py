@@ -1,0 +1,295 @@
+"""A result in a few tables, as plain text and as HTML."""
+
+import html
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from rich.cells import cell_len, chop_cells
+
+from clusterbf._util.messages import counted
+from clusterbf.families.gaussian.goodness import r_squared_name
+from clusterbf.posterior import coefficients
+from clusterbf.posterior.view import View
+from clusterbf.problem.problem import Problem
+from clusterbf.report import digits, shown
+from clusterbf.report.notes import advice_on_units, cautions, warnings_of
+
+Block: TypeAlias = str | pd.DataFrame
+"""A paragraph, or a table of text whose first column names the rows."""
+
+_PADDING = 2
+_HEADS = {
+    "mean_se": "s.e.",
+    "mean_given_inclusion": "mean if in",
+    "sd_given_inclusion": "sd if in",
+    "positive": "P(>0) if in",
+}
+_STYLE = "<style>.clusterbf tr > :first-child { text-align: left !important; }</style>"
+
+
+def as_text(views: Sequence[View], width: int) -> str:
+    parts = []
+    for block in _blocks(views):
+        if isinstance(block, str):
+            lines = [_printable(line) for line in block.split("\n")]
+            parts.append("\n".join(_wrap(line, width) for line in lines))
+        else:
+            parts += [_draw(piece, width) for piece in _split(block, width)]
+    return "\n\n".join(parts)
+
+
+def as_html(views: Sequence[View]) -> str:
+    # MathJax would set a name between two dollar signs as mathematics.
+    parts = ['<div class="clusterbf tex2jax_ignore mathjax_ignore">', _STYLE]
+    for block in _blocks(views):
+        if isinstance(block, str):
+            parts.append("<p>" + html.escape(block).replace("\n", "<br>") + "</p>")
+        else:
+            with pd.option_context("display.max_colwidth", None):
+                parts.append(block.to_html(index=False, border=0))
+    return "\n".join([*parts, "</div>"])
+
+
+def _blocks(views: Sequence[View]) -> Iterator[Block]:
+    view = views[0]
+    yield from warnings_of(views)
+    yield _heading(view)
+    for name in dict.fromkeys(each.model_prior.name for each in views):
+        alike = [each for each in views if each.model_prior.name == name]
+        label = digits.clipped(alike[0].model_prior.label)
+        yield from _probabilities(alike, f" under {label}" if len(views) > 1 else "")
+    under = f" under {digits.pair_label(view)}" if len(views) > 1 else ""
+    yield f"Median probability model{under}: {digits.short_label(*view.terms(view.median_model))}"
+    if len(view.top):
+        yield from _top_models(view, under)
+    if len(views) > 1:
+        yield from _pairs(views)
+    if view.averaged:
+        yield from _coefficients(view, under)
+    if said := cautions(view):
+        yield "\n".join(["Notes", *(f"- {note}" for note in said)])
+
+
+def method(view: View) -> str:
+    """Which was done."""
+    problem = view.problem
+    if view.sampled:
+        return f"sample, precision {problem.precision:g}, seed {problem.seed}"
+    if approximation := problem.likelihood.approximation:
+        return f"exact: every model, by {approximation}"
+    return "exact" + f", tolerance {problem.tolerance:g}" * bool(problem.tolerance)
+
+
+def restrictions(problem: Problem) -> list[str]:
+    """Why there are fewer than 2^p models."""
+    space = problem.space
+    said = {
+        f"{space.heredity} heredity": space.heredity != "none",
+        f"size at most {space.max_size}": space.capped,
+        f"at most {space.max_columns} column{'s' * (space.max_columns != 1)}": space.max_columns
+        is not None,
+        counted(len(space.exclusive), "exclusive set"): bool(space.exclusive),
+    }
+    return [restriction for restriction, holds in said.items() if holds]
+
+
+def _heading(view: View) -> str:
+    problem = view.problem
+    size = [
+        counted(problem.rows, "row" if problem.likelihood.least_squares else "observation"),
+        counted(problem.p, "candidate"),
+        f"{digits.count_of_models(view)} model{'s' * (problem.space.count != 1)}",
+    ]
+    normalizer = view.posterior.log_normalizer, view.errors.log_normalizer
+    lines = [
+        digits.clipped(" ".join(problem.formula.split())),
+        ", ".join([*size, *restrictions(problem)]),
+        *([f"Family: {text}"] if (text := problem.likelihood.description) else []),
+        f"Method: {method(view)}",
+        *([f"Weights: {name}"] if (name := problem.coding.weights) else []),
+        *([f"Fixed effects: {name}"] if (name := problem.coding.absorb) else []),
+        f"In every model: {', '.join(problem.fixed) or 'nothing'}",
+        f"Prior {view.prior.name}, model prior {digits.clipped(view.model_prior.label)}",
+        *([f"Dilution: {problem.dilution.power:g}"] if problem.dilution else []),
+        f"Log normaliser {digits.with_error(*normalizer, 4)}",
+    ]
+    size_se = float(np.linalg.norm(view.errors.inclusion))
+    mean = f"Mean size {view.mean_size:.{digits.decimals(size_se, 2)}f}"
+    name = r_squared_name(problem).replace("²", "-squared")  # Some MPI launchers stop at non-ASCII.
+    fit = "" if view.r_squared is None else f", {name} {view.r_squared:.3f}"
+    return "\n".join([*lines, f"{mean} (prior {view.prior_mean_size:.2f}){fit}"])
+
+
+def _probabilities(views: Sequence[View], under: str) -> Iterator[Block]:
+    """Inclusion and dimension, for pairs that share a model prior."""
+    first, terms, sizes = views[0], shown.terms(views[0]), shown.sizes(views)
+    heads = digits.posterior_heads(views)
+    some = f" (the {len(terms)} most probable terms)" * (len(terms) < first.problem.p)
+    yield f"Inclusion probabilities{under}{some}"
+    names = [first.problem.terms[j] for j in terms]
+    found = [(view.posterior.inclusion[terms], view.errors.inclusion[terms]) for view in views]
+    yield _table("term", names, first.model_prior.inclusion[terms], heads, found, first.sampled)
+    if some:
+        yield shown.left_out(first, terms)
+    others = max(np.delete(view.dimension, sizes).max(initial=-1) for view in views)
+    rest = "round to 0" if others < shown.LEAST_SHOWN else "are less probable"
+    yield f"Dimension probabilities{under}" + f" (other sizes {rest})" * bool(others >= 0)
+    found = [(view.posterior.dimension[sizes], view.errors.dimension[sizes]) for view in views]
+    prior = first.model_prior.dimension[sizes]
+    yield _table("size", list(map(str, sizes)), prior, heads, found, first.sampled)
+
+
+def _table(
+    corner: str,
+    rows: Sequence[str],
+    prior: np.ndarray,
+    heads: Sequence[str],
+    found: Sequence[tuple[np.ndarray, np.ndarray]],
+    sampled: bool,
+) -> pd.DataFrame:
+    """`found` has each head's probabilities and their errors."""
+    columns = digits.columns(heads, *zip(*found, strict=True))
+    table = pd.DataFrame(
+        {corner: list(rows), "prior": [f"{value:.4f}" for value in prior]} | columns
+    )
+    return table if sampled else table.iloc[:, :-1]
+
+
+def _top_models(view: View, under: str) -> Iterator[Block]:
+    probability, se = view.probability(view.top.score), view.errors.log_normalizer
+    head = view.top[: shown.TOP_MODELS]
+    yield (
+        f"Top models{' found' * view.sampled}{under} (the {len(probability):,} kept hold "
+        f"{digits.probability(min(probability.sum(), 1), se)} of the probability)"
+    )
+    terms = view.terms(head.models)
+    table = {
+        "model": [f"#{place}: {digits.short_label(held)}" for place, held in enumerate(terms, 1)],
+        "size": [str(len(held)) for held in terms],
+        "probability": [digits.probability(value, se) for value in probability[: shown.TOP_MODELS]],
+    }
+    if view.sampled:
+        table["s.e."] = [digits.error(value * se) for value in probability[: shown.TOP_MODELS]]
+    yield pd.DataFrame(table | {"log B": [f"{value:.3f}" for value in head.log_bayes_factor]})
+
+
+def _pairs(views: Sequence[View]) -> Iterator[Block]:
+    head = views[0].top[: shown.TOP_MODELS]
+    those = ", and the probabilities of those models" if len(head) else ""
+    yield f"Every pair of priors: the log normaliser{those}"
+    rows = []
+    for view in views:
+        se = view.errors.log_normalizer
+        row = {
+            "priors": digits.pair_label(view, ", "),
+            "log norm": f"{view.posterior.log_normalizer:.{digits.decimals(se, 3, 0)}f}",
+        }
+        if view.sampled:
+            row["s.e."] = digits.error(se)
+        for place, value in enumerate(view.probability(view.score(head)), 1):
+            row[f"#{place}"] = digits.probability(value, se)
+        if view.problem.tolerance and not view.sampled:
+            row["error bound"] = f"{view.posterior.omitted_mass_bound:.2g}"
+        if any(other.posterior.saturated >= shown.LEAST_SHOWN for other in views):
+            row["saturated"] = digits.probability(view.posterior.saturated, se)
+        rows.append(row)
+    yield pd.DataFrame(rows)
+
+
+def _coefficients(view: View, under: str) -> Iterator[Block]:
+    table = shown_coefficients(view)
+    remarks = {
+        "from draws": bool(table["mean_se"].any()),
+        f"{len(table):,} of {len(view.problem.reported.names):,}": len(table)
+        < len(view.problem.reported.names),
+        "* not identified": not table["identified"].all(),
+    }
+    marked = "; ".join(remark for remark, holds in remarks.items() if holds)
+    yield f"Model-averaged coefficients{under}" + f" ({marked})" * bool(marked)
+    text = digits.coefficients(table).drop(columns=["inclusion", "identified"])
+    text.columns = pd.Index([_HEADS.get(name, name) for name in text])
+    text.insert(0, "column", [name + " *" * (not ok) for name, ok in table["identified"].items()])
+    yield text
+    if (likelihood := view.problem.likelihood).ratios:
+        yield f"{likelihood.ratios.capitalize()} given inclusion: medians and 95% intervals"
+        ratios, advice = shown_ratios(view)
+        yield ratios.reset_index()
+        if advice:
+            yield advice
+
+
+def shown_ratios(view: View) -> tuple[pd.DataFrame, str]:
+    """The candidates' ratios as text, and advice on their units if any is hard to read."""
+    ratios = view.answers.ratios(0.025).iloc[shown.coefficients(view, shown.terms(view))]
+    table = ratios[["ratio_given_inclusion", "lower", "upper"]]
+    text = table.set_axis(["median", "2.5%", "97.5%"], axis=1).map(digits.ratio)
+    return text, advice_on_units(ratios)
+
+
+def shown_coefficients(view: View) -> pd.DataFrame:
+    fixed = np.arange(len(view.problem.fixed_names))
+    return coefficients.coefficients(view).iloc[
+        np.append(fixed, shown.coefficients(view, shown.terms(view)))
+    ]
+
+
+def _printable(text: str) -> str:
+    """Spells out control characters, so that a name can't steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _wrap(line: str, width: int) -> str:
+    return textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _widths(table: pd.DataFrame, width: int) -> list[int]:
+    """What each column needs. A heading may wrap, and so may a name past 3/8 of the line."""
+    cells = [max(map(cell_len, table[head])) for head in table]
+    heads = [min(cell_len(head), width // 5) for head in table]
+    return list(map(max, [min(cells[0], 3 * width // 8), *cells[1:]], heads))
+
+
+def _split(table: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
+    """As many columns at a time as fit beside the first."""
+    first, *others = _widths(table, width)
+    taken: list[str] = []
+    used = first
+    for head, need in zip(table.columns[1:], others, strict=True):
+        if taken and used + need + _PADDING > width:
+            yield table[[table.columns[0], *taken]]
+            taken, used = [], first
+        taken.append(head)
+        used += need + _PADDING
+    yield table[[table.columns[0], *taken]]
+
+
+def _draw(table: pd.DataFrame, width: int) -> str:
+    """Names go to the left and numbers to the right, under headings that end on one line."""
+    _, *needs = _widths(table, width)
+    spare = width - sum(need + _PADDING for need in needs)
+    heads = [
+        _folded(textwrap.fill(_printable(head), room, break_on_hyphens=False), room)
+        for head, room in zip(table, [spare, *needs], strict=True)
+    ]
+    height = max(map(len, heads))
+    lines = list(zip(*([""] * (height - len(head)) + head for head in heads), strict=True))
+    for name, *cells in table.itertuples(index=False):
+        first, *rest = _folded(_wrap(_printable(name), spare), spare)
+        lines += [(first, *cells), *((line, *[""] * len(cells)) for line in rest)]
+    names = max(cell_len(line[0]) for line in lines)
+
+    def drawn(name: str, *cells: str) -> str:
+        sized = zip(cells, needs, strict=True)
+        right = (" " * (need + _PADDING - cell_len(cell)) + cell for cell, need in sized)
+        return "".join([name, " " * (names - cell_len(name)), *right]).rstrip()
+
+    text = [drawn(*line) for line in lines]
+    return "\n".join([*text[:height], "-" * (names + width - spare), *text[height:]])
+
+
+def _folded(text: str, room: int) -> list[str]:
+    """Its lines, cut again where wide characters make them too long for the terminal."""
+    return [piece for line in text.split("\n") for piece in chop_cells(line, room) or [""]]

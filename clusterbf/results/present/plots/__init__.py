@@ -1,1 +1,0 @@
-"""Figures of a result. `clusterbf.plots` gathers them for users."""

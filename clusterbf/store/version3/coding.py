@@ -1,0 +1,119 @@
+"""`state/problem/coding`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from clusterbf._util.hdf import Nested, as_list, numbered
+from clusterbf.design.effects.absorbed import Absorbed
+from clusterbf.design.formula.coding import Coding, Recipe, Variable
+from clusterbf.design.formula.functions import State
+
+
+def pack_coding(coding: Coding) -> Nested:
+    """A group is made only for a variable that has learned from the rows."""
+    variables = coding.variables
+    return {
+        "intercept": coding.intercept,
+        "names": [variable.name for variable in variables],
+        "plain": np.array([variable.plain for variable in variables], bool),
+        "widths": np.array([variable.width for variable in variables], np.int64),
+        "levels": [level for variable in variables for level in variable.levels or ()],
+        "level_counts": np.array([len(variable.levels or ()) for variable in variables], np.int64),
+        "learned": {str(i): _pack_states(v.states) for i, v in enumerate(variables) if v.states},
+        "fixed": _pack_recipes(coding.fixed),
+        "candidates": _pack_recipes(coding.candidates),
+        "text": coding.text,
+        "order": coding.order or (),
+        "weights": coding.weights,
+        "weights_learned": _pack_states(coding.weight_states),
+        "missing": coding.missing,
+        "labels": numbered(
+            {"column": name, "levels": list(codes), "numbers": np.array(list(codes.values()))}
+            for name, codes in coding.labels.items()
+        ),
+        **({"absorbed": _pack_absorbed(coding.absorbed)} if coding.absorbed else {}),
+        "offsets": numbered(
+            {"name": each.name, "learned": _pack_states(each.states)} for each in coding.offsets
+        ),
+    }
+
+
+def unpack_coding(stored: Nested) -> Coding:
+    ends = stored["level_counts"].cumsum()
+
+    def variable(i: int, name: str) -> Variable:
+        levels = stored["levels"][ends[i] - stored["level_counts"][i] : ends[i]]
+        return Variable(
+            name=name,
+            plain=bool(stored["plain"][i]),
+            levels=list(levels) or None,
+            width=int(stored["widths"][i]),
+            states=_states(stored["learned"].get(str(i), {})),
+        )
+
+    return Coding(
+        intercept=bool(stored["intercept"]),
+        variables=[variable(i, name) for i, name in enumerate(stored["names"])],
+        fixed=_recipes(stored["fixed"]),
+        candidates=_recipes(stored["candidates"]),
+        text=list(stored["text"]),
+        order=list(stored["order"]) or None,
+        weights=stored["weights"],
+        weight_states=_states(stored["weights_learned"]),
+        missing=list(stored["missing"]),
+        labels={
+            each["column"]: dict(zip(each["levels"], each["numbers"].tolist(), strict=True))
+            for each in as_list(stored["labels"])
+        },
+        absorbed=_absorbed(stored["absorbed"]) if "absorbed" in stored else None,
+        offsets=[
+            Variable(each["name"], plain=False, states=_states(each["learned"]))
+            for each in as_list(stored["offsets"])
+        ],
+    )
+
+
+def _pack_absorbed(absorbed: Absorbed) -> Nested:
+    return {
+        "columns": absorbed.columns,
+        "factors": numbered(map(np.array, absorbed.factors)),
+        "labels": numbered(absorbed.labels),
+        "cells": absorbed.cells,
+        "weights": absorbed.weights,
+        "basis": absorbed.basis,
+        "effects": absorbed.effects,
+    }
+
+
+def _absorbed(stored: Nested) -> Absorbed:
+    return Absorbed(
+        columns=stored["columns"],
+        factors=tuple(tuple(each.tolist()) for each in as_list(stored["factors"])),
+        labels=tuple(as_list(stored["labels"])),
+        cells=stored["cells"],
+        weights=stored["weights"],
+        basis=stored["basis"].astype(bool),
+        effects=stored["effects"],
+    )
+
+
+def _pack_states(states: Sequence[State]) -> Nested:
+    return numbered({k: np.array(x, float) for k, x in each.items()} for each in states)
+
+
+def _states(stored: Nested) -> list[State]:
+    return [{k: np.asarray(x).tolist() for k, x in each.items()} for each in as_list(stored)]
+
+
+def _pack_recipes(recipes: Sequence[Recipe]) -> np.ndarray:
+    """A row for each variable of each term: the term, the variable, and 1 for contrasts."""
+    rows = [(term, *factor) for term, recipe in enumerate(recipes) for factor in recipe]
+    return np.array(rows, np.int64).reshape(-1, 3)
+
+
+def _recipes(rows: np.ndarray) -> list[Recipe]:
+    by_term: dict[int, Recipe] = {}
+    for term, variable, contrasts in rows.tolist():
+        by_term.setdefault(term, []).append((variable, bool(contrasts)))
+    return list(by_term.values())

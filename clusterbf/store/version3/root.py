@@ -1,0 +1,174 @@
+"""The file as a whole. `state` is read back, and the rest is worked out for other programs."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from clusterbf._util import hdf
+from clusterbf._util.files import write_bytes
+from clusterbf._util.hdf import Nested, numbered
+from clusterbf.families.base import Family
+from clusterbf.families.registry import (
+    family_of,
+)
+from clusterbf.posterior import coefficients, joint_inclusion
+from clusterbf.posterior.records import ChunkedRecord, Record, SampleRecord, Stored
+from clusterbf.posterior.view import View
+from clusterbf.problem.problem import Problem
+from clusterbf.report.notes import notes
+from clusterbf.store.version3.problem import (
+    pack_model_prior,
+    pack_prior,
+    pack_problem,
+    unpack_model_prior,
+    unpack_prior,
+    unpack_problem,
+)
+from clusterbf.store.version3.sample import pack_sample, unpack_sample
+from clusterbf.store.version3.walk import pack_capped, pack_walk, unpack_capped, unpack_walk
+
+FORMAT, VERSION = "clusterbf result", 3
+
+_LABELS = "package_version", "fingerprint", "data_fingerprint"
+_COEFFICIENTS = (
+    "mean sd inclusion mean_given_inclusion sd_given_inclusion identified mean_se positive"
+)
+_MOST_FLAGS = 10**7
+
+
+def write(path: Path, stored: Stored, views: Sequence[View]) -> None:
+    problem, (prior, model_prior) = stored.problem, stored.shown
+    problem = replace(problem, likelihood=problem.likelihood.without_rows())
+    family = family_of(problem)
+    labels = {
+        "package_version": stored.package_version,
+        "fingerprint": problem.fingerprint,
+        "data_fingerprint": problem.data_fingerprint,
+    }
+    content = {
+        "n": problem.rows,
+        "method": problem.method,
+        "family": problem.family,
+        "models": _as_number(problem.space.count),
+        "log_models": math.log(problem.space.count),
+        "terms": problem.terms,
+        "columns": problem.reported.names,
+        "notes": notes(views[0]),
+        "settings": _settings(problem),
+        "posteriors": numbered(map(_posterior, views)),
+        "state": {
+            "problem": pack_problem(problem),
+            **_pack_record(stored.record, family),
+            "shown": {"prior": pack_prior(prior), "model_prior": pack_model_prior(model_prior)},
+        },
+    }
+    listed = {"contents": list(hdf.paths(content))}
+    checked = {"checksum": hdf.checksum(labels | content)}
+    attributes = {"format": FORMAT, "format_version": VERSION} | labels | checked
+    write_bytes(path, hdf.image(content | listed, attributes))
+
+
+def read(file: h5py.File) -> Stored:
+    labels = {name: hdf.attribute(file, name) for name in _LABELS}
+    content = hdf.read_listed(file, hdf.read(file["contents"]))
+    if hdf.checksum({**labels, **content}) != hdf.attribute(file, "checksum"):
+        raise ValueError("the checksum is wrong")
+    state = content["state"]
+    problem, shown = unpack_problem(state["problem"]), state["shown"]
+    pair = (
+        unpack_prior(shown["prior"], problem.regression),
+        unpack_model_prior(shown["model_prior"], problem.dilution),
+    )
+    return Stored(
+        problem, _unpack_record(state, family_of(problem)), pair, labels["package_version"]
+    )
+
+
+def _pack_record(record: Record, family: Family) -> Nested:
+    if isinstance(record, SampleRecord):
+        return {"sample": pack_sample(record, family)}
+    if isinstance(record, ChunkedRecord):
+        return {"capped": pack_capped(record, family)}
+    return {"walk": pack_walk(record, family)}
+
+
+def _unpack_record(state: Nested, family: Family) -> Record:
+    if "capped" in state:
+        return unpack_capped(state["capped"], family)
+    return (
+        unpack_sample(state["sample"], family)
+        if "sample" in state
+        else unpack_walk(state["walk"], family)
+    )
+
+
+def _as_number(count: int) -> int | float:
+    return count if count < 2**63 else float(count) if count < sys.float_info.max else math.inf
+
+
+def _settings(problem: Problem) -> Nested:
+    return {
+        "formula": problem.formula,
+        "response": problem.response,
+        "fixed": problem.fixed,
+        "absorb": problem.coding.absorb,
+        "weights": problem.coding.weights,
+        "priors": [prior.name for prior in problem.priors],
+        "model_priors": [prior.name for prior in problem.model_priors],
+        "heredity": problem.space.heredity,
+        "exclusive": problem.exclusive,
+        "dilution": problem.dilution.power if problem.dilution else 0.0,
+        "max_size": problem.space.max_size,
+        "max_columns": problem.space.max_columns or 0,
+        "top": problem.top,
+        "average": problem.average,
+        "tolerance": problem.tolerance,
+        "method": problem.method,
+        "precision": problem.precision,
+        "seed": problem.seed,
+    }
+
+
+def _posterior(view: View) -> Nested:
+    posterior, top, p = view.posterior, view.top, view.problem.p
+    entry: dict[str, Any] = {
+        "prior": view.prior.name,
+        "model_prior": view.model_prior.name,
+        "converged": not view.errors.doubt,
+        "log_normalizer": posterior.log_normalizer,
+        "log_normalizer_se": float(view.errors.log_normalizer),
+        "inclusion": posterior.inclusion,
+        "inclusion_se": view.errors.inclusion,
+        "prior_inclusion": view.model_prior.inclusion,
+        "inclusion_bayes_factors": view.inclusion_bayes_factors,
+        "mean_size": view.mean_size,
+        "prior_mean_size": view.prior_mean_size,
+        "dimension": view.dimension,
+        "dimension_se": view.dimension_se,
+        "prior_dimension": view.prior_dimension,
+        "median_model": view.median_model.flags(p)[0],
+        "saturated_probability": posterior.saturated,
+        "omitted_mass_bound": posterior.omitted_mass_bound,
+        "top_proved": view.top_proved,
+        "top": {
+            "models": top.models.positions,
+            "probability": view.probability(top.score),
+            "log_bayes_factor": top.log_bayes_factor,
+        },
+    }
+    if not view.problem.regression.large or len(top) * p <= _MOST_FLAGS:
+        entry["top"]["included"] = top.models.flags(p)
+    if view.averaged:
+        table = coefficients.coefficients(view)
+        entry["coefficients"] = {name: table[name].to_numpy() for name in _COEFFICIENTS.split()}
+    if view.r_squared is not None:
+        entry["r_squared"] = view.r_squared
+    if view.averaged and not view.problem.regression.large:
+        entry["covariance"] = coefficients.covariance(view).to_numpy()
+        entry["joint_inclusion"] = joint_inclusion.joint_inclusion(view).to_numpy()
+    return entry

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from clusterbf.models import Models
+from clusterbf.problem.cholesky_fits import fit_quickly
+from clusterbf.problem.least_squares import fit_models
+from tests.builders import fit, table, table_oracle
+from tests.closeness import assert_allclose
+
+
+@pytest.mark.parametrize("n", [5, 30])
+@pytest.mark.parametrize("fitting", [fit_models, fit_quickly])
+def test_every_model_against_the_oracle_with_dependent_columns(n, fitting):
+    data = table(n=n, p=6)
+    data = data.assign(x1=data["x0"] * 1e6, x4=data["x2"] + data["x3"] + 7)
+    problem, naive = fit(data, max_size=6).problem, table_oracle(data, max_size=6)
+    models = Models.of(naive.models)
+    lengths, seen = problem.regression.lengths, []
+    for fits in fitting(problem, models):
+        for position, columns, estimate, root, rank, q in zip(*fits, strict=True):
+            beta, inverse = (each.astype(float) for each in naive.estimate(position))
+            unit = lengths[columns]
+            assert rank == naive.fits[position].rank
+            assert q == pytest.approx(naive.fits[position].q, rel=1e-9)
+            assert_allclose(estimate, beta[columns] * unit / lengths[-1], rtol=1e-8, atol=1e-11)
+            scaled = inverse[np.ix_(columns, columns)] * np.outer(unit, unit)
+            assert_allclose(root @ root.T, scaled, rtol=1e-8, atol=1e-11)
+            seen.append(position)
+    assert sorted(seen) == list(range(64))
+
+
+@pytest.mark.parametrize("gap", [1e-3, 1e-5, 1e-8])
+def test_quick_fits_keep_six_digits_in_nearly_singular_models(gap):
+    data = table(n=40, p=4)
+    problem = fit(
+        data.assign(x1=data["x0"] + gap * data["x1"], y=data["x2"] + gap * data["y"])
+    ).problem
+    models = Models.of([(0, 1), (0, 2), (2, 3), (0, 1, 3), (0, 1, 2)])
+    for quick, careful in zip(
+        fit_quickly(problem, models), fit_models(problem, models), strict=True
+    ):
+        assert_allclose(quick.q, careful.q, rtol=1e-6)
+        assert_allclose(quick.estimate, careful.estimate, rtol=2e-6, atol=1e-10)
+        assert_allclose(
+            quick.root @ quick.root.swapaxes(1, 2),
+            careful.root @ careful.root.swapaxes(1, 2),
+            rtol=2e-6,
+        )
