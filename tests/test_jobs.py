@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import subprocess
 import sys
 
 import numpy as np
@@ -15,11 +14,17 @@ from clusterbf.cli import app
 from tests.builders import JOBS, reference
 
 
-def python(*arguments, cwd):
-    command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, cwd=cwd, capture_output=True, encoding="utf-8", timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.fixture
+def run_script(tmp_path, monkeypatch, capsys):
+    """Run a script of jobs/ as the main program, in an empty folder, and return what it prints."""
+
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [str(JOBS / name), *map(str, arguments)])
+        runpy.run_path(sys.argv[0], run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -36,28 +41,30 @@ def python(*arguments, cwd):
     ],
 )
 def test_each_job_file_poses_its_problem(job, n, p):
-    arguments = ["run", str(JOBS / f"{job}.toml"), "--max-size", "1", "--json"]
+    arguments = ["run", str(JOBS / f"{job}.toml"), "--max-size", "1", "--no-average", "--json"]
     found = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
     assert (found["n"], len(found["terms"]), found["models"]) == (n, p, p + 1)
 
 
-def test_the_derived_data_are_what_their_script_makes(tmp_path):
-    python(JOBS / "make_data.py", tmp_path, cwd=tmp_path)
+def test_the_derived_data_are_what_their_script_makes(run_script, tmp_path):
+    run_script("make_data.py", tmp_path)
     for name in ("ozone_complete.csv", "simulated.csv"):
         pd.testing.assert_frame_equal(
             pd.read_csv(tmp_path / name), pd.read_csv(JOBS / "data" / name)
         )
 
 
-def test_the_driver_script(tmp_path):
-    assert "Predicted" in python(JOBS / "driver.py", "crime.h5", cwd=tmp_path)
+@pytest.mark.slow
+def test_the_driver_script(run_script, tmp_path):
+    assert "Predicted" in run_script("driver.py", "crime.h5")
     printed = reference("thesis_tables.csv").query("table == '6.8b' and prior == 'robust'")
     inclusion = cbf.load(tmp_path / "crime.h5").inclusion[printed.terms]
     assert list(inclusion) == pytest.approx(list(printed.value), abs=6e-4)
 
 
-def test_the_thesis_script(tmp_path):
-    python(JOBS / "thesis.py", "made", "curves", "hald", cwd=tmp_path)
+@pytest.mark.slow
+def test_the_thesis_script(run_script, tmp_path):
+    run_script("thesis.py", "made", "curves", "hald")
     folder = tmp_path / "made"
     figures = {path.stem.removeprefix("figure-") for path in folder.glob("*.png")}
     assert figures == {"5.1", "5.2", "5.3", "5.4", "5.5", "6.1", "6.2"}

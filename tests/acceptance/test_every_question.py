@@ -1,4 +1,4 @@
-"""Seeded crossings of families and options. Each result is asked everything, twice."""
+"""Random combinations of family, formula and options: saving changes none of the answers."""
 
 import numpy as np
 import pandas as pd
@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 import clusterbf as cbf
+from tests.acceptance.sweeps import sweep
 from tests.builders import JOBS, fit, reloaded
 from tests.stored.answers import assert_alike, numbers
 
@@ -23,7 +24,7 @@ TERMS = (
 FIGURES = "coefficients", "density", "top_models", "joint_inclusion", "dimension", "inclusion"
 
 
-def crossing(seed):
+def random_analysis(seed):
     """A table, a formula and options."""
     rng, family = np.random.default_rng(seed), FAMILIES[seed % len(FAMILIES)]
 
@@ -64,9 +65,9 @@ def crossing(seed):
     return data, f"{response} ~ {terms}{offset}", options | sampled
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", sweep(range(20), quick=[0, 1]))
 def test_every_question_has_the_same_answer_after_saving(seed, tmp_path):
-    data, formula, options = crossing(seed)
+    data, formula, options = random_analysis(seed)
     result = fit(data, formula, **options)
     loaded = reloaded(result, tmp_path)
     before, after = numbers(result, data), numbers(loaded, data)

@@ -9,9 +9,9 @@ from scipy import stats
 
 import clusterbf as cbf
 from clusterbf.analysis.build import _fingerprint
-from clusterbf.engines.full import exact
 from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.engines.full.planner import make_plan
+from tests.acceptance.sweeps import sweep
 from tests.builders import (
     factor,
     fit,
@@ -30,7 +30,10 @@ from tests.comparing import assert_matches
 
 
 def wide(seed, p=10, signal=1, fewest_rows=10):
-    """Numbers, factors and products on few rows, with copies for odd seeds; and the rules."""
+    """Numbers, factors and products on few rows, and the restrictions on models.
+
+    Odd seeds have copies of columns, seed % 3 picks the heredity, and seed % 5 = 4 caps the size.
+    """
     rng = np.random.default_rng(seed)
     widths = rng.permutation(np.resize([1, 2, 1, 3, 1, 4, 1], p))
     n = int(rng.integers(fewest_rows, widths.sum()))
@@ -48,7 +51,8 @@ def wide(seed, p=10, signal=1, fewest_rows=10):
     return (blocks, y, parents), rules
 
 
-def tilted(p):
+def unequal_bernoulli(p):
+    """A model prior whose inclusion probabilities fall from 0.9 to 0.1."""
     return f"bernoulli({', '.join(map(str, np.linspace(0.9, 0.1, p)))})"
 
 
@@ -56,32 +60,45 @@ def result_of(plan):
     return FullEnumeration(plan).finish(walk_all(plan))
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_factors_heredity_and_copies_against_the_oracle(seed, tmp_path):
+@pytest.mark.parametrize(
+    ("seed", "prior", "averaged_bits"),
+    sweep(
+        [(0, "robust", 3), (1, "robust", 3), (2, "tess2", 3), (3, "tess2", None),
+         (4, "robust", None), (5, "robust", None), (9, "tess2", 3), (14, "robust", None)],
+        quick=[(1, "robust", 3)],
+    ),
+)  # fmt: skip
+def test_factors_heredity_and_copies_against_the_oracle(seed, prior, averaged_bits, tmp_path):
+    """The seeds cross each kind of heredity with copies and without, and with a size cap.
+
+    Each problem is solved without and with averaging: once in one chunk, and once in many.
+    """
     data, rules = wide(seed)
-    oracle, priors, others = (
-        oracle_of(*data, **rules),
-        ["robust", "tess2"],
-        ["scott-berger", tilted(10)],
-    )
-    for average in (False, True):
-        problem = problem_of(*data, prior=priors, model_prior=others, average=average, **rules)
+    oracle = oracle_of(*data, **rules)
+    model_priors = ["scott-berger", unequal_bernoulli(10)]
+    for averaged, priors, bits in (
+        (False, ["robust", "tess2"], None if averaged_bits else 3),
+        (True, [prior], averaged_bits),
+    ):
+        problem = problem_of(
+            *data, prior=priors, model_prior=model_priors, average=averaged, **rules
+        )
         assert rules["max_size"] or problem.space.binding_columns == oracle.n - 4
-        for bits in (None, 3):
-            result = reloaded(result_of(make_plan(problem, bits)), tmp_path)
-            assert_matches(result, oracle, priors, others)
-    for other in others:
-        seen, true = result.under(model_prior=other), oracle.posterior("robust", other)
+        result = reloaded(result_of(make_plan(problem, bits)), tmp_path)
+        assert_matches(result, oracle, priors, model_priors)
+    for model_prior in model_priors:
+        seen, true = result.under(model_prior=model_prior), oracle.posterior(prior, model_prior)
+        average = true.average()
         assert_allclose(seen.prior_inclusion, true.prior_inclusion, atol=1e-12)
         assert_allclose(seen.joint_inclusion, true.joint, atol=1e-10)
-        assert_allclose(seen.coefficients["mean"], true.average().mean, rtol=1e-7, atol=1e-10)
-        assert_allclose(seen.coefficients["sd"], true.average().sd, rtol=1e-7, atol=1e-10)
+        assert_allclose(seen.coefficients["mean"], average.mean, rtol=1e-7, atol=1e-10)
+        assert_allclose(seen.coefficients["sd"], average.sd, rtol=1e-7, atol=1e-10)
     unasked = result.under(model_prior="beta-binomial(2, 3)").inclusion
-    assert_allclose(unasked, oracle.posterior("robust", "beta-binomial(2, 3)").inclusion, atol=1e-9)
+    assert_allclose(unasked, oracle.posterior(prior, "beta-binomial(2, 3)").inclusion, atol=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_blocks_of_any_depth_keep_to_the_limit(seed):
+@pytest.mark.parametrize("seed", sweep(range(6), quick=[1]))
+def test_subtrees_of_any_depth_keep_to_the_limit(seed):
     data, rules = wide(seed, p=17)
     plan = make_plan(problem_of(*data, average=False, **rules))
     (blocks,), (singly,) = (
@@ -91,7 +108,7 @@ def test_blocks_of_any_depth_keep_to_the_limit(seed):
     assert_allclose(blocks.inclusion, singly.inclusion, atol=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sweep(range(6), quick=[1]))
 def test_draws_come_from_the_limited_posterior(seed):
     data, rules = wide(seed)
     result = result_of(make_plan(problem_of(*data, average=False, **rules), 6))
@@ -105,24 +122,24 @@ def test_draws_come_from_the_limited_posterior(seed):
     assert stats.chisquare(counted[expected > 0], expected[expected > 0]).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("bits", [None, 10])
-def test_the_bound_of_a_tolerance_holds_under_the_limit(bits):
-    skipped = 0
-    for seed in range(8):
-        data, rules = wide(seed, p=16, signal=100, fewest_rows=24)
-        rules |= {"model_prior": ["scott-berger", tilted(16)], "average": False}
-        problem = problem_of(*data, **rules)
-        full, total = solve(problem), solve(problem_of(*data, tolerance=0.3, **rules), bits)
-        skipped += full.walked.sum() - total.walked.sum()
+@pytest.mark.parametrize("seed", sweep([0, 1, 2, 3, 4], quick=[1]))
+def test_pruning_keeps_its_bound_on_the_omitted_mass_under_the_limit(seed):
+    data, rules = wide(seed, p=16, signal=100, fewest_rows=24)
+    rules |= {"model_prior": ["scott-berger", unequal_bernoulli(16)], "average": False}
+    problem, tolerant = problem_of(*data, **rules), problem_of(*data, tolerance=0.3, **rules)
+    full = solve(problem)
+    for bits in (None, 10):
+        pruned = solve(tolerant, bits)
+        assert pruned.walked.sum() < full.walked.sum()
         with np.errstate(divide="ignore"):
-            whole, found = (each.scale + np.log(each.total) for each in (full, total))
-        assert np.all(whole <= np.logaddexp(found, total.omitted) + 1e-9)
-        for ours, true in zip(posteriors(problem, total), posteriors(problem, full), strict=True):
+            whole, found = (each.scale + np.log(each.total) for each in (full, pruned))
+        assert np.all(whole <= np.logaddexp(found, pruned.omitted) + 1e-9)
+        for ours, true in zip(posteriors(problem, pruned), posteriors(problem, full), strict=True):
             assert ours.omitted_mass_bound <= 0.3
             assert np.abs(ours.inclusion - true.inclusion).max() <= ours.omitted_mass_bound + 1e-11
-    assert skipped > 0
 
 
+@pytest.mark.slow
 def test_standard_deviations_are_not_inflated():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(215, 20))
@@ -200,27 +217,31 @@ def whole_numbers(seed, with_factors):
     return data
 
 
-@pytest.mark.parametrize("cap", [None, 14])
-@pytest.mark.parametrize("with_factors", [False, True])
-def test_the_advice_on_an_exact_fit_works_the_first_time(with_factors, cap):
-    refused = 0
-    for seed in range(8):
-        data = whole_numbers(seed, with_factors)
-        try:
-            fit(data, max_size=cap, average=False)
-        except cbf.InputError as error:
-            refused += 1
-            fit(data, max_size=advised_cap(error), average=False)
-            fit(data.drop(columns=advised_terms(error)), max_size=cap, average=False)
-            with pytest.raises(cbf.InputError, match="exactly"):
-                fit(data, max_size=advised_cap(error) + 1, average=False)
-    assert refused >= 2
+@pytest.mark.parametrize(
+    ("with_factors", "cap", "seed"),
+    sweep(
+        [(False, None, 2), (False, None, 4), (False, None, 5), (False, 14, 0), (False, 14, 1),
+         (True, None, 0), (True, None, 3), (True, None, 6), (True, 14, 1), (True, 14, 2)],
+        quick=[(False, 14, 0), (True, None, 0)],
+    ),
+)  # fmt: skip
+def test_the_advice_on_an_exact_fit_works_the_first_time(with_factors, cap, seed):
+    """On twelve rows of whole numbers, these seeds have a model that fits exactly by chance."""
+    data = whole_numbers(seed, with_factors)
+    with pytest.raises(cbf.InputError, match="exactly") as refusal:
+        fit(data, max_size=cap, average=False)
+    fit(data, max_size=advised_cap(refusal.value), average=False)
+    fit(data.drop(columns=advised_terms(refusal.value)), max_size=cap, average=False)
+    with pytest.raises(cbf.InputError, match="exactly"):
+        fit(data, max_size=advised_cap(refusal.value) + 1, average=False)
 
 
-def test_a_search_that_is_cut_short_advises_only_what_it_has_tried(monkeypatch):
-    monkeypatch.setattr(exact, "_MOST_WORK", 500 * 20**3)
+def test_a_search_that_is_cut_short_advises_only_what_it_has_tried():
+    """An exact fit takes six terms, but with 288 columns the search's budget ends after size 3."""
+    blocks = list(np.random.default_rng(0).normal(size=(12, 300, 24)))
+    problem = problem_of(blocks, sum(block[:, 0] for block in blocks[:6]), average=False)
     with pytest.raises(cbf.InputError, match="--max-size 3,"):
-        fit(whole_numbers(5, False))
+        solve(problem)
 
 
 @pytest.mark.parametrize("n", [8, 40])

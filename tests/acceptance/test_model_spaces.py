@@ -1,10 +1,13 @@
-"""Factors, dependent columns, weights and restrictions: every prior, through to the saved file."""
+"""Probabilities against the oracle with factors, dependent columns, weights and restrictions."""
+
+from itertools import product
 
 import numpy as np
 import pytest
 from scipy.interpolate import BSpline
 
 import clusterbf as cbf
+from tests.acceptance.sweeps import sweep
 from tests.builders import MODEL_PRIORS, contrasts, frame, regression, reloaded
 from tests.closeness import assert_allclose
 from tests.comparing import assert_matches, assert_same
@@ -15,13 +18,21 @@ ONES = np.ones((N, 1))
 NOT_TESS = [prior for prior in PRIORS if "tess" not in prior]
 
 
-@pytest.fixture
-def check(tmp_path):
-    def fit_and_compare(formula, data, oracle, priors=PRIORS, model_priors=MODEL_PRIORS, **options):
-        result = cbf.fit(
-            formula, data, prior=list(priors), model_prior=list(model_priors), **options
-        )
-        result = reloaded(result, tmp_path)
+@pytest.fixture(params=sweep(["averaged and saved", "every prior"], quick=["averaged and saved"]))
+def check(request, tmp_path):
+    """Fit, compare every probability with the oracle's, and return the result.
+
+    A test runs twice: with model averaging through a saved file, under the default prior and the
+    last of `model_priors`; and without averaging, under every prior and all the `model_priors`.
+    """
+
+    def fit_and_compare(formula, data, oracle, model_priors=MODEL_PRIORS, **options):
+        saved = request.param == "averaged and saved"
+        priors, model_priors = (["robust"], model_priors[-1:]) if saved else (PRIORS, model_priors)
+        options |= {"prior": list(priors), "model_prior": list(model_priors), "average": saved}
+        result = cbf.fit(formula, data, **options)
+        if saved:
+            result = reloaded(result, tmp_path)
         assert_matches(result, oracle, priors, model_priors)
         return result
 
@@ -54,9 +65,12 @@ def test_a_factor_among_the_always_terms(check, data):
     check("y ~ x1 + f + g", data, oracle, always="g")
 
 
+@pytest.mark.slow
 def test_the_baseline_level_does_not_matter(data):
     renamed = data.replace({"f": {"a": "z"}, "g": {"s": "a"}})
-    first, second = (cbf.fit("y ~ x1*f + f*g", each, prior=NOT_TESS) for each in (data, renamed))
+    first, second = (
+        cbf.fit("y ~ x1*f + f*g", each, prior=NOT_TESS, average=False) for each in (data, renamed)
+    )
     assert_same(first, second, 1e-9)
 
 
@@ -96,7 +110,9 @@ def test_a_column_inside_a_factor(check, data):
     check("y ~ x1 + f + is_b + g", data, oracle)
 
 
-@pytest.mark.parametrize(("n", "p"), [(3, 2), (7, 6), (7, 7), (6, 9)])
+@pytest.mark.parametrize(
+    ("n", "p"), sweep([(3, 2), (7, 6), (7, 7), (6, 9)], quick=[(3, 2), (7, 7)])
+)
 def test_as_many_columns_as_rows_or_more(check, n, p):
     X, y = regression(n, p)
     result = check("y ~ .", frame(X, y), Oracle.plain(X, y, max_size=p), max_size=p)
@@ -126,25 +142,27 @@ def test_row_weights_with_zeros(check, data):
 def test_inclusion_probabilities_given_by_term(check):
     X, y = regression(N, 8)
     given = [0.9, 0.05, 0.5, 0.3, 0.999, 0.001, 0.6, 0.2]
-    model_priors = [f"bernoulli({', '.join(map(str, given))})", "scott-berger"]
-    result = check("y ~ .", frame(X, y), Oracle.plain(X, y), model_priors=model_priors)
+    in_order = f"bernoulli({', '.join(map(str, given))})"
+    result = check("y ~ .", frame(X, y), Oracle.plain(X, y), ["scott-berger", in_order])
     by_name = {f"x{j + 1}": q for j, q in reversed(list(enumerate(given)))}
     named = cbf.fit_arrays(X, y, model_prior=by_name)
-    assert_allclose(named.inclusion, result.inclusion, atol=1e-12)
+    assert_allclose(named.inclusion, result.under(model_prior=in_order).inclusion, atol=1e-12)
 
 
 RESTRICTED = (*MODEL_PRIORS, "bernoulli(0.3)", "beta-binomial(2, 5)")
 
 
-@pytest.mark.parametrize("max_size", [1, 3])
+@pytest.mark.parametrize("max_size", sweep([1, 3], quick=[3]))
 def test_a_size_cap(check, max_size):
     X, y = regression(N, 9)
     oracle = Oracle.plain(X, y, max_size=max_size)
     check("y ~ .", frame(X, y), oracle, model_priors=RESTRICTED, max_size=max_size)
 
 
-@pytest.mark.parametrize("max_size", [None, 4])
-@pytest.mark.parametrize("heredity", ["strong", "weak"])
+@pytest.mark.parametrize(
+    ("heredity", "max_size"),
+    sweep(product(["strong", "weak"], [None, 4]), quick=[("strong", None), ("weak", 4)]),
+)
 def test_heredity(check, data, heredity, max_size):
     """x4 is always there, and x5 and x6 are not candidates, so their product is free."""
     formula = "y ~ x1 + x2 + f + I(x1^2) + I(x1*x2) + x1:f + x2:x4 + x5:x6"

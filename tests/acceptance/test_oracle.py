@@ -17,7 +17,7 @@ def test_log_bayes_factors_match_the_reference():
 
 
 @pytest.mark.parametrize("prior", [prior for prior in PRIORS if prior != "bic"])
-def test_each_law_of_g_has_mass_one(prior):
+def test_each_hyperprior_on_g_has_mass_one(prior):
     _, log_mass = law_of_g(prior, n=9, k=7, k0=2, q=0.0, effective_n=3.5, columns=12)
     assert np.exp(log_mass).sum() == pytest.approx(1, abs=1e-12)
 

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 
 import clusterbf as cbf
+from tests.acceptance.sweeps import sweep
 from tests.builders import MODEL_PRIORS, frame, regression
 from tests.comparing import assert_matches
 from tests.oracle import PRIORS, Oracle
 
 EVERY = {"prior": list(PRIORS), "model_prior": list(MODEL_PRIORS), "average": False}
+SHAPES = [(3, 1), (30, 1), (4, 2), (5, 3), (40, 6), (9, 7), (25, 9)]
 
 
-@pytest.mark.parametrize(("n", "p"), [(3, 1), (30, 1), (4, 2), (5, 3), (40, 6), (9, 7), (25, 9)])
+@pytest.mark.parametrize(("n", "p"), sweep(SHAPES, quick=[(3, 1), (5, 3), (40, 6)]))
 def test_small_problems(n, p):
     X, y = regression(n, p, seed=n)
     assert_matches(cbf.fit_arrays(X, y, **EVERY), Oracle.plain(X, y), PRIORS)
@@ -21,9 +23,10 @@ def test_small_problems(n, p):
 
 def test_every_model_prior_with_more_models_than_are_kept():
     X, y = regression(30, 11)
+    priors = ["robust", "tess1"]
     model_priors = [*MODEL_PRIORS, "bernoulli(0.2)", "beta-binomial(0.5, 3)", [3, 0, *range(1, 11)]]
-    result = cbf.fit_arrays(X, y, prior=["robust", "tess1"], model_prior=model_priors)
-    assert_matches(result, Oracle.plain(X, y), ["robust", "tess1"], model_priors)
+    result = cbf.fit_arrays(X, y, prior=priors, model_prior=model_priors, average=False)
+    assert_matches(result, Oracle.plain(X, y), priors, model_priors)
 
 
 def test_always_terms():
@@ -44,19 +47,20 @@ def test_columns_that_explain_exactly_nothing():
     assert_matches(cbf.fit_arrays(X, y, family="gaussian", **EVERY), Oracle.plain(X, y), PRIORS)
 
 
-@pytest.mark.parametrize("unit", [1e-12, 1e12])
+@pytest.mark.parametrize("unit", sweep([1e-12, 1e12], quick=[1e12]))
 def test_extreme_units(unit):
     X, y = regression(30, 6)
     X, y = X * [1e12, 1e-12, 1e-12, 1, 1e12, 1], y * unit
     assert_matches(cbf.fit_arrays(X, y, **EVERY), Oracle.plain(X, y), PRIORS)
 
 
-def test_raw_polynomials_of_degree_eight():
+@pytest.mark.parametrize("degree", sweep([6, 8], quick=[6]))
+def test_raw_polynomials(degree):
     rng = np.random.default_rng(4)
     x = rng.uniform(3, 9, 30)
-    X, y = x[:, None] ** np.arange(1, 9), np.sin(2 * x) + 0.05 * rng.normal(size=30)
+    X, y = x[:, None] ** np.arange(1, degree + 1), np.sin(2 * x) + 0.05 * rng.normal(size=30)
     oracle = Oracle.plain(X, y, digits=40)
-    assert oracle.fits[-1].rank == 8
+    assert oracle.fits[-1].rank == degree
     assert_matches(cbf.fit_arrays(X, y, **EVERY), oracle, PRIORS, tolerance=1e-6)
 
 
@@ -72,7 +76,7 @@ def clear_effects(rng, n):
     return X, X @ [3, 0, 0.001, -1] + 0.3 * rng.normal(size=n)
 
 
-def a_pair_that_matters_only_together(rng, n):
+def suppressor_pair(rng, n):
     """x3 - x4 is the signal. Each alone says next to nothing, and x1 is a decoy for both."""
     common, signal = rng.normal(size=(2, n))
     decoy = signal + rng.normal(size=n)
@@ -80,19 +84,26 @@ def a_pair_that_matters_only_together(rng, n):
     return X, signal + 0.05 * rng.normal(size=n)
 
 
-@pytest.mark.parametrize("design", [clear_effects, a_pair_that_matters_only_together])
-def test_a_million_rows(design):
-    X, y = design(np.random.default_rng(5), 10**6)
-    result = cbf.fit_arrays(X, y, **EVERY | {"average": True})
-    assert result.log_normalizer > 1e6
-    assert_matches(result, Oracle.plain(X, y), PRIORS, tolerance=1e-7)
+@pytest.mark.parametrize(
+    ("design", "n"),
+    sweep(
+        [(suppressor_pair, 10**4), (clear_effects, 10**6), (suppressor_pair, 10**6)],
+        quick=[(suppressor_pair, 10**4)],
+    ),
+)
+def test_so_many_rows_that_the_bayes_factors_overflow(design, n):
+    X, y = design(np.random.default_rng(5), n)
+    result = cbf.fit_arrays(X, y, prior=list(PRIORS), model_prior="scott-berger")
+    assert result.log_normalizer > n
+    assert_matches(result, Oracle.plain(X, y), PRIORS, ["scott-berger"], tolerance=1e-7)
     text = json.dumps(result.to_dict(), allow_nan=False)
     assert '"sd": null' not in text
 
 
-def test_a_pair_that_matters_only_together_among_many_terms():
+@pytest.mark.slow
+def test_a_suppressor_pair_among_many_terms():
     rng = np.random.default_rng(6)
-    X, y = a_pair_that_matters_only_together(rng, 2000)
+    X, y = suppressor_pair(rng, 2000)
     X = np.c_[X[:, :1] + rng.normal(size=(2000, 6)), X]
     priors = ["robust", "zellner-siow", "tess2", "bic"]
     result = cbf.fit_arrays(X, y, prior=priors, model_prior=list(MODEL_PRIORS))

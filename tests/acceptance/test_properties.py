@@ -1,4 +1,4 @@
-"""What the answer must not depend on, and the thesis's theorems."""
+"""Invariances of the posterior, and the theorems of Forte Deltell's thesis on the robust prior."""
 
 import math
 
@@ -12,9 +12,14 @@ from tests.builders import MODEL_PRIORS, frame, regression
 from tests.comparing import assert_same
 from tests.oracle import PRIORS
 
-quick = settings(max_examples=8, deadline=None, derandomize=True, database=None)
-many = settings(quick, max_examples=100)
-SOME = {"prior": ["robust", "tess1", "zellner-siow"], "model_prior": list(MODEL_PRIORS), "top": 50}
+few = settings(max_examples=8, deadline=None, derandomize=True, database=None)
+many = settings(few, max_examples=100)
+SOME = {
+    "prior": ["robust", "tess1", "zellner-siow"],
+    "model_prior": list(MODEL_PRIORS),
+    "top": 50,
+    "average": False,
+}
 
 
 @st.composite
@@ -24,20 +29,14 @@ def tables(draw):
     return frame(*regression(n, p, draw(st.integers(0, 999)), draw(st.sampled_from([0.01, 1, 30]))))
 
 
-@quick
-@given(tables(), st.randoms())
-def test_the_order_of_columns_and_rows_does_not_matter(table, random):
-    shuffled = table[random.sample(list(table), table.shape[1])].sample(frac=1, random_state=1)
-    assert_same(cbf.fit("y ~ .", table, **SOME), cbf.fit("y ~ .", shuffled, **SOME), 1e-9)
-
-
-@quick
+@few
 @given(tables(), st.integers(0, 999))
-def test_units_and_origins_do_not_matter(table, seed):
+def test_the_order_of_columns_and_rows_and_their_units_and_origins_do_not_matter(table, seed):
     rng, width = np.random.default_rng(seed), table.shape[1]
     units = rng.choice([-1, 1], width) * 10.0 ** rng.uniform(-12, 12, width)
     changed = (table + rng.uniform(-50, 50, width)) * units
-    assert_same(cbf.fit("y ~ .", table, **SOME), cbf.fit("y ~ .", changed, **SOME), 1e-9)
+    shuffled = changed.iloc[rng.permutation(len(table)), rng.permutation(width)]
+    assert_same(cbf.fit("y ~ .", table, **SOME), cbf.fit("y ~ .", shuffled, **SOME), 1e-9)
 
 
 def test_the_number_of_workers_does_not_matter():
@@ -51,7 +50,8 @@ def test_the_number_of_workers_does_not_matter():
 def test_predictive_matching():
     """Corollary 3.4: with n = k0 + k, every model of k columns has a Bayes factor of 1."""
     X, y = regression(5, 7)
-    result = cbf.fit("y ~ .", frame(X, y), always="x1", prior=list(PRIORS), max_size=3)
+    options = {"always": "x1", "prior": list(PRIORS), "max_size": 3, "average": False}
+    result = cbf.fit("y ~ .", frame(X, y), **options)
     for posterior in result.to_dict()["posteriors"]:
         logs = [m["log_bayes_factor"] for m in posterior["top"] if len(m["terms"]) == 3]
         assert logs == pytest.approx([0] * math.comb(6, 3), abs=1e-12), posterior["prior"]
@@ -76,12 +76,12 @@ def test_the_closed_form_for_one_column(k0, residual_df, rho, q):
 
 @pytest.mark.parametrize("b", [1, 3])
 @pytest.mark.parametrize("a", [0.25, 0.5, 1, 1.5, 2])
-@pytest.mark.parametrize("spare", [1, 2, 3, 4])
-def test_information_consistency(spare, a, b):
+@pytest.mark.parametrize("residual_df", [1, 2, 3, 4])
+def test_information_consistency(residual_df, a, b):
     """Proposition 4.3: B grows without bound as Q → 0 if and only if n ≥ k + k0 + 2a."""
     prior = f"robust(a={a}, b={b}, rho=0.75)"
-    near, nearer = (cbf.log_bayes_factor(prior, 4 + spare, 3, 1, q) for q in (1e-40, 1e-80))
-    if spare >= 2 * a:
+    near, nearer = (cbf.log_bayes_factor(prior, 4 + residual_df, 3, 1, q) for q in (1e-40, 1e-80))
+    if residual_df >= 2 * a:
         assert nearer - near > 0.5  # at n = k + k0 + 2a, B grows as log(1/Q), and so doubles
     else:
         assert nearer == pytest.approx(near, abs=1e-9)
@@ -91,9 +91,9 @@ def test_information_consistency(spare, a, b):
 @given(
     st.floats(0.05, 5), st.floats(0, 1), st.floats(1, 50), st.integers(1, 40), st.integers(1, 999)
 )
-def test_the_null_bound(a, share, excess, k, spare):
+def test_the_null_bound(a, share, excess, k, residual_df):
     """Proposition 4.4: at Q = 1, B ≤ 1/(1 + k/(2a)), and b = 1 with the least ρ attains it."""
-    n = k + 1 + spare
+    n = k + 1 + residual_df
     b, bound = 1 + share * (n - 1), -math.log1p(k / (2 * a))
     prior = f"robust(a={a}, b={b}, rho={excess * b / (b + n)})"
     least = f"robust(a={a}, b=1, rho={1 / (1 + n)})"

@@ -22,7 +22,7 @@ def bare(term):
 )
 def test_the_thesis_tables(job, data, cells):
     found = {}
-    for posterior in run_job(job).to_dict()["posteriors"]:
+    for posterior in run_job(job, average=False).to_dict()["posteriors"]:
         pair = posterior["prior"], posterior["model_prior"]
         for term, value in posterior["inclusion"].items():
             found[*pair, "inclusion", frozenset([bare(term)])] = value
@@ -43,11 +43,16 @@ def test_log_bayes_factors():
         assert value == pytest.approx(row.log_bayes_factor, rel=1e-9, abs=1e-9), row
 
 
-def test_all_ozone_models():
-    result = run_job("ozone", prior=["robust", "berger"], model_prior=list(MODEL_PRIORS))
-    assert (result.to_dict()["n"], result.to_dict()["models"]) == (203, 2**27)
-    groups = reference("ozone27.csv").groupby(["prior", "model_prior"])
-    assert len(groups) == 4
+@pytest.mark.parametrize(
+    ("priors", "average"),
+    [(["robust", "berger"], False), pytest.param(["robust"], None, marks=pytest.mark.slow)],
+    ids=["without averaging", "as the job file has it"],
+)
+def test_all_ozone_models(priors, average):
+    result = run_job("ozone", prior=priors, model_prior=list(MODEL_PRIORS), average=average)
+    assert (result.n, result.models) == (203, 2**27)
+    groups = reference("ozone27.csv").query("prior in @priors").groupby(["prior", "model_prior"])
+    assert len(groups) == 2 * len(priors)
     for (prior, model_prior), rows in groups:
         inclusion = result.under(prior=prior, model_prior=model_prior).inclusion.rename(bare)
         expected = dict(zip(rows.term, rows.inclusion, strict=True))

@@ -1,12 +1,14 @@
 """Factors' coefficients are against a reference level, as in R's lm."""
 
 import re
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from clusterbf import plots
+from tests.acceptance.sweeps import sweep
 from tests.builders import contrasts, fit, reloaded
 from tests.closeness import assert_allclose
 from tests.oracle import Oracle
@@ -19,6 +21,12 @@ def data():
     table = table.assign(f=rng.choice(list("abc"), 150), g=rng.choice(list("pqrs"), 150))
     table["t"] = rng.random(150) < 0.5
     return table.assign(y=0.2 * table.x * (table.f == "b") + 0.3 * table.t + rng.normal(size=150))
+
+
+@pytest.fixture(scope="module")
+def analyse(data):
+    """`fit` of the data, done once for each formula."""
+    return cache(lambda formula, always: fit(data, formula, always=always))
 
 
 def column(data, name):
@@ -45,9 +53,11 @@ FORMULAS = [
 ]
 
 
-@pytest.mark.parametrize(("formula", "always"), FORMULAS)
-def test_means_covariances_and_draws_multiply_the_columns_that_they_name(data, formula, always):
-    result = fit(data, formula, always=always)
+@pytest.mark.parametrize(("formula", "always"), sweep(FORMULAS, quick=FORMULAS[1::3]))
+def test_means_covariances_and_draws_multiply_the_columns_that_they_name(
+    data, analyse, formula, always
+):
+    result = analyse(formula, always)
     X = np.column_stack([column(data, name) for name in result.coefficients.index])
     predicted = result.predict(data, level=None, weights=np.inf)
     assert_allclose(X @ result.coefficients["mean"], predicted["mean"], atol=1e-10)
@@ -58,9 +68,9 @@ def test_means_covariances_and_draws_multiply_the_columns_that_they_name(data, f
     assert np.all(np.abs(drawn.mean(axis=0) - predicted["mean"]) <= 0.1 * predicted["sd"])
 
 
-@pytest.mark.parametrize(("formula", "always"), FORMULAS[:-1])
-def test_the_full_model_without_shrinkage_is_least_squares(data, formula, always):
-    p = len(fit(data, formula, always=always).terms)
+@pytest.mark.parametrize(("formula", "always"), sweep(FORMULAS[:-1], quick=FORMULAS[1:-1:3]))
+def test_the_full_model_without_shrinkage_is_least_squares(data, analyse, formula, always):
+    p = len(analyse(formula, always).terms)
     table = fit(data, formula, always=always, prior="bic", model_prior=[*[0] * p, 1]).coefficients
     X = np.column_stack([column(data, name) for name in table.index])
     assert np.linalg.matrix_rank(X) == X.shape[1]
@@ -77,32 +87,34 @@ def test_names_follow_relevel_and_no_probability_does(data):
     assert fit(data, "y ~ x", always="t").settings["fixed"] == ["Intercept", "t[T.True]"]
 
 
-@pytest.mark.parametrize("chunk_bits", [None, 2])
-def test_a_margin_is_in_when_any_term_that_contributes_to_it_is(data, chunk_bits, tmp_path):
+@pytest.mark.parametrize("chunk_bits", sweep([None, 2], quick=[2]))
+def test_a_main_effect_is_included_when_any_term_that_contributes_to_it_is(
+    data, chunk_bits, tmp_path
+):
     result = fit(data, "y ~ x + f + t + x:f + x:t + z", chunk_bits=chunk_bits)
     f, t, x = contrasts(data.f), contrasts(data.t), data.x.to_numpy()[:, None]
     oracle = Oracle(np.ones((150, 1)), [x, f, t, x * f, x * t, data.z], data.y)
     truth = oracle.posterior()
-    inside = truth.probabilities[oracle.holds[:, [0, 3, 4]].any(axis=1)].sum()
+    inclusion = truth.probabilities[oracle.holds[:, [0, 3, 4]].any(axis=1)].sum()
     row = reloaded(result, tmp_path).coefficients.loc["x"]
-    assert inside > result.inclusion["x"] + 0.05
-    assert row["inclusion"] == pytest.approx(inside, abs=1e-10)
-    assert row["mean_given_inclusion"] == pytest.approx(row["mean"] / inside)
+    assert inclusion > result.inclusion["x"] + 0.05
+    assert row["inclusion"] == pytest.approx(inclusion, abs=1e-10)
+    assert row["mean_given_inclusion"] == pytest.approx(row["mean"] / inclusion)
     second_moment = row["sd_given_inclusion"] ** 2 + row["mean_given_inclusion"] ** 2
-    assert second_moment * inside == pytest.approx(row["sd"] ** 2 + row["mean"] ** 2)
+    assert second_moment * inclusion == pytest.approx(row["sd"] ** 2 + row["mean"] ** 2)
     assert result.coefficients.loc["f[T.b]", "inclusion"] == result.inclusion["f"]
     assert any("inclusion of x, and" in note for note in result.notes)
     used = result.intervals(given_inclusion=True).loc["x", "draws"]
     assert used == (result.draws().coefficients["x"] != 0).sum()
 
 
-def test_under_strong_heredity_a_margin_keeps_its_own_inclusion(data):
+def test_under_strong_heredity_a_main_effect_keeps_its_own_inclusion(data):
     result = fit(data, "y ~ x*f", heredity="strong")
     assert result.coefficients.loc["x", "inclusion"] == result.inclusion["x"]
     assert not any("contributes" in note for note in result.notes)
 
 
-def test_an_empty_cell_leaves_only_its_own_coefficient_free(data):
+def test_an_empty_cell_leaves_only_its_own_coefficient_unidentified(data):
     table = fit(data.query("not (f == 'c' and g == 'q')"), "y ~ f*g").coefficients
     assert table.index[~table["identified"]].tolist() == ["f[T.c]:g[T.q]"]
 

@@ -1,10 +1,14 @@
 """A dependency that rounding has broken gives the result of the unrounded data, and no other."""
 
+from functools import cache
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import clusterbf as cbf
+from tests.acceptance.sweeps import sweep
 from tests.builders import JOBS, MODEL_PRIORS, fit, frame, table_oracle
 from tests.closeness import assert_allclose
 from tests.comparing import assert_matches, assert_same
@@ -59,21 +63,40 @@ def assert_unrounded(found, expected):
     assert found.notes == expected.notes
 
 
-@pytest.mark.parametrize("stored", STORED)
-@pytest.mark.parametrize("kind", [shares, copies, subtotals])
-def test_the_result_is_that_of_the_unrounded_data_in_any_order(kind, stored):
-    for seed, n in enumerate([25, 120, 5000]):
-        data = with_response(kind, seed, n)
-        rounded = STORED[stored](data)
-        found = fit(rounded)
-        assert not found.coefficients["identified"].all()
-        assert_unrounded(found, fit(data))
-        assert not found.predict(rounded, level=None)["outside_span"].any()
-        shuffled = rounded[np.random.default_rng(seed).permutation(list(rounded))]
-        assert_same(fit(shuffled), found, 1e-9)
+ROWS = 25, 120, 5000
 
 
-@pytest.mark.parametrize("stored", ["float32", "6 digits"])
+@cache
+def unrounded(kind, n):
+    data = with_response(kind, ROWS.index(n), n)
+    return data, fit(data)
+
+
+@pytest.mark.parametrize(
+    ("kind", "n", "stored"),
+    sweep(
+        product([shares, copies, subtotals], ROWS, STORED),
+        quick=[
+            (shares, 25, "float32"),
+            (shares, 25, "7 decimals"),
+            (copies, 5000, "float32 as text"),
+            (copies, 5000, "13 digits"),
+            (subtotals, 120, "6 digits"),
+        ],
+    ),
+)
+def test_the_result_is_that_of_the_unrounded_data_in_any_order(kind, n, stored):
+    data, expected = unrounded(kind, n)
+    rounded = STORED[stored](data)
+    found = fit(rounded)
+    assert not found.coefficients["identified"].all()
+    assert_unrounded(found, expected)
+    assert not found.predict(rounded, level=None)["outside_span"].any()
+    shuffled = rounded[np.random.default_rng(ROWS.index(n)).permutation(list(rounded))]
+    assert_same(fit(shuffled, average=False), found, 1e-9)
+
+
+@pytest.mark.parametrize("stored", sweep(["float32", "6 digits"], quick=["float32"]))
 @pytest.mark.parametrize(
     ("kind", "formula", "options"),
     [
@@ -119,7 +142,7 @@ def test_models_that_lack_part_of_a_dependency_stay_as_they_are():
 @pytest.mark.parametrize("stored", [digits(3), digits(5), lambda data: (100 * data).round()])
 def test_with_fewer_digits_the_numbers_stand_and_the_columns_are_named(stored):
     data = stored(with_response(shares, 7))
-    found = fit(data, model_prior=MODEL_PRIORS)
+    found = fit(data, model_prior=MODEL_PRIORS, average=False)
     assert_matches(found, table_oracle(data), ["robust"], tolerance=1e-7)
     assert "nearly depend on each other, and are taken as they stand: a, b, c, d." in found.notes[0]
 
@@ -139,9 +162,12 @@ def independent():
     yield "Hald", pd.read_csv(JOBS / "data/hald.csv")
 
 
-@pytest.mark.parametrize(("name", "data"), list(independent()))
-def test_what_rounding_does_not_explain_stays_independent(name, data):
-    assert fit(data).coefficients["identified"].all()
+INDEPENDENT = dict(independent())
+
+
+@pytest.mark.parametrize("name", INDEPENDENT)
+def test_what_rounding_does_not_explain_stays_independent(name):
+    assert fit(INDEPENDENT[name]).coefficients["identified"].all()
 
 
 def test_powers_of_one_rounded_column_stay_independent():
