@@ -22,6 +22,7 @@ from clusterbf import export, plots
 
 JOBS = Path(__file__).resolve().parent
 REFERENCE = JOBS.parent / "tests" / "reference"
+# Each prior on g, and the thesis's label for it.
 PRIORS = {
     "robust": "R1",
     "berger": "R2",
@@ -35,7 +36,10 @@ DASHES = ("-", "--", "-.", ":")
 
 
 class Example(NamedTuple):
-    """The models kept and listed, and the thesis's numbers; pairs are for PMD and PMSB."""
+    """How many top models an example keeps and lists, and its tables' and figures' numbers.
+
+    A pair of tables is for the uniform and the Scott-Berger model prior: the thesis's PMD and PMSB.
+    """
 
     kept: int | str
     listed: int
@@ -64,7 +68,10 @@ def save(axes: np.ndarray, folder: Path, number: str) -> None:
 
 
 def sensitivity_to_b(rho: float, q: float, values: np.ndarray) -> np.ndarray:
-    """R(b) = B(b)/B(1), for n = 100, k = 3 and a = 1/2 (equation 5.1)."""
+    """The robust prior's Bayes factor at each b in `values`, over that at b = 1 (equation 5.1).
+
+    n = 100, k = 3 and a = 1/2, and `q` is the model's residual sum of squares over the null's.
+    """
     first, *logs = (
         cbf.log_bayes_factor(f"robust(a=0.5, b={b}, rho={rho})", n=100, k=3, k0=1, q=q)
         for b in (1, *values)
@@ -72,8 +79,12 @@ def sensitivity_to_b(rho: float, q: float, values: np.ndarray) -> np.ndarray:
     return np.exp(np.array(logs) - first)
 
 
-def against_k(ax: Axes, priors: list[str], n: int | None, expected: bool) -> None:
-    """log10 B at n rows or else k + 2, and at Q = 1 or else E[Q | null] = (n - k - 1)/(n - 1)."""
+def plot_bayes_factors(ax: Axes, priors: list[str], n: int | None, expected: bool) -> None:
+    """Plot the log10 Bayes factor against the number of columns k, for a model with no signal.
+
+    There are `n` rows, or k + 2 if it is None. The ratio Q of residual sums of squares is 1, or if
+    `expected` its mean under the null model, (n - k - 1)/(n - 1).
+    """
     ks = np.r_[1:20, 20 : n - 20 : 10, n - 20 : n - 1] if n else np.arange(1, 101)
     for prior in priors:
         logs = []
@@ -89,6 +100,7 @@ def against_k(ax: Axes, priors: list[str], n: int | None, expected: bool) -> Non
 
 
 def curves(folder: Path) -> None:
+    """Figures 5.1 to 5.3, on the sensitivity to b, and 5.4 and 5.5, on the penalty for size."""
     scenarios = {
         "5.1": (1, 0.95, 0.92, 0.9),
         "5.2": (0.8, 0.6, 0.4, 0.2),
@@ -106,12 +118,13 @@ def curves(folder: Path) -> None:
     for number, expected in (("5.4", True), ("5.5", False)):
         axes = grid(2, 2, 3.4)
         for (left, right), n in zip(axes, (1000, None), strict=True):
-            against_k(left, ["robust", "berger", "hyper-g-n", "zellner-siow"], n, expected)
-            against_k(right, ["robust", "hyper-g-n"], n, expected)
+            plot_bayes_factors(left, ["robust", "berger", "hyper-g-n", "zellner-siow"], n, expected)
+            plot_bayes_factors(right, ["robust", "hyper-g-n"], n, expected)
         save(axes, folder, number)
 
 
 def analyse(name: str, folder: Path) -> cbf.Result:
+    """Enumerate an example's models under all six priors on g and both model priors."""
     job = tomllib.loads((JOBS / f"{name}.toml").read_text(encoding="utf-8"))
     return cbf.fit(
         job["formula"],
@@ -129,6 +142,7 @@ def bare(text: str) -> str:
 
 
 def tables(result: cbf.Result, example: Example) -> dict[str, pd.DataFrame]:
+    """The top models' probabilities and the inclusion probabilities, by the table's number."""
     made = {}
     for side, model_prior in enumerate(MODEL_PRIORS):
         seen = result.under(prior="robust", model_prior=model_prior)
@@ -152,6 +166,7 @@ def tables(result: cbf.Result, example: Example) -> dict[str, pd.DataFrame]:
 
 
 def figures(result: cbf.Result, name: str, folder: Path) -> None:
+    """The posterior of the model's size, and the spread of probability over the top models."""
     example = EXAMPLES[name]
     sides = [result.under(prior="robust", model_prior=each) for each in MODEL_PRIORS]
     axes = grid(2, 2, 4.2)
@@ -192,6 +207,7 @@ def beside_printed(made: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def chapter_six(name: str, folder: Path) -> None:
+    """Write an example's tables and figures, and compare them with those that were printed."""
     result = analyse(name, folder)
     made = tables(result, EXAMPLES[name])
     for number, table in made.items():
