@@ -4,7 +4,7 @@ Neither the build nor the pages use the network.
 """
 
 from docutils import nodes
-from latex2mathml.converter import convert
+from docutils.utils.math.latex2mathml import tex2mathml
 from sphinx.application import Sphinx
 from sphinx.writers.html5 import HTML5Translator
 
@@ -23,7 +23,6 @@ highlight_language = "text"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # The docstrings give the types, in words.
 default_role = "literal"
-maximum_signature_line_length = 88
 napoleon_google_docstring = False
 napoleon_use_ivar = True
 napoleon_use_rtype = False
@@ -41,13 +40,19 @@ html_show_sourcelink = False
 html_math_renderer = "mathml"
 
 
+def _mathml(node: nodes.Element, as_block: bool = False) -> str:
+    """With TeX's thin space after a function's name, as in log n, which browsers leave out."""
+    markup = tex2mathml(node.astext(), as_block=as_block)
+    return markup.replace("<mo>&ApplyFunction;", '<mo rspace="0.17em">&ApplyFunction;')
+
+
 def _inline_math(writer: HTML5Translator, node: nodes.math) -> None:
-    writer.body.append(convert(node.astext()))
+    writer.body.append(_mathml(node))
     raise nodes.SkipNode
 
 
 def _display_math(writer: HTML5Translator, node: nodes.math_block) -> None:
-    writer.body.append(f'<div class="formula">{convert(node.astext(), display="block")}</div>')
+    writer.body.append(f'<div class="formula">{_mathml(node, as_block=True)}</div>')
     raise nodes.SkipNode
 
 

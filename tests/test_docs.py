@@ -35,13 +35,8 @@ PUBLIC_NAMES = [
     if name not in ("__version__", "export", "plots")
 ]
 
-# Drawing figures takes most of the time.
-SLOW = (
-    "docs/how-to/figures.md",
-    "docs/tutorials/growth.md",
-    "clusterbf.export.to_html",
-    "clusterbf.plots.",
-)
+# The starts of the names of the cases that draw figures or run many analyses.
+SLOW = ("docs/how-to/", "docs/tutorials/growth.md", "clusterbf.export.to_html", "clusterbf.plots.")
 
 
 def cases(names):
