@@ -17,7 +17,6 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphin
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3  # The same anchors as on GitHub, so that links work in both.
-smartquotes = False  # It would turn the two hyphens of an option into a dash.
 highlight_language = "text"
 
 autodoc_member_order = "bysource"
