@@ -1,22 +1,15 @@
-"""`fit` and `fit_arrays`. `clusterbf.options` has each option's default and check."""
+"""The Python interface: `fit` and `fit_arrays`. `clusterbf.options` has the defaults and checks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
-from clusterbf._util.checks import flag
 from clusterbf._util.warn import warn, warn_of_cautions
-from clusterbf.analysis.build import build_problem
-from clusterbf.analysis.pipeline import prepare, solve, with_method
-from clusterbf.analysis.resume import with_input
-from clusterbf.design.formula.arrays import design_from_arrays
+from clusterbf.analysis.pipeline import MakeProblem, prepare, prepare_arrays, solve
 from clusterbf.errors import ReliabilityWarning
-from clusterbf.families.registry import (
-    response_reader,
-)
 from clusterbf.options import (
     Execution,
     FamilyName,
@@ -27,7 +20,6 @@ from clusterbf.options import (
 )
 from clusterbf.posterior.observed import Source
 from clusterbf.priors.models import ModelPriorLike
-from clusterbf.problem.problem import Problem
 from clusterbf.report.notes import warnings_of
 from clusterbf.result import Result
 
@@ -72,44 +64,151 @@ def fit(
     sheet: str | int | None = None,
     skip_rows: int | None = None,
 ) -> Result:
-    """The posterior over every subset of the formula's terms.
+    r"""Bayesian variable selection and model averaging over the terms of a formula.
 
-        P(model | y) = B(model)·P(model) / Σ B·P
+    Each subset γ of the candidate terms is a model. Its posterior probability is
 
-    `data` is a pandas or polars DataFrame, or the path of a table. The options are those of
-    `clusterbf run`:
+    .. math:: P(\gamma \mid y) = \frac{B(\gamma) P(\gamma)}{\sum_\delta B(\delta) P(\delta)},
 
-    always            terms that are in every model, such as "a + b"
-    absorb            fixed effects, such as "firm + year": factors, whatever the columns hold
-    weights           row weights: a column, an expression such as "1/sd^2", or an array
-    missing           codes for missing values: -999, "income=-999", a list of such, or "none"
-    family            "gaussian", "binomial", "poisson", "quasibinomial" or "quasipoisson"
-    prior             "robust" by default; a list gives every prior from one pass
-    model_prior       "auto" by default; one, or a list
-    top               how many of the best models to keep: 1,000 by default, or "all"
-    heredity          "strong" or "weak"
-    exclusive         terms of which a model has at most one, such as "a + b + c"; or a list of sets
-    dilution          multiplies a model's prior by its correlations' determinant, to this power
-    max_size          the most terms that a model may have
-    average           True: exact coefficients. False: none. None: exact where that is cheap
-    tolerance         skip models whose total probability is proved to be below this
-    method            "exact", "sample", or by default "auto": exact where that is within reach
-    precision, seed   sample until no inclusion probability has a larger standard error; 0.001, 0
-    out               the result file; the run saves checkpoints beside it, and resumes from them
-    force             replace what another analysis left at `out`
-    checkpoint_every  seconds; 60 by default
-    backend           "threads" (the default), "dask" or "mpi"
-    workers           threads, local Dask processes, or threads in each MPI rank
-    client, scheduler a Dask client, or the address or scheduler file of a cluster
-    quiet             say nothing on standard error
-    chunk_bits        for tests: chunks of 2^chunk_bits models
-    separator, decimal, encoding, sheet, skip_rows    how to read a file
+    where P(γ) is the model prior and B(γ) is the Bayes factor against the null model, which has
+    no candidate. The sum is enumerated exactly where that is within reach, and is otherwise
+    estimated by Markov chain Monte Carlo (MCMC), with standard errors.
 
-    A `ReliabilityWarning` is raised if the sampler didn't converge, or if the data contradict the
-    family, as overdispersed counts do.
+    The options are those of ``clusterbf run``. For each, None stands for the default.
+
+    Parameters
+    ----------
+    formula : str
+        The response and the candidate terms, in R's notation: ``"y ~ a + log(b) + a:c"``, or
+        ``"y ~ ."`` for all other columns. A factor is one term, whatever its number of levels.
+    data : DataFrame, str or path-like
+        A pandas or polars DataFrame, or the path of a table, such as a CSV, Parquet, Excel, Stata,
+        SPSS, SAS or R file. Rows with a missing value are dropped, with a warning.
+    always : str or list of str, optional
+        Terms that are in every model, as in ``"a + b"``. They stop being candidates.
+    absorb : str or list of str, optional
+        Columns whose fixed effects are in every model, as in ``"firm + year"``. Each is a factor,
+        whatever it holds.
+    weights : str or array-like of shape (n,), optional
+        Row weights: a column, an expression such as ``"1/sd^2"``, or the numbers themselves. In a
+        linear model a row's variance is σ²/weight.
+    missing : number, str, list or dict, optional
+        Codes that stand for missing values: ``-999``, ``"income=-999"``, a list of such, a dict
+        from column to codes, or ``"none"`` to take every number as it is.
+    prior : str or list of str, default "robust"
+        The prior on a model's coefficients, which sets the Bayes factors: a g-prior or a mixture
+        of them, such as ``"zellner-siow"`` or ``"g(100)"``, or a criterion such as ``"bic"``.
+        A list gives the posterior under each, from one run: see :meth:`Result.under`.
+    model_prior : str, list or dict, default "auto"
+        The prior on the models: a name such as ``"scott-berger"``, ``"uniform"`` or
+        ``"bernoulli(0.2)"``; a list of p + 1 masses for the model sizes 0 to p; a dict of prior
+        inclusion probabilities by term; or a list of any of these.
+    family : {"gaussian", "binomial", "poisson", "quasibinomial", "quasipoisson"}, optional
+        The distribution of the response. The default is the Gaussian linear model, but a response
+        with only two values needs its family named.
+    heredity : {"strong", "weak"}, optional
+        Allows a product or a power only in models that have all of its main effects ("strong"),
+        or at least one ("weak").
+    exclusive : str or list of str, optional
+        A set of terms of which a model has at most one, as in ``"a + b + c"``, or a list of sets.
+    dilution : float, default 0
+        Multiplies a model's prior by the determinant of its columns' correlation matrix, raised to
+        this power, so that models with nearly redundant terms get less.
+    max_size : int, optional
+        The most candidate terms that a model may have.
+    top : int or "all", default 1000
+        How many of the most probable models to keep, for each pair of priors. Inclusion
+        probabilities and averages cover all models, whatever this is.
+    average : bool, optional
+        True gives exact model-averaged coefficients, and False gives none. By default they are
+        exact where that is cheap, and are otherwise estimated from a sample of models.
+    tolerance : float, default 0
+        Lets the enumeration prune models (branch and bound) whose total posterior probability is
+        proved to be below this.
+    method : {"auto", "exact", "sample"}, default "auto"
+        Enumeration, or MCMC. "auto" enumerates where that is within reach.
+    precision : float, default 0.001
+        MCMC runs until no inclusion probability has a larger Monte Carlo standard error.
+    seed : int, default 0
+        The seed of the MCMC sampler. It gives one result on every backend.
+    out : str or path-like, optional
+        The HDF5 file to which the result is saved. The run keeps checkpoints beside it, and the
+        same call resumes from those. If the file already holds this analysis, it is only read.
+    force : bool, default False
+        Replaces what another analysis left at `out`, and repeats a finished one.
+    checkpoint_every : float, default 60
+        The seconds between checkpoints.
+    quiet : bool, default False
+        Prints no forecast and no progress on standard error.
+    backend : {"threads", "dask", "mpi"}, optional
+        Where the models are computed. The default is "threads", or "dask" with a `client` or a
+        `scheduler`. Under MPI every rank makes the same call, and gets the result.
+    workers : int, optional
+        The number of threads or local Dask processes: by default, one for each usable core. Under
+        MPI, the threads in each rank.
+    scheduler : str or path-like, optional
+        The address or the scheduler file of a Dask cluster to join.
+    client : distributed.Client, optional
+        An open client of a Dask cluster. It is left open.
+    chunk_bits : int, optional
+        For tests: divides an enumeration into chunks of 2^chunk_bits models.
+    separator : str, optional
+        The character between the cells of a text file. This and the next four options are by
+        default inferred from the file.
+    decimal : {".", ","}, optional
+        The decimal mark of a text file.
+    encoding : str, optional
+        The encoding of the file's text, such as ``"cp1252"``.
+    sheet : str or int, optional
+        The table to read, in a file that has several.
+    skip_rows : int, optional
+        The number of lines above the header.
+
+    Returns
+    -------
+    Result
+        The inclusion probabilities, the top models and the model-averaged coefficients, with
+        methods for predictions and further questions.
+
+    Raises
+    ------
+    InputError
+        If an option or the data can't be used. The message names the cause and the remedy.
+    RunError
+        If the run can't finish, as on a full disk.
+
+    Warns
+    -----
+    ReliabilityWarning
+        If the sampler didn't converge, or if the data contradict the family, as overdispersed
+        counts do.
+
+    See Also
+    --------
+    fit_arrays : The same analysis of a matrix, with no formula.
+    compare_models : Bayes factors among a few models that you write out.
+    load : Opens a saved result.
+
+    Examples
+    --------
+    Which of four ingredients explain the heat that Hald's cements give off?
+
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ x1 + x2 + x3 + x4", "jobs/data/hald.csv")
+    >>> result.models
+    16
+    >>> result.inclusion.round(2).to_dict()
+    {'x1': 0.98, 'x2': 0.76, 'x3': 0.27, 'x4': 0.42}
+
+    One run can compare several priors:
+
+    >>> both = cbf.fit("y ~ .", "jobs/data/hald.csv", prior=["robust", "bic"])
+    >>> both.under("bic").prior
+    'bic'
     """
-    make_problem, execution = prepare(locals(), on_notes=warn_of_cautions)
-    source = Source(data, ReadOptions.among(locals()), weights).lasting()
+    options = dict(locals())
+    make_problem, execution = prepare(options, on_notes=warn_of_cautions)
+    source = Source(data, ReadOptions.among(options), weights).lasting()
     return _run(make_problem, execution, source)
 
 
@@ -147,38 +246,80 @@ def fit_arrays(
     client: "Client | None" = None,
     chunk_bits: int | None = None,
 ) -> Result:
-    """`fit` for a matrix X, whose columns are the candidates, and a response y.
+    """Bayesian variable selection and model averaging over the columns of a matrix.
 
-    `absorb` has the rows' ids, with a column for each factor, or names columns of X.
+    This is :func:`fit` without a formula: each column of `X` is one candidate term.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, p)
+        The candidates, as numbers, without a column for the intercept. For factors, use
+        :func:`fit`.
+    y : array-like of shape (n,)
+        The response.
+    names : list of str, optional
+        A name for each column of `X`. By default they are a DataFrame's own, or x1, x2, and so on.
+    always : str, int or list of them, optional
+        The columns that are in every model, by name or by position from 0.
+    absorb : str or array-like of shape (n,) or (n, factors), optional
+        Fixed effects: the rows' ids, with a column for each factor, or the names of such columns
+        in `X`, as in ``"firm + year"``.
+    weights : array-like of shape (n,), optional
+        Row weights. In a linear model a row's variance is σ²/weight.
+    missing : number, str, list or dict, optional
+        Codes that stand for missing values, as in :func:`fit`. NaN always does.
+    intercept : bool, default True
+        Whether every model has an intercept.
+    prior, model_prior, family
+        The prior on the coefficients, the prior on the models, and the distribution of the
+        response, as in :func:`fit`.
+    heredity, exclusive, dilution, max_size
+        Restrictions and weights on the models, as in :func:`fit`. Heredity needs the products and
+        powers of a formula, so here it is refused.
+    top, average
+        How many models to keep, and how to average the coefficients, as in :func:`fit`.
+    tolerance, method, precision, seed
+        Enumeration or MCMC, and their accuracy, as in :func:`fit`.
+    out, force, checkpoint_every, quiet
+        The result file, its checkpoints and the messages, as in :func:`fit`.
+    backend, workers, scheduler, client, chunk_bits
+        Where the models are computed, as in :func:`fit`.
+
+    Returns
+    -------
+    Result
+        As from :func:`fit`. Its ``predict`` takes a matrix with the columns of `X`.
+
+    Raises
+    ------
+    InputError
+        If an option or the data can't be used.
+    RunError
+        If the run can't finish.
+
+    Warns
+    -----
+    ReliabilityWarning
+        If the sampler didn't converge, or if the data contradict the family.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import clusterbf as cbf
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 4))
+    >>> y = 1 + X[:, 0] - X[:, 2] + rng.normal(size=200)
+    >>> result = cbf.fit_arrays(X, y, names=["a", "b", "c", "d"])
+    >>> list(result.inclusion.index[result.inclusion > 0.5])
+    ['a', 'c']
     """
-    given = dict(locals())
-    settings, execution = Settings.among(locals()), Execution.among(locals())
-    intercept = flag("intercept", intercept)
-    codes = ReadOptions.among(locals()).missing or ()
-
-    def make_problem() -> Problem:
-        design = design_from_arrays(
-            X,
-            y,
-            names=names,
-            always=always,
-            absorb=absorb,
-            weights=weights,
-            intercept=intercept,
-            missing=codes,
-            reader=response_reader(settings.family),
-        )
-        problem = with_input(build_problem(design, settings), given)
-        warn_of_cautions(problem.notes)
-        return with_method(problem, settings, execution)
-
-    source = Source.of_arrays(X, y, weights, names, absorb)
-    return _run(make_problem, execution, source)
+    make_problem, execution = prepare_arrays(dict(locals()), on_notes=warn_of_cautions)
+    return _run(make_problem, execution, Source.of_arrays(X, y, weights, names, absorb))
 
 
-def _run(make_problem: Callable[[], Problem], execution: Execution, source: Source) -> Result:
-    """Runs the analysis. What its summary would lead with is also raised as warnings."""
+def _run(make_problem: MakeProblem, execution: Execution, source: Source) -> Result:
+    """Runs the analysis, raises the summary's warnings, and lets the result find its rows."""
     result = solve(make_problem, execution)
-    for doubt in warnings_of(result.views):
-        warn(doubt, ReliabilityWarning)
+    for message in warnings_of(result.views):
+        warn(message, ReliabilityWarning)
     return replace(result, source=source)

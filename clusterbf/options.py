@@ -1,4 +1,8 @@
-"""Every option, with its default, check and help: for Python, the command line and job files.
+"""Every option, declared once with its default, its check and its help text.
+
+The Python interface, the command line and job files all take their options from the groups below,
+so they refuse the same values in the same words. Only the form of a value is checked here. The
+names of families and priors are checked where those are defined.
 
 This module imports no numerical library, so that --help is instant.
 """
@@ -22,7 +26,7 @@ Missing = Codes | Mapping[str, Codes] | None
 
 
 def refusing_unknown(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:
-    """Makes a misspelt keyword an InputError that offers the nearest, as on the command line."""
+    """Makes a misspelt keyword an InputError that suggests the nearest, as in a job file."""
     known = inspect.signature(function).parameters
 
     @functools.wraps(function)
@@ -36,9 +40,16 @@ def refusing_unknown(function: Callable[Parameters, Value]) -> Callable[Paramete
 
 
 class Option(NamedTuple):
-    """`kind` is the type that the command line reads. With no `help`, it is not shown there."""
+    """The declaration of one option.
+
+    check    takes the option's name and a value, and returns the value in one form or raises
+    kind     the type that the command line parses, or None for an option of Python alone
+    metavar  stands for the value in --help
+    help     empty for an option that --help and job files don't offer
+    """
 
     name: str
+    default: Any
     check: checks.Check
     kind: Any
     metavar: str
@@ -59,99 +70,149 @@ def _switch(default: bool | None, help: str) -> Any:
 
 @dataclass(frozen=True)
 class OptionGroup:
-    """Options whose values have passed their checks. None stands for the default."""
+    """A set of options, whose values are checked on construction. None stands for the default."""
 
     @classmethod
     def options(cls) -> tuple[Option, ...]:
-        return tuple(Option(each.name, *each.metadata["option"]) for each in fields(cls))
+        """The declarations of the group's options."""
+        return tuple(
+            Option(each.name, each.default, *each.metadata["option"]) for each in fields(cls)
+        )
 
     @classmethod
     def among(cls, given: Mapping[str, Any]) -> Self:
+        """The group, from those entries of `given` that are its options."""
         return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
 
     def __post_init__(self) -> None:
         for option in self.options():
             value = getattr(self, option.name)
-            value = getattr(type(self), option.name) if value is None else value
+            value = option.default if value is None else value
             if value is not None:
                 object.__setattr__(self, option.name, option.check(option.flag, value))
 
 
 @dataclass(frozen=True)
 class Variables(OptionGroup):
-    """The part that each column of the table plays."""
+    """The role of each column of the table."""
 
     formula: str = _option(
-        "", checks.formula, str, "TEXT", 'Response and candidates, as in "y ~ ." or "y ~ a*b".'
+        "",
+        checks.formula,
+        str,
+        "TEXT",
+        'The response and the candidate terms, as in "y ~ ." or "y ~ a*b".',
     )
     always: Sequence[str] | None = _option(
         None, checks.texts, str, "TERMS", 'Terms in every model, as in "a + b".'
     )
     absorb: Sequence[str] | None = _option(
-        None, checks.texts, list[str], "COLUMNS", 'Fixed effects, as in "firm + year".'
+        None,
+        checks.texts,
+        list[str],
+        "COLUMNS",
+        'Fixed effects in every model, as in "firm + year".',
     )
     weights: Any = _option(
-        None, checks.weights, str, "COLUMN", 'Row weights: a column, or as in "1/sd^2".'
+        None,
+        checks.weights,
+        str,
+        "COLUMN",
+        'Row weights: a column, or an expression such as "1/sd^2".',
     )
+
+
+def _family(name: str, value: Any) -> str:
+    """The registry of families checks the name itself, before any data are read."""
+    if not checks.text(name, value):
+        raise InputError(f"{name} is empty. Name a family, such as gaussian, or leave it out.")
+    return str(value).casefold()
 
 
 @dataclass(frozen=True)
 class Settings(OptionGroup):
-    """The other options that change the result."""
+    """The statistical options: the family, the priors, the model space and the method."""
 
     prior: Sequence[str] = _option(
-        "robust", checks.texts, list[str], "NAME", "The coefficients' prior; robust. Repeats."
+        "robust",
+        checks.texts,
+        list[str],
+        "NAME",
+        "The prior on the coefficients, such as zellner-siow or bic.",
     )
     model_prior: Sequence[Any] = _option(
-        "auto", checks.model_priors, list[str], "NAME", "The models' prior; auto. Repeats."
+        "auto",
+        checks.model_priors,
+        list[str],
+        "NAME",
+        "The prior on the models, such as scott-berger or uniform.",
     )
     family: str | None = _option(
         None,
-        lambda name, value: checks.text(name, value).casefold(),
+        _family,
         str,
         "NAME",
-        "gaussian, binomial (logistic), poisson, quasibinomial or quasipoisson.",
+        "The distribution of the response: gaussian (the default), binomial (logistic), poisson, "
+        "quasibinomial or quasipoisson.",
     )
     heredity: str | None = _option(
         None,
         checks.one_of("strong", "weak", "none"),
         str,
         "strong|weak",
-        "Products and powers need their main effects.",
+        "A product or power needs all of its main effects (strong), or at least one (weak).",
     )
     exclusive: Sequence[str] = _option(
-        (), checks.texts, list[str], "TERMS", 'At most one of these, as in "a + b + c". Repeats.'
+        (),
+        checks.texts,
+        list[str],
+        "TERMS",
+        'A model has at most one of these terms, as in "a + b + c".',
     )
     dilution: float = _option(
-        0.0, checks.power, float, "POWER", "Weigh a model's prior by det(correlations)^POWER."
+        0.0,
+        checks.power,
+        float,
+        "POWER",
+        "Multiply a model's prior by det(its correlation matrix)^POWER.",
     )
     max_size: int | None = _option(
         None, checks.whole, int, "S", "The most terms that a model may have."
     )
     top: int | Literal["all"] = _option(
-        1000, checks.whole_or_all, str, "K|all", "The best models to keep for each pair; 1000."
+        1000,
+        checks.whole_or_all,
+        str,
+        "K|all",
+        "How many of the most probable models to keep, for each pair of priors.",
     )
     average: bool | None = _switch(
-        None, "Exact coefficients, or none. By default, from draws unless exact ones are cheap."
+        None,
+        "Exact model-averaged coefficients, or none. By default they are exact where that is "
+        "cheap, and otherwise from a sample of models.",
     )
     tolerance: float = _option(
         0.0,
         checks.small_probability,
         float,
         "EPS",
-        "Skip models of total probability proved below EPS.",
+        "Prune models whose total posterior probability is proved to be below EPS.",
     )
     method: Literal["auto", "exact", "sample"] = _option(
         "auto",
         checks.one_of("auto", "exact", "sample"),
         str,
         "auto|exact|sample",
-        "By default, exact where that is within reach.",
+        "Enumerate the models, or sample them by MCMC. auto enumerates where that is within reach.",
     )
     precision: float = _option(
-        0.001, checks.standard_error, float, "SE", "Sample until no error is larger; 0.001."
+        0.001,
+        checks.standard_error,
+        float,
+        "SE",
+        "Sample until no inclusion probability has a larger Monte Carlo standard error.",
     )
-    seed: int = _option(0, checks.seed, int, "N", "Of the sampler; 0 by default.")
+    seed: int = _option(0, checks.seed, int, "N", "The seed of the MCMC sampler, 0 by default.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -178,13 +239,23 @@ class Execution(OptionGroup):
         None, checks.file_name, str, "RESULT.h5", "The result file. Checkpoints are kept beside it."
     )
     force: bool = _switch(False, "Replace the result or checkpoints of another analysis.")
-    checkpoint_every: float = _option(60.0, checks.seconds, float, "SECONDS", "60 by default.")
-    quiet: bool = _switch(False, "No estimate and no progress.")
+    checkpoint_every: float = _option(
+        60.0, checks.seconds, float, "SECONDS", "The time between checkpoints."
+    )
+    quiet: bool = _switch(False, "Print no forecast and no progress.")
     backend: str | None = _option(
-        None, _backend, str, "threads|dask|mpi", "Where it runs; threads by default."
+        None,
+        _backend,
+        str,
+        "threads|dask|mpi",
+        "Where the models are computed; threads by default.",
     )
     workers: int | None = _option(
-        None, checks.whole, int, "N", "Threads, Dask processes, or threads in each MPI rank."
+        None,
+        checks.whole,
+        int,
+        "N",
+        "The number of threads, of local Dask processes, or of threads in each MPI rank.",
     )
     scheduler: str | None = _option(
         None, checks.location, str, "ADDRESS", "Join a Dask cluster, by address or scheduler file."
@@ -212,61 +283,70 @@ class Execution(OptionGroup):
 
     @property
     def say(self) -> Say:
+        """Prints a line on standard error, unless the run is quiet."""
         return say_nothing if self.quiet else say
 
 
 @dataclass(frozen=True)
 class ReadOptions(OptionGroup):
-    """Each option settles what a file leaves open. None takes it from the file."""
+    """How to read a data file. What is None is inferred from the file."""
 
     separator: str | None = _option(
-        None, checks.separator, str, "CHARACTER", "Between the cells of a text file."
+        None, checks.separator, str, "CHARACTER", "The character between the cells of a text file."
     )
     decimal: str | None = _option(
         None, checks.decimal_mark, str, "CHARACTER", "The decimal mark of a text file."
     )
     encoding: str | None = _option(
-        None, checks.encoding, str, "NAME", "Of the file's text, such as cp1252."
+        None, checks.encoding, str, "NAME", "The encoding of the file's text, such as cp1252."
     )
     sheet: str | None = _option(
-        None, checks.text_or_whole, str, "NAME", "Which table, in a file of several."
+        None, checks.text_or_whole, str, "NAME", "The table to read, in a file that has several."
     )
-    skip_rows: int | None = _option(None, checks.count, int, "N", "Lines above the header.")
+    skip_rows: int | None = _option(
+        None, checks.count, int, "N", "The number of lines above the header."
+    )
     missing: Sequence[str] | None = _option(
         None,
         checks.codes,
         list[str],
         "CODE",
-        "Marks a missing value: -999, COLUMN=-999, or none. Repeats.",
+        "A code for missing values: -999, COLUMN=-999, or none.",
     )
 
 
 @dataclass(frozen=True)
 class Printing(OptionGroup):
+    """How the command line prints a result."""
+
     json: bool = _switch(False, "Print the result as JSON.")
 
 
 @dataclass(frozen=True)
-class Request(OptionGroup):
-    """What to ask of SLURM."""
+class SlurmRequest(OptionGroup):
+    """The options of `clusterbf submit` alone: what to ask of SLURM."""
 
     shards: int | None = _option(
-        None, checks.whole, int, "N", "Tasks in the array; by default from the estimated work."
+        None,
+        checks.whole,
+        int,
+        "N",
+        "The number of tasks in the job array; by default from the estimated work.",
     )
     partition: str | None = _option(None, checks.text, str, "NAME", "The SLURM partition.")
     account: str | None = _option(None, checks.text, str, "NAME", "The SLURM account.")
     time: str | None = _option(
         None, checks.text_or_whole, str, "LIMIT", "Each task's time limit, as in 2:00:00."
     )
-    cpus: int = _option(1, checks.whole, int, "N", "CPUs for each task; 1 by default.")
+    cpus: int = _option(1, checks.whole, int, "N", "CPUs for each task.")
     memory: str | None = _option(
         None, checks.text_or_whole, str, "SIZE", "Memory for each task, as in 4G."
     )
     sbatch: Sequence[str] = _option(
-        (), checks.texts, list[str], "FLAG", "Any other flag, as in --sbatch=--qos=long. Repeats."
+        (), checks.texts, list[str], "FLAG", "Any other flag of sbatch, as in --sbatch=--qos=long."
     )
     retries: int = _option(
-        10, checks.count, int, "N", "How often unfinished work is submitted again; 10."
+        10, checks.count, int, "N", "How many times unfinished work is submitted again."
     )
-    dry_run: bool = _switch(False, "Write the scripts, and submit nothing.")
+    dry_run: bool = _switch(False, "Write the batch scripts, and submit nothing.")
     wait: bool = _switch(False, "Wait for the jobs, and print the result.")

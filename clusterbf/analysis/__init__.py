@@ -1,1 +1,1 @@
-"""From options to a Problem, a Job and a Result."""
+"""From a user's options to a Problem, a Job and a Result. `pipeline` has the order of the steps."""

@@ -1,4 +1,10 @@
-"""The life of an analysis: from its options to a Problem, a Job and a Result."""
+"""The steps of an analysis, which the Python interface and the command line share.
+
+    options ── prepare ──→ Design ──→ Problem ── make_job ──→ Job ── solve ──→ Result
+
+`prepare` and `prepare_arrays` check the options at once, but return the reading of the data as a
+function. Under MPI only rank 0 calls that function, so that one process reads the table.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -6,21 +12,25 @@ from functools import partial
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
+from clusterbf._util.checks import flag
 from clusterbf._util.files import same_file
 from clusterbf.analysis.build import build_problem
 from clusterbf.analysis.load import load
-from clusterbf.analysis.resume import note_plan, recognised, with_input
+from clusterbf.analysis.resume import (
+    problem_of,
+    record_input,
+    stored_problem,
+    with_input_fingerprint,
+)
 from clusterbf.backends.choice import on_backend
-from clusterbf.backends.slurm.queue import queued
-from clusterbf.backends.slurm.records import busy, visible_tasks
-from clusterbf.engines.base import AnalysisJob
+from clusterbf.backends.slurm.queue import queue_state
+from clusterbf.backends.slurm.submissions import busy_error, visible_tasks
+from clusterbf.design.design import Design
 from clusterbf.engines.choice import chosen, engine_for, unpack_job
 from clusterbf.errors import InputError
-from clusterbf.families.registry import (
-    response_reader,
-)
+from clusterbf.families.registry import response_reader
 from clusterbf.io.memory import within_memory
 from clusterbf.io.table import read_table
 from clusterbf.options import Execution, ReadOptions, Settings, Variables
@@ -29,17 +39,25 @@ from clusterbf.result import Result
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.job import Job, Round
 from clusterbf.run.rounds import OpenPool, check_finished, run_rounds, run_saving
-from clusterbf.run.status import Status, unfinished
+from clusterbf.run.status import Status, round_status
 from clusterbf.store.file import check_destination, fingerprint_at
 from clusterbf.version import __version__
 
+MakeProblem = Callable[[], Problem]
+OnNotes = Callable[[Sequence[str]], None]
+_ReadDesign = Callable[[], tuple[Design, Mapping[str, Any]]]
+"""Returns the design, and the data and options as they were given, for the input fingerprint."""
+
 
 def prepare(
-    options: Mapping[str, Any],
-    submitted: bool = False,
-    on_notes: Callable[[Sequence[str]], None] = lambda notes: None,
-) -> tuple[Callable[[], Problem], Execution]:
-    """Checks the options, `data` among them, now. The data are read when the Problem is made."""
+    options: Mapping[str, Any], submitted: bool = False, on_notes: OnNotes | None = None
+) -> tuple[MakeProblem, Execution]:
+    """Checks the options of an analysis of a formula. The table is `options["data"]`.
+
+    `submitted` says that the run goes to SLURM, which bears on the choice of method. `on_notes`
+    gets the Problem's notes on the data before anything is planned or computed.
+    """
+    # Imported here, as the formula parser is slow to load and SLURM's tasks don't need it.
     from clusterbf.design.formula.build import build_design
     from clusterbf.design.formula.syntax import names_in
 
@@ -50,8 +68,7 @@ def prepare(
     if execution.out and isinstance(data, str | PathLike) and same_file(execution.out, data):
         raise InputError(f"--out is the data file, {execution.out}. Choose another name.")
 
-    @within_memory()
-    def reduced() -> Problem:
+    def read_design() -> tuple[Design, Mapping[str, Any]]:
         wanted = names_in(variables.formula, variables.always, variables.absorb, variables.weights)
         table = read_table(data, reading, wanted=wanted)
         design = build_design(
@@ -65,19 +82,62 @@ def prepare(
             heredity=settings.heredity,
         )
         given = vars(variables) | vars(settings) | {"missing": reading.missing, "data": table}
-        return with_input(build_problem(design, settings), given)
+        return design, given
 
-    def make_problem() -> Problem:
-        on_notes((problem := reduced()).notes)
-        return with_method(problem, settings, execution, submitted)
+    return partial(_make_problem, read_design, settings, execution, submitted, on_notes), execution
 
-    return make_problem, execution
+
+def prepare_arrays(
+    options: Mapping[str, Any], on_notes: OnNotes | None = None
+) -> tuple[MakeProblem, Execution]:
+    """`prepare` for the arguments of `fit_arrays`, which must all be in `options`."""
+    from clusterbf.design.formula.arrays import design_from_arrays
+
+    settings, execution = Settings.among(options), Execution.among(options)
+    intercept, reading = flag("intercept", options["intercept"]), ReadOptions.among(options)
+    reader = response_reader(settings.family)
+
+    def read_design() -> tuple[Design, Mapping[str, Any]]:
+        design = design_from_arrays(
+            options["X"],
+            options["y"],
+            names=options["names"],
+            always=options["always"],
+            absorb=options["absorb"],
+            weights=options["weights"],
+            intercept=intercept,
+            missing=reading.missing or (),
+            reader=reader,
+        )
+        return design, options
+
+    return partial(_make_problem, read_design, settings, execution, False, on_notes), execution
+
+
+@within_memory()
+def _make_problem(
+    read_design: _ReadDesign,
+    settings: Settings,
+    execution: Execution,
+    submitted: bool,
+    on_notes: OnNotes | None,
+) -> Problem:
+    design, given = read_design()
+    problem = with_input_fingerprint(build_problem(design, settings), given)
+    del design, given  # The table may be large, and the choice of method may plan a whole run.
+    if on_notes:
+        on_notes(problem.notes)
+    return with_method(problem, settings, execution, submitted)
 
 
 def with_method(
     problem: Problem, settings: Settings, execution: Execution, submitted: bool = False
 ) -> Problem:
-    """A run that was begun keeps its method, whatever backend it goes on with."""
+    """The problem with its method decided: enumeration, with or without pruning, or sampling.
+
+    `--method auto` goes by the backend too. But an analysis that was begun at `--out` keeps its
+    method, on whatever backend it resumes.
+    """
 
     def begun() -> str:
         with suppress(InputError):
@@ -85,46 +145,55 @@ def with_method(
                 return round.job.analysis
         return fingerprint_at(execution.out) if execution.out and not execution.force else ""
 
-    if execution.out and (same := recognised(problem, checkpoints(execution.out), execution.force)):
+    if execution.out and (
+        same := stored_problem(problem, checkpoints(execution.out), execution.force)
+    ):
         return same
     return chosen(problem, settings, submitted or execution.on_cluster, begun, execution.say)
 
 
 def make_job(problem: Problem, execution: Execution) -> Job:
-    """Its kernel is compiled here, so that the workers find it in the cache."""
+    """Plans the job, and compiles its kernels so that the workers find them in the cache."""
     job = engine_for(problem).job(problem, execution.chunk_bits, execution.say)
     job.compile(execution.say)
     if execution.out:
-        note_plan(problem, checkpoints(execution.out), execution.say)
+        record_input(problem, checkpoints(execution.out), execution.say)
     return job
 
 
 def checkpoints(out: Path) -> Checkpoints:
+    """The checkpoint folder of the result file `out`, for a job of any engine."""
     return Checkpoints(out, unpack_job)
 
 
-def solve(make_problem: Callable[[], Problem], execution: Execution, share: bool = True) -> Result:
-    """Under MPI, rank 0 alone makes the problem. The others get the result if `share`, or None."""
-    make = within_memory()(make_problem)
-    return on_backend(
-        lambda pool: _lead(make(), execution, pool), execution, share, "clusterbf.analysis.preload"
-    )
+def solve(make_problem: MakeProblem, execution: Execution, share: bool = True) -> Result:
+    """Runs or resumes the analysis on its backend, and saves the result if there is an `--out`.
+
+    Under MPI, rank 0 alone makes the problem. The other ranks get the result if `share` is set,
+    and otherwise None.
+    """
+
+    def drive(open_pool: OpenPool) -> Result:
+        problem = make_problem()
+        if execution.out is None:
+            return run_rounds(Round.first(make_job(problem, execution)), open_pool, execution)
+        store = checkpoints(execution.out)
+        if result := finished_result(store, problem, execution):
+            return result
+        if store.begun() and (live := visible_tasks(store.out, execution.say)):
+            raise busy_error(store.out, live)
+        job = partial(make_job, problem, execution)
+        return run_saving(store, problem.fingerprint, job, open_pool, execution)
+
+    return on_backend(drive, execution, share, preload="clusterbf.analysis.preload")
 
 
-def _lead(problem: Problem, execution: Execution, open_pool: OpenPool) -> Result:
-    if execution.out is None:
-        return run_rounds(Round.first(make_job(problem, execution)), open_pool, execution)
-    store = checkpoints(execution.out)
-    if result := already_done(store, problem, execution):
-        return result
-    if store.begun() and (live := visible_tasks(store.out, execution.say)):
-        raise busy(store.out, live)
-    job = partial(make_job, problem, execution)
-    return run_saving(store, problem.fingerprint, job, open_pool, execution)
+def finished_result(store: Checkpoints, problem: Problem, execution: Execution) -> Result | None:
+    """The result at `--out`, if it is of this very analysis and need not be computed again.
 
-
-def already_done(store: Checkpoints, problem: Problem, execution: Execution) -> Result | None:
-    """The result at `out`, if it is of this very analysis. Raises if `out` can't be used."""
+    Raises an InputError if `--out` can't be written, or holds something else and there is no
+    `--force`.
+    """
     check_destination(store.out, problem.fingerprint, execution.force, problem.origin)
     if execution.force or not store.out.exists() or store.begun():
         return None
@@ -148,11 +217,10 @@ def already_done(store: Checkpoints, problem: Problem, execution: Execution) -> 
 
 
 def progress_of(out: Path) -> tuple[Status, int]:
-    """How far the run for `out` has come, and its number of models."""
+    """How far the run for `out` has come, on any backend, and its number of models."""
     store = checkpoints(out)
     if round := store.current():
-        problem = cast(AnalysisJob, round.job).problem
-        return unfinished(store, round, queued(out)), problem.space.count
+        return round_status(store, round, queue_state(out)), problem_of(round).space.count
     check_finished(store)
     result = load(out)
     chunks = result.estimate.record.chunks

@@ -1,4 +1,8 @@
-"""Imported by a process that will do chunks, while the driver still reads the data and plans."""
+"""The slow imports of a worker process, made ahead of its job.
+
+MPI ranks and Dask's fork server import this module while the driver still reads the data and plans,
+so that the two start-up costs overlap.
+"""
 
 import numba
 

@@ -1,9 +1,12 @@
-"""Knows an analysis again on a machine that rounds differently.
+"""Recognising an analysis on a machine whose floating-point arithmetic differs.
 
-A Problem's `fingerprint` is of its columns, whose last bits depend on the processor and on the
-libraries. So may the names of levels, which columns are dependent, the method and the plan. Its
-`input_fingerprint` is of the table and the options as they were given. Where that is the same, a
-run goes on with the Problem that is stored, so no result mixes the numbers of two machines' tables.
+A Problem has two hashes. Its `fingerprint` covers the design matrix, whose last bits depend on the
+processor and the libraries if the formula has a function such as log. The names of a factor's
+levels, the rank decisions, the method and the division into chunks may differ with them. Its
+`input_fingerprint` covers the table and the options as they were given, before any arithmetic.
+
+Where the input fingerprint equals that of the checkpoints, the run resumes with the stored Problem
+in place of the new one. So no result mixes two machines' design matrices.
 """
 
 from collections.abc import Mapping
@@ -18,44 +21,54 @@ from clusterbf.io.digest import digest
 from clusterbf.options import Execution
 from clusterbf.problem.problem import Problem
 from clusterbf.run.checkpoints import Checkpoints
+from clusterbf.run.job import Round
 from clusterbf.store.file import origin_at, read
 from clusterbf.version import __version__
 
 
-def with_input(problem: Problem, given: Mapping[str, Any]) -> Problem:
-    """`given` has all that it was made from. Another release may make something else of that."""
-    idle = {each.name for each in fields(Execution)}
-    asked = {name: given[name] for name in sorted(given) if name not in idle}
-    return replace(problem, input_fingerprint=digest([__version__, asked]))
+def with_input_fingerprint(problem: Problem, given: Mapping[str, Any]) -> Problem:
+    """Adds the hash of the data and options in `given`, but for those that only say where to run.
+
+    The hash covers the release too, as another may make another Problem of the same input.
+    """
+    ignored = {each.name for each in fields(Execution)}
+    relevant = {name: given[name] for name in sorted(given) if name not in ignored}
+    return replace(problem, input_fingerprint=digest([__version__, relevant]))
 
 
-def recognised(problem: Problem, store: Checkpoints, force: bool) -> Problem | None:
+def problem_of(round: Round) -> Problem:
+    """The Problem of a stored job, which the checkpoints know only as a `Job`."""
+    return cast(AnalysisJob, round.job).problem
+
+
+def stored_problem(problem: Problem, store: Checkpoints, force: bool) -> Problem | None:
     """The Problem of the checkpoints, or else of the result, if it came from the same input."""
     if not problem.input_fingerprint:
         return None
     with suppress(InputError):
         if round := store.current():
-            stored = cast(AnalysisJob, round.job).problem
+            stored = problem_of(round)
             return stored if stored.input_fingerprint == problem.input_fingerprint else None
         if not force and origin_at(store.out)[:1] == (problem.input_fingerprint,):
             return read(store.out).problem
     return None
 
 
-def note_plan(problem: Problem, store: Checkpoints, say: Say) -> None:
-    """Notes the input of a plan that is about to be stored, in case that plan is ever damaged.
+def record_input(problem: Problem, store: Checkpoints, say: Say) -> None:
+    """Records both hashes in the name of an empty file, before a new plan is stored.
 
-    The Problem is lost with it. If it then comes out otherwise, the saved work no longer fits.
+    If a plan is damaged, its Problem is lost with it. Should the same input then give another
+    Problem, this record shows that the saved work is the user's own and no longer fits. It is then
+    discarded, and not refused as that of another analysis.
     """
-    if not problem.input_fingerprint or any(store.folder.glob("plan-*.h5")):
+    if not problem.input_fingerprint or store.has_plan():
         return
-    mine = store.folder / f"input-{problem.input_fingerprint}-{problem.fingerprint}"
+    own = store.folder / f"input-{problem.input_fingerprint}-{problem.fingerprint}"
     with suppress(OSError):
-        others = set(store.folder.glob("input-*")) - {mine}
+        others = set(store.folder.glob("input-*")) - {own}
         if any(problem.input_fingerprint in path.name for path in others) and store.holds_work():
             say("The new plan differs from the damaged one, so its work will be done again.")
-            for path in [*store.folder.glob("part-*.h5"), *store.folder.glob("round-*.h5")]:
-                path.unlink()
+            store.discard_work()
         for path in others:
             path.unlink()
-        mine.touch()
+        own.touch()

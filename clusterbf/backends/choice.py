@@ -1,4 +1,4 @@
-"""Picks the backend. Only the one that is asked for is imported."""
+"""The choice among threads, Dask and MPI. Only the backend that is asked for is imported."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -10,18 +10,19 @@ from clusterbf.run.rounds import OpenPool
 
 
 def on_backend(
-    lead: Callable[[OpenPool], Any], execution: Execution, share: bool = True, warm_up: str = ""
+    drive: Callable[[OpenPool], Any], execution: Execution, share: bool = True, preload: str = ""
 ) -> Any:
-    """The value of `lead`. Under MPI only rank 0 calls it: the rest get it if `share`, or None.
+    """Calls `drive` with the function that opens the backend's pool, and returns its value.
 
-    While they wait for the job, they import the module `warm_up`.
+    Under MPI only rank 0 calls it. The other ranks get its value if `share` is set, and otherwise
+    None. They import the module `preload` while they wait for the job.
     """
     if execution.backend == "mpi":
         from clusterbf.backends.mpi.ranks import on_ranks
 
-        return on_ranks(lead, execution.workers, share, warm_up)
+        return on_ranks(drive, execution.workers, share, preload)
     if execution.backend == "dask":
         from clusterbf.backends.dask.cluster import dask_pool
 
-        return lead(lambda job: dask_pool(job, execution))
-    return lead(lambda job: closing(ThreadPool(job, execution.workers)))
+        return drive(lambda job: dask_pool(job, execution))
+    return drive(lambda job: closing(ThreadPool(job, execution.workers)))

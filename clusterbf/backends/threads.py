@@ -1,4 +1,8 @@
-"""Threads in this process. A job that releases the GIL has each keep a core busy."""
+"""The default backend: a pool of threads in this process.
+
+The compiled kernels release the GIL, so each thread keeps a core busy. MPI ranks and SLURM tasks
+use this pool too.
+"""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +14,8 @@ from clusterbf.run.job import Job
 
 
 class ThreadPool:
+    """A `WorkerPool` of `cores` threads, or by default of one for each usable core."""
+
     message_seconds = 3e-5
 
     def __init__(self, job: Job, cores: int | None) -> None:
@@ -22,5 +28,6 @@ class ThreadPool:
         return self.executor.submit(self.worker.run, chunks, hint)
 
     def close(self) -> None:
+        """Cancels the queued tasks, interrupts the running ones, and waits for the threads."""
         self.worker.close()
         self.executor.shutdown(cancel_futures=True)

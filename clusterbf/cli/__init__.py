@@ -1,4 +1,7 @@
-"""The command line. Commands import the numerical libraries themselves, so --help is instant."""
+"""The command line, made with typer.
+
+Each command imports the numerical libraries in its own body, so that --help is instant.
+"""
 
 import atexit
 import gc
@@ -9,12 +12,12 @@ from typing import Annotated
 
 import typer
 
-from clusterbf.cli import compiling, report, results, run, slurm
+from clusterbf.cli import compiling, export, report, results, run, slurm
 from clusterbf.errors import InputError, RunError
 from clusterbf.version import __version__
 
 app = typer.Typer(
-    help="Bayesian variable selection and model averaging: exact, or with stated errors.",
+    help="Bayesian variable selection and model averaging: by enumeration, or by MCMC.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -30,7 +33,7 @@ app.command("compile")(compiling.compile_ahead)
 app.command()(results.show)
 app.command()(results.predict)
 app.command()(report.report)
-app.command()(report.export)
+app.command()(export.export)
 app.command(hidden=True)(slurm.shard)
 
 
@@ -50,8 +53,8 @@ def _common(
 
 
 def main() -> None:
-    """Exits with 2 on bad input, 1 if a run fails, and 128 + the signal if it is stopped."""
-    # Searching the imported libraries for garbage, on the way in and out, slows a short run.
+    """The entry point. It exits with 2 on bad input, 1 if a run fails, and 128 + N on signal N."""
+    # Garbage collection over the libraries' objects, at import and at exit, slows a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""clusterbf compile."""
+"""`clusterbf compile`: fills the cache of compiled kernels, by planning runs without doing them."""
 
 import platform
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from clusterbf.cli.job import gather_options, only_set
-from clusterbf.cli.parameters import RUN, takes
+from clusterbf.cli.parameters import RUN_OPTIONS, takes
 from clusterbf.errors import InputError
 from clusterbf.options import Settings
 
-_COMMON: tuple[tuple[int, dict[str, Any]], ...] = (
+_TYPICAL_RUNS: tuple[tuple[int, dict[str, Any]], ...] = (
     (8, {}),
     (23, {}),
     (28, {}),
@@ -21,46 +21,49 @@ _COMMON: tuple[tuple[int, dict[str, Any]], ...] = (
     (8, {"method": "sample"}),
     (8, {"method": "sample", "family": "binomial", "formula": "I(y > 0) ~ ."}),
 )
-"""Terms and options: small walks, large ones, skipping, the capped walk, the sampler, and fits."""
+"""The numbers of terms, and the options, whose plans between them need the common kernels: those of
+small and large enumerations, of pruning, of a size cap, of MCMC and of logistic fits.
+"""
 
 
-@takes(*RUN)
+@takes(*RUN_OPTIONS)
 def compile_ahead(
     source: Annotated[
         Path | None, typer.Argument(metavar="[DATA|JOB.toml]", help="A table or job file.")
     ] = None,
     **given: Any,
 ) -> None:
-    """Compile the kernels ahead for this type of node. With no data, the common ones."""
+    """Compile the kernels for this type of processor: those of one run, or the common ones."""
     from clusterbf.analysis.pipeline import make_job, prepare, with_method
 
     if source is None and set(only_set(given)) - {"quiet"}:
         raise InputError("These options describe a run: give its data or job file too.")
     _check_cache()
-    for options in [gather_options(source, given)] if source else _common_runs(given):
+    for options in [gather_options(source, given)] if source else _typical_runs(given):
         make_problem, execution = prepare(options, submitted=True)
         problem = make_problem()
         make_job(problem, execution)
         if problem.method == "exact":
-            # Where a cluster would walk every model, `run` on one machine may skip or sample.
+            # Where a cluster would enumerate every model, `run` alone may prune or sample.
             alone = with_method(problem, Settings.among(options), execution)
             if alone is not problem:
                 make_job(alone, execution)
     execution.say(f"The kernels are ready for nodes like {platform.node()}.")
 
 
-def _common_runs(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _typical_runs(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Their options, on random data."""
     import numpy as np
     import pandas as pd
 
-    for terms, options in _COMMON:
+    for terms, options in _TYPICAL_RUNS:
         names = ["y", *(f"x{j}" for j in range(terms))]
         data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, terms + 1)), columns=names)
         yield {"data": data, "formula": "y ~ .", "quiet": given["quiet"], **options}
 
 
 def _check_cache() -> None:
-    """A run makes do without a cache, but compiling ahead is then in vain."""
+    """Raises an InputError if the cache can't be written, since compiling ahead is then in vain."""
     import tempfile
 
     from clusterbf.kernel.common import loading

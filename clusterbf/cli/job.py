@@ -1,4 +1,4 @@
-"""A job file and the command line, as one set of options."""
+"""Job files: the options of a run in TOML, and their merging with the command line's."""
 
 import os
 import tomllib
@@ -8,21 +8,24 @@ from typing import Any
 
 from clusterbf._util import checks
 from clusterbf._util.files import same_file
-from clusterbf.cli.parameters import RUN
+from clusterbf.cli.parameters import RUN_OPTIONS
 from clusterbf.errors import InputError, unknown
-from clusterbf.options import Printing, Request
+from clusterbf.options import Printing, SlurmRequest
 
-_MOST_DEPTH = 8
-_KEYS = {"data": checks.text} | {
+_MAX_NESTING = 8
+_CHECK_BY_KEY = {"data": checks.text} | {
     option.name: option.check
-    for group in (*RUN, Request)
+    for group in (*RUN_OPTIONS, SlurmRequest)
     for option in group.options()
     if option.help
 }
 
 
 def gather_options(source: Path, given: dict[str, Any]) -> dict[str, Any]:
-    """The options that are set, with `data` and `formula`. The command line wins."""
+    """The options that are set, with `data` and `formula`. The command line outranks a job file.
+
+    `source` is a table or a job file, and `given` has the command line's options.
+    """
     is_job = source.suffix.lower() == ".toml"
     options: dict[str, Any] = read_job(source, only_set(given)) if is_job else {"data": source}
     # Where the command line says where to run, the job file's other choice gives way.
@@ -40,17 +43,21 @@ def gather_options(source: Path, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def fit_keywords(options: dict[str, Any]) -> dict[str, Any]:
-    """Without the options that are for printing, or for `submit`."""
-    others = {option.name for option in Printing.options() + Request.options()}
+    """The options as keywords of `clusterbf.fit`: without those for printing or for `submit`."""
+    others = {option.name for option in Printing.options() + SlurmRequest.options()}
     return {name: value for name, value in options.items() if name not in others}
 
 
 def only_set(given: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given. typer passes None or [] for the others."""
     return {name: value for name, value in given.items() if value not in (None, [])}
 
 
 def read_job(path: Path, overridden: Collection[str] = ()) -> dict[str, Any]:
-    """Keys are the options' names, with - or _. Paths are relative to the file."""
+    """A job file's checked options, but for the `overridden` ones.
+
+    Keys are the options' names, with - or _. Paths are relative to the file.
+    """
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
@@ -65,10 +72,10 @@ def read_job(path: Path, overridden: Collection[str] = ()) -> dict[str, Any]:
         name = key.lower().replace("-", "_")
         if name in options:
             raise InputError(f"The job file sets {name!r} twice. Remove one.")
-        if name not in _KEYS:
-            raise unknown("job key", name, _KEYS)
+        if name not in _CHECK_BY_KEY:
+            raise unknown("job key", name, _CHECK_BY_KEY)
         if name not in overridden:
-            _KEYS[name](f"The job key {name!r}", value)
+            _CHECK_BY_KEY[name](f"The job key {name!r}", value)
             options[name] = value
     if "data" not in options:
         raise InputError(f'The job file {path} names no data. Add a line like: data = "table.csv"')
@@ -79,8 +86,8 @@ def read_job(path: Path, overridden: Collection[str] = ()) -> dict[str, Any]:
 
 
 def _check_sizes(value: Any, path: Path, depth: int = 0) -> None:
-    """Refuse what is too deep or too long even to be shown in a message."""
-    if depth > _MOST_DEPTH:
+    """Refuses values that are too deep or too long even to be shown in a message."""
+    if depth > _MAX_NESTING:
         raise _too_deep(path)
     if isinstance(value, int) and value.bit_length() > 1000:
         raise InputError(f"The job file {path} has a number of hundreds of digits. Correct it.")

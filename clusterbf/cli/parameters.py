@@ -1,7 +1,8 @@
-"""The options of `clusterbf.options`, as typer's parameters."""
+"""Turns the declarations of `clusterbf.options` into typer's command-line parameters."""
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
@@ -18,11 +19,17 @@ from clusterbf.options import (
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-RUN = Variables, Settings, Execution, Printing, ReadOptions
+RUN_OPTIONS = Variables, Settings, Execution, Printing, ReadOptions
+"""The groups of options that `run`, `submit` and `compile` all take."""
+
+DataOrJob = Annotated[Path, typer.Argument(metavar="DATA|JOB.toml", help="A table or job file.")]
 
 
 def takes(*groups: type[OptionGroup]) -> Callable[[Command], Command]:
-    """Shows typer the options that a command receives in its ** parameter."""
+    """Gives a command the options of these groups, which it receives in its last, ** parameter.
+
+    typer reads a command's options from its signature, so this rewrites the signature.
+    """
     options = [option for group in groups for option in group.options() if option.kind]
 
     def declare(command: Command) -> Command:
@@ -36,12 +43,12 @@ def takes(*groups: type[OptionGroup]) -> Callable[[Command], Command]:
 
 
 def _parameter(option: Option) -> inspect.Parameter:
-    """None is every option's default here, so that a job file can fill what was not given."""
+    """The parameter's default is always None, so that a job file can fill what was not given."""
     flag = option.flag + f"/--no-{option.flag[2:]}" * (option.kind is bool)
     declared = typer.Option(
         flag,
         metavar=option.metavar or None,
-        help=option.help,
+        help=_help(option),
         hidden=not option.help,
         show_default=False,
     )
@@ -51,3 +58,10 @@ def _parameter(option: Option) -> inspect.Parameter:
         default=None,
         annotation=Annotated[option.kind | None, declared],
     )
+
+
+def _help(option: Option) -> str:
+    """The option's help, with whether it may be repeated, and its default unless that is empty."""
+    repeats = " May be repeated." * (option.kind == list[str])
+    default = f"{option.default:g}" if isinstance(option.default, float) else option.default
+    return option.help + repeats + f" Default: {default}." * bool(option.default)

@@ -1,16 +1,15 @@
-"""clusterbf run."""
+"""`clusterbf run`, and the printing of a result, which other commands share."""
 
 import json
 import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
 from clusterbf.cli.job import gather_options
-from clusterbf.cli.parameters import RUN, takes
+from clusterbf.cli.parameters import RUN_OPTIONS, DataOrJob, takes
 from clusterbf.errors import InputError, RunError
 from clusterbf.options import Execution
 
@@ -18,46 +17,43 @@ if TYPE_CHECKING:
     from clusterbf.result import Result
 
 
-@takes(*RUN)
-def run(
-    source: Annotated[Path, typer.Argument(metavar="DATA|JOB.toml", help="A table or job file.")],
-    **given: Any,
-) -> None:
-    """Weigh the models, on this machine or through Dask or MPI."""
-    # Or numba would end with a colour code on a terminal, and Open MPI makes one of every output.
+@takes(*RUN_OPTIONS)
+def run(source: DataOrJob, **given: Any) -> None:
+    """Compute the posterior over the models, on this machine or through Dask or MPI."""
+    # On a terminal numba prints a colour code at exit, and Open MPI gives every rank a terminal.
     os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     options = given
     try:
         options = gather_options(source, given)
         if str(options.get("backend")).lower() == "dask" and not options.get("scheduler"):
-            from clusterbf.backends.dask.forking import start_server
+            from clusterbf.backends.dask.fork_server import start_server
 
             start_server("clusterbf.analysis.preload")
         from clusterbf.analysis.pipeline import prepare
 
-        problem, execution = prepare(options)
+        make_problem, execution = prepare(options)
     except InputError as error:
         if str(options.get("backend")).lower() != "mpi":
             raise
-        # Only rank 0 makes the problem: it tells its error once, and no rank waits for another.
-        problem, execution = partial(_fail, error), Execution(backend="mpi")
+        # Left to rank 0, the error is printed once, and no rank is left waiting for another.
+        make_problem, execution = partial(_fail, error), Execution(backend="mpi")
     from clusterbf.analysis.pipeline import solve
 
     if execution.backend == "mpi":
-        from clusterbf.backends.mpi.link import world
-        from clusterbf.backends.mpi.watchdog import watch_the_exit
+        from clusterbf.backends.mpi.channel import world
+        from clusterbf.backends.mpi.watchdog import guard_finalize
 
         if world().rank:
-            return _assist(lambda: solve(problem, execution, share=False))
-        watch_the_exit()
-    print_result(solve(problem, execution, share=False), options.get("json", False))
+            return _as_worker_rank(lambda: solve(make_problem, execution, share=False))
+        guard_finalize()
+    print_result(solve(make_problem, execution, share=False), options.get("json", False))
 
 
 def _fail(error: InputError) -> NoReturn:
     raise error
 
 
-def _assist(work: Callable[[], object]) -> None:
+def _as_worker_rank(work: Callable[[], object]) -> None:
     """An MPI rank other than 0 exits as rank 0 does, but leaves the printing to it."""
     try:
         work()
@@ -66,10 +62,12 @@ def _assist(work: Callable[[], object]) -> None:
 
 
 def exit_status(error: Exception) -> int:
+    """2 for bad input, and 1 for a run that failed."""
     return 2 if isinstance(error, InputError) else 1
 
 
 def print_result(result: "Result", as_json: bool) -> None:
+    """Prints the summary, or else the JSON, whose notes then also go to standard error."""
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
         for note in result.notes:

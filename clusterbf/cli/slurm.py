@@ -1,4 +1,4 @@
-"""clusterbf submit, status, cancel and merge, and the command that an array task runs."""
+"""`clusterbf submit`, `status`, `cancel` and `merge`, and `shard`, which an array task runs."""
 
 import json
 from dataclasses import asdict
@@ -11,35 +11,33 @@ import typer
 from clusterbf._util.checks import file_name
 from clusterbf._util.messages import count_text
 from clusterbf.cli.job import gather_options
-from clusterbf.cli.parameters import RUN, takes
+from clusterbf.cli.parameters import RUN_OPTIONS, DataOrJob, takes
 from clusterbf.cli.run import print_result
 from clusterbf.errors import InputError
-from clusterbf.options import Printing, Request
+from clusterbf.options import Execution, Printing, SlurmRequest
 
 Out = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="The run's --out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-@takes(*RUN, Request)
-def submit(
-    source: Annotated[Path, typer.Argument(metavar="DATA|JOB.toml", help="A table or job file.")],
-    **given: Any,
-) -> None:
-    """Send a run to SLURM. Work that is cut short is submitted again."""
+@takes(*RUN_OPTIONS, SlurmRequest)
+def submit(source: DataOrJob, **given: Any) -> None:
+    """Run an analysis as a SLURM job array. Unfinished work is submitted again."""
     from clusterbf.analysis import pipeline
     from clusterbf.analysis.load import load
     from clusterbf.backends.slurm import commands
     from clusterbf.backends.slurm.scripts import requested_flags
     from clusterbf.backends.slurm.submit import submit
     from clusterbf.backends.slurm.wait import wait
-    from clusterbf.cli.needs import merge_needs
+    from clusterbf.cli.merge_resources import merge_resources
 
+    # --workers is another name for --cpus here, and either outranks both keys of a job file.
     cpus = given["workers"] if given["cpus"] is None else given["cpus"]
     options = gather_options(source, given | {"cpus": cpus})
     if "workers" in options:
         options.setdefault("cpus", options.pop("workers"))
-    request, as_json = Request.among(options), Printing.among(options).json
-    requested_flags(request)
+    request, as_json = SlurmRequest.among(options), Printing.among(options).json
+    requested_flags(request)  # A bad flag is refused before the data are read.
     make_problem, execution = pipeline.prepare(options, submitted=True)
     if execution.out is None:
         raise InputError("submit needs a place for the result. Add --out RESULT.h5.")
@@ -51,10 +49,12 @@ def submit(
     if not (request.dry_run or commands.available()):
         raise InputError("There is no sbatch on the PATH. Submit from a login node, or use run.")
     problem, store = make_problem(), pipeline.checkpoints(execution.out)
-    if result := pipeline.already_done(store, problem, execution):
+    if result := pipeline.finished_result(store, problem, execution):
         return print_result(result, as_json)
     job = partial(pipeline.make_job, problem, execution)
-    report = submit(store, problem.fingerprint, job, execution, request, needs=merge_needs(problem))
+    report = submit(
+        store, problem.fingerprint, job, execution, request, resources=merge_resources(problem)
+    )
     waits = request.wait and not request.dry_run
     typer.echo(report, err=waits or as_json)
     if waits:
@@ -99,7 +99,7 @@ def merge(
     force: Annotated[bool, typer.Option("--force", help="Replace another result.")] = False,
     submission: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Write the result from the shards' checkpoints. Refuses if a chunk is missing."""
+    """Write the result from the array tasks' checkpoints. Refuses if any work is missing."""
     from clusterbf.analysis.load import load
     from clusterbf.analysis.pipeline import checkpoints
     from clusterbf.backends.slurm.merge import merge
@@ -113,9 +113,9 @@ def shard(
     out: Out,
     submission: Annotated[int, typer.Option()],
     index: Annotated[int, typer.Option()],
-    checkpoint_every: float = 60,
+    checkpoint_every: float = Execution.checkpoint_every,
 ) -> None:
-    """Do one shard of a submission."""
+    """Compute one task's share of a submission."""
     from clusterbf.analysis.pipeline import checkpoints
     from clusterbf.backends.slurm.shard import run_shard
 

@@ -1,12 +1,15 @@
-"""The folder beside a result that holds its job and the chunks finished so far.
+"""Checkpoints: the folder RESULT.h5.checkpoints, from which a stopped run resumes.
 
-Every file is written once, in one step, and has the SHA-256 of its content in its name. So damage
-shows before HDF5 reads a byte, and no writer can spoil another's file. A chunk counts once because
-readers take only parts that share no chunk, whatever was left by a crash or a second writer.
-
-    plan-HASH.h5           the job
+    plan-HASH.h5           the job: its problem, and the division into chunks
     round-HASH.h5          the total of the rounds before the current one, if there were any
-    part-WRITER-HASH.h5    some chunks of a round, and their partial
+    part-WRITER-HASH.h5    some chunks of the current round, and their partial
+
+WRITER is "run", or SUBMISSION.INDEX for a shard of a SLURM array. The files are immutable and
+content-addressed: each is written once, by an atomic rename, and HASH is the SHA-256 of its bytes.
+So damage shows before HDF5 reads a byte, and no writer can spoil another's file.
+
+Correctness doesn't rest on locks, which many network file systems lack. A reader takes only parts
+that share no chunk, so each chunk counts once, whatever a crash or a second writer has left.
 """
 
 import hashlib
@@ -29,45 +32,68 @@ from clusterbf.errors import InputError, RunError
 from clusterbf.run.job import Done, Job, Round
 from clusterbf.version import __version__
 
+RUN_WRITER = "run"
+"""The name under which a driver of all the chunks writes, as against a SLURM shard."""
+MERGE_LOCK_SECONDS = 600
+"""How long a process waits for the lock while another may be merging a round."""
+_MAX_LISTINGS = 10
+_PARTIALS_IN_MEMORY = 16
 
-class Part(NamedTuple):
+
+class Checkpoint(NamedTuple):
+    """An intact part file, the chunks that it holds, and when it was written (Unix time)."""
+
     path: Path
     chunks: np.ndarray
     written: float
 
+    @property
+    def writer(self) -> str:
+        return self.path.name.split("-")[1]
+
 
 @dataclass(frozen=True)
-class Survey:
-    """Whole parts that share no chunk, the files that add nothing, and the chunks still missing."""
+class Inventory:
+    """What the folder holds of one round.
 
-    parts: list[Part]
+    parts      intact files that share no chunk
+    damaged    files whose checksum is wrong
+    redundant  intact files that overlap with `parts`, or are of another round
+    missing    the chunks that `parts` lack
+    """
+
+    parts: list[Checkpoint]
     damaged: list[Path]
-    spare: list[Path]
+    redundant: list[Path]
     missing: np.ndarray
 
-    def tidy(self, say: Say) -> None:
+    def remove_unusable(self, say: Say) -> None:
         for path in self.damaged:
             say(f"{path} is damaged: its work will be done again.")
-        for path in self.damaged + self.spare:
+        for path in self.damaged + self.redundant:
             drop(path)
 
 
 class Checkpoints:
-    """The checkpoints of the result `out`. `unpack` is the inverse of the job's `pack`.
+    """The checkpoint folder of the result file `out`. `unpack` is the inverse of `Job.pack`.
 
-    Two files mark a plan that another may replace: `refusal` holds the message of a worker that
-    found the input bad, and `draft` says that nothing was submitted for it.
+    Two marker files allow another analysis to replace the stored one without --force:
+    `input_error` holds the message of a worker that found the input bad, and `draft` says that no
+    SLURM job was submitted for the plan, as after a dry run.
     """
 
     def __init__(self, out: Path, unpack: Callable[[hdf.Nested], Job]) -> None:
         self.out, self.unpack = out, unpack
         self.folder = out.with_name(out.name + ".checkpoints")
-        self.refusal, self.draft = self.folder / "refusal.txt", self.folder / "draft"
+        self.input_error, self.draft = self.folder / "refusal.txt", self.folder / "draft"
         self.lock, self._lock_left = self.folder / "lock", False
 
     @contextmanager
-    def claimed(self, patience: float = 1) -> Iterator[None]:
-        """Keeps a second run away, where the file system has locks. Safety doesn't rest on it."""
+    def claimed(self, timeout: float = 1) -> Iterator[None]:
+        """Makes the folder and holds its advisory lock, where the file system has locks.
+
+        Raises an InputError if another run still holds the lock after `timeout` seconds.
+        """
         try:
             self.folder.mkdir(exist_ok=True)
         except OSError as error:
@@ -78,7 +104,7 @@ class Checkpoints:
             stack.callback(self._remove_if_empty)
             try:
                 with suppress(OSError):
-                    stack.enter_context(locket.lock_file(self.lock, timeout=patience))
+                    stack.enter_context(locket.lock_file(self.lock, timeout=timeout))
             except locket.LockError:
                 raise InputError(
                     f"Another run is working on {self.out}. Wait for it, or choose another --out."
@@ -86,9 +112,10 @@ class Checkpoints:
             yield
 
     def _remove_if_empty(self) -> None:
-        """NFS keeps a deleted lock file, and so its folder, until the file is closed.
+        """Finishes `remove` once the lock is released.
 
-        Windows and SMB don't delete an open file at all.
+        NFS keeps a deleted file, and so its folder, until the file is closed. Windows and SMB
+        don't delete an open file at all.
         """
         if self._lock_left:
             self._lock_left = False
@@ -96,20 +123,8 @@ class Checkpoints:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def begun(self) -> bool:
-        return any(self.folder.glob("*.h5"))
-
-    def holds_work(self) -> bool:
-        return any(self.folder.glob("part-*.h5")) or any(self.folder.glob("round-*.h5"))
-
-    def replaceable(self) -> bool:
-        return self.refusal.exists() or (self.draft.exists() and not self.holds_work())
-
-    def raise_refusal(self) -> None:
-        if self.refusal.exists():
-            raise InputError(self.refusal.read_text("utf-8"))
-
     def in_use(self) -> bool:
+        """Whether a run holds the lock at this moment."""
         try:
             with suppress(OSError), locket.lock_file(self.lock, timeout=0):
                 pass
@@ -117,8 +132,29 @@ class Checkpoints:
             return True
         return False
 
+    def begun(self) -> bool:
+        """Whether there is any file of an unfinished run, intact or not."""
+        return any(self.folder.glob("*.h5"))
+
+    def has_plan(self) -> bool:
+        """Whether there is a plan file, intact or not."""
+        return any(self.folder.glob("plan-*.h5"))
+
+    def holds_work(self) -> bool:
+        """Whether any computed chunk is stored."""
+        return bool(self._work_files())
+
+    def replaceable(self) -> bool:
+        """Whether another analysis may take the folder without --force."""
+        return self.input_error.exists() or (self.draft.exists() and not self.holds_work())
+
+    def raise_input_error(self) -> None:
+        """Raises the InputError that a worker has recorded, if there is one."""
+        if self.input_error.exists():
+            raise InputError(self.input_error.read_text("utf-8"))
+
     def current(self) -> Round | None:
-        """The round that the stored job has come to, or None if no job is stored whole."""
+        """The round that the stored job has come to, or None if there is no intact plan."""
         plan = next(self._contents("plan-*.h5"), None)
         return None if plan is None else self._latest(self.unpack(plan["job"]))
 
@@ -137,7 +173,33 @@ class Checkpoints:
                     yield hdf.read(file)
 
     def begin(self, analysis: str, make_job: Callable[[], Job], force: bool, say: Say) -> Round:
-        """Where the run of this analysis was cut short, or else the start of a new job, stored."""
+        """The round at which this analysis was stopped, or else the first of a new, stored job.
+
+        Files of another analysis or release raise an InputError, or with `force` are discarded.
+        """
+        round = self._resumable(analysis, force)
+        for marker in self.input_error, self.draft:
+            marker.unlink(missing_ok=True)
+        if round is None:
+            if self._discard("plan-*.h5"):
+                say(f"The plan in {self.folder} is damaged, and is made again.")
+            job = make_job()
+            self._write("plan", {"job": job.pack()})
+            round = self._latest(job)
+        else:
+            for path in [path for path in self.folder.glob("round-*.h5") if not _open(path)]:
+                say(f"{path} is damaged: the rounds that it held will be done again.")
+                path.unlink()
+            round.job.compile(say)
+        if force:
+            for path in list(self.folder.glob("part-*.h5")):
+                try:
+                    _read_checkpoint(path, round)
+                except InputError:
+                    path.unlink()
+        return round
+
+    def _resumable(self, analysis: str, force: bool) -> Round | None:
         if self.replaceable():
             self._discard("*.h5")
         try:
@@ -151,31 +213,12 @@ class Checkpoints:
             if not force:
                 raise
             self._discard("*.h5")
-            round = None
-        for marker in self.refusal, self.draft:
-            marker.unlink(missing_ok=True)
-        for path in [path for path in self.folder.glob("round-*.h5") if round and not _open(path)]:
-            say(f"{path} is damaged: the rounds that it held will be done again.")
-            path.unlink()
-        if round is None:
-            if self._discard("plan-*.h5"):
-                say(f"The plan in {self.folder} is damaged, and is made again.")
-            job = make_job()
-            self._write("plan", {"job": job.pack()})
-            round = self._latest(job)
-        else:
-            round.job.compile(say)
-        if force:
-            for path in list(self.folder.glob("part-*.h5")):
-                try:
-                    _part(path, round)
-                except InputError:
-                    path.unlink()
+            return None
         return round
 
     def advance(self, round: Round) -> None:
-        """Stores the start of a round, in place of the files of the earlier ones."""
-        earlier = [*self.folder.glob("round-*.h5"), *self.folder.glob("part-*.h5")]
+        """Stores the start of a round, and then deletes the files of the earlier ones."""
+        earlier = self._work_files()
         before = round.job.pack_partial(round.before)
         content = {"job": round.job.fingerprint, "number": round.number, "before": before}
         for path in set(earlier) - {self._write("round", content)}:
@@ -192,40 +235,108 @@ class Checkpoints:
         write_bytes(path, image)
         return path
 
-    def survey(self, round: Round, writer: str = "*") -> Survey:
-        """Checks the files of one writer, or of all. Raises if one is of another analysis."""
-        found: dict[Path, Part | None] = {}
+    def inventory(self, round: Round, writer: str = "*") -> Inventory:
+        """Verifies the part files of one writer, or of all, and picks disjoint ones, largest first.
+
+        Raises an InputError if one is of another analysis.
+        """
+        found: dict[Path, Checkpoint | None] = {}
+        pattern = f"part-{writer}-*.h5"
         # A live writer replaces files with larger ones while we read: list until none is new.
-        for _ in range(10):
-            for path in set(self.folder.glob(f"part-{writer}-*.h5")) - set(found):
-                with suppress(FileNotFoundError):
-                    found[path] = _part(path, round)
-            if set(self.folder.glob(f"part-{writer}-*.h5")) <= set(found):
+        for _ in range(_MAX_LISTINGS):
+            if not (new := set(self.folder.glob(pattern)) - set(found)):
                 break
-        whole = [part for part in found.values() if part]
-        parts, spare, done = [], [], np.zeros(round.chunks, bool)
-        for part in sorted(whole, key=lambda part: (-len(part.chunks), part.path)):
+            for path in new:
+                with suppress(FileNotFoundError):
+                    found[path] = _read_checkpoint(path, round)
+        intact = [part for part in found.values() if part]
+        parts, redundant, done = [], [], np.zeros(round.chunks, bool)
+        for part in sorted(intact, key=lambda part: (-len(part.chunks), part.path)):
             if len(part.chunks) and not done[part.chunks].any():
                 parts.append(part)
                 done[part.chunks] = True
             else:
-                spare.append(part.path)
+                redundant.append(part.path)
         damaged = sorted(path for path, part in found.items() if not part)
-        return Survey(parts, damaged, spare, np.flatnonzero(~done))
+        return Inventory(parts, damaged, redundant, np.flatnonzero(~done))
+
+    def discard_work(self) -> None:
+        """Deletes every computed chunk and round, and keeps the plan."""
+        for path in self._work_files():
+            path.unlink()
 
     def remove(self) -> None:
+        """Deletes the folder."""
         shutil.rmtree(self.folder, ignore_errors=True)
         self._lock_left = self.lock.exists()
 
+    def _work_files(self) -> list[Path]:
+        return [*self.folder.glob("round-*.h5"), *self.folder.glob("part-*.h5")]
+
     def _discard(self, pattern: str) -> bool:
+        """Returns whether there was anything to delete."""
         paths = list(self.folder.glob(pattern))
         for path in paths:
             path.unlink(missing_ok=True)
         return bool(paths)
 
 
+class CheckpointWriter:
+    """Restores one writer's part files of a round, and adds to them.
+
+    A `shard` restores only its own files. Without one, it takes over those of every writer.
+
+    Files are compacted as in a log-structured merge tree: a new file absorbs the latest ones until
+    the one before it has at least twice its chunks. Of N chunks, each is then written O(log N)
+    times, and there are O(log N) files.
+    """
+
+    def __init__(
+        self, store: Checkpoints, round: Round, say: Say, shard: str | None = None
+    ) -> None:
+        self.store, self.round, self.name = store, round, shard or RUN_WRITER
+        inventory = store.inventory(round, shard or "*")
+        self.restored = merge_checkpoints(round, inventory.parts)
+        inventory.remove_unusable(say)
+        self.saved = [(self.restored, [part.path for part in inventory.parts])]
+        self.unsaved = round.merge([])
+
+    def add(self, part: Done) -> None:
+        """Holds finished chunks in memory until the next `save`."""
+        self.unsaved = self.round.merge([self.unsaved, part])
+
+    def save(self) -> None:
+        """Writes one new file, and only then deletes those that it has absorbed."""
+        size, keep = len(self.unsaved.chunks), len(self.saved)
+        if not size:
+            return
+        while keep and len(self.saved[keep - 1][0].chunks) < 2 * size:
+            keep -= 1
+            size += len(self.saved[keep][0].chunks)
+        absorbed = self.saved[keep:]
+        whole = self.round.merge([*(part for part, _ in absorbed), self.unsaved])
+        self.saved[keep:] = [(whole, [self.store.write_part(self.name, self.round, whole)])]
+        self.unsaved = self.round.merge([])
+        for _, paths in absorbed:
+            for path in paths:
+                drop(path)
+
+
+def merge_checkpoints(round: Round, parts: Sequence[Checkpoint]) -> Done:
+    """The merge of the files' partials. Only a few are in memory at a time."""
+    held: list[Done] = []
+    for part in parts:
+        file = _open(part.path)
+        if file is None:
+            raise RunError(f"{part.path} changed while it was read. Repeat the command.")
+        held.append(Done(part.chunks, round.job.unpack_partial(hdf.read(file["partial"]))))
+        if len(held) == _PARTIALS_IN_MEMORY:
+            held = [round.merge(held)]
+    return round.merge(held)
+
+
 def _open(path: Path) -> h5py.File | None:
-    """The file, in memory, or None if it is damaged."""
+    """The file, in memory, or None if its checksum is wrong. Raises for another release's."""
     content = path.read_bytes()
     if not path.stem.endswith(hashlib.sha256(content).hexdigest()):
         return None
@@ -238,8 +349,8 @@ def _open(path: Path) -> h5py.File | None:
     return file
 
 
-def _part(path: Path, round: Round) -> Part | None:
-    """None if the part is damaged, and no chunks if it is of another round, or another cut."""
+def _read_checkpoint(path: Path, round: Round) -> Checkpoint | None:
+    """None if the file is damaged. One of another round or another plan counts as no chunks."""
     file = _open(path)
     if file is None:
         return None
@@ -247,18 +358,6 @@ def _part(path: Path, round: Round) -> Part | None:
         raise InputError(
             f"{path} is of another problem, with other data or settings. Move it away."
         )
-    fits = hdf.read(file["round"]) == round.fingerprint
-    return Part(path, file["chunks"][()] if fits else np.zeros(0, int), path.stat().st_mtime)
-
-
-def gather(round: Round, parts: Sequence[Part]) -> Done:
-    """The merge of the parts, read a few at a time."""
-    held: list[Done] = []
-    for part in parts:
-        file = _open(part.path)
-        if file is None:
-            raise RunError(f"{part.path} changed while it was read. Repeat the command.")
-        held.append(Done(part.chunks, round.job.unpack_partial(hdf.read(file["partial"]))))
-        if len(held) == 16:
-            held = [round.merge(held)]
-    return round.merge(held)
+    of_this_round = hdf.read(file["round"]) == round.fingerprint
+    chunks = file["chunks"][()] if of_this_round else np.zeros(0, int)
+    return Checkpoint(path, chunks, path.stat().st_mtime)

@@ -1,4 +1,9 @@
-"""The loop that every backend shares: hand out chunks, merge what comes back, and save."""
+"""The driver: the event loop that runs one round of a job on any backend.
+
+It batches chunks into tasks, keeps every worker supplied (dynamic load balancing), merges the
+partials as they arrive, and saves a checkpoint at intervals and before any exit. A backend supplies
+only a `WorkerPool`. `clusterbf.run.job` defines the words.
+"""
 
 import time
 from collections.abc import Sequence
@@ -14,38 +19,44 @@ from clusterbf._util.messages import Say
 from clusterbf._util.progress import Progress, read_or_not
 from clusterbf.errors import InputError
 from clusterbf.run import signals
+from clusterbf.run.checkpoints import CheckpointWriter
 from clusterbf.run.job import Done, Round
-from clusterbf.run.journal import Journal
 
-TASK_SECONDS, MESSAGES_IN_A_TASK = 0.5, 400
-"""Short chunks go out together, in tasks as long as both of these, so that sending costs little."""
-BUSY = 0.5
-"""With many workers the tasks are longer still, so that the driver is busy for this share."""
-HANDLING_SECONDS = 3e-4
+TARGET_TASK_SECONDS = 0.5
+"""Short chunks are batched into tasks of about this length."""
+WORK_TO_MESSAGE_RATIO = 400
+"""Where messages are slow, a task is as long as this many, so that sending it costs little."""
+TARGET_DRIVER_LOAD = 0.5
+"""With very many workers, tasks are lengthened until the driver is busy for this share of time."""
+DRIVER_SECONDS_PER_TASK = 3e-4
 """The driver's own time for a task, most of it in merging."""
+MAX_CHUNKS_PER_TASK = 256
+MAX_MERGE_BATCH = 64
+POLL_SECONDS = 0.2
+"""The longest that the driver waits for a task before it attends to signals and checkpoints."""
 
 
-class Pool(Protocol):
-    """All that the driver knows of a backend."""
+class WorkerPool(Protocol):
+    """The workers of a backend, as the driver sees them: an executor of tasks."""
 
     @property
     def cores(self) -> int:
-        """How many tasks it can work on at this moment."""
+        """How many tasks it can work on at this moment. That may change during a run."""
 
     @property
     def usable(self) -> int:
-        """The cores that it really has for them, which are fewer if threads must share."""
+        """The processor cores behind those, which are fewer if it is oversubscribed."""
 
     @property
     def message_seconds(self) -> float:
-        """Roughly what a task and its answer cost the driver, or a scheduler on their way."""
+        """Roughly what sending a task and receiving its partial cost the driver or a scheduler."""
 
     def submit(self, chunks: Sequence[int], hint: Any) -> "Future[Any]":
-        """The future of the chunks' partial."""
+        """Starts a task, and returns the future of its chunks' partial."""
 
 
-class Backlog:
-    """The chunks not yet handed out, in order."""
+class ChunkQueue:
+    """The `chunks` that are not yet dispatched, in order. `work` has every chunk's seconds."""
 
     def __init__(self, work: np.ndarray, chunks: np.ndarray) -> None:
         self.chunks, self.taken = chunks, 0
@@ -55,124 +66,150 @@ class Backlog:
         return len(self.chunks) - self.taken
 
     def take(self, cores: int, message_seconds: float) -> list[int]:
-        """Tasks are small at first, for an early hint, and at last, for an even finish.
+        """The chunks of the next task, whose size follows guided self-scheduling at both ends.
 
-        But on many cores they don't end faster than the driver can replace them, while there is
-        work for all: a *turn* is its time for one task of each core.
+        A task has at most 1/(4·cores) of the work that remains, so that all workers finish
+        together, and of the work that was dispatched, so that the first results soon improve the
+        hint.
+
+        On very many cores the driver would become the bottleneck: one *cycle*, in which it serves a
+        task to each core, would outlast the tasks. They are then lengthened, as far as leaves work
+        for every core.
         """
-        start, given = self.taken, self.work_before[self.taken]
-        whole, turn = self.work_before[-1], cores * (message_seconds + HANDLING_SECONDS)
-        usual = max(TASK_SECONDS, MESSAGES_IN_A_TASK * message_seconds)
-        seconds = min(usual, min(given, whole - given) / (4 * cores))
-        if turn > BUSY * TASK_SECONDS:
-            easy = min(turn / BUSY, (whole - given) / (3 * cores))
-            seconds = max(seconds, easy, min(turn, whole / (2 * cores)))
-        end = int(np.searchsorted(self.work_before, given + seconds, "right")) - 1
-        self.taken = min(max(end, start + 1), start + 256)
+        start, dispatched, total = self.taken, self.work_before[self.taken], self.work_before[-1]
+        remaining = total - dispatched
+        usual = max(TARGET_TASK_SECONDS, WORK_TO_MESSAGE_RATIO * message_seconds)
+        seconds = min(usual, min(dispatched, remaining) / (4 * cores))
+        cycle = cores * (message_seconds + DRIVER_SECONDS_PER_TASK)
+        if cycle > TARGET_DRIVER_LOAD * TARGET_TASK_SECONDS:
+            at_target_load = min(cycle / TARGET_DRIVER_LOAD, remaining / (3 * cores))
+            at_full_load = min(cycle, total / (2 * cores))
+            seconds = max(seconds, at_target_load, at_full_load)
+        end = int(np.searchsorted(self.work_before, dispatched + seconds, "right")) - 1
+        self.taken = min(max(end, start + 1), start + MAX_CHUNKS_PER_TASK)
         return self.chunks[start : self.taken].tolist()
 
 
 class Reducer:
-    """A round's running total. It merges in batches, which are small at first, for the hint."""
+    """The running merge of a round's partials, and the hint that follows from it.
 
-    def __init__(self, round: Round, journal: Journal | None) -> None:
-        self.round, self.journal = round, journal
-        self.done = journal.restored if journal else round.merge([])
+    Merging many partials at once is cheaper than one by one, so they are buffered. A batch is at
+    most a quarter of the chunks that are done, which keeps the hint fresh at the start.
+    """
+
+    def __init__(self, round: Round, writer: CheckpointWriter | None) -> None:
+        self.round, self.writer = round, writer
+        self.done = writer.restored if writer else round.merge([])
         self.hint = round.job.hint(round.before, self.done.partial)
         self.waiting: list[Done] = []
 
     def add(self, part: Done) -> None:
         self.waiting.append(part)
-        if len(self.waiting) >= min(len(self.done.chunks) / 4, 64):
+        if len(self.waiting) >= min(len(self.done.chunks) / 4, MAX_MERGE_BATCH):
             self.fold()
 
     def fold(self) -> Done:
+        """Merges the buffered partials, and returns all that is done so far."""
         if self.waiting:
             batch, self.waiting = self.round.merge(self.waiting), []
             self.done = self.round.merge([self.done, batch])
             self.hint = self.round.job.hint(self.round.before, self.done.partial)
-            if self.journal:
-                self.journal.add(batch)
+            if self.writer:
+                self.writer.add(batch)
         return self.done
 
     def save(self) -> None:
-        if self.journal:
+        """Writes a checkpoint, if the run has any."""
+        if self.writer:
             self.fold()
-            self.journal.save()
+            self.writer.save()
 
 
 class Driver:
-    """Has the chunks `todo` of a round done, and adds them to what the journal holds."""
+    """Computes the chunks `todo` of a round, and adds them to those that `writer` restored.
+
+    It saves a checkpoint `every` so many seconds. With no `writer` it saves nothing.
+    """
 
     def __init__(
-        self, round: Round, todo: np.ndarray, journal: Journal | None, every: float, say: Say
+        self,
+        round: Round,
+        todo: np.ndarray,
+        writer: CheckpointWriter | None,
+        every: float,
+        say: Say,
     ) -> None:
-        self.work, self.journal, self.every, self.say = round.work, journal, every, say
-        self.backlog, self.reducer = Backlog(round.work, todo), Reducer(round, journal)
+        self.work, self.writer, self.every, self.say = round.work, writer, every, say
+        self.pending, self.reducer = ChunkQueue(round.work, todo), Reducer(round, writer)
         done = round.work[self.reducer.done.chunks].sum()
         self.progress = Progress(done + round.work[todo].sum(), done, say)
         self.finished: SimpleQueue[Future[Any]] = SimpleQueue()
-        self.under_way: dict[Future[Any], list[int]] = {}
+        self.in_flight: dict[Future[Any], list[int]] = {}
         self.signals: list[int] = []
 
-    def run(self, pool: Pool) -> Done:
-        """The total. Before it raises, it saves what is done, or else why it never can finish."""
-        with signals.caught(self.signals.append):
+    def run(self, pool: WorkerPool) -> Done:
+        """Returns the merge of the restored and the new chunks.
+
+        After a signal or a failure it saves what is done before it raises. After an InputError it
+        saves the message instead, as resuming would meet the same error.
+        """
+        with signals.handled_by(self.signals.append):
             try:
                 with closing(self.progress):
                     self._loop(pool)
             except InputError as error:
-                if self.journal:
-                    write_bytes(self.journal.store.refusal, str(error).encode())
+                if self.writer:
+                    write_bytes(self.writer.store.input_error, str(error).encode())
                 raise
             except BaseException:
-                self._save_on_the_way_out()
+                self._save_after_error()
                 raise
             self.reducer.save()
-        self._heed_signals()
+        self._raise_if_signalled()
         return self.reducer.fold()
 
-    def _loop(self, pool: Pool) -> None:
+    def _loop(self, pool: WorkerPool) -> None:
         last_save = time.monotonic()
-        while self.backlog or self.under_way:
-            self._hand_out(pool)
-            self._take_in()
+        while self.pending or self.in_flight:
+            self._dispatch(pool)
+            self._collect()
             if time.monotonic() - last_save >= self.every:
                 self.reducer.save()
                 last_save = time.monotonic()
 
-    def _hand_out(self, pool: Pool) -> None:
-        """Keeps one task waiting behind each that runs, so that no worker waits for us."""
+    def _dispatch(self, pool: WorkerPool) -> None:
+        """Keeps one task queued behind each that runs, so that no worker waits for the driver."""
         cores = max(pool.cores, 1)
-        while self.backlog and len(self.under_way) < 2 * cores:
-            chunks = self.backlog.take(cores, pool.message_seconds)
+        while self.pending and len(self.in_flight) < 2 * cores:
+            chunks = self.pending.take(cores, pool.message_seconds)
             task = pool.submit(chunks, self.reducer.hint)
-            self.under_way[task] = chunks
+            self.in_flight[task] = chunks
             task.add_done_callback(self.finished.put)
 
-    def _take_in(self) -> None:
+    def _collect(self) -> None:
+        """Takes in one finished task, if one comes soon enough."""
         try:
-            task = self.finished.get(timeout=0.2)
+            task = self.finished.get(timeout=POLL_SECONDS)
         except Empty:
             self.progress.advance(0)
         else:
             # A signal often reaches the workers too, and their failures are then beside the point.
             if not (self.signals and task.exception()):
                 self.progress.advance(self._add(task))
-        self._heed_signals()
+        self._raise_if_signalled()
 
     def _add(self, task: "Future[Any]") -> float:
-        """Returns the task's work."""
-        part = Done(np.array(self.under_way.pop(task), np.int64), task.result())
+        """Passes a task's partial to the reducer, and returns its estimated seconds."""
+        part = Done(np.array(self.in_flight.pop(task), np.int64), task.result())
         self.reducer.add(part)
         return float(self.work[part.chunks].sum())
 
-    def _heed_signals(self) -> None:
+    def _raise_if_signalled(self) -> None:
         if self.signals:
-            raise signals.interruption(self.signals[0])
+            raise signals.exception_for(self.signals[0])
 
-    def _save_on_the_way_out(self) -> None:
-        if self.journal is None:
+    def _save_after_error(self) -> None:
+        if self.writer is None:
             return
         while not self.finished.empty():
             task = self.finished.get()

@@ -1,4 +1,8 @@
-"""Takes a job through its rounds to its outcome, with checkpoints or without."""
+"""The outer loop of a job: one round after another, until the job wants no more.
+
+`run_rounds` and `run_saving` drive every round from one process. Under SLURM the shards only write
+checkpoints, and `reduce_saved_round` ends each round from those.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,38 +13,44 @@ import numpy as np
 from clusterbf._util.progress import SHORT, read_or_not
 from clusterbf.errors import InputError
 from clusterbf.options import Execution
-from clusterbf.run.checkpoints import Checkpoints, gather
-from clusterbf.run.driver import Driver, Pool
-from clusterbf.run.forecast import crowding, forecast
+from clusterbf.run.checkpoints import (
+    MERGE_LOCK_SECONDS,
+    Checkpoints,
+    CheckpointWriter,
+    merge_checkpoints,
+)
+from clusterbf.run.driver import Driver, WorkerPool
+from clusterbf.run.forecast import forecast, oversubscription_note
 from clusterbf.run.job import Job, Round
-from clusterbf.run.journal import Journal
 
-OpenPool = Callable[[Job], AbstractContextManager[Pool]]
+OpenPool = Callable[[Job], AbstractContextManager[WorkerPool]]
+"""Starts a backend's workers for a job. They stay up, and keep the job, for all its rounds."""
 
 
 def run_rounds(
     round: Round, open_pool: OpenPool, execution: Execution, store: Checkpoints | None = None
 ) -> Any:
-    """The job's outcome, from this round on."""
+    """Runs this round and all later ones, and returns the job's outcome.
+
+    With a `store`, it skips the chunks that are saved there and saves the new ones.
+    """
     job, say, first = round.job, read_or_not()(execution.say), round.number
     with open_pool(job) as pool:
         if pool.usable < pool.cores and round.chunks > 1:
-            say(crowding(pool.cores, pool.usable))
+            say(oversubscription_note(pool.cores, pool.usable))
         while round.chunks:
             if store and round.number > first:
                 store.advance(round)
-            journal = Journal(store, round, say) if store else None
-            todo = np.setdiff1d(np.arange(round.chunks), journal.restored.chunks if journal else [])
+            writer = CheckpointWriter(store, round, say) if store else None
+            todo = np.setdiff1d(np.arange(round.chunks), writer.restored.chunks if writer else [])
+            work = round.work[todo]
             if len(todo) < round.chunks:
-                share = 1 - round.work[todo].sum() / round.work.sum()
-                say(f"Resuming from a checkpoint: {share:.1%} done.")
-            worth_saying = round.number == first or round.work[todo].sum() > SHORT
-            if worth_saying and round.chunks > 1 and len(todo):
-                for line in forecast(
-                    round, round.work[todo], max(pool.usable, 1), store is not None
-                ):
+                say(f"Resuming from a checkpoint: {1 - work.sum() / round.work.sum():.1%} done.")
+            worth_forecasting = round.number == first or work.sum() > SHORT
+            if worth_forecasting and round.chunks > 1 and len(todo):
+                for line in forecast(round, work, max(pool.usable, 1), saved=store is not None):
                     say(line)
-            driver = Driver(round, todo, journal, execution.checkpoint_every, execution.say)
+            driver = Driver(round, todo, writer, execution.checkpoint_every, execution.say)
             round = round.following(driver.run(pool))
     return job.finish(round.before)
 
@@ -52,9 +62,10 @@ def run_saving(
     open_pool: OpenPool,
     execution: Execution,
 ) -> Any:
-    """Begins or resumes the analysis, and saves its outcome in place of its checkpoints.
+    """Begins or resumes an analysis with checkpoints, and replaces them by its saved outcome.
 
-    After bad input, a folder with no useful work is removed: it would block the fixed command.
+    `analysis` is the job's hash of that name. `make_job` is called only if no plan is stored. After
+    bad input, a folder with no useful work is removed, as it would block the corrected command.
     """
     with store.claimed():
         try:
@@ -66,7 +77,7 @@ def run_saving(
         try:
             outcome = run_rounds(round, open_pool, execution, store)
         except InputError:
-            if store.refusal.exists() or not store.holds_work():
+            if store.input_error.exists() or not store.holds_work():
                 store.remove()
             raise
         outcome.save(store.out, execution.force)
@@ -74,30 +85,31 @@ def run_saving(
     return outcome
 
 
-def close_round(store: Checkpoints, force: bool) -> bool:
-    """Merges a round whose chunks are all saved, such as by the shards of an array.
+def reduce_saved_round(store: Checkpoints, force: bool) -> bool:
+    """The reduce step for a round whose chunks are all in checkpoints, as after a SLURM array.
 
-    Returns True once the outcome is saved, and False if the job wants another round.
+    Returns True once the outcome is saved, and False if the job wants another round. Raises an
+    InputError if a chunk is missing.
     """
     round = store.current()
     if round is None:
         check_finished(store)
         return True
-    store.raise_refusal()
-    survey = store.survey(round)
-    if len(survey.missing):
-        damaged = "".join(f" {path} is damaged." for path in survey.damaged)
+    store.raise_input_error()
+    inventory = store.inventory(round)
+    if len(inventory.missing):
+        damaged = "".join(f" {path} is damaged." for path in inventory.damaged)
         raise InputError(
-            f"{len(survey.missing):,} of the {round.chunks:,} chunks are missing, so no result was "
-            f"written.{damaged} Repeat the submit or run command: it does only what is missing."
+            f"{len(inventory.missing):,} of the {round.chunks:,} chunks are missing, so no result "
+            f"was written.{damaged} Repeat the submit or run command: it does only what is missing."
         )
     # The merge job and `submit --wait` may both be here. The later one finds the round closed.
-    with store.claimed(patience=600):
+    with store.claimed(MERGE_LOCK_SECONDS):
         if (latest := store.current()) is None:
             check_finished(store)
         elif latest.number > round.number:
             return False
-        elif (following := round.following(gather(round, survey.parts))).chunks:
+        elif (following := round.following(merge_checkpoints(round, inventory.parts))).chunks:
             store.advance(following)
             return False
         else:
@@ -107,7 +119,7 @@ def close_round(store: Checkpoints, force: bool) -> bool:
 
 
 def check_finished(store: Checkpoints) -> None:
-    """Where no job is stored, raises unless that is because the run is over."""
+    """For a store with no intact plan: raises an InputError unless the run has finished."""
     if store.begun():
         raise InputError(
             f"The plan in {store.folder} is damaged. Repeat the run or submit command to remake it."

@@ -1,4 +1,8 @@
-"""Signals that end a run, held back until the run is at a point where it can be saved."""
+"""Deferred handling of the signals that end a run, so that it can first save a checkpoint.
+
+A handler only records the signal. The driver looks at that record between tasks, saves, and then
+raises the exception with which Python would have ended.
+"""
 
 import os
 import signal
@@ -7,21 +11,29 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing import resource_tracker
 
-STOPS = "SIGINT", "SIGTERM"
-WARNINGS = "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK"
-"""From a lost terminal, and from schedulers before a limit. These are taken only where they would
-kill the process: nohup, or a handler of the caller's, stands."""
+TERMINATION_SIGNALS = "SIGINT", "SIGTERM"
+"""Ctrl-C, and the request of `kill` or a scheduler. These are always handled."""
+WARNING_SIGNALS = "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK"
+"""Sent when the terminal is lost, and by schedulers before a limit.
+
+These are handled only where they would kill the process: nohup, or the caller's handler, stands.
+"""
 
 
 def _numbers(names: Sequence[str]) -> list[int]:
+    """The numbers of those signals that this platform has."""
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 @contextmanager
-def caught(handle: Callable[[int], None], names: Sequence[str] | None = None) -> Iterator[None]:
-    """Passes the signals to `handle`. Python delivers signals to the main thread alone."""
-    fatal = [each for each in _numbers(WARNINGS) if signal.getsignal(each) == signal.SIG_DFL]
-    numbers = _numbers(names) if names else _numbers(STOPS) + fatal
+def handled_by(handle: Callable[[int], None], names: Sequence[str] | None = None) -> Iterator[None]:
+    """Passes the signals `names`, or by default all that end a run, to `handle`.
+
+    The earlier handlers are put back afterwards. Off the main thread it does nothing, since Python
+    delivers signals to that thread alone.
+    """
+    fatal = [each for each in _numbers(WARNING_SIGNALS) if signal.getsignal(each) == signal.SIG_DFL]
+    numbers = _numbers(names) if names else _numbers(TERMINATION_SIGNALS) + fatal
     if threading.current_thread() is not threading.main_thread():
         numbers = []
     before = {number: signal.signal(number, lambda got, _: handle(got)) for number in numbers}
@@ -33,15 +45,17 @@ def caught(handle: Callable[[int], None], names: Sequence[str] | None = None) ->
 
 
 @contextmanager
-def children_ignore_the_terminal() -> Iterator[None]:
-    """Ctrl-C and the warnings reach a whole process group, but it is the driver that ends a run.
+def blocked_in_children() -> Iterator[None]:
+    """Blocks Ctrl-C and the warning signals in the threads and processes that start within.
 
-    For the threads that start within, and for the processes that those start at any time.
+    A terminal signals a whole process group, but only the driver should react, and end the workers
+    once it has saved. The signal mask is inherited, so it also holds for the processes that those
+    threads start later.
     """
     if os.name != "posix":
         yield
         return
-    blocked = _numbers(["SIGINT", *WARNINGS])
+    blocked = _numbers(["SIGINT", *WARNING_SIGNALS])
     before = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
     try:
         # The tracker lifts the block on the thread that starts it, so it mustn't start later.
@@ -52,6 +66,6 @@ def children_ignore_the_terminal() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def interruption(number: int) -> BaseException:
-    """The exception with which a program ends on this signal."""
+def exception_for(number: int) -> BaseException:
+    """KeyboardInterrupt for SIGINT, and otherwise an exit with the shell's status 128 + number."""
     return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,4 +1,4 @@
-"""How far a run has come, on any backend, from its checkpoints and a scheduler's queue."""
+"""What `clusterbf status` reports: a run's progress, from its checkpoints and SLURM's queue."""
 
 import time
 from collections import Counter
@@ -9,12 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from clusterbf._util.messages import counted, duration
-from clusterbf.run.checkpoints import Checkpoints
+from clusterbf.run.checkpoints import RUN_WRITER, Checkpoints
 from clusterbf.run.job import Round
 
 
-class Ended(NamedTuple):
-    """Why the jobs `sent` for a `round` are gone. They `failed` if to send more was in vain."""
+class EndedSubmission(NamedTuple):
+    """The last submission to SLURM, once all its jobs have left the queue.
+
+    round   the fingerprint of the round that it was for
+    sent    when it was submitted (Unix time)
+    cause   why it ended with the run unfinished, as the file `log` shows
+    failed  whether automatic resubmission has given up
+    """
 
     round: str = ""
     sent: float = 0.0
@@ -23,12 +29,15 @@ class Ended(NamedTuple):
     log: str | None = None
 
 
-class Queued(NamedTuple):
-    """The state of each task in the queue, the chunks that they hold, and notes.
+class QueueState(NamedTuple):
+    """What the scheduler says of a run. The defaults stand for a run that doesn't use one.
 
-    reasons  how many tasks are pending for each
-    cores    of the tasks that are running, and `limit` the seconds until the first one's time is up
-    blocked  why some can never start
+    states   the state of each array task or merge job, such as "PENDING"
+    chunks   the chunks that are assigned to those tasks
+    reasons  the number of pending tasks, by SLURM's reason
+    cores    the CPUs of the running array tasks
+    limit    the seconds until the first running task reaches its time limit
+    blocked  a message, if some task can never start
     """
 
     states: Sequence[str] = ()
@@ -38,16 +47,22 @@ class Queued(NamedTuple):
     cores: int = 0
     limit: float | None = None
     blocked: str = ""
-    ended: Ended = Ended()
+    ended: EndedSubmission = EndedSubmission()
 
 
 @dataclass(frozen=True)
 class Status:
-    """Each chunk is done, running (in a live run, or a task in the queue) or missing.
+    """A run's progress in its current round. The fields are the keys of `status --json`.
 
-    `state` is "finished", "running", "blocked", "stopped", "unmerged" or "failed". `share_done` is
-    a share of the work, and `seconds_left` is for one core. `jobs` counts the SLURM tasks in each
-    state, and `pending` those that wait for each reason. `cause` says why the run is not going on.
+    Each chunk is `done` (in a checkpoint), `running` (in a live run, or a task in the queue) or
+    `missing`.
+
+    state         "finished", "running", "blocked", "stopped", "unmerged" or "failed"
+    share_done    the share of the estimated work, which need not be that of the chunks
+    seconds_left  the estimated work that is left, on one core
+    jobs          the number of SLURM tasks, by state
+    pending       the number of pending tasks, by SLURM's reason
+    cause         why the run is not going on, as the file `log` shows
     """
 
     state: str
@@ -66,6 +81,7 @@ class Status:
     log: str | None = None
 
     def text(self, subject: str) -> str:
+        """The report for a terminal. `subject` says what the run covers, as in "1,024 models"."""
         waiting = self.state == "running" and set(self.jobs or ()) == {"PENDING"}
         state = "queued" if waiting else self.state
         held = "queued" if state in ("queued", "blocked") else "running"
@@ -84,6 +100,7 @@ class Status:
         return "\n".join([*lines, *self.notes])
 
     def queue_lines(self) -> list[str]:
+        """The report's lines on SLURM's queue."""
         lines = []
         if self.jobs:
             states = (f"{count} {state.lower()}" for state, count in self.jobs.items())
@@ -96,28 +113,31 @@ class Status:
         return lines
 
 
-def unfinished(store: Checkpoints, round: Round, queued: Queued) -> Status:
-    live, in_use, survey = queued.states, store.in_use(), store.survey(round)
-    left = survey.missing
-    missing = 0 if in_use else len(np.setdiff1d(left, queued.chunks))
-    notes = [f"{path} is damaged: its work must be done again." for path in survey.damaged]
+def round_status(store: Checkpoints, round: Round, queue: QueueState) -> Status:
+    """The status of an unfinished run, whose current round is `round`."""
+    in_use, inventory = store.in_use(), store.inventory(round)
+    left, active = inventory.missing, in_use or bool(queue.states)
+    missing = 0 if in_use else len(np.setdiff1d(left, queue.chunks))
+    notes = [f"{path} is damaged: its work must be done again." for path in inventory.damaged]
     if round.number:
         notes.append(f"The shares are of round {round.number + 1}. {round.job.aim(round.before)}.")
-    if saved := [part.written for part in survey.parts]:
+    if saved := [part.written for part in inventory.parts]:
         notes.append(f"The last checkpoint is {duration(time.time() - max(saved))} old.")
-    state = "running" if live or in_use else "stopped" if len(left) else "unmerged"
-    ended = queued.ended
-    own = [part.written for part in survey.parts if part.path.name.startswith("part-run-")]
-    taken_over = in_use or max(own, default=0) > ended.sent
-    if taken_over or ended.round.rpartition("/")[0] != round.job.fingerprint:
-        ended = Ended()
-    cause = queued.blocked or ended.cause
-    state = "blocked" if queued.blocked else "failed" if ended.failed else state
-    if store.refusal.exists():
-        state, cause = "failed", store.refusal.read_text("utf-8")
+
+    # Why SLURM's jobs ended is beside the point once `clusterbf run` or another job has taken over.
+    ended = queue.ended
+    by_a_run = [part.written for part in inventory.parts if part.writer == RUN_WRITER]
+    if in_use or max(by_a_run, default=0) > ended.sent or not round.of_same_job(ended.round):
+        ended = EndedSubmission()
+
+    state = "running" if active else "stopped" if len(left) else "unmerged"
+    state = "blocked" if queue.blocked else "failed" if ended.failed else state
+    cause = queue.blocked or ended.cause
+    if store.input_error.exists():
+        state, cause = "failed", store.input_error.read_text("utf-8")
     elif missing:
         notes.append(f"To run the {counted(missing, 'missing chunk')}, repeat the command.")
-    elif not (len(left) or live or in_use):
+    elif not (len(left) or active):
         notes.append("To write the result, run clusterbf merge.")
     seconds_left = float(round.work[left].sum())
     return Status(
@@ -128,11 +148,11 @@ def unfinished(store: Checkpoints, round: Round, queued: Queued) -> Status:
         missing=missing,
         share_done=1 - seconds_left / float(round.work.sum()),
         seconds_left=seconds_left,
-        jobs=dict(Counter(live)),
-        notes=(*notes, *queued.notes),
-        pending=dict(queued.reasons),
-        cores=queued.cores,
-        seconds_to_limit=queued.limit,
+        jobs=dict(Counter(queue.states)),
+        notes=(*notes, *queue.notes),
+        pending=dict(queue.reasons),
+        cores=queue.cores,
+        seconds_to_limit=queue.limit,
         cause=cause or None,
         log=ended.log,
     )

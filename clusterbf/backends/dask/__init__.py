@@ -1,1 +1,4 @@
-"""Dask. The driver is a client, and the workers never see the data or the disk."""
+"""The Dask backend. The driver is a Dask client, and each task is a Dask task.
+
+The workers get the job over the network, and need neither the data file nor a shared disk.
+"""

@@ -1,4 +1,4 @@
-"""A Dask cluster: the caller's, one that we join, or local processes that we start."""
+"""Connecting to a Dask cluster: through the caller's client, by address, or to a new local one."""
 
 import json
 import logging
@@ -11,17 +11,17 @@ import dask.config
 from distributed import Client, LocalCluster, Security
 from distributed.comm import get_address_host_port
 
-from clusterbf.backends.dask import forking
-from clusterbf.backends.dask.pool import DaskPool, briefly
+from clusterbf.backends.dask import fork_server
+from clusterbf.backends.dask.pool import DaskPool, call_in_background
 from clusterbf.errors import InputError, RunError
 from clusterbf.options import Execution
 from clusterbf.run.cores import usable_cores
 from clusterbf.run.job import Job
-from clusterbf.run.signals import children_ignore_the_terminal
+from clusterbf.run.signals import blocked_in_children
 
 # Dask's profiler, health checks and monitors wake up to 1,000 times a second, on the cores that
 # do the work.
-_UNWATCHED = {
+_LOW_OVERHEAD_CONFIG = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "1 minute",
@@ -32,8 +32,12 @@ _UNWATCHED = {
 
 @contextmanager
 def dask_pool(job: Job, execution: Execution) -> Iterator[DaskPool]:
-    most = None if execution.on_cluster else usable_cores()
-    with _connect(execution) as client, closing(DaskPool(client, job, execution.say, most)) as pool:
+    """The pool for a job. A cluster that it started or joined is closed or left afterwards."""
+    shared_cores = None if execution.on_cluster else usable_cores()
+    with (
+        _connect(execution) as client,
+        closing(DaskPool(client, job, execution.say, shared_cores)) as pool,
+    ):
         pool.start()
         if not pool.cores:
             execution.say("The Dask cluster has no workers yet. The run starts when one joins.")
@@ -52,11 +56,11 @@ def _connect(execution: Execution) -> Iterator[Client]:
         try:
             yield client
         finally:
-            briefly(client.close)
+            call_in_background(client.close)
     else:
         with (
             # A worker that is started again reads the configuration again.
-            dask.config.set({"distributed.worker.multiprocessing-method": forking.method}),
+            dask.config.set({"distributed.worker.multiprocessing-method": fork_server.method}),
             local_cluster(execution.workers or usable_cores()) as cluster,
             Client(cluster, set_as_default=False) as client,
         ):
@@ -64,9 +68,9 @@ def _connect(execution: Execution) -> Iterator[Client]:
 
 
 def local_cluster(workers: int) -> LocalCluster:
-    """Processes on this machine. Left to itself, Dask would serve HTTP on every interface."""
+    """Single-threaded processes on the loopback interface. By default Dask serves HTTP on all."""
     try:
-        with children_ignore_the_terminal(), dask.config.set(_UNWATCHED):
+        with blocked_in_children(), dask.config.set(_LOW_OVERHEAD_CONFIG):
             return LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -85,10 +89,11 @@ def local_cluster(workers: int) -> LocalCluster:
 
 
 def _join(scheduler: str) -> Client:
+    """A new client of the scheduler that an address or a scheduler file names."""
     is_address = ":" in scheduler and not os.path.isfile(scheduler)
     address = scheduler if is_address else _address_in(scheduler)
     try:
-        # A Client that fails on these holds up the exit for a minute.
+        # Checked first, as a Client that fails on them holds up the exit for a minute.
         get_address_host_port(address)
         keys = Security().get_connection_args("client")["ssl_context"]
         if address.startswith(("tls:", "wss:")) and keys is None:
@@ -101,7 +106,7 @@ def _join(scheduler: str) -> Client:
 
 
 def _address_in(file: str) -> str:
-    """Dask itself would wait for an absent file, with no word and no limit."""
+    """The address in a scheduler file. Dask itself would wait silently for an absent one."""
     try:
         return str(json.loads(Path(file).read_bytes())["address"])
     except (OSError, ValueError, KeyError, TypeError):

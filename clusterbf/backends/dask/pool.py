@@ -1,7 +1,12 @@
-"""Tasks on a Dask cluster, any part of which may die or fall silent.
+"""A fault-tolerant `WorkerPool` on a Dask cluster, any part of which may die or hang.
 
-Dask's calls wait without limit for the scheduler, and some for every worker. So all that wait are
-made on threads that can be left behind.
+- A task whose worker dies is submitted again.
+- The tasks of a worker that stops sending heartbeats are duplicated on others (speculative
+  execution), and the first result counts.
+- A scheduler that doesn't answer within CLUSTERBF_DASK_PATIENCE seconds ends the run.
+
+Dask's calls wait without a timeout for the scheduler, and some for every worker. So each blocking
+call is made on a daemon thread, which can be abandoned.
 """
 
 import asyncio
@@ -20,24 +25,28 @@ from distributed.comm import CommClosedError
 
 from clusterbf._util.messages import Say
 from clusterbf._util.progress import read_or_not
-from clusterbf.backends.dask.remote import on_scheduler, on_workers
-from clusterbf.backends.patience import patience
+from clusterbf.backends.dask.plugins import on_scheduler, on_workers
+from clusterbf.backends.timeouts import timeout_from_environment
 from clusterbf.backends.worker import parcel
 from clusterbf.errors import InputError, RunError
 from clusterbf.run.job import Job
 
-ATTEMPTS = 5
-"""Dask blames a worker's death on all its tasks, so one that it gives up on is tried again."""
-BRIEF = 3.0
-"""Seconds to wait for a call that the run can do without."""
-LOOK = 1.0
-"""Seconds between looks at the cluster."""
-BEATS = 10
-"""A worker is passed over after this fraction of the patience, as that only repeats its tasks."""
+MAX_TASK_ATTEMPTS = 5
+"""Dask blames a worker's death on all its tasks, so one that it gives up on is submitted again."""
+OPTIONAL_CALL_SECONDS = 3.0
+"""How long to wait for a call that the run can do without."""
+MONITOR_INTERVAL_SECONDS = 1.0
+"""Between two checks of the workers' health."""
+CHECKS_PER_TIMEOUT = 10
+"""The timeout is counted in so many waits. A worker counts as silent after just one of them, since
+a false alarm only repeats its tasks.
+"""
 
 
-def briefly(call: Callable[[], Any], seconds: float = BRIEF) -> "Future[Any]":
-    """Starts the call on a thread of its own, and waits no longer than `seconds` for it."""
+def call_in_background(
+    call: Callable[[], Any], seconds: float = OPTIONAL_CALL_SECONDS
+) -> "Future[Any]":
+    """Starts the call on a daemon thread, waits at most `seconds`, and returns its future."""
     answer: Future[Any] = Future()
 
     def run() -> None:
@@ -52,15 +61,15 @@ def briefly(call: Callable[[], Any], seconds: float = BRIEF) -> "Future[Any]":
 
 
 class _Unreachable(RunError):
-    """Once the run is under way, one failed call is no reason to end it."""
+    """A call to the scheduler failed. Once the run is under way, that alone doesn't end it."""
 
 
 @dataclass
 class _Task:
-    """It may be under way twice. The first answer counts."""
+    """A task across its attempts. Two may run at once, and the first answer sets the `outcome`."""
 
     arguments: tuple[Sequence[int], Any]
-    attempts: int = ATTEMPTS
+    attempts: int = MAX_TASK_ATTEMPTS
     outcome: "Future[Any]" = field(default_factory=Future)
 
     def fail(self, error: BaseException) -> None:
@@ -69,22 +78,22 @@ class _Task:
 
 
 class DaskPool:
-    """The job travels as a worker plugin: once to each worker, those that join later too.
+    """The job travels as a worker plugin: once to each worker, also to those that join later.
 
-    `most` is the number of cores that the workers share, if that is known.
+    `shared_cores` is the number of cores behind all the workers, if that is known.
     """
 
     message_seconds = 4e-3
 
-    def __init__(self, client: Client, job: Job, say: Say, most: int | None = None) -> None:
+    def __init__(self, client: Client, job: Job, say: Say, shared_cores: int | None = None) -> None:
         self.client, self.name = client, f"clusterbf-{uuid.uuid4().hex}"
-        self.say, self.most = read_or_not()(say), most
-        self.patience = patience("CLUSTERBF_DASK_PATIENCE", 120)
-        self.holder, self.task, self.check = on_workers(self.name, parcel(job))
-        self.janitor, self.dismiss = on_scheduler(self.name, client.id)
+        self.say, self.shared_cores = read_or_not()(say), shared_cores
+        self.timeout = timeout_from_environment("CLUSTERBF_DASK_PATIENCE", 120)
+        self.job_plugin, self.task, self.check = on_workers(self.name, parcel(job))
+        self.cleanup_plugin, self.remove_plugins = on_scheduler(self.name, client.id)
         self.loop = cast(Any, client.loop).asyncio_loop
         self.futures: dict[str, Any] = {}
-        self.under_way: dict[str, _Task] = {}
+        self.in_flight: dict[str, _Task] = {}
         self.numbers = itertools.count()
         self.cores = 0
         self.silent: set[str] = set()
@@ -94,32 +103,39 @@ class DaskPool:
 
     @property
     def usable(self) -> int:
-        return min(self.cores, self.most or self.cores)
+        return min(self.cores, self.shared_cores or self.cores)
 
     def start(self) -> None:
-        self._ask(partial(self.client.register_plugin, self.janitor, name=self.name))
-        self.installed = briefly(self._install)
+        """Registers the plugins, counts the workers' threads, and starts to monitor them."""
+        self._ask(partial(self.client.register_plugin, self.cleanup_plugin, name=self.name))
+        self.installed = call_in_background(self._install)
         if self.installed.done():
             self.installed.result()
-        self._look()
-        threading.Thread(target=self._watch, daemon=True).start()
+        self._check_workers()
+        threading.Thread(target=self._monitor, daemon=True).start()
 
     def _install(self) -> None:
-        """With a silent worker this doesn't end, but the others have the plugin."""
-        # So they have if a worker dies just now, which fails the call.
+        """Sends the job to the workers, and checks their versions.
+
+        With a silent worker this never returns, but the others have the plugin.
+        """
+        # A worker that dies just now fails the call, but the others still get the plugin.
         with suppress(OSError):
-            self.client.register_plugin(self.holder, name=self.name)
+            self.client.register_plugin(self.job_plugin, name=self.name)
         if self.closed.is_set():
-            return self._leave()  # The run was stopped while the job was on its way.
+            return self._clean_up()  # The run was stopped while the job was on its way.
         for fault in self.client.run(self.check, on_error="ignore").values():
             if fault:
                 raise RunError(fault)
 
     def _ask(self, call: Callable[[], Any]) -> Any:
-        """The scheduler's answer. Silence is counted in beats, so a suspended run loses none."""
-        answer = briefly(call, 0)
-        for beat in range(BEATS):
-            if wait([answer], self.patience / BEATS).done or self.closed.is_set():
+        """The result of a call to the scheduler, or a RunError after the timeout.
+
+        That is counted in waits and not by the clock, so that a suspended run doesn't time out.
+        """
+        answer = call_in_background(call, 0)
+        for beat in range(CHECKS_PER_TIMEOUT):
+            if wait([answer], self.timeout / CHECKS_PER_TIMEOUT).done or self.closed.is_set():
                 try:
                     return answer.result(0)
                 except OSError as error:
@@ -127,33 +143,36 @@ class DaskPool:
             if beat == 1:
                 self.say("Waiting for the Dask scheduler, which doesn't answer.")
         raise RunError(
-            f"The Dask scheduler has been silent for {self.patience:g} seconds. If it is only "
+            f"The Dask scheduler has been silent for {self.timeout:g} seconds. If it is only "
             "busy, set CLUSTERBF_DASK_PATIENCE to more."
         )
 
-    def _watch(self) -> None:
-        while not self.closed.wait(LOOK):
+    def _monitor(self) -> None:
+        while not self.closed.wait(MONITOR_INTERVAL_SECONDS):
             try:
-                self._look()
+                self._check_workers()
             except _Unreachable:
                 continue
             except RunError as error:
                 self.failure = error
-                for task in self.under_way.copy().values():
+                for task in self.in_flight.copy().values():
                     task.fail(error)
                 return
             except Exception:
                 continue  # If the scheduler is gone, the tasks say so.
 
-    def _look(self) -> None:
-        """Dask leaves a silent worker its tasks for five minutes or more. Others get them here."""
+    def _check_workers(self) -> None:
+        """Updates `cores`, and duplicates the tasks that were stuck at two checks in a row.
+
+        Dask itself would leave a silent worker its tasks for five minutes or more.
+        """
         call = getattr(self.client.scheduler, self.name)
-        census = partial(self.client.sync, call, seconds=self.patience / BEATS)
-        self.cores, silent, live, stuck = self._ask(census)
+        worker_health = partial(self.client.sync, call, seconds=self.timeout / CHECKS_PER_TIMEOUT)
+        self.cores, silent, live, stuck = self._ask(worker_health)
         for address in sorted(set(silent) - self.silent):
             self.say(f"The Dask worker {address} is silent. Others will do its tasks.")
         for key in self.stuck.intersection(stuck if live else ()):
-            if task := self.under_way.pop(key, None):
+            if task := self.in_flight.pop(key, None):
                 self._attempt(task, workers=list(live), allow_other_workers=True)
         self.silent, self.stuck = set(silent), set(stuck)
 
@@ -163,22 +182,24 @@ class DaskPool:
         return task.outcome
 
     def _attempt(self, task: _Task, **where: Any) -> None:
+        """Submits the task under a new key. `where` has Dask's options for choosing workers."""
         key = f"{self.name}-{next(self.numbers)}"
-        self.under_way[key] = task
+        self.in_flight[key] = task
         try:
             future = self.futures[key] = self.client.submit(
                 self.task, *task.arguments, key=key, **where
             )
             attempt = asyncio.run_coroutine_threadsafe(_fetch(future), self.loop)
-            attempt.add_done_callback(partial(self._settle, key, task))
+            attempt.add_done_callback(partial(self._on_attempt_done, key, task))
         except Exception as error:
             task.fail(RunError(f"The Dask scheduler is gone: {error}"))
         if self.failure:
             task.fail(self.failure)
 
-    def _settle(self, key: str, task: _Task, attempt: "Future[Any]") -> None:
+    def _on_attempt_done(self, key: str, task: _Task, attempt: "Future[Any]") -> None:
+        """Passes a partial on to the driver, or else retries the task or fails it."""
         self.futures.pop(key).release()  # An error's traceback would keep it on the scheduler.
-        replaced = self.under_way.pop(key, None) is None
+        replaced = self.in_flight.pop(key, None) is None
         if self.closed.is_set() or task.outcome.done():
             return
         answer = CancelledError() if attempt.cancelled() else attempt.result()
@@ -191,28 +212,29 @@ class DaskPool:
             if task.attempts and (answer is None or isinstance(answer, KilledWorker)):
                 self._attempt(task)
             else:
-                task.fail(_explain(answer))
+                task.fail(_as_exception(answer))
 
     def close(self) -> None:
-        """Cancels what waits and stops what runs. The client stays as we found it."""
+        """Cancels the queued tasks and interrupts the running ones. The client stays usable."""
         self.closed.set()
         if self.client.status == "running":
-            briefly(self._leave, BRIEF * (self.failure is None))
+            call_in_background(self._clean_up, OPTIONAL_CALL_SECONDS * (self.failure is None))
 
-    def _leave(self) -> None:
+    def _clean_up(self) -> None:
         self.client.cancel(list(self.futures.copy().values()))
-        self.client.run_on_scheduler(self.dismiss)
+        self.client.run_on_scheduler(self.remove_plugins)
 
 
 async def _fetch(future: Any) -> Any:
-    """The answer, or what went wrong. Dask's own executor never settles if fetching fails."""
+    """The task's answer, or its exception. Dask's own executor hangs if fetching fails."""
     try:
         return await future
     except Exception as error:
         return error
 
 
-def _explain(answer: Any) -> Exception:
+def _as_exception(answer: Any) -> Exception:
+    """The error that the user sees for a task's last, failed attempt."""
     if isinstance(answer, CancelledError | CommClosedError):
         return RunError("Dask cancelled a task, or its scheduler is gone.")
     if isinstance(answer, InputError):

@@ -1,1 +1,5 @@
-"""MPI ranks, through mpi4py. Rank 0 drives the run, and every rank does chunks."""
+"""The MPI backend, through mpi4py: a manager-worker scheme in which rank 0 also computes.
+
+`ranks` has the protocol, `channel` carries its messages, `binding` finds each rank's cores, and
+`watchdog` puts a timeout on MPI's start and end.
+"""

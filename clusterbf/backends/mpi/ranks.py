@@ -1,7 +1,14 @@
-"""What rank 0 and the other ranks say to each other.
+"""The manager-worker protocol between rank 0, which drives the run, and the other ranks.
 
-rank 0 → others    job, task (number, chunks, hint), halt, end (the outcome)
-others → rank 0    seat (its cores), done (number, partial), failed (an exception)
+    from rank 0   job        the serialised job
+                  task       (number, chunks, hint)
+                  halt       interrupt the running tasks
+                  end        the outcome, or the exception that ended the run
+    to rank 0     resources  the rank's threads and cores
+                  done       (number, partial)
+                  failed     an exception, which may stand for a signal
+
+Every rank computes its tasks on a `ThreadPool`.
 """
 
 import itertools
@@ -18,10 +25,10 @@ from typing import Any
 
 import numpy as np
 
-from clusterbf.backends.mpi.binding import Seat, seated, usable_by
-from clusterbf.backends.mpi.link import Link, world
+from clusterbf.backends.mpi.binding import RankResources, rank_resources, total_usable_cores
+from clusterbf.backends.mpi.channel import Channel, world
 from clusterbf.backends.threads import ThreadPool
-from clusterbf.backends.worker import parcel, unwrap
+from clusterbf.backends.worker import deserialize_job, parcel
 from clusterbf.errors import InputError, RunError
 from clusterbf.run import signals
 from clusterbf.run.job import Job
@@ -29,16 +36,18 @@ from clusterbf.run.rounds import OpenPool
 
 
 def on_ranks(
-    lead: Callable[[OpenPool], Any], threads: int | None, share: bool, warm_up: str
+    drive: Callable[[OpenPool], Any], threads: int | None, share: bool, preload: str
 ) -> Any:
-    """Calls `lead(open_pool)` on rank 0. Its error is raised on every rank.
+    """Calls `drive(open_pool)` on rank 0, while the other ranks serve as workers.
 
-    Its value is returned on every rank if `share`, and otherwise the others get None: that is
-    the command line, whose ranks do nothing else.
+    Its exception is raised on every rank. Its value is returned on every rank if `share` is set.
+    Otherwise the others get None: that is for the command line, whose ranks do nothing else.
     """
     rank = world().rank
-    with signals.caught(_quit, ["SIGQUIT"]), seated(threads) as seat:
-        return _serve(seat, share, warm_up) if rank else _drive(lead, seat, share)
+    with signals.handled_by(_quit, ["SIGQUIT"]), rank_resources(threads) as resources:
+        return (
+            _run_worker(resources, share, preload) if rank else _run_root(drive, resources, share)
+        )
 
 
 def _quit(number: int) -> None:
@@ -47,50 +56,55 @@ def _quit(number: int) -> None:
     os._exit(1)
 
 
-def _drive(lead: Callable[[OpenPool], Any], seat: Seat, share: bool) -> Any:
-    root = Root(seat, together=not share)
-    with closing(root.link):
+def _run_root(drive: Callable[[OpenPool], Any], resources: RankResources, share: bool) -> Any:
+    root = Root(resources, together=not share)
+    with closing(root.channel):
         try:
-            value = lead(root.pool)
+            value = drive(root.pool)
         except BaseException as error:
-            root.link.send(root.link.peers, "end", _portable(error))
+            root.channel.send(root.channel.peers, "end", _portable(error))
             raise
-        root.link.send(root.link.peers, "end", value if share else None)
+        root.channel.send(root.channel.peers, "end", value if share else None)
     return value
 
 
 class Root:
-    """Gives each task to the rank, itself included, with the fewest waiting for each core."""
+    """Rank 0's `WorkerPool`. A task goes to the rank with the fewest open tasks per thread."""
 
     message_seconds = 1.5e-4
 
-    def __init__(self, seat: Seat, together: bool) -> None:
+    def __init__(self, resources: RankResources, together: bool) -> None:
         size = world().size
-        self.seats = {0: seat}
+        self.resources_by_rank = {0: resources}
         self.threads, self.load = np.ones(size), np.zeros(size)
         self.tasks: dict[int, Future[Any]] = {}
         self.numbers = itertools.count()
         self.failure: BaseException | None = None
         self.lock = threading.RLock()
         self.settled = threading.Condition(self.lock)
-        self.link = Link(range(1, size), self._receive, together)
-        self.link.thread.start()
+        self.channel = Channel(range(1, size), self._receive, together)
+        self.channel.thread.start()
 
     @contextmanager
     def pool(self, job: Job) -> Iterator["Root"]:
-        """A rank that is slow to prepare holds up only its first tasks."""
-        self.link.send(self.link.peers, "job", parcel(job))
-        self.own = ThreadPool(job, self.seats[0].threads)
+        """Sends the job to every rank. One that is slow to set up delays only its first tasks."""
+        self.channel.send(self.channel.peers, "job", parcel(job))
+        self.own = ThreadPool(job, self.resources_by_rank[0].threads)
         with closing(self.own):
             with self.settled:
-                self.settled.wait_for(lambda: self.failure or len(self.seats) == len(self.load))
-                for rank, seat in self.seats.items():
-                    self.threads[rank] = seat.threads
-                self.cores, self.usable = int(self.threads.sum()), usable_by(self.seats.values())
+                self.settled.wait_for(
+                    lambda: self.failure or len(self.resources_by_rank) == len(self.load)
+                )
+                for rank, resources in self.resources_by_rank.items():
+                    self.threads[rank] = resources.threads
+                self.cores, self.usable = (
+                    int(self.threads.sum()),
+                    total_usable_cores(self.resources_by_rank.values()),
+                )
             try:
                 yield self
             finally:
-                self.link.send(self.link.peers, "halt")
+                self.channel.send(self.channel.peers, "halt")
 
     def submit(self, chunks: Sequence[int], hint: Any) -> "Future[Any]":
         with self.lock:
@@ -100,7 +114,7 @@ class Root:
             self.load[rank] += 1
             task = self.tasks[number] = Future()
         if rank:
-            self.link.send([rank], "task", (number, chunks, hint))
+            self.channel.send([rank], "task", (number, chunks, hint))
         else:
             reply = partial(_reply, partial(self._receive, 0), number)
             self.own.submit(chunks, hint).add_done_callback(reply)
@@ -108,8 +122,8 @@ class Root:
 
     def _receive(self, rank: int, kind: str, body: Any) -> None:
         with self.settled:
-            if kind == "seat":
-                self.seats[rank] = body
+            if kind == "resources":
+                self.resources_by_rank[rank] = body
             elif kind == "done":
                 self.load[rank] -= 1
                 if task := self.tasks.pop(body[0], None):
@@ -121,30 +135,36 @@ class Root:
             self.settled.notify()
 
 
-def _serve(seat: Seat, share: bool, warm_up: str) -> Any:
-    """A signal is passed to rank 0: to die of it would make the launcher kill rank 0 unsaved."""
+def _run_worker(resources: RankResources, share: bool, preload: str) -> Any:
+    """Serves rank 0's messages until the run ends, and returns or raises what it ended with.
+
+    A signal is forwarded to rank 0. If this rank died of it, the launcher would kill rank 0 before
+    that had saved.
+    """
     inbox: SimpleQueue[tuple[str, Any]] = SimpleQueue()
-    link = Link([0], lambda _, kind, body: inbox.put((kind, body)), together=not share)
-    link.thread.start()
-    tell = partial(link.send, [0])
+    channel = Channel([0], lambda _, kind, body: inbox.put((kind, body)), together=not share)
+    channel.thread.start()
+    tell = partial(channel.send, [0])
     pool: ThreadPool | None = None
-    with signals.caught(lambda number: inbox.put(("signal", number))), ExitStack() as stack:
-        stack.callback(link.close)
-        tell("seat", seat)
-        if warm_up:
+    with signals.handled_by(lambda number: inbox.put(("signal", number))), ExitStack() as stack:
+        stack.callback(channel.close)
+        tell("resources", resources)
+        if preload:
             with suppress(Exception):  # If it matters it comes again with the job, and is told.
-                import_module(warm_up)
+                import_module(preload)
         while (message := inbox.get())[0] not in ("end", "lost"):
             kind, body = message
             try:
                 if kind == "job":
-                    pool = stack.enter_context(closing(ThreadPool(unwrap(body), seat.threads)))
+                    pool = stack.enter_context(
+                        closing(ThreadPool(deserialize_job(body), resources.threads))
+                    )
                 elif kind == "task" and pool:
                     pool.submit(*body[1:]).add_done_callback(partial(_reply, tell, body[0]))
                 elif kind == "halt" and pool:
                     pool.close()
                 elif kind == "signal":
-                    tell("failed", signals.interruption(body))
+                    tell("failed", signals.exception_for(body))
             except Exception as error:
                 tell("failed", _portable(error))
     if isinstance(message[1], BaseException):
@@ -153,6 +173,7 @@ def _serve(seat: Seat, share: bool, warm_up: str) -> Any:
 
 
 def _reply(tell: Callable[[str, Any], None], number: int, task: "Future[Any]") -> None:
+    """Reports a finished task to rank 0, unless it was cancelled or interrupted."""
     if task.cancelled():
         return
     if error := task.exception():
@@ -162,7 +183,7 @@ def _reply(tell: Callable[[str, Any], None], number: int, task: "Future[Any]") -
 
 
 def _portable(error: BaseException) -> BaseException:
-    """An exception that survives pickling, and that names its rank if it is a surprise."""
+    """An exception that survives pickling. An unexpected one becomes a RunError with the rank."""
     if isinstance(error, InputError | RunError | KeyboardInterrupt | SystemExit):
         return error
     cause = traceback.format_exception_only(error)[-1].strip()

@@ -1,4 +1,7 @@
-"""What we ask of sbatch, squeue, scancel and scontrol. Not of sacct, which many sites lack."""
+"""Calls to sbatch, squeue, scancel and scontrol, and the parsing of their output.
+
+sacct is not used, as many sites keep no accounting database.
+"""
 
 import os
 import re
@@ -10,23 +13,26 @@ from typing import NamedTuple
 
 from clusterbf.errors import InputError, RunError
 
-_FILTERS = "SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_TIME_FORMAT"
-_NOT_FOR_OUR_JOBS = "SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT"
-_OF_THE_SITE = "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK"
+_OUTPUT_FILTER_VARIABLES = "SQUEUE_", "SCANCEL_", "SCONTROL_", "SLURM_TIME_FORMAT"
+"""Prefixes of the user's variables that would hide jobs or change the output's format."""
+_CONFLICTING_VARIABLES = "SBATCH_ARRAY_INX", "SBATCH_ERROR", "SBATCH_WAIT"
+_SITE_VARIABLES = "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK"
+"""Prefixes of the variables that say how to reach the controller, which are always kept."""
 _FIELDS = "%F|%K|%T|%C|%L|%S|%r|%o"
+"""Array's number, index, state, CPUs, time left, expected start, reason and script."""
 _LINE = re.compile(r"^(\d+)" + r"\|([^|\n]*)" * 6 + r"\|", re.MULTILINE)
-_NEVER_STARTS = re.compile(
+_BLOCKING_REASONS = re.compile(
     r"Partition(TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|MaxMemPerLimit"
     r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|(Assoc|QOS)Max\w+Per(Job|Node)|QOSMin"
     r"|JobHoldMaxRequeue|Reservation(Deleted|Invalid)|.*use.this.partition|.*requeued.held"
 )
 """Reasons as squeue prints them: a code, or the sentence that slurmctld gives in its place."""
-_HELD_BY_SLURM = "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"
+_HELD_STATES = "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"
 """States that squeue prints in place of PENDING, for a job that waits to be released by hand."""
 
 
 class JobId(NamedTuple):
-    """SLURM reuses numbers, so a job is also known by its script, which no one can change."""
+    """A submitted job. SLURM reuses numbers, so it is also known by its script's path and owner."""
 
     id: str
     cluster: str = ""
@@ -35,9 +41,12 @@ class JobId(NamedTuple):
 
 
 class Task(NamedTuple):
-    """A line of the queue. `shard`, the array index, is None for a job that is no array.
+    """A line of squeue's output: one task of an array, or a merge job.
 
-    `left` is the seconds to its time limit. `start` is SLURM's guess, for a pending task.
+    shard   the index in the array, or None for a job that is no array
+    left    the seconds until its time limit
+    start   SLURM's estimate of when a pending task will start
+    reason  why it is pending
     """
 
     job: JobId
@@ -51,42 +60,48 @@ class Task(NamedTuple):
     @property
     def blocked(self) -> bool:
         """Whether it is held or pending for a reason that waiting doesn't cure."""
-        if self.state in _HELD_BY_SLURM:
+        if self.state in _HELD_STATES:
             return True
-        return self.state == "PENDING" and bool(_NEVER_STARTS.match(self.reason))
+        return self.state == "PENDING" and bool(_BLOCKING_REASONS.match(self.reason))
 
 
 class TimeLimits(NamedTuple):
-    """In seconds: of a job that asks for none, and the most that one may ask for."""
+    """A partition's default and greatest time limits, in seconds. None means no limit is known."""
 
     default: float | None = None
     longest: float | None = None
 
 
 def available() -> bool:
+    """Whether SLURM's programs are on the PATH."""
     return shutil.which("sbatch") is not None
 
 
-def _environment(program: str) -> dict[str, str]:
-    """Without what would hide jobs from us, or pass the sizes of the job we are in to the next."""
-    dropped: tuple[str, ...] = _FILTERS + _NOT_FOR_OUR_JOBS
+def environment_for(program: str) -> dict[str, str]:
+    """The environment in which a SLURM program is run.
+
+    It lacks the user's filters and, inside a job, that job's own resources, which sbatch would pass
+    on to the next.
+    """
+    dropped: tuple[str, ...] = _OUTPUT_FILTER_VARIABLES + _CONFLICTING_VARIABLES
     dropped += ("SLURM_", "SRUN_") * ("SLURM_JOB_ID" in os.environ)
     kept = {
         name: value
         for name, value in os.environ.items()
-        if name.startswith(_OF_THE_SITE) or not name.startswith(dropped)
+        if name.startswith(_SITE_VARIABLES) or not name.startswith(dropped)
     }
     if program in ("squeue", "scancel"):
         kept.pop("SLURM_CLUSTERS", None)
     return kept
 
 
-def _call(*command: str, folder: Path | None = None) -> str:
+def run_command(*command: str, folder: Path | None = None) -> str:
+    """A SLURM program's standard output. Raises a RunError with its message if it fails."""
     try:
         done = subprocess.run(
             command,
             cwd=folder,
-            env=_environment(command[0]),
+            env=environment_for(command[0]),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
@@ -100,10 +115,13 @@ def _call(*command: str, folder: Path | None = None) -> str:
 
 
 def sbatch(script: Path, flags: Sequence[str]) -> JobId:
-    """The script's flags are repeated here, because SBATCH_* variables outrank a script's."""
-    flags = [_anchored(flag, script.parent) for flag in flags]
+    """Submits a script from its own folder. Raises an InputError if SLURM refuses it.
+
+    The script's flags are repeated in `flags`, because SBATCH_* variables outrank a script's.
+    """
+    flags = [_with_absolute_log_path(flag, script.parent) for flag in flags]
     try:
-        answer = _call("sbatch", "--parsable", *flags, str(script), folder=script.parent)
+        answer = run_command("sbatch", "--parsable", *flags, str(script), folder=script.parent)
     except RunError as error:
         raise InputError(str(error)) from None
     # A site's plugin may print lines of its own.
@@ -113,10 +131,11 @@ def sbatch(script: Path, flags: Sequence[str]) -> JobId:
     return JobId(found[1], found[2] or "", str(script), os.getuid())
 
 
-def _anchored(flag: str, folder: Path) -> str:
-    """SLURM reads a log's whole path as a pattern, the working folder included.
+def _with_absolute_log_path(flag: str, folder: Path) -> str:
+    """Puts the folder before the pattern of --output, escaped. Other flags are unchanged.
 
-    So % is doubled there. A backslash switches patterns off, and the tasks then share one log.
+    SLURM reads a log's whole path as a pattern, the working folder included, so % is doubled there.
+    A backslash switches patterns off, and the tasks then share one log.
     """
     name, _, pattern = flag.partition("=")
     if name != "--output":
@@ -126,7 +145,10 @@ def _anchored(flag: str, folder: Path) -> str:
 
 
 def squeue(jobs: Collection[JobId]) -> list[Task]:
-    """The jobs' tasks that have not ended. Asking by number would fail for a forgotten job."""
+    """Those tasks of the jobs that have not ended.
+
+    It lists all the user's jobs, since asking by number fails for a job that SLURM has forgotten.
+    """
     tasks = []
     for cluster, user in {(job.cluster, job.user) for job in jobs}:
         numbered: dict[str, list[JobId]] = {}
@@ -134,12 +156,19 @@ def squeue(jobs: Collection[JobId]) -> list[Task]:
             if (job.cluster, job.user) == (cluster, user):
                 numbered.setdefault(job.id, []).append(job)
         whose = "--me" if user is None else f"--user={user}"
-        flags = [whose, "--all", "--array", "--noheader", f"--format={_FIELDS}", *_on(cluster)]
-        answer = _call("squeue", *flags)
+        flags = [
+            whose,
+            "--all",
+            "--array",
+            "--noheader",
+            f"--format={_FIELDS}",
+            *_cluster_flag(cluster),
+        ]
+        answer = run_command("squeue", *flags)
         for line in _LINE.finditer(answer):
             number, index, state, cpus, left, start, reason = line.groups()
             shard = int(index) if index.isdecimal() else None
-            facts = int(cpus) if cpus.isdecimal() else 1, seconds(left), start, reason
+            facts = int(cpus) if cpus.isdecimal() else 1, parse_duration(left), start, reason
             # The script's path comes last, as it may hold anything, even a line break.
             tasks += [
                 Task(job, shard, state, *facts)
@@ -150,17 +179,17 @@ def squeue(jobs: Collection[JobId]) -> list[Task]:
 
 
 def scancel(jobs: Sequence[JobId]) -> None:
-    """In this order. With --quiet, a job that has just ended is no error."""
+    """Cancels the jobs in this order. With --quiet, a job that has just ended is no error."""
     for job in jobs:
-        _call("scancel", "--quiet", *_on(job.cluster), job.id)
+        run_command("scancel", "--quiet", *_cluster_flag(job.cluster), job.id)
 
 
-def _on(cluster: str) -> list[str]:
+def _cluster_flag(cluster: str) -> list[str]:
     return [f"--clusters={cluster}"] * bool(cluster)
 
 
 def largest_array(cluster: str) -> int:
-    """MaxArraySize limits the index, which starts at 0. It is 0 where arrays are switched off."""
+    """The most tasks that the site allows in an array, or 0 where arrays are switched off."""
     config = _show("config", cluster)
     size = re.findall(r"(?:^MaxArraySize\s*=|max_array_tasks=)\s*(\d+)", config, re.MULTILINE)
     jobs = re.findall(r"^MaxJobCount\s*=\s*(\d+)", config, re.MULTILINE)
@@ -168,24 +197,27 @@ def largest_array(cluster: str) -> int:
 
 
 def time_limits(partition: str, cluster: str) -> TimeLimits:
-    """An empty name stands for the default partition, or the local cluster."""
+    """A partition's limits. An empty name stands for the default partition or the local cluster."""
     for line in _show("partition", cluster).splitlines():
         facts = dict(re.findall(r"(\w+)=(\S+)", line))
         if facts.get("PartitionName") == partition or (not partition and "Default=YES" in line):
-            longest = seconds(facts.get("MaxTime", ""))
-            return TimeLimits(seconds(facts.get("DefaultTime", "")) or longest, longest)
+            longest = parse_duration(facts.get("MaxTime", ""))
+            return TimeLimits(parse_duration(facts.get("DefaultTime", "")) or longest, longest)
     return TimeLimits()
 
 
 def _show(subject: str, cluster: str) -> str:
+    """The output of `scontrol show`, or nothing where the site doesn't allow that."""
     try:
-        return _call("scontrol", "--all", "--oneliner", *_on(cluster), "show", subject)
+        return run_command(
+            "scontrol", "--all", "--oneliner", *_cluster_flag(cluster), "show", subject
+        )
     except RunError:
         return ""
 
 
-def seconds(limit: str) -> float | None:
-    """Reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. Anything else, such as UNLIMITED, is None."""
+def parse_duration(limit: str) -> float | None:
+    """Seconds, from M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. Zero and UNLIMITED give None."""
     found = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", limit)
     if not found:
         return None

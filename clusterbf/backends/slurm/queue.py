@@ -1,4 +1,4 @@
-"""What the queue and the logs say of a run, for `status` and for whoever waits."""
+"""What SLURM's queue and the jobs' logs say of a run, for `status` and `submit --wait`."""
 
 import re
 import time
@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from clusterbf.backends.slurm import endings
-from clusterbf.backends.slurm.records import (
-    Live,
+from clusterbf.backends.slurm import logs
+from clusterbf.backends.slurm.submissions import (
+    LiveTasks,
     Submission,
     chunks_of,
     last_sent,
@@ -17,15 +17,17 @@ from clusterbf.backends.slurm.records import (
     visible_tasks,
 )
 from clusterbf.errors import RunError
-from clusterbf.run.status import Ended, Queued
+from clusterbf.run.status import EndedSubmission, QueueState
 
 _ADVICE = {
-    endings.TIME_LIMIT: " More --time would help.",
-    endings.MEMORY: " More --memory would help.",
+    logs.TIME_LIMIT: " More --time would help.",
+    logs.MEMORY: " More --memory would help.",
 }
+_MAX_FAILED_QUERIES = 10
 
 
-def queued(out: Path) -> Queued:
+def queue_state(out: Path) -> QueueState:
+    """The state of the jobs for the result `out`. A silent controller gives only a note."""
     notes: list[str] = []
     live = visible_tasks(out, notes.append)
     answered, latest = not notes, last_sent(out)
@@ -38,35 +40,38 @@ def queued(out: Path) -> Queued:
         notes.append(f"This is retry {retry} of at most {latest.options()['retries']}.")
     if slurm_folder(out).exists():
         notes.append(f"Logs: {slurm_folder(out)}")
-    return Queued(
+    return QueueState(
         states=[task.state for task in tasks],
         chunks=chunks_of(live),
         notes=notes,
         reasons=Counter(task.reason for task in pending),
         cores=sum(task.cpus for task in running if task.shard is not None),
         limit=min((task.left for task in running if task.left), default=None),
-        blocked=blockage(live),
-        ended=_ended(latest) if latest and answered and not live else Ended(),
+        blocked=blocked_message(live),
+        ended=_ended(latest) if latest and answered and not live else EndedSubmission(),
     )
 
 
-def _ended(record: Submission) -> Ended:
-    ended = Ended(record.assignment["round"], (record.folder / "jobs.json").stat().st_mtime)
-    if record.cancelled.exists():
+def _ended(submission: Submission) -> EndedSubmission:
+    """Why a submission whose jobs have all left the queue didn't finish the run."""
+    ended = EndedSubmission(
+        submission.assignment["round"], (submission.folder / "jobs.json").stat().st_mtime
+    )
+    if submission.cancelled.exists():
         return ended._replace(cause="The run was cancelled.")
-    if record.given_up.exists():
-        ended = ended._replace(cause=record.given_up.read_text("utf-8"), failed=True)
-    if found := endings.first_cause(record):
+    if submission.given_up.exists():
+        ended = ended._replace(cause=submission.given_up.read_text("utf-8"), failed=True)
+    if found := logs.first_cause(submission):
         which, advice = "A task", _ADVICE.get(found.cause, "")
-        if found.log == record.log(None):
+        if found.log == submission.log(None):
             which, advice = "The merge job", ""
         cause = f"{ended.cause} {which} did not finish. {found.cause}.{advice}".strip()
         ended = ended._replace(cause=cause, log=str(found.log))
     return ended
 
 
-def blockage(live: Live) -> str:
-    """Why some of the tasks can never start, and the way out; or nothing."""
+def blocked_message(live: LiveTasks) -> str:
+    """Why some of the tasks can never start, and the remedy. Empty if all of them can."""
     reasons = sorted({task.reason for _, task in live if task.blocked})
     if not reasons:
         return ""
@@ -86,22 +91,23 @@ def blockage(live: Live) -> str:
 
 
 def until_idle(out: Path) -> Iterator[None]:
-    """Yields while tasks are in the queue, and raises if they can never start.
+    """Yields repeatedly while the run has tasks in the queue. Raises if some can never start.
 
-    A nap is a thousandth of the time waited so far. It asks the controller far less often, and
-    bears a busy one.
+    Between two yields, at which the caller looks at files, it sleeps a thousandth of the time
+    waited so far. It queries the controller far less often, with exponential backoff from 1 to 30
+    seconds, and outlasts a few failed queries.
     """
     start, pause, failures = time.monotonic(), 1.0, 0
     while True:
         try:
             live, failures = live_tasks(out), 0
         except RunError:
-            if (failures := failures + 1) > 10:
+            if (failures := failures + 1) > _MAX_FAILED_QUERIES:
                 raise
         else:
             if not live:
                 return
-            if blocked := blockage(live):
+            if blocked := blocked_message(live):
                 raise RunError(blocked)
         asked = time.monotonic()
         while (now := time.monotonic()) < asked + pause:

@@ -1,4 +1,7 @@
-"""The batch scripts. Whatever the user wrote stays text in them."""
+"""The batch scripts of a submission, and the sbatch flags that they carry.
+
+Every path and flag from the user is quoted, so that neither the shell nor sbatch interprets it.
+"""
 
 import math
 import os
@@ -11,12 +14,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clusterbf.errors import InputError
-from clusterbf.options import Execution, Request
+from clusterbf.options import Execution, SlurmRequest
 
 CLUSTERBF = sys.executable, "-m", "clusterbf"
 """The program whose commands `shard` and `merge` the scripts call."""
-_REFUSED = "--array", "--wrap", "--wait", "--test-only"
-_IGNORED = "--quiet", "--output", "--error"
+_REFUSED_FLAGS = "--array", "--wrap", "--wait", "--test-only"
+_IGNORED_FLAGS = "--quiet", "--output", "--error"
 """They would hide the job's number, or move the logs that say why a task failed."""
 _VARIABLES = {
     "--time": ["SBATCH_TIMELIMIT"],
@@ -37,15 +40,15 @@ _SHORT = {
     "-W": "--wait",
 }
 _COMMON = "--ntasks=1", "--export=ALL", "--open-mode=append", "--requeue"
-_SIZES = re.compile(
+_RESOURCE_FLAGS = re.compile(
     r"--(time|time-min|mem|mem-per-\w+|cpus-per-\w+|mincpus|nodes|ntasks[\w-]*|exclusive|gres[\w-]*"
     r"|gpus[\w-]*|tres-per-task|tmp|\w+-per-(node|socket|core)|signal)(=|$)|-[NnG]"
 )
 """The flags that say how much a task takes, and not where or on whose account."""
 
 
-class Needs(NamedTuple):
-    """What the merge job takes."""
+class MergeResources(NamedTuple):
+    """The memory and time limit that the merge job asks for. The defaults are the least."""
 
     megabytes: float = 1000
     seconds: float = 600
@@ -60,8 +63,8 @@ class Allocation(NamedTuple):
     cpus: int
 
 
-def allocation(request: Request) -> Allocation:
-    """As in sbatch, the last flag outranks earlier ones, and any flag outranks a variable.
+def allocation(request: SlurmRequest) -> Allocation:
+    """Resolves the request as sbatch will: a flag outranks earlier flags and any variable.
 
     Of several partitions or clusters, it gives the first.
     """
@@ -76,17 +79,22 @@ def allocation(request: Request) -> Allocation:
     return Allocation(time, partition, cluster, (cpus.isdecimal() and int(cpus)) or request.cpus)
 
 
-def ignored_flags(request: Request) -> list[str]:
-    """Those of --sbatch that are not passed on."""
-    return [flag for flag in map(_one_word, request.sbatch) if flag.partition("=")[0] in _IGNORED]
+def ignored_flags(request: SlurmRequest) -> list[str]:
+    """The flags of --sbatch that are not passed on."""
+    return [
+        flag
+        for flag in map(_normalized, request.sbatch)
+        if flag.partition("=")[0] in _IGNORED_FLAGS
+    ]
 
 
-def requested_flags(request: Request) -> list[str]:
+def requested_flags(request: SlurmRequest) -> list[str]:
+    """The user's request as sbatch flags. Raises an InputError for one that can't be passed on."""
     named = {"partition": request.partition, "account": request.account}
     limits = {"time": request.time, "mem": request.memory}
     flags = [
         *(f"--{name}={value}" for name, value in (named | limits).items() if value is not None),
-        *map(_one_word, request.sbatch),
+        *map(_normalized, request.sbatch),
     ]
     for flag in flags:
         if not flag.isprintable():
@@ -94,24 +102,28 @@ def requested_flags(request: Request) -> list[str]:
     return [flag for flag in flags if flag not in ignored_flags(request)]
 
 
-def _one_word(flag: str) -> str:
-    """Joins a flag to its value: "--qos long" is --qos=long, and "-q long" is -qlong.
+def _normalized(flag: str) -> str:
+    """The flag as one word: "--qos long" becomes --qos=long, and "-q long" becomes -qlong.
 
-    The options that submit looks at get their full names, since sbatch also takes abbreviations.
+    The options that `submit` looks at get their full names, since sbatch also takes abbreviations.
     """
     found = re.fullmatch(r"(--[\w-]+|-\w)[= ]?(.*)", flag.strip(), re.DOTALL)
     if not found:
         raise InputError(f"{flag!r} is not an sbatch flag. Write it as in --sbatch=--qos=long.")
     name, value = found.groups()
-    full = [each for each in (*_REFUSED, *_IGNORED, *_VARIABLES) if each.startswith(name)]
+    full = [
+        each for each in (*_REFUSED_FLAGS, *_IGNORED_FLAGS, *_VARIABLES) if each.startswith(name)
+    ]
     name = full[0] if len(full) == 1 else _SHORT.get(name, name)
-    if name in _REFUSED:
+    if name in _REFUSED_FLAGS:
         raise InputError(f"submit can't pass {name} to sbatch. It has --shards and --wait itself.")
     return f"{name}={value}" if value and name.startswith("--") else name + value
 
 
 @dataclass(frozen=True)
 class Script:
+    """A batch script: #SBATCH directives, a comment, and one command."""
+
     flags: list[str]
     comment: str
     command: str
@@ -125,15 +137,16 @@ class Script:
 
 @dataclass(frozen=True)
 class Scripts:
-    """Those for the result `out`."""
+    """Makes the scripts for the result `out`. They call `program`, which is normally clusterbf."""
 
     out: Path
-    request: Request
+    request: SlurmRequest
     execution: Execution
     program: Sequence[str]
-    needs: Needs
+    resources: MergeResources
 
     def shard(self, submission: int, shards: int) -> Script:
+        """The script of an array of `shards` tasks."""
         every = self.execution.checkpoint_every
         return Script(
             [
@@ -149,13 +162,13 @@ class Scripts:
             + ' --index "$SLURM_ARRAY_TASK_ID"',
         )
 
-    def merge(self, submission: int, needs: Needs | None) -> Script:
-        """With no `needs` it asks for what a task does, but for the CPUs."""
+    def merge(self, submission: int, resources: MergeResources | None) -> Script:
+        """The merge job's script. With no `resources` it asks for those of a task, but one CPU."""
         flags = requested_flags(self.request)
-        if needs:
-            flags = [flag for flag in flags if not _SIZES.match(flag)]
-            megabytes = 100 * math.ceil(needs.megabytes / 100)
-            flags += [f"--mem={megabytes}M", f"--time={needs.seconds // 60:.0f}"]
+        if resources:
+            flags = [flag for flag in flags if not _RESOURCE_FLAGS.match(flag)]
+            megabytes = 100 * math.ceil(resources.megabytes / 100)
+            flags += [f"--mem={megabytes}M", f"--time={resources.seconds // 60:.0f}"]
         own = ["--job-name=clusterbf-merge", "--cpus-per-task=1", "--output=merge.log"]
         return Script(
             [*own, *_COMMON, *flags],

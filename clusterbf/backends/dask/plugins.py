@@ -1,7 +1,8 @@
-"""What runs on a Dask cluster.
+"""The code that runs inside a Dask cluster: a worker plugin, a scheduler plugin and the task.
 
-Local definitions are pickled by value. As these use no global of this package, the scheduler needs
-no clusterbf, and a worker that lacks it can say so.
+All of it is defined inside functions, because cloudpickle sends local definitions by value. As they
+use no global of this package, the scheduler needs no clusterbf, and a worker that lacks it can say
+so. `name` is unique to a run, so that several runs can share a cluster.
 """
 
 import asyncio
@@ -20,10 +21,13 @@ Remote = Callable[..., Any]
 
 
 def on_workers(name: str, job: bytes) -> tuple[WorkerPlugin, Remote, Remote]:
-    """The plugin that holds the job, the task, and the check of a worker's version.
+    """The plugin that holds the serialised `job`, the task function, and the version check.
 
-    A task answers with its partial in a tuple, with the text of a fault, or with None if its worker
-    is closing or doesn't have the job yet.
+    A task returns one of three things:
+
+        (partial,)  its chunks' partial
+        a string    an error message, if the worker's clusterbf is absent or of another version
+        None        if the worker is closing or doesn't have the plugin yet: the task is sent again
     """
     version = __version__
 
@@ -40,16 +44,16 @@ def on_workers(name: str, job: bytes) -> tuple[WorkerPlugin, Remote, Remote]:
             f"Install clusterbf {version} in the workers' environment, and restart them."
         )
 
-    class Holder(WorkerPlugin):
+    class JobPlugin(WorkerPlugin):
         def setup(self, worker: Any) -> None:
             self.lock, self.closed = threading.Lock(), False
             self.ready: Any = None
 
         def worker(self) -> Any:
-            from clusterbf.backends.worker import Worker, unwrap
+            from clusterbf.backends.worker import Worker, deserialize_job
 
             with self.lock:
-                self.ready = self.ready or Worker(unwrap(job))
+                self.ready = self.ready or Worker(deserialize_job(job))
             if self.closed:
                 self.ready.close()
             return self.ready
@@ -63,41 +67,46 @@ def on_workers(name: str, job: bytes) -> tuple[WorkerPlugin, Remote, Remote]:
         dask_worker = get_worker()
         if fault := check(dask_worker):
             return fault
-        holder: Any = dask_worker.plugins.get(name)
-        if not hasattr(holder, "ready"):
+        job_plugin: Any = dask_worker.plugins.get(name)
+        if not hasattr(job_plugin, "ready"):
             return time.sleep(0.2)
-        partial = holder.worker().run(chunks, hint)
+        partial = job_plugin.worker().run(chunks, hint)
         return None if partial is None else (partial,)
 
-    return Holder(), clusterbf_task, check
+    return JobPlugin(), clusterbf_task, check
 
 
 def on_scheduler(name: str, owner: str) -> tuple[SchedulerPlugin, Remote]:
-    """The plugin that tidies up if the client `owner` is killed, and the tidying.
+    """The scheduler's plugin, and the function that removes both of the run's plugins.
 
-    The plugin also answers the call `name` with a census. As a function that the client sends,
-    that would put a line in the scheduler's log every second.
+    The plugin calls that function if the client `owner` disconnects, as when it is killed. It also
+    answers the remote call `name` with `worker_health`. As a function that the client sent each
+    time, that would put a line in the scheduler's log every second.
     """
 
-    async def dismiss(dask_scheduler: Any) -> None:
+    async def remove_plugins(dask_scheduler: Any) -> None:
         dask_scheduler.handlers.pop(name, None)
         with suppress(ValueError):
             dask_scheduler.remove_plugin(name)
         with suppress(ValueError, OSError):
             await dask_scheduler.unregister_worker_plugin(None, name=name)
 
-    class Janitor(SchedulerPlugin):
+    class CleanupPlugin(SchedulerPlugin):
         async def start(self, scheduler: Any) -> None:
-            scheduler.handlers[name] = lambda seconds: census(seconds, scheduler)
+            scheduler.handlers[name] = lambda seconds: worker_health(seconds, scheduler)
 
         def remove_client(self, scheduler: Any, client: str) -> None:
             if client == owner:
-                self.tidying = asyncio.ensure_future(dismiss(scheduler))
+                self.tidying = asyncio.ensure_future(remove_plugins(scheduler))
 
-    def census(seconds: float, dask_scheduler: Any) -> tuple[int, list[str], list[str], list[str]]:
-        """The threads that answer. If some workers don't: those, the others, and tasks held up.
+    def worker_health(
+        seconds: float, dask_scheduler: Any
+    ) -> tuple[int, list[str], list[str], list[str]]:
+        """The responsive threads, the silent workers, the responsive workers and the stuck tasks.
 
-        Results are fetched in batches, so a silent worker can hold up one that is on another.
+        A worker is silent after `seconds` without a heartbeat. With none silent, the lists are
+        empty. Results are fetched in batches, so a silent worker can hold up one that is on
+        another: all unfetched results count as stuck.
         """
         workers = list(dask_scheduler.workers.values())
         # Heartbeats are len(workers) / 200 seconds apart in a large cluster.
@@ -112,4 +121,4 @@ def on_scheduler(name: str, owner: str) -> tuple[SchedulerPlugin, Remote]:
         keys = [task.key for task in tasks if str(task.key).startswith(name)]
         return threads, [each.address for each in silent], [each.address for each in live], keys
 
-    return Janitor(), dismiss
+    return CleanupPlugin(), remove_plugins

@@ -1,4 +1,4 @@
-"""How long a silent process is waited for."""
+"""Timeouts for unresponsive processes, which a user can set in the environment."""
 
 import math
 import os
@@ -6,8 +6,8 @@ import os
 from clusterbf.errors import InputError
 
 
-def patience(variable: str, default: float) -> float:
-    """The seconds in the environment variable."""
+def timeout_from_environment(variable: str, default: float) -> float:
+    """The variable's seconds, or else `default`. Raises an InputError for a bad value."""
     given = os.environ.get(variable) or default
     try:
         seconds = float(given)

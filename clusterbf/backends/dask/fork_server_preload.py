@@ -1,11 +1,12 @@
-"""The first import of the fork server."""
+"""Imported first by the fork server: the garbage collector's settings, and Dask's slow imports."""
 
 import atexit
 import gc
 import os
 from importlib import import_module
 
-# Searching the libraries for garbage is slow, and in a worker would copy all their pages.
+# Collecting garbage among the libraries' objects is slow, and in a forked worker it would touch,
+# and so copy, all their pages.
 gc.set_threshold(100_000)
 os.register_at_fork(before=gc.freeze)
 atexit.register(gc.freeze)

@@ -1,7 +1,8 @@
-"""Messages between ranks that neither spin nor hang.
+"""Non-blocking messages between MPI ranks, with heartbeats to detect a dead one.
 
-MPI's blocking calls burn a core while they wait, and wait for ever on a dead rank if the launcher
-lets the others live, as srun does. So one thread polls, sleeps, and listens for heartbeats.
+MPI's blocking calls busy-wait, which takes a core from the computation. They also wait for ever on
+a dead rank if the launcher lets the others live, as srun does. So one thread in each rank polls
+non-blocking sends and receives, with exponential backoff, and exchanges heartbeats with its peers.
 """
 
 import os
@@ -20,21 +21,23 @@ from clusterbf._util.progress import read_or_not
 from clusterbf.backends.mpi import watchdog
 from clusterbf.errors import InputError
 
-LAUNCHED = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
+WORLD_SIZE_VARIABLES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
 """Where launchers put the number of ranks; the first that is set is the innermost launcher's."""
-SHORTEST_NAP, LONGEST_NAP = 0.001, 0.05
-BEATS = 10
-"""A rank is lost when this many heartbeats are missed."""
+MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.001, 0.05
+HEARTBEATS_PER_TIMEOUT = 10
+"""A rank is taken for dead when this many heartbeats in a row are missed."""
 _tell = read_or_not()(say)
 
 
 @cache
 def world() -> Any:
-    """COMM_WORLD, if it holds all the ranks that were launched."""
-    launched = next((int(os.environ[name]) for name in LAUNCHED if name in os.environ), 1)
+    """Initialises MPI and returns COMM_WORLD. Raises an InputError if the set-up can't work."""
+    launched = next(
+        (int(os.environ[name]) for name in WORLD_SIZE_VARIABLES if name in os.environ), 1
+    )
     starts = launched > 1 and "mpi4py.MPI" not in sys.modules
     try:
-        with watchdog.watching_the_start() if starts else nullcontext():
+        with watchdog.guarding_init() if starts else nullcontext():
             from mpi4py import MPI
         from mpi4py.run import set_abort_status
     except (ImportError, RuntimeError) as error:
@@ -61,18 +64,21 @@ def world() -> Any:
     return MPI.COMM_WORLD
 
 
-class Link:
-    """Calls `receive(rank, kind, body)` on its own thread. A silent peer gives the kind "lost".
+class Channel:
+    """Pickled messages (kind, body) to and from the `peers`, on a communicator of its own.
 
-    The ranks come `together`, unless a script may keep some of them busy before it calls us.
+    Its thread calls `receive(rank, kind, body)` for each, and with the kind "lost" for a silent
+    peer. `together` says that all ranks open their channels at about the same time, so that a long
+    wait for one is an error. That is not so in a user's script, which may keep some ranks busy
+    first.
     """
 
     def __init__(
         self, peers: Iterable[int], receive: Callable[[int, str, Any], None], together: bool
     ) -> None:
         self.peers, self.receive = list(peers), receive
-        self.patience = watchdog.mpi_patience()
-        self.comm = self._meet(together)
+        self.timeout = watchdog.mpi_timeout()
+        self.comm = self._duplicate_world(together)
         self.missed = dict.fromkeys(self.peers, 0)
         self.outbox: deque[tuple[Iterable[int], bytes]] = deque()
         self.sending: list[tuple[Any, bytes]] = []
@@ -82,17 +88,18 @@ class Link:
         self.fault = ""
         self.thread = threading.Thread(target=self._run, daemon=True)
 
-    def _meet(self, together: bool) -> Any:
+    def _duplicate_world(self, together: bool) -> Any:
+        """A private communicator, so that no message mixes with those of the user's script."""
         comm, request = world().Idup()
         waited, told = 0.0, world().rank > 1
         while not request.Test():
-            time.sleep(nap := min(SHORTEST_NAP + waited / 20, LONGEST_NAP))
-            waited += nap
-            if waited > self.patience and not told:
+            time.sleep(pause := min(MIN_POLL_SECONDS + waited / 20, MAX_POLL_SECONDS))
+            waited += pause
+            if waited > self.timeout and not told:
                 told = True
-                _tell(watchdog.WAITING)
-            if together and waited > watchdog.SLOW_START * self.patience:
-                self._abort(watchdog.never_started())
+                _tell(watchdog.WAITING_MESSAGE)
+            if together and waited > watchdog.START_TIMEOUT_FACTOR * self.timeout:
+                self._abort(watchdog.start_timeout_message())
         return comm
 
     def send(self, ranks: Iterable[int], kind: str, body: Any = None) -> None:
@@ -100,7 +107,7 @@ class Link:
         self.wake.set()
 
     def close(self) -> None:
-        """Waits until both sides have had their last word. With a rank lost, ends the job."""
+        """Waits until both sides have said "bye". If a rank is lost, aborts the whole MPI job."""
         self.leaving = True
         self.wake.set()
         self.thread.join()
@@ -116,45 +123,47 @@ class Link:
         try:
             self._poll()
         except Exception as error:
-            self._give_up(self.comm.rank, f"MPI failed on rank {self.comm.rank}: {error!r}")
+            self._declare_lost(self.comm.rank, f"MPI failed on rank {self.comm.rank}: {error!r}")
 
-    def _give_up(self, rank: int, fault: str) -> None:
-        """The job is ended on closing, so rank 0 can save first."""
+    def _declare_lost(self, rank: int, fault: str) -> None:
+        """The abort is left to `close`, so that rank 0 can first save a checkpoint."""
         self.fault = fault
         self.receive(rank, "lost", None)
 
     def _poll(self) -> None:
-        nap, last_beat = SHORTEST_NAP, time.monotonic()
+        pause, last_beat = MIN_POLL_SECONDS, time.monotonic()
         while not self.fault and (self.missed or self.sending or not self.left):
             self.wake.clear()
             if self.leaving and not self.left:
                 self.send(self.peers, "bye")
                 self.left = True
-            if time.monotonic() - last_beat > self.patience / BEATS:
+            if time.monotonic() - last_beat > self.timeout / HEARTBEATS_PER_TIMEOUT:
                 last_beat = time.monotonic()
-                self._beat()
-            busy = self._push() | self._pull()
-            nap = SHORTEST_NAP if busy else min(2 * nap, LONGEST_NAP)
-            self.wake.wait(nap)
+                self._heartbeat()
+            busy = self._progress_sends() | self._progress_receives()
+            pause = MIN_POLL_SECONDS if busy else min(2 * pause, MAX_POLL_SECONDS)
+            self.wake.wait(pause)
 
-    def _beat(self) -> None:
-        """Silence is counted in beats, not by the clock, so a suspended job loses no rank."""
+    def _heartbeat(self) -> None:
+        """Silence is counted in heartbeats, not by the clock, so a suspended job loses no rank."""
         if not self.left:
             self.send(self.peers, "alive")
         for rank in self.missed:
             self.missed[rank] += 1
-            if self.missed[rank] > BEATS:
-                silent = f"MPI rank {rank} has been silent for {self.patience:g} seconds"
-                return self._give_up(rank, f"{silent}, and is taken for dead.")
+            if self.missed[rank] > HEARTBEATS_PER_TIMEOUT:
+                silent = f"MPI rank {rank} has been silent for {self.timeout:g} seconds"
+                return self._declare_lost(rank, f"{silent}, and is taken for dead.")
 
-    def _push(self) -> bool:
+    def _progress_sends(self) -> bool:
+        """Starts the queued sends. Returns whether any is still incomplete."""
         while self.outbox:
             ranks, message = self.outbox.popleft()
             self.sending += [(self.comm.Isend(message, rank), message) for rank in ranks]
         self.sending = [each for each in self.sending if not each[0].Test()]
         return bool(self.sending)
 
-    def _pull(self) -> bool:
+    def _progress_receives(self) -> bool:
+        """Delivers the complete messages, in order. Returns whether any was arriving."""
         from mpi4py.MPI import Status
 
         status = Status()

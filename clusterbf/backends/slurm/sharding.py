@@ -1,4 +1,4 @@
-"""How many shards there are, and which chunks each one gets."""
+"""Static load balancing: the number of shards in an array, and the chunks of each."""
 
 import heapq
 import math
@@ -7,17 +7,18 @@ import numpy as np
 
 from clusterbf._util.messages import Say, counted, duration
 from clusterbf.errors import InputError
-from clusterbf.options import Request
+from clusterbf.options import SlurmRequest
 
-SHARD_SECONDS = 600.0
+TARGET_SHARD_SECONDS = 600.0
 """Long beside a task's start-up, and short enough to slip into a busy queue."""
 
 
-def share_out(work: np.ndarray, chunks: np.ndarray, count: int) -> list[list[int]]:
-    """Shards of nearly equal work: the longest chunk left goes to the lightest shard.
+def assign_chunks(work: np.ndarray, chunks: np.ndarray, count: int) -> list[list[int]]:
+    """Splits the `chunks` into `count` shards by the longest-processing-time-first rule.
 
-    Chunks of equal estimate are shuffled. Dealt in turn, one shard would get all those with some
-    term and another all those without, and the estimate's error would not average out.
+    In order of decreasing `work`, each chunk goes to the shard with the least so far. Ties are
+    broken at random, with a fixed seed. In their own order, one shard would get all the chunks with
+    some term and another all those without, and the errors of the estimates would not average out.
     """
     chunks = np.random.default_rng(0).permutation(chunks)
     shards: list[list[int]] = [[] for _ in range(count)]
@@ -30,13 +31,18 @@ def share_out(work: np.ndarray, chunks: np.ndarray, count: int) -> list[list[int
 
 
 def shard_count(
-    work: np.ndarray, request: Request, limit: float | None, largest: int, say: Say
+    work: np.ndarray, request: SlurmRequest, limit: float | None, largest: int, say: Say
 ) -> int:
-    """Tasks of ten minutes, or of half their time `limit`, in an array of at most `largest`."""
+    """The number of shards: --shards, or enough for ten minutes or half the time `limit` each.
+
+    It is at most the number of chunks, and the site's `largest` array.
+    """
     if not largest:
         raise InputError("This site allows no job arrays. Use one job, as in slurm/mpi.sh.")
     seconds = work.sum() / request.cpus
-    wanted = request.shards or math.ceil(seconds / min(SHARD_SECONDS, (limit or math.inf) / 2))
+    wanted = request.shards or math.ceil(
+        seconds / min(TARGET_SHARD_SECONDS, (limit or math.inf) / 2)
+    )
     count = min(max(wanted, 1), largest, len(work))
     if request.shards and count < wanted:
         reason = "the site's largest array" if count == largest else "one for each chunk"

@@ -1,4 +1,12 @@
-"""What was submitted: a numbered folder for each submission, with its scripts and logs."""
+"""The record of what was submitted: a numbered folder RESULT.h5.slurm/N for each submission.
+
+shard.sh, merge.sh         the batch scripts
+shard-I.log, merge.log     their output
+shards.json                the round, each shard's chunks, and the `Attempt`
+options.json               the options with which to submit again
+jobs.json                  SLURM's job numbers, once sbatch has given them
+shard-I.done, cancelled, given-up.txt    markers: see `Submission`
+"""
 
 import json
 from collections.abc import Sequence
@@ -19,11 +27,12 @@ def slurm_folder(out: Path) -> Path:
 
 
 class Attempt(NamedTuple):
-    """How a submission came about. The user's own, and a new round's, have no `retry` behind them.
+    """Where a submission stands in a series of retries. A new round starts a new series.
 
-    missing  the round's chunks that were not saved then
+    missing  the number of the round's chunks that were not saved when it was submitted
+    retry    its number among the retries: 0 for the user's own submission, and for a new round's
     stalled  whether the attempt before it saved nothing
-    faults   what that attempt's tasks failed of
+    faults   the kinds of permanent failure among that attempt's tasks
     """
 
     missing: int = 0
@@ -34,6 +43,8 @@ class Attempt(NamedTuple):
 
 @dataclass(frozen=True)
 class Submission:
+    """One job array and its merge job for the result `out`, as their folder records them."""
+
     out: Path
     number: int
 
@@ -52,21 +63,21 @@ class Submission:
 
     @property
     def sent(self) -> bool:
-        """Not so after a dry run, or a refusal."""
+        """Whether SLURM got it, which is not so after a dry run or a refusal."""
         return (self.folder / "jobs.json").exists()
 
     @property
     def cancelled(self) -> Path:
-        """Once this file is there, none of its jobs starts work or submits more."""
+        """A marker file. Once it is there, none of the jobs starts work or submits more."""
         return self.folder / "cancelled"
 
     @property
     def given_up(self) -> Path:
-        """Says why its merge job did not submit the rest."""
+        """The file in which the merge job says why it did not submit the rest."""
         return self.folder / "given-up.txt"
 
     def options(self) -> dict[str, Any]:
-        """Those of the command that submitted it, by which a further round is submitted."""
+        """The options of the `submit` command, with which retries and later rounds are sent."""
         return dict(self._read("options.json"))
 
     def jobs(self) -> list[JobId]:
@@ -77,14 +88,14 @@ class Submission:
         return any(job.script.endswith("merge.sh") for job in self.jobs())
 
     def log(self, shard: int | None) -> Path:
-        """Of a shard, or of the merge job. Under a path with a backslash the shards share one."""
+        """A shard's log, or the merge job's for None. Under a backslash all shards share one."""
         if shard is None:
             return self.folder / "merge.log"
         shared = self.folder / "shard-%a.log"
         return shared if shared.exists() else self.folder / f"shard-{shard}.log"
 
     def done_mark(self, shard: int) -> Path:
-        """A hint, for waiting and for finding causes. Only the checkpoints say what is done."""
+        """A marker file, for waiting and for finding causes. Only checkpoints prove work done."""
         return self.folder / f"shard-{shard}.done"
 
     def write(self, name: str, content: Any) -> None:
@@ -99,10 +110,12 @@ class Submission:
             ) from None
 
 
-Live = list[tuple[Submission, Task]]
+LiveTasks = list[tuple[Submission, Task]]
+"""Tasks that are in the queue, each with the submission that it belongs to."""
 
 
 def submissions(out: Path) -> list[Submission]:
+    """All the submissions for the result `out`, oldest first."""
     names = (path.name for path in slurm_folder(out).glob("*"))
     return [Submission(out, number) for number in sorted(map(int, filter(str.isdecimal, names)))]
 
@@ -111,7 +124,7 @@ def last_sent(out: Path) -> Submission | None:
     return next((each for each in reversed(submissions(out)) if each.sent), None)
 
 
-def live_tasks(out: Path) -> Live:
+def live_tasks(out: Path) -> LiveTasks:
     """The tasks for this result that are in the queue, as far as this machine can see."""
     owners = {job: each for each in submissions(out) for job in each.jobs()}
     if not owners or not commands.available():
@@ -119,8 +132,8 @@ def live_tasks(out: Path) -> Live:
     return [(owners[task.job], task) for task in commands.squeue(list(owners))]
 
 
-def visible_tasks(out: Path, say: Say) -> Live:
-    """The same, for commands that are still right, and of use, when SLURM doesn't answer."""
+def visible_tasks(out: Path, say: Say) -> LiveTasks:
+    """`live_tasks`, or none if SLURM doesn't answer: for commands that are right either way."""
     try:
         return live_tasks(out)
     except RunError as error:
@@ -128,7 +141,8 @@ def visible_tasks(out: Path, say: Say) -> Live:
         return []
 
 
-def chunks_of(live: Live) -> list[int]:
+def chunks_of(live: LiveTasks) -> list[int]:
+    """The chunks that are assigned to these tasks."""
     return [
         chunk
         for each, task in live
@@ -137,19 +151,21 @@ def chunks_of(live: Live) -> list[int]:
     ]
 
 
-def jobs_of(live: Live) -> list[JobId]:
-    """The latest first, so that a merge job comes before the jobs that it waits for."""
+def jobs_of(live: LiveTasks) -> list[JobId]:
+    """The tasks' jobs, newest first, so that a merge job precedes the jobs that it waits for."""
     ordered = sorted(live, key=lambda pair: (-pair[0].number, pair[1].shard is not None))
     return list(dict.fromkeys(task.job for _, task in ordered))
 
 
-def busy(out: Path, live: Live) -> InputError:
+def busy_error(out: Path, live: LiveTasks) -> InputError:
+    """The error for a command that would disturb these tasks."""
     return InputError(
         f"SLURM is still working on {out}, as {job_numbers(live)}. "
         "Wait, use clusterbf cancel, or choose another --out."
     )
 
 
-def job_numbers(live: Live) -> str:
+def job_numbers(live: LiveTasks) -> str:
+    """For a message, as in "jobs 41 42"."""
     jobs = jobs_of(live)[::-1]
     return "job" + "s" * (len(jobs) > 1) + " " + " ".join(job.id for job in jobs)

@@ -1,33 +1,35 @@
-"""Local workers are forked from one process, which imports all that they need while we plan.
+"""A quicker start for local Dask workers, through multiprocessing's fork server.
 
-A Python has one fork server, which keeps the environment that it began with. So only the command
-line, whose process is ours, starts it. Forking is safe on Linux alone.
+The server imports the libraries once, while the driver plans, and each worker is forked from it. A
+Python process has only one fork server, which keeps the environment that it began with. So only the
+command line, which owns its process, starts one, and only on Linux, where forking is safe.
 """
 
 import multiprocessing
 import os
 import sys
 
-from clusterbf.run.signals import children_ignore_the_terminal
+from clusterbf.run.signals import blocked_in_children
 
 method = "spawn"
-"""How local workers start."""
+"""The start method of local workers: "forkserver" once `start_server` has succeeded."""
 
 
-def start_server(warm_up: str) -> None:
+def start_server(preload: str) -> None:
+    """Starts the fork server, which imports the module `preload` in the background."""
     global method
     if sys.platform != "linux":
         return
     from multiprocessing import forkserver
 
-    multiprocessing.set_forkserver_preload([f"{__package__}.forked", warm_up])
+    multiprocessing.set_forkserver_preload([f"{__package__}.fork_server_preload", preload])
     # Before Python 3.13 the server ignores our path, and looks in the working folder first.
     settings = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
     settings |= {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS")}
     before = dict(os.environ)
     os.environ.update(settings)
     try:
-        with children_ignore_the_terminal():
+        with blocked_in_children():
             forkserver.ensure_running()
         method = "forkserver"
     except OSError:
