@@ -7,13 +7,15 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import clusterbf as cbf
-from clusterbf.engines.full.enumerator import Walker
+from clusterbf.backends.worker import Worker
 from clusterbf.options import Execution, ReadOptions, Settings, Variables
-from tests.builders import OPTIONS, chunked_table
-from tests.comparing import assert_right
+from clusterbf.sklearn import BMAClassifier, BMARegressor
+from tests.builders import chunked_table
+from tests.run.analyses import LIGHT, assert_light_right
 
 
 def test_every_public_name_resolves():
+    assert {"fit", "Result", "InputError", "plots", "__version__"} <= set(cbf.__all__)
     assert all(getattr(cbf, name) for name in cbf.__all__)
     with pytest.raises(AttributeError):
         _ = cbf.absent
@@ -22,21 +24,21 @@ def test_every_public_name_resolves():
 def test_arrays_give_what_a_formula_gives():
     data = chunked_table()
     X = data.drop(columns="y")
-    assert_right(cbf.fit_arrays(X.to_numpy(), data.y.to_numpy(), names=list(X), **OPTIONS))
+    assert_light_right(cbf.fit_arrays(X.to_numpy(), data.y.to_numpy(), names=list(X), **LIGHT))
 
 
 def test_fit_works_off_the_main_thread(tmp_path):
     with ThreadPoolExecutor(1) as thread:
-        run = thread.submit(cbf.fit, "y ~ .", chunked_table(), **OPTIONS, out=tmp_path / "out.h5")
-    assert_right(run.result())
+        run = thread.submit(cbf.fit, "y ~ .", chunked_table(), **LIGHT, out=tmp_path / "out.h5")
+    assert_light_right(run.result())
 
 
-def test_blas_keeps_to_one_thread_during_the_walk_only(monkeypatch):
+def test_blas_keeps_to_one_thread_only_while_chunks_are_computed(monkeypatch):
     def blas():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
-    seen, walk = [], Walker.walk
-    monkeypatch.setattr(Walker, "walk", lambda *a: seen.append(blas()) or walk(*a))
+    seen, run = [], Worker.run
+    monkeypatch.setattr(Worker, "run", lambda *a: seen.append(blas()) or run(*a))
     with threadpool_limits(2):
         cbf.fit("y ~ x1 + x2", chunked_table())
         assert seen == [{1}]
@@ -45,9 +47,9 @@ def test_blas_keeps_to_one_thread_during_the_walk_only(monkeypatch):
 
 def test_a_finished_run_is_not_repeated_nor_replaced_unless_forced(tmp_path, capsys):
     out = tmp_path / "out.h5"
-    cbf.fit("y ~ .", chunked_table(), **OPTIONS, out=out)
+    cbf.fit("y ~ .", chunked_table(), **LIGHT, out=out)
     written = out.stat().st_ino
-    assert_right(cbf.fit("y ~ .", chunked_table(), **OPTIONS, out=out))
+    assert_light_right(cbf.fit("y ~ .", chunked_table(), **LIGHT, out=out))
     assert "already holds this analysis" in capsys.readouterr().err
     with pytest.raises(cbf.InputError, match="--force"):
         cbf.fit("y ~ x1", chunked_table(), out=out)
@@ -57,7 +59,7 @@ def test_a_finished_run_is_not_repeated_nor_replaced_unless_forced(tmp_path, cap
     assert list(tmp_path.iterdir()) == [out]
 
 
-def test_an_exact_fit_that_only_the_walk_finds_does_not_block_the_fixed_command(tmp_path):
+def test_an_exact_fit_that_only_the_enumeration_finds_does_not_block_the_fixed_command(tmp_path):
     data = chunked_table().iloc[:8]
     data = data.assign(y=data.x1 + data.x2 - data.x7 + data.x11 - data.x14)
     with pytest.raises(cbf.InputError, match="exact"):
@@ -71,6 +73,8 @@ def test_an_exact_fit_that_only_the_walk_finds_does_not_block_the_fixed_command(
     [
         ({"model_priors": "uniform"}, "Did you mean 'model_prior'"),
         ({"backend": "desk"}, "Did you mean 'dask'"),
+        ({"family": ""}, "--family is empty"),
+        ({"family": 1}, "--family takes text"),
         ({"workers": 0}, "--workers"),
         ({"workers": True}, "--workers"),
         ({"average": "no"}, "--average takes true or false"),
@@ -104,16 +108,30 @@ def test_an_exact_fit_that_only_the_walk_finds_does_not_block_the_fixed_command(
 )
 def test_bad_options_are_refused_before_any_work(options, said, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Walker, "walk", pytest.fail)
+    monkeypatch.setattr(Worker, "run", pytest.fail)
     with pytest.raises(cbf.InputError, match=said):
         cbf.fit("y ~ .", chunked_table(), **options)
     assert not list(tmp_path.iterdir())
 
 
+def test_a_misspelt_family_is_refused_before_the_data_are_read():
+    with pytest.raises(cbf.InputError, match="Did you mean 'poisson'"):
+        cbf.fit("y ~ .", "absent.csv", family="poison")
+    with pytest.raises(cbf.InputError, match="Did you mean 'poisson'"):
+        cbf.fit_arrays("no matrix", "no response", family="poison")
+
+
+@pytest.mark.parametrize("public", [cbf.fit, cbf.fit_arrays, cbf.load, BMARegressor, BMAClassifier])
+def test_the_docstring_lists_every_parameter_in_order(public):
+    section = inspect.getdoc(public).split("Parameters\n----------\n")[1].split("\n\n")[0]
+    headings = [line.partition(" : ")[0] for line in section.splitlines() if line[0] != " "]
+    assert ", ".join(headings).split(", ") == list(inspect.signature(public).parameters)
+
+
 def test_quiet_says_nothing(capsys):
-    cbf.fit("y ~ .", chunked_table(), **OPTIONS)
+    cbf.fit("y ~ .", chunked_table(), **LIGHT)
     assert "65,536 models" in capsys.readouterr().err
-    cbf.fit("y ~ .", chunked_table(), **OPTIONS, quiet=True)
+    cbf.fit("y ~ .", chunked_table(), **LIGHT, quiet=True)
     assert capsys.readouterr() == ("", "")
 
 

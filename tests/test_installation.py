@@ -16,6 +16,7 @@ def test_every_command_has_help(command):
     assert b"Usage" in subprocess.check_output(asked)
 
 
+@pytest.mark.slow
 def test_a_slurm_cluster_of_dask_workers_can_be_imported_with_its_encryption():
     pytest.importorskip("dask_jobqueue")
     script = (

@@ -1,20 +1,23 @@
 """A run is resumed, and its result is known, on a machine that rounds differently."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.lib.introspect import opt_func_info
 
 import clusterbf as cbf
-from clusterbf.analysis import build, pipeline
+from clusterbf.analysis import pipeline
+from clusterbf.analysis.build import build_problem
 from clusterbf.design.formula.functions import FUNCTIONS
-from clusterbf.engines import choice
+from clusterbf.engines.choice import chosen
 from clusterbf.run.job import Round
 from tests.backends.harness import Lab
-from tests.builders import chunked_table, table
+from tests.builders import OPTIONS, chunked_table, table
 from tests.comparing import assert_same
 
 RUNS = {
-    "walk": {"chunk_bits": 4},
+    "full": {"chunk_bits": 4, "average": None},
     "capped": {"max_size": 2, "chunk_bits": 8},
     "sample": {"method": "sample", "precision": 0.02},
 }
@@ -37,7 +40,8 @@ def move(monkeypatch):
 
 
 def fit(formula="log(y) ~ .", data=None, **options):
-    return cbf.fit(formula, positive(table()) if data is None else data, workers=1, **options)
+    data = positive(table()) if data is None else data
+    return cbf.fit(formula, data, workers=1, **{"average": False} | options)
 
 
 def cut_short(run, out):
@@ -52,7 +56,9 @@ def cut_short(run, out):
     assert pipeline.checkpoints(out).holds_work()
 
 
-@pytest.mark.parametrize("kind", RUNS)
+@pytest.mark.parametrize(
+    "kind", ["full", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("capped", "sample"))]
+)
 def test_checkpoints_and_results_are_known(kind, out, move, capsys):
     def run(**more):
         data = positive(table(p=70 if kind == "capped" else 7))
@@ -104,14 +110,20 @@ def test_other_data_and_settings_are_still_refused(finished, out, move):
 
 
 def test_arrays_whose_dependent_columns_are_judged_otherwise(out, monkeypatch, capsys):
-    data, reduce = table(), build.reduce_design
+    data = table()
 
     def run(X=None, **more):
         X = data.drop(columns="y").to_numpy() if X is None else X
-        return cbf.fit_arrays(X, data["y"], workers=1, **more)
+        return cbf.fit_arrays(X, data["y"], workers=1, average=False, **more)
 
     cut_short(run, out)
-    monkeypatch.setattr(build, "reduce_design", lambda design: (reduce(design)[0], True, []))
+
+    def judged_otherwise(design, settings):
+        return replace(
+            problem := build_problem(design, settings), fingerprint=problem.fingerprint[::-1]
+        )
+
+    monkeypatch.setattr(pipeline, build_problem.__name__, judged_otherwise)
     with pytest.raises(cbf.InputError, match="other data"):
         run(data.drop(columns="y").to_numpy() + 1, out=out)
     assert run(out=out).problem.fingerprint != run().problem.fingerprint
@@ -119,10 +131,14 @@ def test_arrays_whose_dependent_columns_are_judged_otherwise(out, monkeypatch, c
 
 
 def test_the_method_is_not_chosen_again(out, move, monkeypatch):
-    monkeypatch.setattr(choice, "_ALWAYS_WALKED", 1)
+    """The other machine would choose to sample."""
+
+    def by_sampling(problem, settings, *rest):
+        return chosen(problem, replace(settings, method="sample", precision=0.1), *rest)
+
     cut_short(fit, out)
     move()
-    monkeypatch.setattr(choice, "_WALK_SECONDS", 0)
+    monkeypatch.setattr(pipeline, chosen.__name__, by_sampling)
     assert fit(out=out).method == "exact"
     with pytest.raises(cbf.InputError, match="other data or settings"):
         fit().save(out)
@@ -136,13 +152,14 @@ def test_a_damaged_plan_that_comes_out_otherwise_is_worked_again(out, move, caps
     assert "will be done again" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_resumes_without_the_processor_s_wider_instructions(tmp_path):
     """On a processor with AVX-512, NumPy's logarithms then differ."""
     lab, data = Lab(tmp_path), positive(chunked_table()).drop(columns="z")
     data.to_csv(lab.data, index=False)
     formula = "log(y) ~ . - x1 + exp(x1)"
     command = [*lab.command(), f"--formula={formula}"]
-    options = {"prior": ["robust", "bic"], "top": 40, "chunk_bits": 10}
+    options = OPTIONS | {"average": None}
     whole = fit(formula, lab.data, **options)
     cut_short(lambda **more: fit(formula, lab.data, **options, **more), lab.out)
     (targets,) = opt_func_info("^log$", "float64")["log"].values()

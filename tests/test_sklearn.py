@@ -3,7 +3,12 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_estimators_unfitted,
+    check_no_attributes_set_in_init,
+    check_set_params,
+    parametrize_with_checks,
+)
 
 import clusterbf as cbf
 from clusterbf.sklearn import BMAClassifier, BMARegressor
@@ -11,17 +16,41 @@ from tests.builders import fit, outcome_table, table, table_oracle
 from tests.closeness import assert_allclose
 
 EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": "It compares to 1e-7, but with 30 features "
-    "on 9 distinct rows the two fits take different random draws."
+    "check_regressors_no_decision_function": "Its y is a copy of a feature, so the Bayes factor is "
+    "infinite and the regressor refuses the data."
+}
+NOT_RUN = {
+    "check_sample_weight_equivalence_on_dense_data": "It would take minutes. It compares "
+    "to 1e-7, but with 30 features on 9 distinct rows the two fits take different random draws."
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks([BMARegressor(), BMAClassifier()])
 def test_scikit_learn_s_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Without it, one check is skipped.
-    if check.func.__name__ in EXPECTED_FAILURES:
-        pytest.xfail("Not run, as it takes minutes: " + EXPECTED_FAILURES[check.func.__name__])
+    name = check.func.__name__
+    if name in NOT_RUN:
+        pytest.xfail(NOT_RUN[name])
+    if name in EXPECTED_FAILURES:
+        with pytest.raises(cbf.InputError, match="fitted exactly"):
+            check(estimator)
+        pytest.xfail(EXPECTED_FAILURES[name])
     check(estimator)
+
+
+@pytest.mark.parametrize("estimator", [BMARegressor, BMAClassifier])
+def test_scikit_learn_s_basic_checks(estimator):
+    for check in check_no_attributes_set_in_init, check_set_params, check_estimators_unfitted:
+        check(estimator.__name__, estimator())
+
+
+def test_the_regressor_has_no_method_of_a_classifier():
+    """What check_regressors_no_decision_function would check, on data with noise."""
+    data = table()
+    model = BMARegressor().fit(data.drop(columns="y"), data.y)
+    for method in "decision_function", "predict_proba", "predict_log_proba":
+        assert not hasattr(model, method)
 
 
 def test_it_gives_the_oracle_s_averages():
@@ -82,9 +111,7 @@ def test_the_classifier_refuses_weights_that_are_not_repeats():
         BMAClassifier().fit(X, data.y, sample_weight=ones, weights=ones)
 
 
-def test_an_exact_fit_is_answered_with_a_warning_and_a_note():
+def test_an_exact_fit_is_refused():
     X = np.random.default_rng(0).normal(size=(3, 20)).T
-    with pytest.warns(cbf.ReliabilityWarning, match="Noise of a millionth"):
-        model = BMARegressor().fit(X, 1 + 2 * X[:, 0])
-    assert_allclose([model.intercept_, *model.coef_], [1, 2, 0, 0], atol=1e-5)
-    assert any("Noise of a millionth" in note for note in model.result_.notes)
+    with pytest.raises(cbf.InputError, match="fitted exactly"):
+        BMARegressor().fit(X, 1 + 2 * X[:, 0])

@@ -1,8 +1,8 @@
+import os
 from contextlib import ExitStack
 
 import pytest
 
-from clusterbf.backends.slurm import commands
 from tests.backends.harness import Lab, until
 from tests.backends.private_slurm import lacking, private_slurm
 from tests.comparing import chunked_answer
@@ -31,8 +31,12 @@ def slurm_daemons(pytestconfig):
 
 @pytest.fixture
 def slurm(slurm_daemons, monkeypatch):
-    """This process is outside the namespaces. There SLURM's commands would ask DNS."""
-    monkeypatch.setattr(commands, "_call", lambda *call, **_: pytest.fail(f"{call} ran outside"))
+    """An idle private SLURM. Each pytest-xdist worker has its own.
+
+    This process is outside its namespaces, where SLURM's commands would ask DNS. So it finds
+    wrappers first, which run them on the login node.
+    """
+    monkeypatch.setenv("PATH", str(slurm_daemons.wrappers), prepend=os.pathsep)
     until(slurm_daemons.idle)
     yield slurm_daemons
     slurm_daemons.drain()

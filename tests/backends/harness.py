@@ -1,4 +1,8 @@
-"""Real processes that can be held in the middle of the chunked analysis."""
+"""Real processes, which can be held at a known chunk of the analysis in `tests.builders`.
+
+Everything here is safe side by side under pytest-xdist: each `Lab` has a folder of its own, and
+every port is either chosen by the system or inside a private network namespace.
+"""
 
 import os
 import shutil
@@ -15,19 +19,28 @@ import clusterbf as cbf
 from clusterbf.analysis.pipeline import checkpoints
 from tests.builders import CHUNKS, FLAGS, OPTIONS, chunked_table
 from tests.comparing import assert_right
+from tests.run.analyses import recording_chunks
 
 BIN = Path(sys.executable).parent
 CLUSTERBF = [sys.executable, "-m", "clusterbf"]
-PATIENCE = 180
+TIMEOUT_SECONDS = 180
+"""For any one wait. It is long, so that only a hang fails a test, and not a loaded machine."""
 HELD = 24
+"""By default, the first chunk that waits at the gate."""
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
+    """Polls until the condition has a true value, and returns that.
+
+    A costly condition is polled less often, to leave the cores to the processes that it waits for.
+    """
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value
+        time.sleep(min(max(5 * (time.monotonic() - began), 0.02), 0.25))
 
 
 def listening(process):
@@ -54,6 +67,8 @@ def free_shared_memory(rank):
 
 
 class Process:
+    """A command in a session of its own, whose output goes to files."""
+
     def __init__(self, command, folder, env, number):
         self.paths = [folder / f"{number}.{name}" for name in ("stdout", "stderr")]
         with self.paths[0].open("w") as out, self.paths[1].open("w") as err:
@@ -107,14 +122,21 @@ class Lab:
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "UCX_TLS": "self,sm",
         }
+        # Without cached bytecode, each of the many processes would compile the whole package.
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
 
-    def start(self, *command):
-        self.processes.append(Process(command, self.folder, self.env, len(self.processes)))
+    def start(self, *command, gated=True):
+        """A process that computes no chunk starts sooner if it is not `gated`."""
+        env = {name: value for name, value in self.env.items() if gated or name != "GATE"}
+        self.processes.append(Process(command, self.folder, env, len(self.processes)))
         return self.processes[-1]
 
-    def command(self, verb="run"):
+    def arguments(self, verb="run"):
         saving = ["--out", self.out, "--checkpoint-every=0.05"]
-        return [*CLUSTERBF, verb, self.data, *FLAGS, *saving, "--json"]
+        return [verb, self.data, *FLAGS, *saving, "--json"]
+
+    def command(self, verb="run"):
+        return [*CLUSTERBF, *self.arguments(verb)]
 
     def close_gate(self, first=HELD):
         (self.gate / "closed").write_text(str(first))
@@ -138,30 +160,38 @@ class Lab:
         return checkpoints(self.out)
 
     def saved(self):
+        """The chunks of the current round that are in checkpoints."""
         round = self.store.current()
-        return set(range(round.chunks)) - set(self.store.survey(round).missing) if round else set()
+        return (
+            set(range(round.chunks)) - set(self.store.inventory(round).missing) if round else set()
+        )
 
-    def walked(self):
-        """The chunks walked since the last call."""
+    def computed(self):
+        """The chunks that have passed the gate since the last call."""
         log = self.gate / "walked"
         chunks = sorted(map(int, log.read_text().split())) if log.exists() else []
         log.unlink(missing_ok=True)
         return chunks
 
     def assert_resumes(self, *command):
-        """The command finishes the run, and walks just the chunks that were not saved."""
+        """The command finishes the run, and computes just the chunks that were not saved."""
         saved = self.saved()
         assert 0 < len(saved) < CHUNKS
         assert not self.out.exists()
         self.open_gate()
-        self.walked()
+        self.computed()
         assert_right(self.start(*command).output())
-        assert self.walked() == sorted(set(range(CHUNKS)) - saved)
+        assert self.computed() == sorted(set(range(CHUNKS)) - saved)
         assert_right(cbf.load(self.out))
         assert not self.store.folder.exists()
 
     def assert_resumes_here(self):
         """The same, on threads in this process, which is quicker than starting another."""
-        assert 0 < len(self.saved()) < CHUNKS
+        saved = self.saved()
+        assert 0 < len(saved) < CHUNKS
         assert not self.out.exists()
-        assert_right(cbf.fit("y ~ .", self.data, **OPTIONS, out=self.out, workers=3))
+        with recording_chunks() as computed:
+            result = cbf.fit("y ~ .", self.data, **OPTIONS, out=self.out, workers=3)
+        assert sorted(computed) == sorted(set(range(CHUNKS)) - saved)
+        assert_right(result)
+        assert not self.store.folder.exists()

@@ -46,6 +46,8 @@ class Host:
         assert first.stdout.readline() == b"up\n"
         self.pid, self.network = first.pid, _network_of(first.pid)
         assert self.network != _network_of(os.getpid())
+        # Held open, the namespace keeps its number, which a test beside this one could else get.
+        stack.callback(os.close, os.open(f"/proc/{self.pid}/ns/net", os.O_RDONLY))
         stack.callback(self.signal_all, psutil.Process.kill)
         (folder / f"{self.name}.pid").write_text(str(self.pid))
         self.inside = [

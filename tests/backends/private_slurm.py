@@ -1,9 +1,11 @@
 """A real slurmctld and three nodes, each in a network namespace with no route out.
 
 veth pairs join the nodes to a bridge in the controller's namespace, which is also the login node.
+The namespaces' names and the folder are unique, so several such clusters can run side by side.
 """
 
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -19,6 +21,8 @@ PROGRAMS = "ip", "unshare", "munged", "slurmctld", "slurmd", "sbatch"
 LARGEST_ARRAY = 6
 LOGIN, NODES = "192.168.215.254", {f"n{i}": f"192.168.215.{i}" for i in (1, 2, 3)}
 
+# Jobs are scheduled at once, and every second. A requeued one waits for cred_expire, whose least
+# value is 5 seconds. No setting shortens the 30 seconds between checks of the time limits.
 CONFIG = """\
 ClusterName=test
 SlurmctldHost={host}({login})
@@ -36,7 +40,9 @@ MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
+EpilogMsgTime=1
+ReturnToService=2
 MaxArraySize={largest}
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
@@ -52,6 +58,13 @@ PartitionName=spare Nodes=n1 PreemptMode=CANCEL
 BOOT = """\
 hostname "$1" && mount --bind "$2/hosts" /etc/hosts && mount -t tmpfs shm /dev/shm &&
 exec slurmd -D -c -N "$1"
+"""
+
+# It takes its own folder off the PATH, which sbatch passes on to the job.
+WRAPPER = """\
+#!/bin/sh
+PATH=${{PATH#{folder}:}}
+exec {command} "$@"
 """
 
 
@@ -72,6 +85,16 @@ class Slurm:
         self.folder, self.stack = folder, stack
         self.name = f"clusterbf-slurm-{uuid.uuid4().hex[:8]}"
         self.inside = self.on("login")
+        self.wrappers = folder / "bin"
+
+    def write_wrappers(self):
+        """Stand-ins for the commands that clusterbf calls, which run them on the login node."""
+        self.wrappers.mkdir()
+        for name in "sbatch", "squeue", "scancel", "scontrol":
+            command = shlex.join([shutil.which("ip"), *self.inside[1:], shutil.which(name)])
+            text = WRAPPER.format(folder=shlex.quote(str(self.wrappers)), command=command)
+            (self.wrappers / name).write_text(text)
+            (self.wrappers / name).chmod(0o755)
 
     def on(self, host):
         conf = f"SLURM_CONF={self.folder}/slurm.conf"
@@ -160,6 +183,7 @@ def private_slurm():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm")))
         slurm = Slurm(folder, stack)
         slurm.wire()
+        slurm.write_wrappers()
         _configure(folder)
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "log", "seed")]
         slurm.start("login", "munged", "--foreground", f"--socket={folder}/munge.sock", *files)

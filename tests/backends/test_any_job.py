@@ -34,7 +34,7 @@ def saved(lab):
     store = toy.store_of(lab.out)
     round = store.current()
     first = round.number * toy.CHUNKS
-    return set(range(first + round.chunks)) - set(first + store.survey(round).missing)
+    return set(range(first + round.chunks)) - set(first + store.inventory(round).missing)
 
 
 def hold_in_the_second_round(lab, command):
@@ -49,9 +49,9 @@ def assert_resumes(lab, command):
     before = saved(lab)
     assert toy.CHUNKS < len(before) <= HELD
     lab.open_gate()
-    lab.walked()
+    lab.computed()
     lab.start(*command).output()
-    assert lab.walked() == sorted(set(range(toy.ROUNDS * toy.CHUNKS)) - before)
+    assert lab.computed() == sorted(set(range(toy.ROUNDS * toy.CHUNKS)) - before)
     assert_root_found(lab)
 
 

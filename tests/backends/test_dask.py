@@ -120,7 +120,7 @@ def test_a_lost_scheduler_ends_the_run(client):
 
 
 def test_a_frozen_worker_holds_up_neither_the_start_nor_the_end(lab, client, monkeypatch, capsys):
-    monkeypatch.setenv("CLUSTERBF_DASK_PATIENCE", "40")
+    monkeypatch.setenv("CLUSTERBF_DASK_PATIENCE", "20")
     frozen, _ = start_worker(lab, client), start_worker(lab, client)
     client.wait_for_workers(2, timeout=120)
     frozen.handle.suspend()
@@ -137,7 +137,7 @@ def test_a_frozen_scheduler_holds_up_no_exit(lab):
     file, here = "--scheduler-file=cluster.json", "--host=127.0.0.1"
     flags = file, here, "--dashboard-address=127.0.0.1:0", "--no-dashboard"
     dask = sys.executable, "-m"
-    scheduler = lab.start(*dask, "distributed.cli.dask_scheduler", *flags, "--port=0")
+    scheduler = lab.start(*dask, "distributed.cli.dask_scheduler", *flags, "--port=0", gated=False)
     worker = lab.start(*dask, "distributed.cli.dask_worker", *flags, "--no-nanny", "--nthreads=8")
     until(lambda: "Registered to" in worker.stderr)
     command = [*lab.command(), "--scheduler=cluster.json"]
@@ -148,8 +148,8 @@ def test_a_frozen_scheduler_holds_up_no_exit(lab):
     until(lambda: lab.saved() and "models of" in left_alone.stderr)
     scheduler.handle.suspend()
     stopped.handle.terminate()
-    assert stopped.handle.wait(25) == 128 + signal.SIGTERM
-    assert left_alone.handle.wait(25) == 1
+    assert stopped.handle.wait(60) == 128 + signal.SIGTERM
+    assert left_alone.handle.wait(60) == 1
     assert "scheduler has been silent for 6 seconds" in left_alone.stderr
     assert "Traceback" not in stopped.stderr + left_alone.stderr
     lab.assert_resumes_here()

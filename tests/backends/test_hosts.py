@@ -8,11 +8,10 @@ import sys
 import psutil
 import pytest
 
-from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT
 from tests.backends.harness import mpiexec, until
 from tests.backends.hosts import open_mpi, private_hosts
+from tests.backends.sampling import hold_after_warm_up, sampled_on_one_thread
 from tests.comparing import assert_right
-from tests.engines.mcmc.test_backends import FLAGS, expected
 
 pytestmark = pytest.mark.cluster
 
@@ -28,17 +27,14 @@ def hold(lab, method):
     if method == "exact":
         lab.close_gate()
         return []
-    expected()
-    lab.env["GATED"] = "chains"
-    lab.close_gate(2 * CHAINS * FIRST_KEPT + 70)
-    return FLAGS
+    return hold_after_warm_up(lab)
 
 
 def assert_as_on_threads(output, method):
     if method == "exact":
         assert_right(output)
     else:
-        assert json.loads(output)["posteriors"] == expected()
+        assert json.loads(output)["posteriors"] == sampled_on_one_thread()
 
 
 def across(library, hosts, lab, used):
@@ -60,10 +56,10 @@ def across(library, hosts, lab, used):
     return [*hosts[0].inside, *launcher, "--prtemca", "plm_ssh_agent", hosts.ssh]
 
 
-@pytest.mark.parametrize("method", ["exact", "sample"])
-@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+@pytest.mark.parametrize(("library", "method"), [("mpich", "sample"), ("openmpi", "exact")])
 def test_mpi_saves_when_a_host_is_lost_and_the_rest_resume(lab, hosts, library, method):
-    lab.env["CLUSTERBF_MPI_PATIENCE"] = "6"
+    """A backend knows nothing of the method, so each library is tried with one."""
+    lab.env["CLUSTERBF_MPI_PATIENCE"] = "4"
     command = [*lab.command(), *hold(lab, method), "--backend=mpi", "--checkpoint-every=1000"]
     run = lab.start(*across(library, hosts, lab, hosts), *command)
     held = lab.held(3)
@@ -81,12 +77,11 @@ def test_mpi_saves_when_a_host_is_lost_and_the_rest_resume(lab, hosts, library, 
 
 @pytest.mark.parametrize("method", ["exact", "sample"])
 def test_dask_goes_on_when_a_host_is_lost(lab, hosts, method):
-    lab.env["CLUSTERBF_DASK_PATIENCE"] = "40"
+    lab.env["CLUSTERBF_DASK_PATIENCE"] = "20"
     flags, dask = hold(lab, method), [sys.executable, "-m"]
     file, quiet = "--scheduler-file=cluster.json", "--no-dashboard"
-    lab.start(
-        *hosts[0].inside, *dask, "distributed.cli.dask_scheduler", file, quiet, "--host=host0"
-    )
+    scheduler = "distributed.cli.dask_scheduler", "--host=host0"
+    lab.start(*hosts[0].inside, *dask, *scheduler, file, quiet, gated=False)
     for host in hosts[1:]:
         worker = "distributed.cli.dask_worker", "--no-nanny", "--nthreads=1", f"--host={host.name}"
         lab.start(*host.inside, *dask, *worker, file, quiet)

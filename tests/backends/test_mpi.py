@@ -38,7 +38,7 @@ def test_a_driver_script_gets_errors_and_results_on_every_rank(lab):
     lab.start(*mpiexec(2), sys.executable, "-c", SCRIPT).output()
     for rank in 0, 1:
         assert_right((lab.folder / f"rank{rank}.json").read_text())
-    assert lab.walked() == list(range(CHUNKS))
+    assert lab.computed() == list(range(CHUNKS))
 
 
 def test_a_killed_rank_ends_the_job_and_more_ranks_resume_it(lab):
@@ -70,7 +70,7 @@ def test_a_signal_to_any_rank_saves_the_run(lab):
     ("flag", "said"), [("--formula=y ~ absent", "absent"), ("--workers=0", "--workers")]
 )
 def test_bad_input_is_told_once(lab, flag, said):
-    run = lab.start(*mpiexec(2), *lab.command(), "--backend=mpi", flag)
+    run = lab.start(*mpiexec(2), *lab.command(), "--backend=mpi", flag, gated=False)
     assert run.wait() == 2
     assert run.stderr.count("Error:") == 1
     assert said in run.stderr
@@ -90,14 +90,14 @@ def test_srun_with_the_wrong_launcher_is_refused(lab, slurm):
     run = lab.start(*slurm.inside, "srun", "-n2", *lab.command(), "--backend=mpi")
     assert run.wait() == 2
     assert "each believes that it is alone" in run.stderr
-    assert not lab.walked()
+    assert not lab.computed()
 
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_rank_killed_under_plain_srun_does_not_hang_the_job(lab, slurm, victim):
     """Without --kill-on-bad-exit srun leaves the other ranks alive, and they must notice."""
     mpiexec(2)
-    lab.env["CLUSTERBF_MPI_PATIENCE"] = "8"
+    lab.env["CLUSTERBF_MPI_PATIENCE"] = "4"
     run, ranks = start_held(lab, *slurm.inside, "srun", "--mpi=pmi2", "-n2")
     until(lab.saved)
     ranks[victim].kill()

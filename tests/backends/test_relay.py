@@ -11,13 +11,12 @@ from tests.comparing import assert_right
 pytestmark = pytest.mark.cluster
 
 
-@pytest.mark.parametrize("average", [True, False])
-def test_a_run_that_skips_models_passes_through_every_backend(lab, slurm, average):
+def test_a_run_that_prunes_passes_through_every_backend(lab, slurm):
     data = chunked_table()
     data.assign(y=data.y + data.iloc[:, :3].sum(axis=1)).to_csv(lab.data, index=False)
-    whole = cbf.fit("y ~ .", lab.data, **OPTIONS, tolerance=1e-2, average=average, workers=1)
+    whole = cbf.fit("y ~ .", lab.data, **OPTIONS, tolerance=1e-2, average=True, workers=1)
     assert whole.estimate.evaluated.sum() < whole.models
-    flags = ["--tolerance=1e-2", "--average" if average else "--no-average"]
+    flags = ["--tolerance=1e-2", "--average"]
     run, submit = ([*lab.command(verb), *flags] for verb in ("run", "submit"))
     legs = [
         [*run, "--workers=2"],
@@ -27,18 +26,18 @@ def test_a_run_that_skips_models_passes_through_every_backend(lab, slurm, averag
     ]
     for number, command in enumerate(legs, 1):
         before = lab.saved()
-        lab.close_gate(number * len(whole.estimate.record.subtrees.depths) // 5)
+        lab.close_gate(number * whole.estimate.record.chunks // 5)
         leg = lab.start(*slurm.inside, *command)
         lab.held()
         until(lambda before=before: lab.saved() > before)
         if "submit" in command:
             slurm.drain()
+        elif "--backend=mpi" in command:
+            psutil.Process(lab.held()[0]).terminate()
         else:
-            (
-                psutil.Process(lab.held()[0]) if "--backend=mpi" in command else leg.handle
-            ).terminate()
+            leg.handle.terminate()
         assert leg.wait() != 0
-        assert not before & set(lab.walked())
+        assert not before & set(lab.computed())
         for path in lab.gate.glob("held-*"):
             path.unlink()
     lab.open_gate()

@@ -1,6 +1,7 @@
 """On a real slurmctld and three nodes."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -8,27 +9,37 @@ from pathlib import Path
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 import clusterbf as cbf
-from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT
-from clusterbf.run.rounds import close_round
+from clusterbf.cli import app
+from clusterbf.engines.mcmc.state import FIRST_KEPT
+from clusterbf.run.rounds import reduce_saved_round
 from tests.backends.harness import BIN, CLUSTERBF, mpiexec, until
 from tests.backends.private_slurm import LARGEST_ARRAY
+from tests.backends.sampling import hold_after_warm_up, sampled_on_one_thread
 from tests.builders import CHUNKS, FLAGS, OPTIONS, ROOT, chunked_table, fit, table
 from tests.comparing import assert_right
 
 pytestmark = pytest.mark.cluster
 
 
+def clusterbf(lab, slurm, *arguments):
+    """Runs a command in this process, which spares the start of another. It must succeed."""
+    env = lab.env | {"PATH": f"{slurm.wrappers}{os.pathsep}{lab.env['PATH']}"}
+    done = CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done
+
+
 def submit(lab, slurm, *flags):
     """Returns the numbers of the array and the merge job."""
-    run = lab.start(*slurm.inside, *lab.command("submit"), *flags)
-    run.output()
-    return re.findall(r"as job (\d+)", run.stderr)
+    done = clusterbf(lab, slurm, *lab.arguments("submit"), *flags)
+    return re.findall(r"as job (\d+)", done.stderr)
 
 
 def ask(lab, slurm, verb, *flags):
-    return lab.start(*slurm.inside, *CLUSTERBF, verb, lab.out, *flags).output()
+    return clusterbf(lab, slurm, verb, lab.out, *flags).stdout
 
 
 def log(lab, submission, name):
@@ -68,7 +79,7 @@ def test_odd_paths_stay_text_and_the_problem_is_frozen(lab, slurm):
 
     slurm.call("scontrol", "release", f"{array},{merge}")
     assert_right(run.output())
-    assert lab.walked() == list(range(CHUNKS))
+    assert lab.computed() == list(range(CHUNKS))
     assert sorted(path.name for path in odd.iterdir()) == ["r é;.h5", "r é;.h5.slurm"]
     assert not list(lab.folder.rglob("x"))
 
@@ -87,17 +98,16 @@ def test_a_cancelled_task_is_submitted_again_and_a_requeued_one_resumes(lab, slu
     assert (found["state"], found["done"]) == ("running", len(saved))
     assert min(found["done"], found["running"], found["missing"]) > 0
     with pytest.raises(cbf.InputError, match="chunks are missing"):
-        close_round(lab.store, False)
-    other = lab.start(*slurm.inside, *lab.command(), "--top=3", "--force")
-    assert other.wait() == 2
-    assert "SLURM is still working" in other.stderr
+        reduce_saved_round(lab.store, False)
+    with pytest.raises(cbf.InputError, match="SLURM is still working"):
+        clusterbf(lab, slurm, *lab.arguments(), "--top=3", "--force")
 
-    lab.walked()
+    lab.computed()
     again = lab.start(*slurm.inside, *lab.command("submit"), "--wait")
     until(lambda: "Submitted" in again.stderr or again.handle.poll())
     lab.open_gate()
     assert_right(again.output())
-    assert lab.walked() == sorted(set(range(CHUNKS)) - saved)
+    assert lab.computed() == sorted(set(range(CHUNKS)) - saved)
     assert not lab.store.folder.exists()
     assert re.search("Stopped with .* saved.*Shard 1 is done", log(lab, 1, "shard-1"), re.DOTALL)
     until(lambda: not slurm.queue())
@@ -121,11 +131,11 @@ def test_one_submit_outlasts_a_preemption_and_a_time_limit(lab, slurm):
     slurm.call("scontrol", "update", f"JobId={array}", "EndTime=now+1")
     lab.held(3)
     saved = lab.saved()
-    lab.walked()
+    lab.computed()
     lab.open_gate()
     assert_right(outcome(lab, slurm))
     assert len(saved) > 10
-    assert not saved & set(lab.walked())
+    assert not saved & set(lab.computed())
     assert "preempted" in log(lab, 1, "merge")
     assert "time limit" in log(lab, 2, "merge")
 
@@ -144,16 +154,11 @@ def test_an_exact_run_loses_a_node_and_slurm_requeues_its_task(lab, slurm):
 
 
 def test_a_sampled_run_loses_a_node_and_the_merge_job_submits_its_work(lab, slurm):
-    sampling = {"method": "sample", "precision": 0.01, "seed": 7}
-    lab.env["GATED"] = "chains"
-    lab.close_gate(2 * CHAINS * FIRST_KEPT + 70)
-    flags = [f"--{name}={value}" for name, value in sampling.items()]
-    on_threads = fit(chunked_table(), **OPTIONS, **sampling, workers=1).to_dict()
-    submit(lab, slurm, *flags, "--shards=2", "--sbatch=--no-requeue")
+    submit(lab, slurm, *hold_after_warm_up(lab), "--shards=2", "--sbatch=--no-requeue")
     node = slurm.node_of(lab.held(2)[0])
     with slurm.without(node):
         lab.open_gate()
-        assert outcome(lab, slurm).to_dict()["posteriors"] == on_threads["posteriors"]
+        assert outcome(lab, slurm).to_dict()["posteriors"] == sampled_on_one_thread()
     assert "Retry 1 of" in log(lab, FIRST_KEPT + 1, "merge")
 
 
@@ -162,7 +167,7 @@ def test_a_capped_run_whose_late_merge_jobs_find_their_rounds_closed(lab, slurm)
     data.to_csv(lab.data, index=False)
     on_threads = fit(data, **OPTIONS, max_size=3, average=True)
     flags = "--max-size=3", "--average", "--shards=2", "--wait"
-    found = json.loads(lab.start(*slurm.inside, *lab.command("submit"), *flags).output())
+    found = json.loads(clusterbf(lab, slurm, *lab.arguments("submit"), *flags).stdout)
     for mine, right in zip(found["posteriors"], on_threads.to_dict()["posteriors"], strict=True):
         assert [each["terms"] for each in mine["top"]] == [each["terms"] for each in right["top"]]
         assert mine["inclusion"] == pytest.approx(right["inclusion"], abs=1e-12)
@@ -185,7 +190,7 @@ def test_a_failure_that_repeats_stops_and_shows_its_cause(lab, slurm):
     assert (found["state"], slurm.queue()) == ("failed", [])
     assert "ZeroDivisionError: a planted fault" in found["cause"]
     assert found["log"] == f"{lab.out}.slurm/2/shard-0.log"
-    lab.assert_resumes(*slurm.inside, *lab.command())
+    lab.assert_resumes_here()
 
 
 def test_cancel_keeps_the_work_whatever_the_user_s_variables_would_hide(lab, slurm):
@@ -199,7 +204,7 @@ def test_cancel_keeps_the_work_whatever_the_user_s_variables_would_hide(lab, slu
     assert re.match(r"Cancelled jobs \d+ \d+\. [1-9][\d.]+% ", ask(lab, slurm, "cancel"))
     assert not slurm.queue()
     assert re.match("Stopped.*was cancelled", ask(lab, slurm, "status"), re.DOTALL)
-    lab.assert_resumes(*slurm.inside, *lab.command())
+    lab.assert_resumes_here()
 
 
 def test_jobs_that_can_never_start_are_named_and_replaced(lab, slurm):
@@ -247,9 +252,8 @@ def test_another_job_with_the_same_number_is_left_alone(lab, slurm):
 
 
 def test_the_array_keeps_within_the_site_s_limit(lab, slurm):
-    run = lab.start(*slurm.inside, *lab.command("submit"), "--shards=50", "--sbatch=--hold")
-    run.output()
-    assert "largest array" in run.stderr
+    done = clusterbf(lab, slurm, *lab.arguments("submit"), "--shards=50", "--sbatch=--hold")
+    assert "largest array" in done.stderr
     assert len(slurm.queue()) == LARGEST_ARRAY + 1
 
 
@@ -303,7 +307,7 @@ def test_the_mpi_script_is_requeued_within_a_grace_time_and_saves_on_a_signal(la
     slurm.call("scancel", "--full", "--signal=TERM", job)
     until(lambda: not slurm.queue())
     assert lab.saved() > before
-    lab.assert_resumes(*slurm.inside, *lab.command())
+    lab.assert_resumes_here()
 
 
 def test_the_mpi_script_on_two_nodes_without_the_user_s_environment(lab, slurm, scripts):

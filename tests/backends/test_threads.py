@@ -8,15 +8,15 @@ import pytest
 import clusterbf as cbf
 from clusterbf.run import cores
 from clusterbf.run.cores import usable_cores
-from clusterbf.run.status import Queued, unfinished
+from clusterbf.run.status import QueueState, round_status
 from tests.backends.harness import until
 from tests.builders import CHUNKS, OPTIONS, chunked_table
-from tests.comparing import assert_right
+from tests.run.analyses import LIGHT, assert_light_right
 
 
 @pytest.mark.parametrize("workers", [1, 2, 7])
 def test_any_number_of_threads_gives_the_same_result(workers):
-    assert_right(cbf.fit("y ~ .", chunked_table(), **OPTIONS, workers=workers))
+    assert_light_right(cbf.fit("y ~ .", chunked_table(), **LIGHT, workers=workers))
 
 
 def test_the_cores_are_those_of_the_allocation(monkeypatch):
@@ -28,7 +28,14 @@ def test_the_cores_are_those_of_the_allocation(monkeypatch):
         assert usable_cores() == usable
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize(
+    "number",
+    [
+        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
+        signal.SIGTERM,
+        pytest.param(signal.SIGUSR1, marks=pytest.mark.slow),
+    ],
+)
 def test_a_signal_saves_before_any_checkpoint_is_due(lab, number):
     lab.close_gate()
     run = lab.start(*lab.command(), "--checkpoint-every=1000", "--workers=1")
@@ -42,6 +49,7 @@ def test_a_signal_saves_before_any_checkpoint_is_due(lab, number):
     lab.assert_resumes_here()
 
 
+@pytest.mark.slow
 def test_a_lost_terminal_saves(lab):
     lab.close_gate()
     ours, theirs = pty.openpty()
@@ -65,17 +73,18 @@ def on_terminal(theirs, ours):
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
+@pytest.mark.slow
 def test_a_killed_driver_resumes_and_a_second_run_is_kept_out_meanwhile(lab):
     lab.close_gate()
     run = lab.start(*lab.command(), "--workers=2")
     lab.held()
     until(lab.saved)
-    status = unfinished(lab.store, lab.store.current(), Queued())
+    status = round_status(lab.store, lab.store.current(), QueueState())
     assert (status.state, status.missing, status.done + status.running) == ("running", 0, CHUNKS)
     for other in {}, {"top": 5, "force": True}:
         with pytest.raises(cbf.InputError, match="Another run"):
             cbf.fit("y ~ .", lab.data, **OPTIONS | other, out=lab.out)
     run.kill()
-    status = unfinished(lab.store, lab.store.current(), Queued())
+    status = round_status(lab.store, lab.store.current(), QueueState())
     assert (status.state, status.running, status.done) == ("stopped", 0, len(lab.saved()))
     lab.assert_resumes(*lab.command(), "--workers=3")

@@ -19,7 +19,7 @@ from clusterbf.backends.slurm.merge import merge
 from clusterbf.backends.slurm.shard import run_shard
 from clusterbf.backends.slurm.submit import submit
 from clusterbf.backends.slurm.wait import wait
-from clusterbf.options import Execution, Request
+from clusterbf.options import Execution, SlurmRequest
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.rounds import run_saving
 from tests.backends.gate.holding import passes
@@ -35,7 +35,7 @@ class Guesses(list):
 
 
 @dataclass(frozen=True)
-class Root:
+class SquareRoot:
     """A partial has a quotient for each round."""
 
     start: float = 7.0
@@ -91,7 +91,7 @@ class Root:
 
 
 def store_of(out):
-    return Checkpoints(Path(out), lambda packed: Root(**packed))
+    return Checkpoints(Path(out), lambda packed: SquareRoot(**packed))
 
 
 def main():
@@ -105,9 +105,19 @@ def main():
     given = parser.parse_args()
     store, execution = store_of(given.out), Execution.among(vars(given))
     if given.verb == "run":
-        on_backend(lambda pool: run_saving(store, Root.analysis, Root, pool, execution), execution)
+        on_backend(
+            lambda pool: run_saving(store, SquareRoot.analysis, SquareRoot, pool, execution),
+            execution,
+        )
     elif given.verb == "submit":
-        submit(store, Root.analysis, Root, execution, Request(shards=2, retries=0), PROGRAM)
+        submit(
+            store,
+            SquareRoot.analysis,
+            SquareRoot,
+            execution,
+            SlurmRequest(shards=2, retries=0),
+            PROGRAM,
+        )
         if given.wait:
             wait(store, execution, PROGRAM)
     elif given.verb == "shard":

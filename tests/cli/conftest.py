@@ -1,12 +1,18 @@
 """The command line, called in this process."""
 
 import sys
-from types import SimpleNamespace
+from typing import NamedTuple
 
 import pytest
 
 from clusterbf.cli import main
 from tests.builders import chunked_table
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
 
 
 @pytest.fixture
@@ -17,9 +23,9 @@ def clusterbf(monkeypatch, capsys, tmp_path):
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["clusterbf", *map(str, arguments)])
+        capsys.readouterr()
         with pytest.raises(SystemExit) as ended:
             main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=ended.value.code, out=out, err=err)
+        return Finished(ended.value.code, *capsys.readouterr())
 
     return call

@@ -17,10 +17,10 @@ def result():
     return fit(table(), prior=["robust", "bric"])
 
 
-@pytest.fixture
-def saved(result, tmp_path):
-    result.save(tmp_path / "run.h5")
-    return tmp_path / "run.h5"
+@pytest.fixture(scope="module")
+def saved(result, tmp_path_factory):
+    result.save(path := tmp_path_factory.mktemp("saved") / "run.h5")
+    return path
 
 
 def invoke(*arguments):
@@ -55,15 +55,13 @@ def test_predict_notes_missing_values_apart_from_the_csv(saved, tmp_path):
     assert "1 of the 3 rows" in done.stderr
 
 
-def test_bad_input_exits_with_2_and_one_message(saved, tmp_path):
+def test_bad_input_exits_with_2_and_one_message(clusterbf, saved, tmp_path):
     new = tmp_path / "new.csv"
     table().drop(columns="x3").to_csv(new, index=False)
     for arguments, cause in [(["predict", saved, new], "x3"), (["show", new], "not a clusterbf")]:
-        command = [sys.executable, "-m", "clusterbf", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        assert (done.returncode, done.stdout) == (2, "")
-        assert cause in done.stderr
-        assert len(done.stderr.splitlines()) == 1
+        done = clusterbf(*arguments)
+        assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
+        assert cause in done.err
 
 
 def test_weights_stay_with_their_rows_past_an_empty_one(result, saved, tmp_path):
@@ -82,6 +80,7 @@ def test_predict_notes_the_weights_that_it_was_not_given(clusterbf):
     assert clusterbf("predict", "run.h5", "new.csv", "--weights", "w").err == ""
 
 
+@pytest.mark.slow
 def test_every_command_can_accept_a_larger_bound_as_the_refusal_advises(clusterbf):
     data = table(n=200, p=16)
     data["y"] += data[[f"x{j}" for j in range(9)]].sum(axis=1) * 0.6
@@ -92,6 +91,7 @@ def test_every_command_can_accept_a_larger_bound_as_the_refusal_advises(clusterb
         assert clusterbf(*arguments, "--tolerance", 0.5).status == 0
 
 
+@pytest.mark.slow
 def test_show_does_not_import_the_formula_library(saved):
     command = [sys.executable, "-X", "importtime", "-m", "clusterbf", "show", saved]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr

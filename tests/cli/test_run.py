@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clusterbf import load
-from clusterbf.cli.parameters import RUN
+from clusterbf.cli.parameters import RUN_OPTIONS
 from tests.builders import FLAGS, JOBS, ROOT, chunked_table
 from tests.comparing import assert_right
 
@@ -124,6 +124,22 @@ def test_bad_data_exits_with_2_and_leaves_nothing(clusterbf, change, flag, said)
     assert list(Path().iterdir()) == [Path("data.csv")]
 
 
+@pytest.mark.parametrize("verb", ["run", "submit", "compile"])
+def test_a_misspelt_family_is_refused_before_the_data_are_read(clusterbf, verb):
+    job = write_job('data = "absent.csv"\nformula = "y ~ ."\nfamily = "binomal"')
+    for arguments in [job], ["absent.csv", "--formula=y ~ .", "--family=Binomal"]:
+        done = clusterbf(verb, *arguments)
+        assert (done.status, done.err.count("\n")) == (2, 1)
+        assert "--family" in done.err
+        assert "Did you mean 'binomial'" in done.err
+
+
+def test_help_gives_the_declared_defaults(clusterbf):
+    text = " ".join(clusterbf("submit", "--help").out.split())
+    for default in "robust", "1000", "0.001", "60", "10":
+        assert f"Default: {default}." in text
+
+
 def test_a_file_that_can_not_be_read_ends_the_run_with_a_message(clusterbf):
     Path("out.h5.checkpoints/plan-0.h5").mkdir(parents=True)
     done = clusterbf("run", "data.csv", "--formula=y ~ x1", "--out=out.h5")
@@ -137,9 +153,13 @@ def test_not_even_force_writes_over_the_data(clusterbf):
     assert (done.status, Path("data.csv").read_bytes()) == (2, before)
 
 
+@pytest.mark.slow
 def test_a_name_that_starts_with_a_tilde_is_a_name(clusterbf):
     Path("~$copy.csv").write_bytes(Path("data.csv").read_bytes())
-    assert clusterbf("run", "~$copy.csv", "--formula=y ~ .", "--out=~$run.h5").status == 0
+    assert (
+        clusterbf("run", "~$copy.csv", "--formula=y ~ x1", "--no-average", "--out=~$run.h5").status
+        == 0
+    )
     assert clusterbf("report", "~$run.h5").status == 0
     assert Path("~$run.html").exists()
 
@@ -158,7 +178,9 @@ def test_codes_for_missing_values_are_a_note_and_no_warning(clusterbf, recwarn):
 
 def test_every_option_is_documented():
     page = (ROOT / "docs" / "running.md").read_text()
-    flags = [f"`{option.flag}" for group in RUN for option in group.options() if option.help]
+    flags = [
+        f"`{option.flag}" for group in RUN_OPTIONS for option in group.options() if option.help
+    ]
     assert [flag for flag in flags if flag not in page] == []
 
 
@@ -166,8 +188,16 @@ def test_every_option_is_documented():
     ("arguments", "heavy"),
     [
         (["--help"], {"numpy", "pandas", "rich.console"}),
-        (["run", "jobs/hald.toml"], {"matplotlib", "distributed", "mpi4py", "scipy.stats"}),
-        (["show", "tests/stored/hald_version1.h5"], {"numba", "formulaic", "matplotlib"}),
+        pytest.param(
+            ["run", "jobs/hald.toml"],
+            {"matplotlib", "distributed", "mpi4py", "scipy.stats"},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            ["show", "tests/stored/hald_version1.h5"],
+            {"numba", "formulaic", "matplotlib"},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_command_imports_no_heavy_library_that_it_does_not_use(arguments, heavy):

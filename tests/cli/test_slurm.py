@@ -12,19 +12,19 @@ import pytest
 
 import clusterbf as cbf
 from clusterbf.analysis.pipeline import checkpoints
-from clusterbf.backends.slurm import commands, endings, queue
+from clusterbf.backends.slurm import commands, logs, queue
 from clusterbf.backends.slurm.scripts import allocation, requested_flags
 from clusterbf.backends.slurm.shard import run_shard
-from clusterbf.backends.slurm.sharing import shard_count, share_out
-from clusterbf.engines.full.job import FullEnumeration
+from clusterbf.backends.slurm.sharding import assign_chunks, shard_count
 from clusterbf.errors import RunError
 from clusterbf.kernel.common import loading
-from clusterbf.options import Request
-from clusterbf.run.rounds import close_round
-from tests.builders import CHUNKS, FLAGS, chunked_table, table
-from tests.comparing import assert_right
+from clusterbf.options import SlurmRequest
+from clusterbf.run.job import Round
+from clusterbf.run.rounds import reduce_saved_round
+from tests.builders import CHUNKS, chunked_table, table
+from tests.run.analyses import LIGHT_FLAGS, assert_light_right
 
-SUBMIT = "submit", "data.csv", *FLAGS, "--out=out.h5"
+SUBMIT = "submit", "data.csv", *LIGHT_FLAGS, "--out=out.h5"
 STARTED = "Shard 0: 64 chunks on 1 core of n1.\n"
 TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 12:00 DUE TO TIME LIMIT ***\n"
 OUT_OF_MEMORY = "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.batch.\n"
@@ -46,7 +46,7 @@ def site(monkeypatch):
             raise RunError("sbatch failed: invalid partition specified")
         return f"a banner\n{len(calls)}\n" if command[0] == "sbatch" else ""
 
-    monkeypatch.setattr(commands, "_call", call)
+    monkeypatch.setattr(commands, "run_command", call)
     monkeypatch.setattr(commands, "available", lambda: True)
     return calls
 
@@ -80,7 +80,7 @@ def test_status_and_merge_follow_the_shards_of_a_dry_run(clusterbf, site):
     environment = os.environ | {"SLURM_ARRAY_TASK_ID": "1"}
     subprocess.run(["sh", "out.h5.slurm/1/shard.sh"], env=environment, check=True)
     assert "clusterbf merge" in clusterbf("status", "out.h5").out
-    assert_right(clusterbf("merge", "out.h5", "--json").out)
+    assert_light_right(clusterbf("merge", "out.h5", "--json").out)
     assert clusterbf("status", "out.h5").out.startswith("Finished")
 
 
@@ -90,7 +90,7 @@ def test_a_run_finishes_what_shards_began(clusterbf):
     assert clusterbf(*SUBMIT, "--top=3", "--dry-run").status == 2
     done = clusterbf("run", *SUBMIT[1:], "--json")
     assert "Resuming" in done.err
-    assert_right(done.out)
+    assert_light_right(done.out)
     assert "already holds" in clusterbf(*SUBMIT).err
 
 
@@ -100,18 +100,21 @@ def test_while_slurm_does_not_answer_only_submit_is_refused(clusterbf, monkeypat
 
     clusterbf(*SUBMIT, "--shards=2")
     shard(clusterbf, 1)
-    monkeypatch.setattr(commands, "_call", down)
+    monkeypatch.setattr(commands, "run_command", down)
     assert clusterbf(*SUBMIT).status == 1
     found = clusterbf("status", "out.h5").out
     assert "32 done" in found
     assert "Unable to contact" in found
-    assert_right(clusterbf("run", *SUBMIT[1:], "--json").out)
+    assert_light_right(clusterbf("run", *SUBMIT[1:], "--json").out)
 
 
-def test_skipping_gives_the_same_result_across_shards_and_a_resume(clusterbf):
+@pytest.mark.parametrize(
+    "average", ["--no-average", pytest.param("--average", marks=pytest.mark.slow)]
+)
+def test_pruning_gives_the_same_result_across_shards_and_a_resume(clusterbf, average):
     data = chunked_table()
     data.assign(y=data.y + 9 * data.iloc[:, :8].sum(axis=1)).to_csv("data.csv", index=False)
-    flags = [*SUBMIT[1:], "--tolerance=1e-4", "--json"]
+    flags = [*SUBMIT[1:], "--tolerance=1e-4", average, "--json"]
     (whole, _) = json.loads(clusterbf("run", *flags, "--out=whole.h5").out)["posteriors"]
     clusterbf("submit", *flags, "--shards=2", "--dry-run")
     assert shard(clusterbf, 0).status == 0
@@ -155,8 +158,8 @@ def test_the_array_leaves_room_for_the_merge_job(clusterbf, site, monkeypatch):
             raise RunError("sbatch failed: AssocMaxSubmitJobLimit")
         return call(*command)
 
-    call = commands._call
-    monkeypatch.setattr(commands, "_call", limited)
+    call = commands.run_command
+    monkeypatch.setattr(commands, "run_command", limited)
     assert "Submitted 4 shards" in clusterbf(*SUBMIT, "--shards=8").out
     first = site.index(sent(site)[0]) + 1
     assert ("scancel", "--quiet", str(first)) in site
@@ -213,13 +216,13 @@ def test_waiting_ends_with_the_shards(clusterbf, monkeypatch, merge_job_is_first
         yield
         run_shard(checkpoints(out), 1, 0, 60)
         if merge_job_is_first:
-            close_round(checkpoints(out), False)
+            reduce_saved_round(checkpoints(out), False)
         yield
         pytest.fail("The shards are done.")
 
     monkeypatch.setattr(queue, "until_idle", never_idle)
-    assert_right(clusterbf(*SUBMIT, "--shards=2", "--wait", "--json").out)
-    assert_right(clusterbf("merge", "out.h5", "--json").out)
+    assert_light_right(clusterbf(*SUBMIT, "--shards=2", "--wait", "--json").out)
+    assert_light_right(clusterbf("merge", "out.h5", "--json").out)
 
 
 def test_work_is_submitted_again_while_there_is_progress_and_up_to_a_limit(clusterbf, site):
@@ -239,7 +242,7 @@ def test_work_is_submitted_again_while_there_is_progress_and_up_to_a_limit(clust
     clusterbf(*SUBMIT, "--shards=1")
     shard(clusterbf, 0, 5)
     assert merge_job(clusterbf, 5).status == 0
-    assert_right(cbf.load("out.h5"))
+    assert_light_right(cbf.load("out.h5"))
 
 
 def test_two_tries_that_save_nothing_are_the_last(clusterbf):
@@ -259,7 +262,7 @@ def test_status_says_so_if_the_nodes_can_t_submit(clusterbf, monkeypatch):
 
     clusterbf(*SUBMIT, "--shards=2")
     shard(clusterbf, 0)
-    monkeypatch.setattr(commands, "_call", refusing)
+    monkeypatch.setattr(commands, "run_command", refusing)
     assert merge_job(clusterbf, 1).status == 1
     assert re.match("Failed.*permission denied", clusterbf("status", "out.h5").out, re.DOTALL)
 
@@ -269,11 +272,11 @@ def test_a_merge_job_that_runs_out_of_time_sends_a_longer_one(clusterbf, site, m
     shard(clusterbf, 0)
     Path("out.h5.slurm/1/merge.log").write_text(TIME_LIMIT)
     with monkeypatch.context() as patch:
-        patch.setattr(FullEnumeration, "finish", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(Round, "following", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert merge_job(clusterbf, 1).status == 128 + signal.SIGTERM
     assert "--time=40" in sent(site)[-1]
     assert merge_job(clusterbf, 2).status == 0
-    assert_right(cbf.load("out.h5"))
+    assert_light_right(cbf.load("out.h5"))
 
 
 def test_the_merge_job_asks_for_its_own_sizes_unless_the_site_refuses_them(clusterbf, site):
@@ -291,7 +294,7 @@ def test_the_merge_job_asks_for_its_own_sizes_unless_the_site_refuses_them(clust
 
 
 @pytest.mark.parametrize(
-    ("text", "cause", "fault"),
+    ("text", "cause", "permanent"),
     [
         (STARTED + TIME_LIMIT + "Stopped with 3.0% done and saved.\n", "time limit", False),
         (STARTED + OUT_OF_MEMORY, "memory", True),
@@ -301,18 +304,22 @@ def test_the_merge_job_asks_for_its_own_sizes_unless_the_site_refuses_them(clust
         ("slurm_script: 9: exec: /env/bin/python: not found\n", "python: not found", True),
     ],
 )
-def test_causes_are_read_from_logs(tmp_path, text, cause, fault):
+def test_causes_are_read_from_logs(tmp_path, text, cause, permanent):
     (tmp_path / "log").write_text(text)
-    found = endings.ending(tmp_path / "log")
-    assert (cause in found.cause, found.fault, found.cause.isprintable()) == (True, fault, True)
+    found = logs.exit_cause(tmp_path / "log")
+    assert (cause in found.cause, found.permanent, found.cause.isprintable()) == (
+        True,
+        permanent,
+        True,
+    )
 
 
 def test_a_job_s_own_sizes_are_not_passed_to_those_that_it_submits(monkeypatch):
     for name in "JOB_ID", "MEM_PER_NODE", "ARRAY_TASK_ID", "CONF", "CLUSTERS":
         monkeypatch.setenv(f"SLURM_{name}", "1")
-    passed = {name for name in commands._environment("sbatch") if name.startswith("SLURM_")}
+    passed = {name for name in commands.environment_for("sbatch") if name.startswith("SLURM_")}
     assert passed == {"SLURM_CONF", "SLURM_CLUSTERS"}
-    assert "SLURM_CLUSTERS" not in commands._environment("squeue")
+    assert "SLURM_CLUSTERS" not in commands.environment_for("squeue")
 
 
 @pytest.fixture
@@ -324,7 +331,12 @@ def loaded(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "flags", [[], ["--tolerance=1e-4"], ["--method=sample", "--precision=.02"]]
+    "flags",
+    [
+        [],
+        ["--tolerance=1e-4"],
+        pytest.param(["--method=sample", "--precision=.02"], marks=pytest.mark.slow),
+    ],
 )
 def test_compile_prepares_just_what_the_run_needs(clusterbf, loaded, flags):
     assert "ready" in clusterbf("compile", *SUBMIT[1:], *flags).err
@@ -335,6 +347,7 @@ def test_compile_prepares_just_what_the_run_needs(clusterbf, loaded, flags):
     assert loaded == ahead
 
 
+@pytest.mark.slow
 def test_compile_alone_prepares_each_method(clusterbf, loaded):
     assert clusterbf("compile").status == 0
     ahead = set(loaded)
@@ -360,7 +373,7 @@ def test_work_that_is_taken_up_again_is_compiled_before_it_is_sent(clusterbf, lo
 
 
 def test_flags_are_one_word_each():
-    flags = Request(time=5, sbatch=["--qos long", "-C avx512", "--exclusive", "--comment=a b"])
+    flags = SlurmRequest(time=5, sbatch=["--qos long", "-C avx512", "--exclusive", "--comment=a b"])
     assert requested_flags(flags) == [
         "--time=5",
         "--qos=long",
@@ -390,14 +403,22 @@ def test_flags_are_one_word_each():
         ("PENDING", "QOSMaxJobsPerUserLimit", False),
     ],
 )
-def test_which_tasks_count_as_blocked(clusterbf, monkeypatch, state, reason, blocked):
+def test_which_tasks_count_as_blocked(monkeypatch, state, reason, blocked):
+    line = f"7|0|{state}|1|5:00|N/A|{reason}|shard.sh\n"
+    monkeypatch.setattr(commands, "run_command", lambda *command, folder=None: line)
+    (task,) = commands.squeue([commands.JobId("7", script="shard.sh")])
+    assert task.blocked == blocked
+    assert (reason in queue.blocked_message([(None, task)])) == blocked
+
+
+def test_status_names_the_reason_only_of_a_blocked_task(clusterbf, monkeypatch):
     clusterbf(*SUBMIT, "--shards=1")
     number, _, script, _ = json.loads(Path("out.h5.slurm/1/jobs.json").read_text())[0]
-    line = f"{number}|0|{state}|1|5:00|N/A|{reason}|{script}\n"
-    monkeypatch.setattr(commands, "_call", lambda *command, folder=None: line)
-    found = json.loads(clusterbf("status", "out.h5", "--json").out)
-    assert found["state"] == ("blocked" if blocked else "running")
-    assert (reason in (found["cause"] or "")) == blocked
+    for reason, state in ("JobHoldMaxRequeue", "blocked"), ("JobHeldUser", "running"):
+        line = f"{number}|0|PENDING|1|5:00|N/A|{reason}|{script}\n"
+        monkeypatch.setattr(commands, "run_command", lambda *command, folder=None, line=line: line)
+        found = json.loads(clusterbf("status", "out.h5", "--json").out)
+        assert (found["state"], reason in (found["cause"] or "")) == (state, state == "blocked")
 
 
 @pytest.mark.parametrize(
@@ -413,7 +434,7 @@ def test_flags_and_variables_rank_as_in_sbatch(monkeypatch, given, expected):
     monkeypatch.delenv("SLURM_CLUSTERS", raising=False)
     for name, value in {"TIMELIMIT": "7", "PARTITION": "long", "CLUSTERS": "east"}.items():
         monkeypatch.setenv(f"SBATCH_{name}", value)
-    assert allocation(Request(**given)) == expected
+    assert allocation(SlurmRequest(**given)) == expected
 
 
 def test_the_limits_and_the_merge_job_are_those_of_the_chosen_cluster(clusterbf, site, monkeypatch):
@@ -423,8 +444,8 @@ def test_the_limits_and_the_merge_job_are_those_of_the_chosen_cluster(clusterbf,
             return "PartitionName=short MaxTime=00:30:00\nMaxArraySize = 3\n"
         return answer + ";west" * (command[0] == "sbatch")
 
-    call = commands._call
-    monkeypatch.setattr(commands, "_call", on_clusters)
+    call = commands.run_command
+    monkeypatch.setattr(commands, "run_command", on_clusters)
     monkeypatch.setenv("SBATCH_TIMELIMIT", "60")
     done = clusterbf(*SUBMIT, "--shards=8", "--sbatch=-Mwest,east", "--sbatch=-pshort")
     assert "limit of 30 minutes" in done.err
@@ -434,8 +455,8 @@ def test_the_limits_and_the_merge_job_are_those_of_the_chosen_cluster(clusterbf,
 
 def test_time_limits():
     limits = {"5": 300, "5:30": 330, "2:00:01": 7201, "1-2": 93600, "1-0:1": 86460, "0": None}
-    assert {text: commands.seconds(text) for text in limits} == limits
-    assert commands.seconds("UNLIMITED") is None
+    assert {text: commands.parse_duration(text) for text in limits} == limits
+    assert commands.parse_duration("UNLIMITED") is None
 
 
 @pytest.mark.parametrize(
@@ -449,14 +470,17 @@ def test_time_limits():
 )
 def test_the_array_is_sized_from_the_work(cpus, limit, largest, count, warns):
     said = []
-    assert shard_count(np.full(6000, 10), Request(cpus=cpus), limit, largest, said.append) == count
+    assert (
+        shard_count(np.full(6000, 10), SlurmRequest(cpus=cpus), limit, largest, said.append)
+        == count
+    )
     assert bool(said) == warns
 
 
 def test_uneven_chunks_make_even_shards():
     work = np.random.default_rng(0).lognormal(sigma=2, size=5000)
     chunks = np.arange(0, 5000, 2)
-    shards = share_out(work, chunks, 7)
+    shards = assign_chunks(work, chunks, 7)
     assert sorted(np.concatenate(shards)) == chunks.tolist()
     loads = [work[shard].sum() for shard in shards]
     assert max(loads) < 1.001 * min(loads)

@@ -11,20 +11,19 @@ from clusterbf._util.messages import duration, say_nothing
 from clusterbf._util.progress import Progress
 from clusterbf.analysis.pipeline import checkpoints
 from clusterbf.backends.worker import Worker
-from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.errors import RunError
 from clusterbf.run import signals
-from clusterbf.run.driver import Backlog, Driver
+from clusterbf.run.checkpoints import CheckpointWriter
+from clusterbf.run.driver import ChunkQueue, Driver
 from clusterbf.run.forecast import forecast
 from clusterbf.run.job import Done, Round
-from clusterbf.run.journal import Journal
-from tests.builders import CHUNKS, chunked_job
-from tests.comparing import assert_right
+from tests.builders import CHUNKS
+from tests.run.analyses import assert_light_right, light_job
 
 
 @pytest.fixture(scope="module")
 def round():
-    return Round.first(chunked_job())
+    return Round.first(light_job())
 
 
 class Shuffling:
@@ -35,23 +34,23 @@ class Shuffling:
     def __init__(self, round, seed, before_task=lambda count: None):
         self.worker, self.rng = Worker(round.job), np.random.default_rng(seed)
         blas.release(self.worker)
-        self.before_task, self.waiting, self.floors = before_task, [], []
+        self.before_task, self.waiting, self.hints = before_task, [], []
 
     @property
     def cores(self):
         self.finish(1)
         return int(self.rng.integers(0, 5))
 
-    def submit(self, chunks, floor):
-        self.before_task(len(self.floors))
-        self.floors.append(floor)
-        self.waiting.append((task := Future(), chunks, floor))
+    def submit(self, chunks, hint):
+        self.before_task(len(self.hints))
+        self.hints.append(hint)
+        self.waiting.append((task := Future(), chunks, hint))
         return task
 
     def finish(self, count):
         for _ in range(min(count, len(self.waiting))):
-            task, chunks, floor = self.waiting.pop(self.rng.integers(len(self.waiting)))
-            task.set_result(self.worker.run(chunks, floor))
+            task, chunks, hint = self.waiting.pop(self.rng.integers(len(self.waiting)))
+            task.set_result(self.worker.run(chunks, hint))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -59,10 +58,10 @@ def test_the_order_of_results_and_a_changing_number_of_workers_change_nothing(ro
     pool = Shuffling(round, seed)
     total = Driver(round, np.arange(CHUNKS), None, 60, say_nothing).run(pool)
     assert sorted(total.chunks) == list(range(CHUNKS))
-    assert_right(round.job.finish(total.partial))
-    floors = np.array(pool.floors)
-    assert (floors[1:] >= floors[:-1]).all()
-    assert np.isfinite(floors[-1]).all()
+    assert_light_right(round.job.finish(total.partial))
+    hints = np.array(pool.hints)
+    assert (hints[1:] >= hints[:-1]).all()
+    assert np.isfinite(hints[-1]).all()
 
 
 @pytest.mark.parametrize(
@@ -80,13 +79,15 @@ def test_whatever_ends_a_run_its_work_is_saved_and_the_handlers_are_put_back(
     store.folder.mkdir()
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     pool = Shuffling(round, 0, lambda count: count == 15 and fault())
-    driver = Driver(round, np.arange(CHUNKS), Journal(store, round, print), 1000, say_nothing)
+    driver = Driver(
+        round, np.arange(CHUNKS), CheckpointWriter(store, round, print), 1000, say_nothing
+    )
     with pytest.raises(raised):
         driver.run(pool)
-    saved = set(Journal(store, round, print).restored.chunks)
-    unfinished = {chunk for _, chunks, _ in pool.waiting for chunk in chunks}
+    saved = set(CheckpointWriter(store, round, print).restored.chunks)
+    round_status = {chunk for _, chunks, _ in pool.waiting for chunk in chunks}
     assert len(saved) > 5
-    assert saved | unfinished >= set(range(max(saved)))
+    assert saved | round_status >= set(range(max(saved)))
     assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
 
 
@@ -95,9 +96,9 @@ def test_tasks_cover_the_chunks_once_and_follow_the_work(cores):
     rng = np.random.default_rng(cores)
     work = rng.choice([1e-5, 1e-2, 10], 20_000, p=[0.7, 0.29, 0.01])
     todo = np.flatnonzero(rng.random(len(work)) < 0.8)
-    backlog, tasks = Backlog(work, todo), []
-    while backlog:
-        tasks.append(backlog.take(cores, 2e-3))
+    pending, tasks = ChunkQueue(work, todo), []
+    while pending:
+        tasks.append(pending.take(cores, 2e-3))
     assert np.concatenate(tasks).tolist() == todo.tolist()
     assert max(work[task].sum() for task in tasks if len(task) > 1) <= 5
     assert len(tasks) < len(todo) / 5
@@ -106,12 +107,12 @@ def test_tasks_cover_the_chunks_once_and_follow_the_work(cores):
 
 def test_tasks_end_no_faster_than_the_driver_can_replace_them():
     work, cores, cost = np.ones(2**22), 10_000, 4e-3
-    backlog, lengths = Backlog(work, np.arange(len(work))), []
-    while backlog:
-        lengths.append(len(backlog.take(cores, cost)))
+    pending, lengths = ChunkQueue(work, np.arange(len(work))), []
+    while pending:
+        lengths.append(len(pending.take(cores, cost)))
     assert min(lengths[:-1]) > cores * cost
     assert max(lengths[-cores:]) < 1.2 * cores * cost
-    assert Backlog(np.ones(64), np.arange(64)).take(cores, cost) == [0]
+    assert ChunkQueue(np.ones(64), np.arange(64)).take(cores, cost) == [0]
 
 
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
@@ -121,7 +122,7 @@ def test_a_warning_is_taken_only_where_it_would_kill(name):
     try:
         for handler in signal.SIG_IGN, lambda got, _: theirs.append(got), signal.SIG_DFL:
             signal.signal(number, handler)
-            with signals.caught(taken.append):
+            with signals.handled_by(taken.append):
                 signal.raise_signal(number)
             assert signal.getsignal(number) == handler
     finally:
@@ -142,32 +143,28 @@ def test_runs_that_overlap_put_back_the_threads_of_blas(round):
         assert threads() == {3}
 
 
-def vast_walk(tolerance=0.0):
-    problem = SimpleNamespace(space=SimpleNamespace(count=2**60), p=60, tolerance=tolerance)
-    return Round(FullEnumeration(SimpleNamespace(problem=problem)), 0, None)
-
-
-def test_the_estimate_follows_the_work_that_is_left():
-    assert forecast(vast_walk(), np.array([10, 10, 20]), 2, saved=False) == [
-        "1,152,921,504,606,846,976 models of 60 terms: about 20 seconds on 2 cores."
+def test_the_forecast_follows_the_work_that_is_left(round):
+    assert forecast(round, np.array([10, 10, 20]), 2, saved=False) == [
+        "65,536 models of 16 terms: about 20 seconds on 2 cores."
     ]
-    first, offer, second = forecast(vast_walk(), np.array([1000, 10, 10, 20]), 4, saved=False)
+    first, offer, second = forecast(round, np.array([1000, 10, 10, 20]), 4, saved=False)
     assert "17 minutes" in first
     assert "--method sample" in offer
     assert "--out" in second
 
 
-def test_idle_cores_are_told():
-    lines = forecast(vast_walk(), np.full(64, 20.0), 10_000, saved=True)
+def test_idle_cores_are_told(round):
+    lines = forecast(round, np.full(64, 20.0), 10_000, saved=True)
     assert lines[1:] == ["There is work for only 64 of the cores."]
 
 
-def test_a_hopeless_run_names_what_would_help():
-    estimate, advice, _ = forecast(vast_walk(), np.full(3000, 1e6), 2, saved=True)
+def test_a_hopeless_run_names_what_would_help(round):
+    estimate, advice, _ = forecast(round, np.full(3000, 1e6), 2, saved=True)
     assert "48 years" in estimate
     for help in "too long", "--tolerance 1e-6", "--max-size", "--heredity", "submit":
         assert help in advice
-    assert "larger --tolerance" in forecast(vast_walk(1e-9), np.array([1e9]), 2, True)[1]
+    pruning = Round.first(light_job(tolerance=1e-9))
+    assert "larger --tolerance" in forecast(pruning, np.array([1e9]), 2, True)[1]
 
 
 @pytest.mark.parametrize("chunks", [range(1, CHUNKS), [0, *range(CHUNKS)], [1, *range(1, CHUNKS)]])

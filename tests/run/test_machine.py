@@ -7,10 +7,11 @@ import pytest
 
 import clusterbf as cbf
 from clusterbf._util import machine
-from clusterbf.backends.patience import patience
+from clusterbf.backends.timeouts import timeout_from_environment
 from clusterbf.io.memory import check_room
 from clusterbf.run.cores import usable_cores
-from tests.builders import OPTIONS, chunked_table
+from tests.builders import chunked_table
+from tests.run.analyses import LIGHT
 
 GB = 10**9
 LAYOUTS = {
@@ -69,7 +70,7 @@ def test_with_no_groups_or_no_limits_the_machine_counts(confine):
 
 def test_a_run_keeps_within_them(confine, capsys):
     confine("0::/", {"cpu.max": "50000 100000", "memory.max": GB})
-    cbf.fit("y ~ .", chunked_table(), **OPTIONS, workers=3)
+    cbf.fit("y ~ .", chunked_table(), **LIGHT, workers=3)
     said = capsys.readouterr().err
     assert "3 workers share 1 core" in said
     assert "on 1 core." in said
@@ -78,7 +79,7 @@ def test_a_run_keeps_within_them(confine, capsys):
 
 
 @pytest.mark.parametrize("given", ["soon", "0", "-1", "nan", "inf"])
-def test_a_patience_must_be_seconds(monkeypatch, given):
+def test_a_timeout_must_be_seconds(monkeypatch, given):
     monkeypatch.setenv("CLUSTERBF_MPI_PATIENCE", given)
     with pytest.raises(cbf.InputError, match="CLUSTERBF_MPI_PATIENCE must be"):
-        patience("CLUSTERBF_MPI_PATIENCE", 60)
+        timeout_from_environment("CLUSTERBF_MPI_PATIENCE", 60)
