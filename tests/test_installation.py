@@ -8,8 +8,12 @@ import typer.main
 
 from clusterbf import cli
 
+COMMANDS = typer.main.get_command(cli.app).commands
 
-@pytest.mark.parametrize("command", ["", *typer.main.get_command(cli.app).commands])
+
+@pytest.mark.parametrize(
+    "command", ["", *(pytest.param(name, marks=pytest.mark.slow) for name in COMMANDS)]
+)
 def test_every_command_has_help(command):
     """In a new process, where no other test's imports can make up for a missing one."""
     asked = [sys.executable, "-m", "clusterbf", *command.split(), "--help"]

@@ -17,7 +17,8 @@ from tests.builders import OPTIONS, chunked_table, table
 from tests.comparing import assert_same
 
 RUNS = {
-    "full": {"chunk_bits": 4, "average": None},
+    "full": {"chunk_bits": 4},
+    "averaged": {"chunk_bits": 4, "average": None},
     "capped": {"max_size": 2, "chunk_bits": 8},
     "sample": {"method": "sample", "precision": 0.02},
 }
@@ -57,7 +58,7 @@ def cut_short(run, out):
 
 
 @pytest.mark.parametrize(
-    "kind", ["full", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("capped", "sample"))]
+    "kind", ["full", *(pytest.param(kind, marks=pytest.mark.slow) for kind in list(RUNS)[1:])]
 )
 def test_checkpoints_and_results_are_known(kind, out, move, capsys):
     def run(**more):
@@ -81,7 +82,7 @@ def test_checkpoints_and_results_are_known(kind, out, move, capsys):
 
 
 @pytest.mark.filterwarnings("ignore:Dropped")
-@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize("finished", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_other_data_and_settings_are_still_refused(finished, out, move):
     data = positive(table())
     weights = np.linspace(1, 2, len(data))

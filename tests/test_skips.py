@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "said"), [("true", "2 errors"), ("", "2 skipped")])
 def test_a_skip_is_reported_and_fails_in_ci(tmp_path, ci, said):
     (tmp_path / "conftest.py").write_text(Path(__file__).with_name("conftest.py").read_text())

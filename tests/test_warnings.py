@@ -49,11 +49,12 @@ def test_a_run_that_did_not_converge(no_budget):
     assert texts[0].startswith("NOT CONVERGED")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "data"),
     [
         (BMARegressor, table(40, 12)),
-        pytest.param(BMAClassifier, outcome_table(80, np.full(8, 0.4)), marks=pytest.mark.slow),
+        (BMAClassifier, outcome_table(80, np.full(8, 0.4))),
     ],
 )
 def test_an_estimator_in_a_pipeline_that_did_not_converge(estimator, data, no_budget):

@@ -139,16 +139,16 @@ def with_method(
     method, on whatever backend it resumes.
     """
 
+    store = checkpoints(execution.out) if execution.out else None
+    if store and (same := stored_problem(problem, store, execution.force)):
+        return same
+
     def begun() -> str:
         with suppress(InputError):
-            if execution.out and (round := checkpoints(execution.out).current()):
+            if store and (round := store.current()):
                 return round.job.analysis
-        return fingerprint_at(execution.out) if execution.out and not execution.force else ""
+        return fingerprint_at(store.out) if store and not execution.force else ""
 
-    if execution.out and (
-        same := stored_problem(problem, checkpoints(execution.out), execution.force)
-    ):
-        return same
     return chosen(problem, settings, submitted or execution.on_cluster, begun, execution.say)
 
 

@@ -1,8 +1,12 @@
 """The chunked analysis by MCMC, as a job of many rounds for the tests of lost hosts and nodes."""
 
 from functools import cache
+from unittest.mock import patch
+
+import pytest
 
 from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT
+from clusterbf.run.checkpoints import Checkpoints
 from tests.builders import OPTIONS, chunked_table, fit
 
 SAMPLING = {"method": "sample", "precision": 0.01, "seed": 7}
@@ -19,3 +23,16 @@ def hold_after_warm_up(lab):
     lab.env["GATED"] = "chains"
     lab.close_gate(2 * CHAINS * FIRST_KEPT + 70)
     return [f"--{name}={value}" for name, value in SAMPLING.items()]
+
+
+def warm_up_here(lab):
+    """Leaves the checkpoints of the warm-up rounds, each of which would cost SLURM three jobs."""
+    advance = Checkpoints.advance
+
+    def advance_and_stop(store, round):
+        advance(store, round)
+        if round.number == FIRST_KEPT:
+            raise InterruptedError
+
+    with patch.object(Checkpoints, "advance", advance_and_stop), pytest.raises(InterruptedError):
+        fit(lab.data, **OPTIONS, **SAMPLING, out=lab.out)

@@ -65,6 +65,7 @@ def test_it_is_killed_and_resumes(lab, backend):
     assert_resumes(lab, command)
 
 
+@pytest.mark.slow
 def test_a_damaged_total_of_earlier_rounds_is_named_and_made_again(lab):
     command = [*toy.PROGRAM, "run", lab.out, "--backend=threads", "--workers=2"]
     hold_in_the_second_round(lab, command).kill()

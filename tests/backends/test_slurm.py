@@ -13,11 +13,10 @@ from typer.testing import CliRunner
 
 import clusterbf as cbf
 from clusterbf.cli import app
-from clusterbf.engines.mcmc.state import FIRST_KEPT
 from clusterbf.run.rounds import reduce_saved_round
 from tests.backends.harness import BIN, CLUSTERBF, mpiexec, until
 from tests.backends.private_slurm import LARGEST_ARRAY
-from tests.backends.sampling import hold_after_warm_up, sampled_on_one_thread
+from tests.backends.sampling import hold_after_warm_up, sampled_on_one_thread, warm_up_here
 from tests.builders import CHUNKS, FLAGS, OPTIONS, ROOT, chunked_table, fit, table
 from tests.comparing import assert_right
 
@@ -154,12 +153,13 @@ def test_an_exact_run_loses_a_node_and_slurm_requeues_its_task(lab, slurm):
 
 
 def test_a_sampled_run_loses_a_node_and_the_merge_job_submits_its_work(lab, slurm):
+    warm_up_here(lab)
     submit(lab, slurm, *hold_after_warm_up(lab), "--shards=2", "--sbatch=--no-requeue")
     node = slurm.node_of(lab.held(2)[0])
     with slurm.without(node):
         lab.open_gate()
         assert outcome(lab, slurm).to_dict()["posteriors"] == sampled_on_one_thread()
-    assert "Retry 1 of" in log(lab, FIRST_KEPT + 1, "merge")
+    assert "Retry 1 of" in log(lab, 1, "merge")
 
 
 def test_a_capped_run_whose_late_merge_jobs_find_their_rounds_closed(lab, slurm):

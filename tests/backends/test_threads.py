@@ -1,3 +1,5 @@
+"""The thread backend. test_driver.py has quick forms of the tests that signal a real process."""
+
 import os
 import pty
 import signal
@@ -28,14 +30,8 @@ def test_the_cores_are_those_of_the_allocation(monkeypatch):
         assert usable_cores() == usable
 
 
-@pytest.mark.parametrize(
-    "number",
-    [
-        pytest.param(signal.SIGINT, marks=pytest.mark.slow),
-        signal.SIGTERM,
-        pytest.param(signal.SIGUSR1, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_saves_before_any_checkpoint_is_due(lab, number):
     lab.close_gate()
     run = lab.start(*lab.command(), "--checkpoint-every=1000", "--workers=1")

@@ -85,6 +85,7 @@ def test_residuals_come_from_the_data(clusterbf, averaged):
     assert clusterbf("report", averaged[1], "--data", rows, "--out", rows, "--force")[0] == 2
 
 
+@pytest.mark.slow
 def test_the_table_for_papers(clusterbf, averaged):
     results = dict(zip(["all", "two"], map(cbf.load, averaged), strict=True))
     expected = export.paper_table(results, format="latex", terms=2, columns=["mean", "sd"])
@@ -104,7 +105,8 @@ def test_the_table_for_papers(clusterbf, averaged):
 
 def test_intervals(clusterbf, averaged):
     arguments = "export", averaged[0], "intervals", "--level=0.8", "--seed=2", "--given-inclusion"
-    expected = cbf.load(averaged[0]).intervals(0.8, seed=2, given_inclusion=True)
+    arguments += ("--draws=200",)
+    expected = cbf.load(averaged[0]).intervals(0.8, count=200, seed=2, given_inclusion=True)
     assert clusterbf(*arguments)[1] == export.to_csv(expected)
     assert (
         f" {expected.loc['x1', 'upper']:.1f} |"
@@ -135,6 +137,7 @@ def test_bad_input(clusterbf, saved, arguments, message):
     assert message in error
 
 
+@pytest.mark.slow
 def test_ratios_for_a_rise_of_several_units(clusterbf, tmp_path):
     out = tmp_path / "pima.h5"
     result = cbf.fit("type ~ glu + age", JOBS / "data/pima.csv", family="binomial", out=out)

@@ -64,6 +64,7 @@ def test_bad_input_exits_with_2_and_one_message(clusterbf, saved, tmp_path):
         assert cause in done.err
 
 
+@pytest.mark.slow
 def test_weights_stay_with_their_rows_past_an_empty_one(result, saved, tmp_path):
     new = table(n=3, seed=1).assign(w=[1.0, 2.0, 9.0])
     new.loc[1] = None
@@ -72,6 +73,7 @@ def test_weights_stay_with_their_rows_past_an_empty_one(result, saved, tmp_path)
     assert_frame_equal(pd.read_csv(io.StringIO(printed)), result.predict(new, weights=[1, 1, 9]))
 
 
+@pytest.mark.slow
 def test_predict_notes_the_weights_that_it_was_not_given(clusterbf):
     data = table().assign(w=range(1, 31))
     data.to_csv("new.csv", index=False)

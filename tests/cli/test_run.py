@@ -8,8 +8,8 @@ import pytest
 
 from clusterbf import load
 from clusterbf.cli.parameters import RUN_OPTIONS
-from tests.builders import FLAGS, JOBS, ROOT, chunked_table
-from tests.comparing import assert_right
+from tests.builders import JOBS, ROOT, chunked_table
+from tests.run.analyses import LIGHT_FLAGS, assert_light_right
 
 JOB = 'data = "../data.csv"\nformula = "y ~ x1 + x2 + x3"\n'
 
@@ -21,9 +21,9 @@ def write_job(text):
 
 
 def test_json_is_alone_on_standard_output(clusterbf):
-    done = clusterbf("run", "data.csv", *FLAGS, "--json", "--out=out.h5")
+    done = clusterbf("run", "data.csv", *LIGHT_FLAGS, "--json", "--out=out.h5")
     assert done.status == 0
-    assert_right(done.out)
+    assert_light_right(done.out)
     assert "65,536 models" in done.err
     assert clusterbf("show", "out.h5", "--json").out == done.out
 
@@ -55,7 +55,7 @@ def test_a_zero_on_the_command_line_wins_too(clusterbf):
     "given", ["[1, 2, 3, 4]", "{x1 = 0.9, x2 = 0.5, x3 = 0.1}", '["uniform", [1, 2, 3, 4]]']
 )
 def test_a_job_file_takes_every_form_of_model_prior(clusterbf, given):
-    done = clusterbf("run", write_job(f"{JOB}model_prior = {given}"), "--json")
+    done = clusterbf("run", write_job(f"{JOB}model_prior = {given}"), "--json", "--no-average")
     assert len(json.loads(done.out)["posteriors"]) == 1 + ("uniform" in given)
 
 
@@ -168,7 +168,7 @@ def test_codes_for_missing_values_are_a_note_and_no_warning(clusterbf, recwarn):
     table = chunked_table()
     table.loc[[0, 1], "x1"], table.loc[2, "x2"] = -999, 99
     table.to_csv("data.csv", index=False)
-    run = "run", "data.csv", "--formula", "y ~ x1 + x2"
+    run = "run", "data.csv", "--formula", "y ~ x1 + x2", "--no-average"
     assert "--missing x1=-999" in clusterbf(*run).err
     flags = clusterbf(*run, "--missing", "-999", "--missing", "x2=99")
     job = clusterbf("run", write_job(JOB + "missing = {x1 = -999, x2 = [99]}"))

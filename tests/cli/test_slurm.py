@@ -63,7 +63,8 @@ def sent(site):
     return [call for call in site if call[0] == "sbatch"]
 
 
-def test_status_and_merge_follow_the_shards_of_a_dry_run(clusterbf, site):
+@pytest.mark.parametrize("by_script", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_status_and_merge_follow_the_shards_of_a_dry_run(clusterbf, site, by_script):
     done = clusterbf(*SUBMIT, "--shards=2", "--dry-run")
     assert "#SBATCH --array=0-1" in done.out
     assert not [call for call in site if call[0] == "sbatch"]
@@ -77,13 +78,17 @@ def test_status_and_merge_follow_the_shards_of_a_dry_run(clusterbf, site):
     assert refused.status == 2
     assert f"{found['missing']} of the 64 chunks are missing" in refused.err
 
-    environment = os.environ | {"SLURM_ARRAY_TASK_ID": "1"}
-    subprocess.run(["sh", "out.h5.slurm/1/shard.sh"], env=environment, check=True)
+    if by_script:
+        environment = os.environ | {"SLURM_ARRAY_TASK_ID": "1"}
+        subprocess.run(["sh", "out.h5.slurm/1/shard.sh"], env=environment, check=True)
+    else:
+        shard(clusterbf, 1)
     assert "clusterbf merge" in clusterbf("status", "out.h5").out
     assert_light_right(clusterbf("merge", "out.h5", "--json").out)
     assert clusterbf("status", "out.h5").out.startswith("Finished")
 
 
+@pytest.mark.slow
 def test_a_run_finishes_what_shards_began(clusterbf):
     clusterbf(*SUBMIT, "--shards=2", "--dry-run")
     shard(clusterbf, 1)
@@ -209,7 +214,7 @@ def test_a_dry_run_discards_no_work_even_with_force(clusterbf):
     assert sorted(Path("out.h5.checkpoints").glob("*.h5")) == before
 
 
-@pytest.mark.parametrize("merge_job_is_first", [True, False])
+@pytest.mark.parametrize("merge_job_is_first", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_waiting_ends_with_the_shards(clusterbf, monkeypatch, merge_job_is_first):
     def never_idle(out):
         run_shard(checkpoints(out), 1, 1, 60)
@@ -225,6 +230,7 @@ def test_waiting_ends_with_the_shards(clusterbf, monkeypatch, merge_job_is_first
     assert_light_right(clusterbf("merge", "out.h5", "--json").out)
 
 
+@pytest.mark.slow
 def test_work_is_submitted_again_while_there_is_progress_and_up_to_a_limit(clusterbf, site):
     clusterbf(*SUBMIT, "--shards=2", "--retries=3")
     for submission in 1, 2, 3:
@@ -334,7 +340,7 @@ def loaded(monkeypatch):
     "flags",
     [
         [],
-        ["--tolerance=1e-4"],
+        pytest.param(["--tolerance=1e-4"], marks=pytest.mark.slow),
         pytest.param(["--method=sample", "--precision=.02"], marks=pytest.mark.slow),
     ],
 )

@@ -105,6 +105,7 @@ def test_tasks_cover_the_chunks_once_and_follow_the_work(cores):
     assert len(tasks[-1]) == 1 or work[tasks[-1]].sum() < 3e-3 * cores
 
 
+@pytest.mark.slow
 def test_tasks_end_no_faster_than_the_driver_can_replace_them():
     work, cores, cost = np.ones(2**22), 10_000, 4e-3
     pending, lengths = ChunkQueue(work, np.arange(len(work))), []

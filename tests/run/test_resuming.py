@@ -61,7 +61,9 @@ def test_a_resume_takes_the_stored_plan_and_leaves_only_the_result(out):
     assert list(out.parent.iterdir()) == [out]
 
 
-@pytest.mark.parametrize(("chunk_bits", "redone"), [(10, CHUNKS - 10), (12, 16)])
+@pytest.mark.parametrize(
+    ("chunk_bits", "redone"), [pytest.param(10, CHUNKS - 10, marks=pytest.mark.slow), (12, 16)]
+)
 def test_a_damaged_plan_is_remade_and_parts_count_only_if_they_fit(out, chunk_bits, redone):
     cut_short(out, range(10))
     next(checkpoints(out).folder.glob("plan-*")).write_bytes(b"")
@@ -75,7 +77,7 @@ def test_a_damaged_plan_is_remade_and_parts_count_only_if_they_fit(out, chunk_bi
 
 def test_a_checkpoint_of_other_data_or_settings_is_refused_and_kept(out):
     (part,) = cut_short(out, range(10))
-    for other in {"data": chunked_table(seed=1)}, {"top": 41}, {"prior": "bic"}, {"max_size": 9}:
+    for other in {"data": chunked_table(seed=1)}, {"top": 41}, {"prior": "bic"}, {"max_size": 2}:
         options = {"data": chunked_table(), "out": out, **LIGHT, **other}
         with pytest.raises(cbf.InputError, match=r"other data or settings.*--force"):
             cbf.fit("y ~ .", **options)
@@ -95,7 +97,11 @@ def test_a_wrong_count_of_models_writes_no_result(out):
     assert not out.exists()
 
 
-@pytest.mark.parametrize("done", [10, CHUNKS], ids=["for a checkpoint", "for the result"])
+@pytest.mark.parametrize(
+    "done",
+    [10, pytest.param(CHUNKS, marks=pytest.mark.slow)],
+    ids=["for a checkpoint", "for the result"],
+)
 def test_a_full_disk_gives_a_clear_error_and_harms_no_file(out, monkeypatch, done):
     def files():
         return {path: path.read_bytes() for path in out.parent.rglob("*") if path.is_file()}
@@ -143,13 +149,14 @@ def windows(monkeypatch):
     monkeypatch.setattr(os, "open", open_file)
 
 
-@pytest.mark.parametrize("finish", [resume, merge])
+@pytest.mark.parametrize("finish", [resume, pytest.param(merge, marks=pytest.mark.slow)])
 def test_by_the_rules_of_windows_only_the_result_is_left(out, windows, finish):
     cut_short(out, range(CHUNKS))
     assert_light_right(finish(out))
     assert list(out.parent.iterdir()) == [out]
 
 
+@pytest.mark.slow
 def test_by_the_rules_of_windows_a_reader_fails_no_run(out, windows):
     """A checkpoint that is open can't be absorbed, and the result can't be replaced at once."""
     out.write_text("an earlier file")

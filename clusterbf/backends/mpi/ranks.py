@@ -45,9 +45,9 @@ def on_ranks(
     """
     rank = world().rank
     with signals.handled_by(_quit, ["SIGQUIT"]), rank_resources(threads) as resources:
-        return (
-            _run_worker(resources, share, preload) if rank else _run_root(drive, resources, share)
-        )
+        if rank:
+            return _run_worker(resources, share, preload)
+        return _run_root(drive, resources, share)
 
 
 def _quit(number: int) -> None:
@@ -75,13 +75,13 @@ class Root:
 
     def __init__(self, resources: RankResources, together: bool) -> None:
         size = world().size
-        self.resources_by_rank = {0: resources}
+        self.ranks = {0: resources}
         self.threads, self.load = np.ones(size), np.zeros(size)
         self.tasks: dict[int, Future[Any]] = {}
         self.numbers = itertools.count()
         self.failure: BaseException | None = None
         self.lock = threading.RLock()
-        self.settled = threading.Condition(self.lock)
+        self.changed = threading.Condition(self.lock)
         self.channel = Channel(range(1, size), self._receive, together)
         self.channel.thread.start()
 
@@ -89,18 +89,14 @@ class Root:
     def pool(self, job: Job) -> Iterator["Root"]:
         """Sends the job to every rank. One that is slow to set up delays only its first tasks."""
         self.channel.send(self.channel.peers, "job", parcel(job))
-        self.own = ThreadPool(job, self.resources_by_rank[0].threads)
+        self.own = ThreadPool(job, self.ranks[0].threads)
         with closing(self.own):
-            with self.settled:
-                self.settled.wait_for(
-                    lambda: self.failure or len(self.resources_by_rank) == len(self.load)
-                )
-                for rank, resources in self.resources_by_rank.items():
+            with self.changed:
+                self.changed.wait_for(lambda: self.failure or len(self.ranks) == len(self.load))
+                for rank, resources in self.ranks.items():
                     self.threads[rank] = resources.threads
-                self.cores, self.usable = (
-                    int(self.threads.sum()),
-                    total_usable_cores(self.resources_by_rank.values()),
-                )
+                self.cores = int(self.threads.sum())
+                self.usable = total_usable_cores(self.ranks.values())
             try:
                 yield self
             finally:
@@ -121,9 +117,9 @@ class Root:
         return task
 
     def _receive(self, rank: int, kind: str, body: Any) -> None:
-        with self.settled:
+        with self.changed:
             if kind == "resources":
-                self.resources_by_rank[rank] = body
+                self.ranks[rank] = body
             elif kind == "done":
                 self.load[rank] -= 1
                 if task := self.tasks.pop(body[0], None):
@@ -132,7 +128,7 @@ class Root:
                 self.failure = self.failure or body or RunError(f"MPI rank {rank} is lost.")
                 while self.tasks:
                     self.tasks.popitem()[1].set_exception(self.failure)
-            self.settled.notify()
+            self.changed.notify()
 
 
 def _run_worker(resources: RankResources, share: bool, preload: str) -> Any:
@@ -150,15 +146,14 @@ def _run_worker(resources: RankResources, share: bool, preload: str) -> Any:
         stack.callback(channel.close)
         tell("resources", resources)
         if preload:
-            with suppress(Exception):  # If it matters it comes again with the job, and is told.
+            with suppress(Exception):  # A real failure recurs with the job, and is reported.
                 import_module(preload)
         while (message := inbox.get())[0] not in ("end", "lost"):
             kind, body = message
             try:
                 if kind == "job":
-                    pool = stack.enter_context(
-                        closing(ThreadPool(deserialize_job(body), resources.threads))
-                    )
+                    pool = ThreadPool(deserialize_job(body), resources.threads)
+                    stack.callback(pool.close)
                 elif kind == "task" and pool:
                     pool.submit(*body[1:]).add_done_callback(partial(_reply, tell, body[0]))
                 elif kind == "halt" and pool:

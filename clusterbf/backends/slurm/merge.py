@@ -115,11 +115,8 @@ def _reason_to_skip(round: Round, submission: Submission) -> str:
     """Why this submission must not continue the run, as a message. Empty if it may."""
     if submission.cancelled.exists():
         return "Nothing to do: the run was cancelled."
-    if (
-        (last := last_sent(submission.out))
-        and last.number > submission.number
-        and last.has_merge_job()
-    ):
+    last = last_sent(submission.out)
+    if last and last.number > submission.number and last.has_merge_job():
         return f"Nothing to do: submission {last.number} carries the run on."
     if not round.of_same_job(submission.assignment["round"]):
         return "Nothing to do: another analysis has taken the place of this one."
@@ -150,10 +147,8 @@ def _next_attempt(submission: Submission, missing: int, say: Say) -> Attempt:
     last, ended = submission.attempt, logs.unfinished_shards(submission)
     for each in list({each.kind: each for each in ended}.values())[:10]:
         say(f"A task did not finish. {each.cause}. See {each.log}")
-    faults, stalled = (
-        sorted({each.kind for each in ended if each.permanent}),
-        missing >= last.missing,
-    )
+    faults = sorted({each.kind for each in ended if each.permanent})
+    stalled = missing >= last.missing
     retries = SlurmRequest.among(submission.options()).retries
     if set(faults) & set(last.faults):
         raise RunError("tasks failed in the same way twice")

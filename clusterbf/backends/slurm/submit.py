@@ -134,10 +134,10 @@ def _submit_missing(
         return f"Nothing to submit: the rest is in the queue, as {job_numbers(live)}."
     if not live:
         write_bytes(store.draft, b"")
-    batch = Submitter(round, todo, scripts, attempt._replace(missing=len(inventory.missing)))
+    submitter = Submitter(round, todo, scripts, attempt._replace(missing=len(inventory.missing)))
     if scripts.request.dry_run:
-        return batch.dry_run()
-    report = batch.send(after=jobs_of(live))
+        return submitter.dry_run()
+    report = submitter.send(after=jobs_of(live))
     store.draft.unlink(missing_ok=True)
     return report
 
@@ -155,9 +155,8 @@ class Submitter:
         self.round, self.todo, self.scripts, self.say = round, todo, scripts, scripts.execution.say
         out, asked, work = scripts.out, allocation(scripts.request), round.work[todo]
         request = replace(scripts.request, cpus=asked.cpus)
-        self.submission = Submission(
-            out, max((each.number for each in submissions(out)), default=0) + 1
-        )
+        latest = max((each.number for each in submissions(out)), default=0)
+        self.submission = Submission(out, latest + 1)
         self.count, self.attempt = 0, attempt
         limits = commands.time_limits(asked.partition, asked.cluster)
         limit = commands.parse_duration(asked.time) if asked.time else limits.default
@@ -169,9 +168,8 @@ class Submitter:
             for line in forecast(round, work, self.count * request.cpus, saved=True):
                 self.say(line)
         # Past the tasks' own limit there may be a QOS's, which SLURM doesn't show.
-        allowed = min(
-            max(limit or math.inf, MINIMUM_MERGE_RESOURCES.seconds), limits.longest or math.inf
-        )
+        allowed = max(limit or math.inf, MINIMUM_MERGE_RESOURCES.seconds)
+        allowed = min(allowed, limits.longest or math.inf)
         seconds = min(scripts.resources.seconds + self.count, allowed)
         self.resources: MergeResources | None = scripts.resources._replace(seconds=max(seconds, 60))
         try:
@@ -240,9 +238,8 @@ class Submitter:
     def _write(self) -> list[tuple[str, Script]]:
         """Writes the submission's record and scripts, and returns the scripts by name."""
         submission, execution = self.submission, self.scripts.execution
-        scripts = [("shard.sh", self.scripts.shard(submission.number, self.count))] * bool(
-            self.count
-        )
+        array = self.scripts.shard(submission.number, self.count)
+        scripts = [("shard.sh", array)] if self.count else []
         shards = assign_chunks(self.round.work, self.todo, self.count)
         content = {"round": self.round.fingerprint, "attempt": self.attempt._asdict()}
         submission.write("shards.json", content | {"shards": shards})
