@@ -49,9 +49,13 @@ def test_a_run_that_did_not_converge(no_budget):
     assert texts[0].startswith("NOT CONVERGED")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "data"),
-    [(BMARegressor, table(40, 12)), (BMAClassifier, outcome_table(80, np.full(8, 0.4)))],
+    [
+        (BMARegressor, table(40, 12)),
+        (BMAClassifier, outcome_table(80, np.full(8, 0.4))),
+    ],
 )
 def test_an_estimator_in_a_pipeline_that_did_not_converge(estimator, data, no_budget):
     pipeline = make_pipeline(estimator(**SAMPLED))

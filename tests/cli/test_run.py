@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from clusterbf import load
-from clusterbf.cli.parameters import RUN
-from tests.builders import FLAGS, JOBS, ROOT, chunked_table
-from tests.comparing import assert_right
+from clusterbf.cli.parameters import RUN_OPTIONS
+from tests.builders import JOBS, ROOT, chunked_table
+from tests.run.analyses import LIGHT_FLAGS, assert_light_right
 
 JOB = 'data = "../data.csv"\nformula = "y ~ x1 + x2 + x3"\n'
 
@@ -21,9 +21,9 @@ def write_job(text):
 
 
 def test_json_is_alone_on_standard_output(clusterbf):
-    done = clusterbf("run", "data.csv", *FLAGS, "--json", "--out=out.h5")
+    done = clusterbf("run", "data.csv", *LIGHT_FLAGS, "--json", "--out=out.h5")
     assert done.status == 0
-    assert_right(done.out)
+    assert_light_right(done.out)
     assert "65,536 models" in done.err
     assert clusterbf("show", "out.h5", "--json").out == done.out
 
@@ -55,7 +55,7 @@ def test_a_zero_on_the_command_line_wins_too(clusterbf):
     "given", ["[1, 2, 3, 4]", "{x1 = 0.9, x2 = 0.5, x3 = 0.1}", '["uniform", [1, 2, 3, 4]]']
 )
 def test_a_job_file_takes_every_form_of_model_prior(clusterbf, given):
-    done = clusterbf("run", write_job(f"{JOB}model_prior = {given}"), "--json")
+    done = clusterbf("run", write_job(f"{JOB}model_prior = {given}"), "--json", "--no-average")
     assert len(json.loads(done.out)["posteriors"]) == 1 + ("uniform" in given)
 
 
@@ -124,6 +124,22 @@ def test_bad_data_exits_with_2_and_leaves_nothing(clusterbf, change, flag, said)
     assert list(Path().iterdir()) == [Path("data.csv")]
 
 
+@pytest.mark.parametrize("verb", ["run", "submit", "compile"])
+def test_a_misspelt_family_is_refused_before_the_data_are_read(clusterbf, verb):
+    job = write_job('data = "absent.csv"\nformula = "y ~ ."\nfamily = "binomal"')
+    for arguments in [job], ["absent.csv", "--formula=y ~ .", "--family=Binomal"]:
+        done = clusterbf(verb, *arguments)
+        assert (done.status, done.err.count("\n")) == (2, 1)
+        assert "--family" in done.err
+        assert "Did you mean 'binomial'" in done.err
+
+
+def test_help_gives_the_declared_defaults(clusterbf):
+    text = " ".join(clusterbf("submit", "--help").out.split())
+    for default in "robust", "1000", "0.001", "60", "10":
+        assert f"Default: {default}." in text
+
+
 def test_a_file_that_can_not_be_read_ends_the_run_with_a_message(clusterbf):
     Path("out.h5.checkpoints/plan-0.h5").mkdir(parents=True)
     done = clusterbf("run", "data.csv", "--formula=y ~ x1", "--out=out.h5")
@@ -137,9 +153,13 @@ def test_not_even_force_writes_over_the_data(clusterbf):
     assert (done.status, Path("data.csv").read_bytes()) == (2, before)
 
 
+@pytest.mark.slow
 def test_a_name_that_starts_with_a_tilde_is_a_name(clusterbf):
     Path("~$copy.csv").write_bytes(Path("data.csv").read_bytes())
-    assert clusterbf("run", "~$copy.csv", "--formula=y ~ .", "--out=~$run.h5").status == 0
+    assert (
+        clusterbf("run", "~$copy.csv", "--formula=y ~ x1", "--no-average", "--out=~$run.h5").status
+        == 0
+    )
     assert clusterbf("report", "~$run.h5").status == 0
     assert Path("~$run.html").exists()
 
@@ -148,7 +168,7 @@ def test_codes_for_missing_values_are_a_note_and_no_warning(clusterbf, recwarn):
     table = chunked_table()
     table.loc[[0, 1], "x1"], table.loc[2, "x2"] = -999, 99
     table.to_csv("data.csv", index=False)
-    run = "run", "data.csv", "--formula", "y ~ x1 + x2"
+    run = "run", "data.csv", "--formula", "y ~ x1 + x2", "--no-average"
     assert "--missing x1=-999" in clusterbf(*run).err
     flags = clusterbf(*run, "--missing", "-999", "--missing", "x2=99")
     job = clusterbf("run", write_job(JOB + "missing = {x1 = -999, x2 = [99]}"))
@@ -158,7 +178,9 @@ def test_codes_for_missing_values_are_a_note_and_no_warning(clusterbf, recwarn):
 
 def test_every_option_is_documented():
     page = (ROOT / "docs" / "running.md").read_text()
-    flags = [f"`{option.flag}" for group in RUN for option in group.options() if option.help]
+    flags = [
+        f"`{option.flag}" for group in RUN_OPTIONS for option in group.options() if option.help
+    ]
     assert [flag for flag in flags if flag not in page] == []
 
 
@@ -166,8 +188,16 @@ def test_every_option_is_documented():
     ("arguments", "heavy"),
     [
         (["--help"], {"numpy", "pandas", "rich.console"}),
-        (["run", "jobs/hald.toml"], {"matplotlib", "distributed", "mpi4py", "scipy.stats"}),
-        (["show", "tests/stored/hald_version1.h5"], {"numba", "formulaic", "matplotlib"}),
+        pytest.param(
+            ["run", "jobs/hald.toml"],
+            {"matplotlib", "distributed", "mpi4py", "scipy.stats"},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            ["show", "tests/stored/hald_version1.h5"],
+            {"numba", "formulaic", "matplotlib"},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_command_imports_no_heavy_library_that_it_does_not_use(arguments, heavy):
