@@ -1,6 +1,6 @@
-"""Logistic and Poisson posteriors the slow way. It shares no code with the package.
+"""Logistic and Poisson posteriors by brute force. It shares no code with the package.
 
-Bayes factors take a fit at each of a hundred values of g. Coefficients take no approximation at
+Bayes factors take a fit at each of 85 values of g. Coefficients take no approximation at
 all: their posterior is summed on a grid. A linear programme finds the separated rows.
 """
 
@@ -186,18 +186,18 @@ class GlmOracle:
         logs = special.logsumexp(log_mass - np.exp(at)[:, None] / 2 / g, axis=1)
         return np.interp(np.log(squares), at, logs)
 
-    def quadrature(self, terms, prior, axes=None):
+    def quadrature(self, terms, prior, axes=None, count=1e5):
         """A model's exact posterior, and the log of its marginal likelihood.
 
-        By default the grid spans 7 sds each way of the estimate, in oblique directions. Or else
-        `axes` has, for each coefficient in turn, a function from the earlier ones' points to a row
-        of values for each.
+        By default about `count` points span 7 sds each way of the estimate, in oblique directions.
+        Or else `axes` has, for each coefficient in turn, a function from the earlier ones' points
+        to a row of values for each.
         """
         design = self.design(terms)
         if axes is None:
             centre, information = self.newton(design)
             root, d = np.linalg.cholesky(np.linalg.inv(information)), len(centre)
-            z = np.linspace(-7, 7, min(round(1e5 ** (1 / d)), 120))
+            z = np.linspace(-7, 7, min(round(count ** (1 / d)), 120))
             turn = np.linalg.qr(np.random.default_rng(0).normal(size=(d, d)))[0]
             mesh = np.stack(np.meshgrid(*[z] * len(root)), axis=-1).reshape(-1, len(root))
             points = centre + mesh @ turn @ root.T

@@ -1,4 +1,4 @@
-"""Logistic and Poisson walks on one core: python -m tests.benchmarks.glm [PART …]
+"""Logistic and Poisson enumerations on one core: python -m tests.benchmarks.glm [PART …]
 
 Times are CPU seconds of a whole fit, with its coefficients, once the kernel is loaded.
 """
@@ -82,10 +82,8 @@ def laplace():
 def reach():
     """The sampler, with five real effects."""
     for p, precision in (40, 0.001), (200, 0.005), (1000, 0.01):
-        data, began = (
-            outcome_table(500, np.r_[1, -1, 0.6, 0.5, 0.4, np.zeros(p - 5)]),
-            time.process_time(),
-        )
+        data = outcome_table(500, np.r_[1, -1, 0.6, 0.5, 0.4, np.zeros(p - 5)])
+        began = time.process_time()
         result = fit(data, family="binomial", method="sample", precision=precision, workers=1)
         seconds, worst = time.process_time() - began, result.inclusion_se.max()
         print(

@@ -1,7 +1,7 @@
-"""The sampler's errors beside exact answers: python -m tests.benchmarks.honesty
+"""The coverage of the sampler's standard errors: python -m tests.benchmarks.honesty
 
-About 95% should lie within 2 standard errors, and none beyond 5. The largest is taken after
-allowing 1e-4 for a term that is almost never in or out.
+Of its errors against exact answers, about 95% should lie within 2 standard errors, and none beyond
+5. The largest is taken after allowing 1e-4 for a term that is almost never in or out.
 """
 
 import argparse
@@ -10,15 +10,14 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks.sampler import correlated
-from tests.builders import JOBS, fit, frame, job_options, outcome_table
+from tests.benchmarks.sampler import correlated, growth_data
+from tests.builders import fit, frame, job_options, outcome_table
 from tests.comparing import errors_in_se
 from tests.engines.mcmc.blocks import hard_problem
 
 
 def growth():
-    data = pd.read_csv(JOBS / "data/growth.csv").drop(columns="country")
-    exact = pd.read_csv(JOBS / "growth_inclusion.csv", index_col=0)["exact"][data.columns[1:]]
+    data, exact = growth_data()
     known = SimpleNamespace(inclusion=exact, log_normalizer=np.nan)
     return data, {"prior": "bric", "model_prior": "uniform"}, known
 
@@ -72,14 +71,14 @@ def main():
         within = np.array(
             [abs(run.inclusion - truth) < 2 * run.inclusion_se + 1e-7 for run in runs]
         )
-        doubtful = within[:, np.abs(truth - 0.5) < 0.49]
+        uncertain = within[:, np.abs(truth - 0.5) < 0.49]
         largest = max(errors_in_se(run, truth).max() for run in runs)
         normaliser = [
             (run.log_normalizer - exact.log_normalizer) / run.log_normalizer_se for run in runs
         ]
         print(
             f"{name:14}{sum(run.converged for run in runs):10}{within.mean():10.1%}"
-            f"{doubtful.mean():17.1%}{largest:9.1f}{np.abs(normaliser).max():7.1f}",
+            f"{uncertain.mean():17.1%}{largest:9.1f}{np.abs(normaliser).max():7.1f}",
             flush=True,
         )
 

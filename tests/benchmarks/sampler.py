@@ -60,10 +60,15 @@ def report(title, rows, exact=None):
         print(f"  {name:26}{seconds:8.1f}{cost:12.2g}{best / cost:21,.1f}", flush=True)
 
 
-def growth(folder, given):
+def growth_data():
+    """The table, and its exact inclusion probabilities under bric and the uniform model prior."""
     data = pd.read_csv(JOBS / "data/growth.csv").drop(columns="country")
+    return data, pd.read_csv(JOBS / "growth_inclusion.csv", index_col=0)["exact"][data.columns[1:]]
+
+
+def growth(folder, given):
+    data, exact = growth_data()
     data.to_csv(folder / "growth.csv", index=False)
-    exact = pd.read_csv(JOBS / "growth_inclusion.csv", index_col=0)["exact"][data.columns[1:]]
     rows = []
     if shutil.which("Rscript"):
         rows += peers("Rscript", HERE / "samplers.R", folder / "growth.csv", given.seeds)

@@ -1,206 +1,240 @@
-"""One chain, for one thread."""
+"""One Markov chain over the models: its state, and runs of a fixed transition kernel.
+
+`clusterbf.kernel.mcmc.entries` describes the steps. Nothing is adapted here. A run's target is
+
+    (B(γ) P(γ) exp(−λ d(γ)))^β,
+
+where d counts the terms in which the model γ differs from a central one. The posterior has λ = 0
+and β = 1. A stiffness λ > 0 gives umbrella sampling, and a large inverse temperature β gives greedy
+ascent.
+"""
 
 import operator
 from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.engines.mcmc.python_stage import python_stage
-from clusterbf.engines.mcmc.ranking import most_known
-from clusterbf.engines.mcmc.rules import Prepared, Rules, whole_lanes
+from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule, Target
+from clusterbf.engines.mcmc.python_stage import PythonStage
+from clusterbf.engines.mcmc.reference_set import reference_size
+from clusterbf.engines.mcmc.terms import NO_TERMS
 from clusterbf.families.marginal import MoveStage
 from clusterbf.kernel.common.loading import load_kernel
 from clusterbf.kernel.common.memory import aligned
-from clusterbf.kernel.mcmc import entries, records
-from clusterbf.models import Models
+from clusterbf.kernel.mcmc import arrays, entries
+from clusterbf.kernel.mcmc.vectors import padded_to_lanes
+from clusterbf.models import ABSENT, Models
 
-_QUENCH_POWER, _QUENCH_SCANS = 1e3, 9
+_QUENCH_INVERSE_TEMPERATURE, _QUENCH_SCANS = 1e3, 9
+_BANNED_LOG_ODDS = -1e12
 _MOST_CACHED = 2**18
-NOWHERE = np.zeros(0, np.int64)
+_CALL_NANOSECONDS = 5e4
+"""The nominal cost of a run of no scans."""
 
 
 class StoppedError(Exception):
-    """The worker was closed."""
+    """The worker was told to stop while a chain was running."""
 
 
-class Sums(NamedTuple):
-    """Over some scans. Moves are in the Scan's order, and `tries` counts each one's turns."""
+class ScanSums(NamedTuple):
+    """Sums over some scans, as in the kernel's `ScanTally`, with the moves in the schedule's order.
+
+    `tries` counts how often each move was tried.
+    """
 
     scans: int
     tries: np.ndarray
     inclusion: np.ndarray
-    flow: np.ndarray
+    acceptance: np.ndarray
     sizes: np.ndarray
     distances: np.ndarray
-    known: int
+    in_reference: int
     saturated: int
 
-    def plus(self, other: "Sums") -> "Sums":
-        return Sums(*map(operator.add, self, other))
+    def plus(self, other: "ScanSums") -> "ScanSums":
+        return ScanSums(*map(operator.add, self, other))
 
 
 class Chain:
-    """`model` is where it stands. When a model needs larger arrays, the run is repeated."""
+    """A chain for one thread. `model` has its present terms, and may be set between runs.
+
+    Its arrays hold models up to some number of columns. A run that needs more is repeated from the
+    same model and seed with larger arrays, so the limit never truncates the target.
+    """
 
     def __init__(
         self,
-        rules: Rules,
-        prepared: Prepared,
+        target: Target,
+        packed: PackedSchedule,
         model: np.ndarray,
         rng: np.random.Generator,
         stop: np.ndarray,
     ) -> None:
-        self.rules, self.prepared, self.model, self.rng, self.stop = (
-            rules,
-            prepared,
-            model,
-            rng,
-            stop,
-        )
-        self.kernel, self.problem = load_kernel(entries), rules.problem
-        self.seconds, self.weighed = 0.0, 0
+        self.problem, self.model, self.rng = target.problem, model, rng
+        self.seconds, self.moves_tried = 0.0, 0
         self.draws: list[np.ndarray] = []
-        self._finds: list[tuple[Models, np.ndarray]] = []
-        self._pull, self._home = np.zeros(self.problem.p), np.zeros(self.problem.p, np.int64)
+        self._target, self._packed, self._stop = target, packed, stop
+        self._kernel = load_kernel(entries)
+        self._found: list[tuple[Models, np.ndarray]] = []
+        self._bias, self._in_centre = np.zeros(self.problem.p), np.zeros(self.problem.p, np.int64)
         self._allocate(int(1.5 * self.problem.widths[model].sum()) + 8)
-
-    def _allocate(self, columns: int) -> None:
-        self.priors = self.rules.priors(columns)
-        room, moves, length = self.priors.room, self.prepared.moves, self.rules.data.length
-        stride, rows = moves.span + whole_lanes(room + 1), min(room, length) + 1
-        count = np.zeros(records.FAULT + 1, np.int64)
-        count[records.KEY] = 1
-        self._stage = stage = self._move_stage(room)
-        self.arrays = records.Chain(
-            counts=count,
-            value=np.zeros(records.NANOSECONDS + 1),
-            terms=np.zeros(2 * room + 1, np.int64),
-            held=np.zeros(self.problem.p, np.int64),
-            moved=np.append(self.prepared.moved, [0, 0]),
-            clocks=np.zeros(len(moves.single)),
-            lean=np.zeros(len(moves.single)),
-            stride=stride,
-            rows=aligned(rows * stride),
-            left=aligned(stride),
-            along=aligned(stride),
-            position=moves.place.copy(),
-            slots=np.full(rows, -1),
-            tied=np.zeros(len(moves.place), np.int64),
-            spare=aligned(moves.span),
-            weights=np.zeros(rows),
-            picked=np.zeros(2 * room + 1, np.int64),
-            gathered=np.zeros((2 * room + 1, rows)),
-            system=np.zeros((2 * room + 1, 2 * room + 1)),
-            listed=np.zeros(room, np.int64),
-            ranks=np.zeros(room + 1, np.int64),
-            pivots=np.zeros(room),
-            basis=np.zeros(rows * length),
-            fitter=stage.function,
-            fitter_record=stage.record,
-        )
-        slots = min(2 << most_known(self.problem).bit_length(), _MOST_CACHED)
-        keys = np.zeros(slots + 1, np.int64)
-        keys[-1] = 2 * self.rng.integers(2**62) + 1
-        self._cache = keys, np.full(slots, -np.inf), np.zeros((slots, room + 1), np.int64)
-
-    def _move_stage(self, room: int) -> MoveStage:
-        """What gives log B after a move. At address 0, the kernel's own least squares do."""
-        rules = self.rules
-        if self.problem.likelihood.least_squares:
-            return MoveStage(0, 0, None)
-        compiled = rules.marginal.move_stage(rules.prior, rules.data.keys, room)
-        return compiled or python_stage(rules.marginal, rules.prior, lambda: self.arrays)
 
     def run(
         self,
         scans: int,
         draws: int = 0,
-        power: float = 1.0,
-        toward: np.ndarray = NOWHERE,
-        pull: float = 0.0,
-        banned: np.ndarray = NOWHERE,
-    ) -> Sums:
-        """With weights times exp(−`pull` × the distance from the model `toward`), to a `power`."""
-        if pull:
-            self._pull[:] = -pull
-        self._home[toward], self._pull[toward], self._pull[banned] = 1, pull, -1e12
-        task = records.Task(
-            scans,
-            float(self.prepared.scan.tries),
-            self._pull,
-            power,
-            self._home,
-            len(toward),
-            self.stop,
+        *,
+        inverse_temperature: float = 1.0,
+        centre: np.ndarray = NO_TERMS,
+        stiffness: float = 0.0,
+        banned: np.ndarray = NO_TERMS,
+    ) -> ScanSums:
+        """Makes so many scans, and appends so many evenly spaced models to `self.draws`.
+
+        `banned` terms never enter. A run of no scans only fits `self.model`.
+        """
+        schedule = self._packed.schedule
+        if stiffness:
+            self._bias[:] = -stiffness
+        self._in_centre[centre], self._bias[centre] = 1, stiffness
+        self._bias[banned] = _BANNED_LOG_ODDS
+        task = arrays.ScanTask(
+            scans=scans,
+            proposals=float(schedule.metropolis_steps),
+            bias=self._bias,
+            inverse_temperature=inverse_temperature,
+            in_centre=self._in_centre,
+            centre_size=len(centre),
+            stop=self._stop,
         )
         seed = int(self.rng.integers(2**63))
         while (tally := self._attempt(task, draws, seed)) is None:
-            self._harvest()
-            self._allocate(int(1.4 * self.priors.room) + 1)
-        self._home[toward] = self._pull[slice(None) if pull else banned] = 0
-        self.model = self.arrays.terms[: self.arrays.counts[records.SIZE]].copy()
-        if self.arrays.counts[records.FAULT]:
-            raised = getattr(self._stage.owner, "raised", None)
-            raise raised or self.rules.marginal.fault(self.model)
+            self._read_cache()
+            self._allocate(int(1.4 * self._tables.capacity) + 1)
+        self._in_centre[centre] = self._bias[slice(None) if stiffness else banned] = 0
+
+        self.model = self._state.terms[: self._state.counts[arrays.SIZE]].copy()
+        if self._state.counts[arrays.FAULT]:
+            raised = self._python_stage and self._python_stage.error
+            raise raised or self._target.marginal.fault(self.model)
         self.draws += [row[1 : 1 + row[0]] for row in tally.draws]
-        tries, by_move = -(-scans >> self.prepared.scan.levels), np.empty((2, len(tally.flow)))
-        by_move[:, self.prepared.order] = tally.inclusion, tally.flow
-        self.weighed += int(tries.sum() + scans * task.tries)
-        counts = int(tally.known[0]), int(tally.saturated[0])
-        return Sums(scans, tries, by_move[0], by_move[1], tally.sizes, tally.distances, *counts)
+        tries, by_move = -(-scans >> schedule.levels), np.empty((2, len(schedule.levels)))
+        by_move[:, self._packed.order] = tally.inclusion, tally.acceptance
+        self.moves_tried += int(tries.sum() + scans * task.proposals)
+        counts = int(tally.in_reference[0]), int(tally.saturated[0])
+        return ScanSums(scans, tries, by_move[0], by_move[1], tally.sizes, tally.distances, *counts)
 
-    def _attempt(self, task: records.Task, draws: int, seed: int) -> records.Tally | None:
-        """None if there was no room."""
-        arrays, data, room = self.arrays, self.rules.data, self.priors.room
-        if self.problem.widths[self.model].sum() > room:
-            return None
-        keys, scores, found = self._cache
-        tally = records.Tally(
-            inclusion=np.zeros(len(arrays.clocks)),
-            flow=np.zeros(len(arrays.clocks)),
-            sizes=np.zeros(data.max_size + 1, np.int64),
-            distances=np.zeros(data.max_size + task.away + 1, np.int64),
-            known=np.zeros(1, np.int64),
-            saturated=np.zeros(1, np.int64),
-            draws=np.zeros((draws, room + 1), np.int64),
-            keys=keys,
-            scores=scores,
-            found=found,
-        )
-        arrays.counts[records.RANDOM], arrays.value[records.NANOSECONDS] = seed, 5e4
-        self.kernel.run(data, self.priors, self.prepared.moves, task, arrays, tally, self.model)
-        if self.stop[0]:
-            raise StoppedError
-        self.seconds += arrays.value[records.NANOSECONDS] / 1e9
-        return None if arrays.counts[records.FAULT] == records.NO_ROOM else tally
-
-    def quench(self, banned: np.ndarray = NOWHERE) -> np.ndarray:
-        """Climbs to a model that no move improves."""
-        self.run(_QUENCH_SCANS, power=_QUENCH_POWER, banned=banned)
+    def quench(self, banned: np.ndarray = NO_TERMS) -> np.ndarray:
+        """Climbs to a local mode by scans at a temperature near zero, and returns its terms."""
+        self.run(_QUENCH_SCANS, inverse_temperature=_QUENCH_INVERSE_TEMPERATURE, banned=banned)
         return self.model
 
     @property
     def score(self) -> float:
         """log B + log P of the model in which the last run ended."""
-        value = self.arrays.value
-        return float(
-            value[records.LOG_B] + value[records.TILT] + self.priors.by_size[len(self.model)]
-        )
+        values, by_size = self._state.values, self._tables.by_size
+        return float(values[arrays.LOG_B] + values[arrays.LOG_ODDS] + by_size[len(self.model)])
 
     @property
-    def is_known(self) -> bool:
-        return bool(self.arrays.counts[records.KEY] in self.prepared.keys)
+    def in_reference_set(self) -> bool:
+        """Whether the last run ended there."""
+        return bool(self._state.counts[arrays.KEY] in self._packed.reference_keys)
 
-    def _harvest(self) -> None:
-        _, scores, rows = self._cache
-        best = np.flatnonzero(scores > -np.inf)
-        best = best[np.argsort(-scores[best], kind="stable")[: most_known(self.problem)]]
-        sizes, terms = rows[best, 0], rows[best, 1 : 1 + max(rows[best, 0].max(initial=0), 1)]
-        held = np.where(np.arange(terms.shape[1]) < sizes[:, None], terms, -1)
-        self._finds.append((Models(np.sort(held, axis=1).astype(np.int32)), scores[best]))
-
-    def finds(self) -> tuple[Models, np.ndarray]:
-        """The best models that it met and that were not known, and their scores. Ask once."""
-        self._harvest()
-        models, scores = zip(*self._finds, strict=True)
+    def found(self) -> tuple[Models, np.ndarray]:
+        """The best models that it met outside the reference set, and their scores. Ask once."""
+        self._read_cache()
+        models, scores = zip(*self._found, strict=True)
         return Models.joined(models), np.concatenate(scores)
+
+    def _attempt(self, task: arrays.ScanTask, draws: int, seed: int) -> arrays.ScanTally | None:
+        """One call of the kernel. Returns None if the arrays proved too small."""
+        state, data, capacity = self._state, self._target.data, self._tables.capacity
+        if self.problem.widths[self.model].sum() > capacity:
+            return None
+        tally = arrays.ScanTally(
+            inclusion=np.zeros(len(state.uniforms)),
+            acceptance=np.zeros(len(state.uniforms)),
+            sizes=np.zeros(data.max_size + 1, np.int64),
+            distances=np.zeros(data.max_size + task.centre_size + 1, np.int64),
+            in_reference=np.zeros(1, np.int64),
+            saturated=np.zeros(1, np.int64),
+            draws=np.zeros((draws, capacity + 1), np.int64),
+            cache_multiplier=self._cache_multiplier,
+            cache_keys=self._cache_keys,
+            cache_scores=self._cache_scores,
+            cache_models=self._cache_models,
+        )
+        state.counts[arrays.SEED], state.counts[arrays.RANDOM_COUNT] = seed, 0
+        state.values[arrays.NANOSECONDS] = _CALL_NANOSECONDS
+        self._kernel.run(data, self._tables, self._packed.table, task, state, tally, self.model)
+        if self._stop[0]:
+            raise StoppedError
+        self.seconds += state.values[arrays.NANOSECONDS] / 1e9
+        return None if state.counts[arrays.FAULT] == arrays.OVER_CAPACITY else tally
+
+    def _allocate(self, columns: int) -> None:
+        """Makes a new state and an empty cache, for models of at least so many columns."""
+        target = self._target
+        self._tables = target.tables(columns)
+        capacity = self._tables.capacity
+        self._state = _empty_state(target.data, self._packed, capacity)
+        self._python_stage = None
+        if not self.problem.likelihood.least_squares:
+            stage = target.marginal.move_stage(target.prior, target.data.term_keys, capacity)
+            if stage is None:
+                self._python_stage = PythonStage(target.marginal, target.prior, self._state)
+                stage = self._python_stage.move_stage()
+            self._stage: MoveStage = stage  # It keeps the memory behind its addresses alive.
+            self._state = self._state._replace(stage=stage.function, stage_record=stage.record)
+
+        slots = min(2 << reference_size(self.problem).bit_length(), _MOST_CACHED)
+        self._cache_multiplier = 2 * int(self.rng.integers(2**62)) + 1
+        self._cache_keys, self._cache_scores = np.zeros(slots, np.int64), np.full(slots, -np.inf)
+        self._cache_models = np.zeros((slots, capacity + 1), np.int64)
+
+    def _read_cache(self) -> None:
+        """Adds the best of the kernel's cache to the models found."""
+        scores, rows = self._cache_scores, self._cache_models
+        best = np.flatnonzero(scores > -np.inf)
+        best = best[np.argsort(-scores[best], kind="stable")[: reference_size(self.problem)]]
+        sizes = rows[best, 0]
+        terms = rows[best, 1 : 1 + max(sizes.max(initial=0), 1)]
+        padded = np.where(np.arange(terms.shape[1]) < sizes[:, None], terms, ABSENT)
+        self._found.append((Models(np.sort(padded, axis=1).astype(np.int32)), scores[best]))
+
+
+def _empty_state(
+    data: arrays.ModelData, packed: PackedSchedule, capacity: int
+) -> arrays.ChainState:
+    """The null model, not yet fitted, with arrays for models of up to `capacity` columns."""
+    table, rows = packed.table, min(capacity, data.length) + 1
+    stride, widest_move = table.span + padded_to_lanes.py_func(capacity + 1), 2 * capacity + 1
+    counts = np.zeros(arrays.FAULT + 1, np.int64)
+    counts[arrays.KEY] = 1
+    return arrays.ChainState(
+        counts=counts,
+        values=np.zeros(arrays.NANOSECONDS + 1),
+        terms=np.zeros(widest_move, np.int64),
+        included=np.zeros(len(data.term_keys), np.int64),
+        move_terms=np.append(packed.move_terms, [0, 0]),
+        uniforms=np.zeros(len(table.single_column)),
+        move_log_odds=np.zeros(len(table.single_column)),
+        stride=stride,
+        rows=aligned(rows * stride),
+        sweep_diagonal=aligned(stride),
+        sweep_y=aligned(stride),
+        position=table.active_index.copy(),
+        slots=np.full(rows, -1),
+        collinear=np.zeros(len(table.active_index), np.int64),
+        spare_row=aligned(table.span),
+        by_row=np.zeros(rows),
+        move_columns=np.zeros(widest_move, np.int64),
+        coordinates=np.zeros((widest_move, rows)),
+        schur=np.zeros((widest_move, widest_move)),
+        basis_columns=np.zeros(capacity, np.int64),
+        ranks=np.zeros(capacity + 1, np.int64),
+        pivots=np.zeros(capacity),
+        basis=np.zeros(rows * data.length),
+        stage=0,
+        stage_record=0,
+    )

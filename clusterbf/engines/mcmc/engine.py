@@ -12,6 +12,8 @@ from clusterbf.problem.problem import Problem
 
 
 class McmcEngine(Engine):
+    """It serves the problems whose method is "sample": see `clusterbf.engines.mcmc`."""
+
     name = "mcmc"
 
     def supports(self, problem: Problem) -> bool:

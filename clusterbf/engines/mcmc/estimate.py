@@ -1,4 +1,10 @@
-"""What the chains say of the posterior, under the run's model priors and under others."""
+"""The sampled posterior, and its reweighting to another model prior by importance sampling.
+
+A draw γ made under the model prior P has the weight w = P′(γ)/P(γ) under P′. Probabilities are then
+self-normalised, Σ w f(γ)/Σ w, and the normalising constant is multiplied by the mean of w. The
+weights are bounded over all the allowed models, and not only over the draws, since a region that no
+chain visited could otherwise hold most of the new posterior unnoticed.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,8 +13,8 @@ from typing import cast
 import numpy as np
 
 from clusterbf.engines.common.top import as_list
-from clusterbf.engines.mcmc.ranking import ranked
-from clusterbf.engines.mcmc.terms import leading
+from clusterbf.engines.mcmc.reference_set import scored
+from clusterbf.engines.mcmc.terms import largest
 from clusterbf.errors import InputError
 from clusterbf.models import Models
 from clusterbf.posterior.estimate import DrawnAverages, Errors, Posterior, Ranking
@@ -18,13 +24,16 @@ from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.least_squares import fit_models, ranks_and_ratios
 from clusterbf.problem.problem import Problem
 
-_REFITTED = 500
-_MOST_WEIGHT = 30
-"""Of any allowed model, met or not, beside the mean weight of the draws."""
+_REFITTED_MODELS = 500
+"""The drawn models with the most weight under a new prior, which may join its top models."""
+_LARGEST_WEIGHT = 30
+"""The importance weight of any allowed model, drawn or not, over the draws' mean weight."""
 
 
 @dataclass(frozen=True, eq=False)
 class McmcEstimate:
+    """The `Estimate` of a sampled run."""
+
     problem: Problem
     record: SampleRecord
 
@@ -35,16 +44,18 @@ class McmcEstimate:
     def posterior(self, prior: Prior, model_prior: ModelPrior) -> Posterior:
         if (pair := self.problem.position(prior, model_prior)) is not None:
             return self.record.pairs[pair].posterior
-        return self._reweighted(model_prior, *self._nearest(prior, model_prior))
+        return self._reweighted(model_prior, *self._importance_weights(prior, model_prior))
 
     def top(self, prior: Prior, model_prior: ModelPrior) -> Ranking:
         if (pair := self.problem.position(prior, model_prior)) is not None:
             return self.record.pairs[pair].top
-        chains, logs, _ = self._nearest(prior, model_prior)
+        chains, log_weights, _ = self._importance_weights(prior, model_prior)
         _, first, which = np.unique(chains.draws.places(), return_index=True, return_inverse=True)
-        heaviest = first[leading(np.bincount(which, np.exp(logs - logs.max())), _REFITTED)]
+        heaviest = first[
+            largest(np.bincount(which, np.exp(log_weights - log_weights.max())), _REFITTED_MODELS)
+        ]
         heaviest = heaviest[: None if self.problem.likelihood.can_fit else 0]
-        drawn = ranked(self.problem, self.record.pairs.index(chains), chains.draws[heaviest])
+        drawn = scored(self.problem, self.record.pairs.index(chains), chains.draws[heaviest])
         top = Ranking.joined([chains.top, drawn]).distinct()
         score = top.log_bayes_factor + model_prior.log_probability(top.models)
         return as_list(self.problem, replace(top, score=score))[: self.problem.top]
@@ -61,16 +72,23 @@ class McmcEstimate:
         draws = self.record.pairs[pair].draws
         return draws[np.resize(rng.permutation(len(draws)), count)]
 
-    def _nearest(self, prior: Prior, new: ModelPrior) -> tuple[Chains, np.ndarray, float]:
-        """The pair that serves best, its draws' log weights, and the greatest relative weight."""
-        ways = []
+    def _importance_weights(
+        self, prior: Prior, new: ModelPrior
+    ) -> tuple[Chains, np.ndarray, float]:
+        """The run's pair that serves `new` best, its draws' log weights, and the bound on weights.
+
+        The bound is relative to the mean weight. Raises an InputError if it is too large.
+        """
+        candidates = []
         for (own, old), chains in zip(self.problem.pairs, self.record.pairs, strict=True):
             if own.name == prior.name:
-                logs = new.log_probability(chains.draws) - old.log_probability(chains.draws)
-                mean = np.logaddexp.reduce(logs) - np.log(len(logs))
-                ways.append((chains, logs, np.exp(min(_greatest(new, old) - mean, 100))))
-        best = min(ways, key=lambda way: way[2])
-        if best[2] > _MOST_WEIGHT:
+                log_weights = new.log_probability(chains.draws) - old.log_probability(chains.draws)
+                mean = np.logaddexp.reduce(log_weights) - np.log(len(log_weights))
+                candidates.append(
+                    (chains, log_weights, np.exp(min(_largest_log_ratio(new, old) - mean, 100)))
+                )
+        best = min(candidates, key=lambda candidate: candidate[2])
+        if best[2] > _LARGEST_WEIGHT:
             raise InputError(
                 f"The model prior {new.name} favours models that this run's chains seldom met, so "
                 "its draws can't be reweighted with errors that hold. Add it with --model-prior "
@@ -79,32 +97,31 @@ class McmcEstimate:
         return best
 
     def _reweighted(
-        self, new: ModelPrior, chains: Chains, logs: np.ndarray, greatest: float
+        self, new: ModelPrior, chains: Chains, log_weights: np.ndarray, largest_weight: float
     ) -> Posterior:
-        """Errors are those of a ratio of the chains' means, and at least two draws' weight."""
-        problem, count, draws, old = (
-            self.problem,
-            self.record.chains,
-            chains.draws,
-            chains.posterior,
-        )
-        mean = np.logaddexp.reduce(logs) - np.log(len(logs))
-        weights, chain = np.exp(logs - mean) / len(logs), np.arange(len(logs)) * count // len(logs)
-        totals, least = np.bincount(chain, weights), 2 * greatest / len(logs)
+        """Errors are by the delta method over the chains, and at least two draws' weight."""
+        problem = self.problem
+        count = self.record.chains
+        draws = chains.draws
+        old = chains.posterior
+        mean = np.logaddexp.reduce(log_weights) - np.log(len(log_weights))
+        weights = np.exp(log_weights - mean) / len(log_weights)
+        chain = np.arange(len(log_weights)) * count // len(log_weights)
+        totals, least = np.bincount(chain, weights), 2 * largest_weight / len(log_weights)
 
         def shares(positions: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
             by_chain = np.zeros((count, length + 1))
             np.add.at(by_chain, (chain[:, None], positions), weights[:, None])
             share = by_chain[:, :-1].sum(axis=0)
-            apart = by_chain[:, :-1] - np.outer(totals, share)
-            return share.clip(0, 1), np.hypot(apart.std(axis=0, ddof=1) * count**0.5, least)
+            residuals = by_chain[:, :-1] - np.outer(totals, share)
+            return share.clip(0, 1), np.hypot(residuals.std(axis=0, ddof=1) * count**0.5, least)
 
         inclusion, inclusion_se = shares(draws.positions, problem.p)
         dimension, dimension_se = shares(draws.sizes[:, None], len(old.dimension))
         before = cast(Errors, old.errors)
-        doubt = before.doubt
-        if not doubt and inclusion_se.max() > problem.precision:
-            doubt = (
+        warning = before.doubt
+        if not warning and inclusion_se.max() > problem.precision:
+            warning = (
                 f"The draws were reweighted, which leaves standard errors of up to "
                 f"{inclusion_se.max():.2g}. For the --precision of {problem.precision:g}, run "
                 "again with this --model-prior."
@@ -118,17 +135,18 @@ class McmcEstimate:
             saturated=float(weights @ self._saturated(draws)) if old.saturated else 0.0,
             omitted_mass_bound=0.0,
             omitted_score=np.inf,
-            errors=Errors(error, inclusion_se, dimension_se, doubt),
+            errors=Errors(error, inclusion_se, dimension_se, warning),
         )
 
     def _saturated(self, draws: Models) -> np.ndarray:
+        """Flags the draws that have no residual degrees of freedom."""
         return np.asarray(
             ranks_and_ratios(list(fit_models(self.problem, draws)))[0] == self.problem.residual_df
         )
 
 
-def _greatest(new: ModelPrior, old: ModelPrior) -> float:
+def _largest_log_ratio(new: ModelPrior, old: ModelPrior) -> float:
     """The log of the most that `new` multiplies any model's probability by."""
     possible = np.isfinite(new.by_size)
-    tilts = np.append(0, np.sort(new.tilt - old.tilt)[::-1].cumsum())[: len(possible)]
-    return float((new.by_size[possible] - old.by_size[possible] + tilts[possible]).max())
+    log_odds = np.append(0, np.sort(new.tilt - old.tilt)[::-1].cumsum())[: len(possible)]
+    return float((new.by_size[possible] - old.by_size[possible] + log_odds[possible]).max())

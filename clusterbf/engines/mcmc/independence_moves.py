@@ -1,74 +1,132 @@
-"""Leaps between the known models and far larger ones.
+"""Independence Metropolis-Hastings moves between the best small models and far larger ones.
 
 With more terms than rows, the largest models fit anything and have Bayes factors near 1. They are
-so many that together they can outweigh the good small ones, while the sizes in between weigh
-nothing, so that no chain crosses them. The search measures that from random models. Where it
-matters, a chain in a known model proposes a random one of a far size, and the other way round.
+so many that together they can outweigh the good small ones, while the sizes in between have next to
+no mass, so that no local move crosses them. The search estimates the mass of each size from random
+models. Where the large sizes matter, the chains also jump between two sets:
+
+- the small models of the reference set, proposed in proportion to their weights w, whose sum is W;
+- the large models. A size s is proposed with probability q(s), and then s terms uniformly.
+
+A jump to the large model γ is accepted with probability min(1, r), and one from it with min(1,
+1/r):
+
+    r = w(γ) C(p, s)/(q(s) W).
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from clusterbf.engines.mcmc.terms import columns_of
+from clusterbf.engines.mcmc.normalizer import umbrella_scores
+from clusterbf.engines.mcmc.state import RoundPlan
+from clusterbf.engines.mcmc.terms import term_columns
+from clusterbf.models import Models
 from clusterbf.problem.minimum_norm import triangle_of
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.rank import exact_q
 
-_MOST_WORK = 4e9
-_SIZES_WEIGHED = 12
-_NEGLIGIBLE = 1e-6
+if TYPE_CHECKING:
+    from clusterbf.engines.mcmc.chain import Chain  # It imports numba, which planning doesn't need.
+
+_MOST_FLOPS = 4e9
+_SIZES_EVALUATED = 12
+"""From each end of the range of sizes. The others are interpolated."""
+_NEGLIGIBLE_ODDS = 1e-6
 
 
-def probes(problem: Problem) -> int:
-    """How many of the searches weigh random models."""
+class IndependenceSampler:
+    """The move for one round, under an umbrella of this stiffness."""
+
+    def __init__(self, plan: RoundPlan, stiffness: float) -> None:
+        self._plan, self._stiffness = plan, stiffness
+        self._small = plan.reference[plan.size_proposal[plan.reference.models.sizes] == 0]
+        scores = umbrella_scores(self._small, plan.centre, stiffness)
+        self._log_total = np.logaddexp.reduce(scores)
+        self._small_cdf = np.exp(scores - self._log_total).cumsum()
+        self._size_cdf = plan.size_proposal.cumsum()
+
+    def step(self, chain: "Chain") -> None:
+        """Proposes a jump, if the chain's last run ended in either set."""
+        if not len(self._small):
+            return
+        problem, rng = chain.problem, chain.rng
+        here, log_uniform = chain.model, -rng.exponential()
+        if self._plan.size_proposal[len(here)]:
+            if log_uniform < -self._log_ratio(chain):
+                there = self._small.models.positions[_draw(self._small_cdf, rng)]
+                chain.model = there[there >= 0].astype(np.int64)
+        elif chain.in_reference_set:
+            chain.model = np.sort(rng.choice(problem.p, _draw(self._size_cdf, rng), replace=False))
+            if allowed := problem.space.allows(Models(chain.model[None]))[0]:
+                chain.run(0)
+            if not (allowed and log_uniform < self._log_ratio(chain)):
+                chain.model = here
+
+    def _log_ratio(self, chain: "Chain") -> float:
+        """log r for the chain's model, which is a large one."""
+        plan, size = self._plan, len(chain.model)
+        distance = len(np.setxor1d(chain.model, plan.centre))
+        models = math.comb(chain.problem.p, size)
+        log_proposal = math.log(plan.size_proposal[size]) - math.log(models)
+        return float(chain.score - self._stiffness * distance - log_proposal - self._log_total)
+
+
+def _draw(cdf: np.ndarray, rng: np.random.Generator) -> int:
+    return int(np.searchsorted(cdf, rng.random() * cdf[-1], "right"))
+
+
+def affordable_estimates(problem: Problem) -> int:
+    """How many of the searches call `random_log_masses`."""
     length = len(problem.regression.factor)
-    return max(int(_MOST_WORK / length / min(length, problem.space.max_size) ** 2), 2)
+    return max(int(_MOST_FLOPS / length / min(length, problem.space.max_size) ** 2), 2)
 
 
-def random_masses(problem: Problem, pair: int, rng: np.random.Generator) -> np.ndarray:
-    """By size: log P(size) + log B of one random model, each holding the last.
+def random_log_masses(problem: Problem, pair: int, rng: np.random.Generator) -> np.ndarray:
+    """By size s: log P(s) + log B of one random model, a one-draw estimate of log Σ B·P there.
 
-    Only a least-squares fit can interpolate any response at no cost in evidence.
+    The models are nested, so one QR factorisation fits them all. Only least squares can interpolate
+    any response at no cost in evidence, so for other families the masses are taken as 0.
     """
+    space, factor = problem.space, problem.regression.factor
+    log_b = np.full(space.max_size + 1, -np.inf)
     if not problem.likelihood.least_squares:
-        return np.full(problem.space.max_size + 1, -np.inf)
-    (prior, model_prior), space, factor = (
-        problem.pairs[pair],
-        problem.space,
-        problem.regression.factor,
-    )
+        return log_b
+    prior, model_prior = problem.pairs[pair]
     terms = rng.permutation(problem.p)[: space.max_size]
-    most = min(space.max_columns or problem.residual_df, math.sqrt(_MOST_WORK / len(factor)))
+    most = min(space.max_columns or problem.residual_df, math.sqrt(_MOST_FLOPS / len(factor)))
     terms = terms[problem.widths[terms].cumsum() <= most]
-    masses = np.full(space.max_size + 1, -np.inf)
     if len(terms):
-        columns = columns_of(problem, terms)
-        left = triangle_of(factor[:, np.append(columns, -1)])[::-1, -1] ** 2
-        ends = np.geomspace(1, len(terms), _SIZES_WEIGHED).astype(int)
+        columns = term_columns(problem, terms)
+        squares = triangle_of(factor[:, np.append(columns, -1)])[::-1, -1] ** 2
+        ends = np.geomspace(1, len(terms), _SIZES_EVALUATED).astype(int)
         sizes = np.union1d(ends, len(terms) + 1 - ends)
         ranks = problem.widths[terms].cumsum()[sizes - 1]
-        q = np.append(left.cumsum()[::-1], 0)[ranks].clip(exact_q(problem.regression), 1)
+        q = np.append(squares.cumsum()[::-1], 0)[ranks].clip(exact_q(problem.regression), 1)
         effective = problem.regression.effective_sizes[columns].cumsum()[ranks - 1] / ranks
         every = np.arange(1, len(terms) + 1)
-        masses[every] = np.interp(every, sizes, prior.log_bayes_factor(ranks, q, effective))
+        log_b[every] = np.interp(every, sizes, prior.log_bayes_factor(ranks, q, effective))
     with np.errstate(divide="ignore"):
-        return masses + np.log(model_prior.dimension)
+        return log_b + np.log(model_prior.dimension)
 
 
-def far_shares(masses: np.ndarray, usual_size: float, log_normalizer: float) -> np.ndarray:
-    """By size: the rough odds of the far sizes against the rest. Empty if they are negligible."""
-    far = np.arange(len(masses)) > 2 * usual_size + 5
-    odds = np.exp(np.where(far, np.minimum(masses - log_normalizer, 100), -np.inf))
-    return odds if odds.sum() > _NEGLIGIBLE else np.zeros(0)
+def large_size_odds(log_masses: np.ndarray, best_size: float, log_normalizer: float) -> np.ndarray:
+    """By size: the rough posterior odds of each large size. Empty if together they are negligible.
+
+    A size is large if it is over twice that of the best model, plus five.
+    """
+    large = np.arange(len(log_masses)) > 2 * best_size + 5
+    odds = np.exp(np.where(large, np.minimum(log_masses - log_normalizer, 100), -np.inf))
+    return odds if odds.sum() > _NEGLIGIBLE_ODDS else np.zeros(0)
 
 
-def turns(odds: np.ndarray, precision: float) -> int:
-    """Leaps in all. With few, a stay among the far models would be long, and add to the errors."""
+def steps_needed(odds: np.ndarray, precision: float) -> int:
+    """Over all chains. With fewer, the long stays among large models would dominate the errors."""
     return math.ceil(20 * min(odds.sum(), 1) / precision**2)
 
 
-def proposal(odds: np.ndarray) -> np.ndarray:
-    """The chance of each size, flattened, as the odds come from few models."""
-    chance = np.sqrt(odds) * (odds > 1e-4 * odds.max(initial=0))
-    return np.asarray(chance / (chance.sum() or 1))
+def size_proposal(odds: np.ndarray) -> np.ndarray:
+    """q(s) ∝ √odds, which is flatter than the odds, as those come from few models."""
+    weights = np.sqrt(odds) * (odds > 1e-4 * odds.max(initial=0))
+    return np.asarray(weights / (weights.sum() or 1))

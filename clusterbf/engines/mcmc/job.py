@@ -1,9 +1,9 @@
-"""Sampling as a Job. A chunk is one chain's round, for one pair of priors."""
+"""The sampler as a Job. A chunk is one search, or one chain's round, for one pair of priors."""
 
 import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
-from typing import Any, cast, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -11,50 +11,58 @@ from clusterbf._util.blas import one_thread
 from clusterbf._util.hdf import Nested, as_list, numbered
 from clusterbf._util.messages import Say, count_text, counted, say_nothing
 from clusterbf.engines.mcmc import tuning
+from clusterbf.engines.mcmc.convergence import standard_errors
 from clusterbf.engines.mcmc.estimate import McmcEstimate
-from clusterbf.engines.mcmc.finishing import finished
-from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT, SEARCHES, Plan, Run, Standing
-from clusterbf.families.registry import (
-    marginal_likelihood_of,
+from clusterbf.engines.mcmc.record import make_record
+from clusterbf.engines.mcmc.state import (
+    CHAINS,
+    FIRST_KEPT,
+    SEARCHES,
+    ChainOutput,
+    Output,
+    RoundPlan,
+    SamplerState,
+    SearchOutput,
 )
+from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
 from clusterbf.run.job import Compute
 from clusterbf.store.version3.problem import pack_problem, unpack_problem
 
-Hint = tuple[int, list[tuple[int, Plan]]]
-"""The round's number, and the pairs that are not done with their plans."""
+if TYPE_CHECKING:
+    from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule
+
+Hint = tuple[int, list[tuple[int, RoundPlan]]]
+"""The round's number, and each pair of priors that is not done, with its plan."""
 
 
 @dataclass(frozen=True)
-class Partial:
-    """The runs of some `chunks`, or else each pair's standing after some `rounds`.
+class McmcPartial:
+    """The output of some `chunks` of one round, or else each pair's state after some `rounds`.
 
-    Runs are only collected. They are added up in order once the round is whole, as the rounding
-    of another order could change what comes next.
+    The output is `searches` in round 0, and `chains` after that. It is only collected, and is added
+    up in order once the round is whole, as the rounding of another order could change the next
+    plan.
     """
 
     chunks: np.ndarray
-    runs: tuple[Run, ...] = ()
+    searches: tuple[SearchOutput, ...] = ()
+    chains: tuple[ChainOutput, ...] = ()
     rounds: int = 0
-    standings: tuple[Standing, ...] = ()
+    states: tuple[SamplerState, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Mcmc:
+    """See `clusterbf.run.job.Job`. Only `compile` and `worker` import numba."""
+
     problem: Problem
     advice, alternative = "a larger --precision, or a smaller --max-size", ""
 
-    def compile(self, say: Say) -> None:
-        from clusterbf.kernel.common import loading
-        from clusterbf.kernel.mcmc import entries
-
-        loading.load_kernel(entries, say)
-        marginal_likelihood_of(self.problem).compile(say, for_chains=True)
-
     @classmethod
     def planned(cls, problem: Problem, chunk_bits: int | None, say: Say = say_nothing) -> "Mcmc":
-        """The first round is the plan. It needs the sizes that a diluted prior favours."""
+        """Normalises any dilution prior first, since the search needs its masses by size."""
         with one_thread():
             return cls(problem.settled()[0])
 
@@ -68,47 +76,61 @@ class Mcmc:
     def subject(self) -> str:
         return f"{count_text(self.problem.space.count)} models of {counted(self.problem.p, 'term')}"
 
-    def aim(self, before: Partial) -> str:
+    def aim(self, before: McmcPartial) -> str:
+        if not before.rounds:
+            return f"{self.subject}, to be sampled. The search for modes"
         if before.rounds < FIRST_KEPT:
-            return "Warming up" if before.rounds else f"{self.subject}, to be sampled. The search"
-        worst = max(tuning.errors(each.pool.inclusion).max() for each in before.standings)
+            return "Warming up the chains"
+        worst = max(standard_errors(state.means.inclusion).max() for state in before.states)
         return f"Sampling to take standard errors from {worst:.2g} to {self.problem.precision:g}"
 
-    def work(self, before: Partial) -> np.ndarray:
+    def work(self, before: McmcPartial) -> np.ndarray:
         if not before.rounds:
             each = 0.02 + 5e-8 * self.problem.regression.factor.size
             return np.full(SEARCHES * len(self.problem.pairs), each)
-        return np.repeat([plan.seconds for _, plan in self.hint(before, before)[1]], CHAINS)
+        return np.repeat([plan.seconds for _, plan in _unfinished(before)], CHAINS)
 
-    def hint(self, before: Partial, since: Partial) -> Hint:
-        plans = enumerate(each.plan for each in before.standings)
-        return before.rounds, [(pair, plan) for pair, plan in plans if plan.scans]
+    def hint(self, before: McmcPartial, since: McmcPartial) -> Hint:
+        return before.rounds, _unfinished(before)
+
+    def compile(self, say: Say) -> None:
+        from clusterbf.kernel.common import loading
+        from clusterbf.kernel.mcmc import entries
+
+        loading.load_kernel(entries, say)
+        marginal_likelihood_of(self.problem).compile(say, for_chains=True)
 
     def worker(self, say: Say) -> Compute:
         self.compile(say)
         return _Worker(self.problem).compute
 
-    def merge(self, partials: Sequence[Partial]) -> Partial:
-        chunks = np.concatenate([np.zeros(0, np.int64), *(each.chunks for each in partials)])
-        return Partial(chunks, tuple(run for each in partials for run in each.runs))
+    def merge(self, partials: Sequence[McmcPartial]) -> McmcPartial:
+        return McmcPartial(
+            np.concatenate([np.zeros(0, np.int64), *(each.chunks for each in partials)]),
+            searches=tuple(output for each in partials for output in each.searches),
+            chains=tuple(output for each in partials for output in each.chains),
+        )
 
-    def conclude(self, before: Partial, whole: Partial) -> Partial:
-        runs, problem = [whole.runs[i] for i in np.argsort(whole.chunks)], self.problem
-        standings = list(before.standings)
+    def conclude(self, before: McmcPartial, whole: McmcPartial) -> McmcPartial:
+        problem, order, states = self.problem, np.argsort(whole.chunks), list(before.states)
         with one_thread():
             if not before.rounds:
-                for pair, at in enumerate(range(0, len(runs), SEARCHES)):
-                    standings.append(tuning.after_search(problem, pair, runs[at : at + SEARCHES]))
-            for i, (pair, _) in enumerate(self.hint(before, whole)[1]):
-                own = runs[i * CHAINS : (i + 1) * CHAINS]
-                standings[pair] = tuning.after_round(
-                    problem, pair, before.rounds, standings[pair], own
-                )
-        return replace(before, rounds=before.rounds + 1, standings=tuple(standings))
+                for pair, own in enumerate(order.reshape(-1, SEARCHES)):
+                    searches = [whole.searches[i] for i in own]
+                    states.append(tuning.after_search(problem, pair, searches))
+            else:
+                for (pair, _), own in zip(
+                    _unfinished(before), order.reshape(-1, CHAINS), strict=True
+                ):
+                    chains = [whole.chains[i] for i in own]
+                    states[pair] = tuning.after_round(
+                        problem, pair, before.rounds, states[pair], chains
+                    )
+        return replace(before, rounds=before.rounds + 1, states=tuple(states))
 
-    def finish(self, total: Partial) -> Result:
+    def finish(self, total: McmcPartial) -> Result:
         with one_thread():
-            problem, record = finished(self.problem, total.standings)
+            problem, record = make_record(self.problem, total.states)
         return Result(problem, McmcEstimate(problem, record))
 
     def pack(self) -> Nested:
@@ -118,11 +140,16 @@ class Mcmc:
     def unpack(cls, packed: Nested) -> "Mcmc":
         return cls(unpack_problem(packed["problem"]))
 
-    def pack_partial(self, partial: Partial) -> Nested:
+    def pack_partial(self, partial: McmcPartial) -> Nested:
         return _packed(asdict(partial))
 
-    def unpack_partial(self, packed: Nested) -> Partial:
-        return _unpacked(Partial, packed)
+    def unpack_partial(self, packed: Nested) -> McmcPartial:
+        return _unpacked(McmcPartial, packed)
+
+
+def _unfinished(total: McmcPartial) -> list[tuple[int, RoundPlan]]:
+    """The pairs that have another round, with its plan."""
+    return [(pair, state.plan) for pair, state in enumerate(total.states) if state.plan.scans]
 
 
 def _packed(value: Any) -> Any:
@@ -142,37 +169,43 @@ def _unpacked(kind: Any, packed: Any) -> Any:
 
 
 class _Worker:
-    """Any number of threads may share one."""
+    """Runs the searches and chains of one process. Any number of threads may share it."""
 
     def __init__(self, problem: Problem) -> None:
-        from clusterbf.engines.mcmc.rules import Rules
+        from clusterbf.engines.mcmc.kernel_inputs import Target
 
-        self.problem, self.lock = problem, threading.Lock()
-        self.rules = [Rules(problem, pair) for pair in range(len(problem.pairs))]
-        self.prepared: dict[int, tuple[int, Any]] = {}
+        self._problem, self._lock = problem, threading.Lock()
+        self._targets = [Target(problem, pair) for pair in range(len(problem.pairs))]
+        self._schedules: dict[int, tuple[int, PackedSchedule]] = {}
 
-    def compute(self, chunks: Sequence[int], hint: Hint, stop: np.ndarray) -> Partial | None:
+    def compute(self, chunks: Sequence[int], hint: Hint, stop: np.ndarray) -> McmcPartial | None:
         from clusterbf.engines.mcmc.chain import StoppedError
 
         try:
-            return Partial(np.array(chunks), tuple(self.run(chunk, hint, stop) for chunk in chunks))
+            outputs = [self.run(chunk, hint, stop) for chunk in chunks]
         except StoppedError:
             return None
+        return McmcPartial(
+            np.array(chunks),
+            searches=tuple(each for each in outputs if isinstance(each, SearchOutput)),
+            chains=tuple(each for each in outputs if isinstance(each, ChainOutput)),
+        )
 
-    def run(self, chunk: int, hint: Hint, stop: np.ndarray) -> Run:
-        """A pair's random numbers don't depend on which other pairs the run has."""
-        from clusterbf.engines.mcmc.rules import Prepared
-        from clusterbf.engines.mcmc.running import run_chain
+    def run(self, chunk: int, hint: Hint, stop: np.ndarray) -> Output:
+        """One chunk. Its random numbers don't depend on which other pairs the analysis has."""
+        from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule
+        from clusterbf.engines.mcmc.sampling import run_chain
         from clusterbf.engines.mcmc.search import search
 
         round, plans = hint
         position, number = divmod(chunk, CHAINS if round else SEARCHES)
-        rng = np.random.default_rng([self.problem.seed, round, number])
+        rng = np.random.default_rng([self._problem.seed, round, number])
         if not round:
-            return search(self.rules[position], position, number, rng, stop)
+            return search(self._targets[position], number, rng, stop)
         pair, plan = plans[position]
-        with self.lock:
-            if self.prepared.get(pair, (0,))[0] != round:
-                self.prepared[pair] = round, Prepared(self.problem, plan.scan, plan.known)
-            prepared = self.prepared[pair][1]
-        return run_chain(self.rules[pair], prepared, plan, number, rng, stop)
+        with self._lock:
+            if self._schedules.get(pair, (0,))[0] != round:
+                packed = PackedSchedule(self._problem, plan.schedule, plan.reference)
+                self._schedules[pair] = round, packed
+            packed = self._schedules[pair][1]
+        return run_chain(self._targets[pair], packed, plan, number, rng, stop)

@@ -1,8 +1,16 @@
-"""Which moves the chains try, and how often.
+"""The choice of moves: which terms and blocks of terms a scan flips, and how often.
 
-Single flips can't cross a valley: between near copies or rivals, into a pair that matters only
-together, or to a far mode. So sets of terms flip together too. Many are tried in the warm-up, and
-those that succeed where their terms' own flips don't are kept.
+Flips of one term mix slowly between near copies, can't swap the members of an exclusive set, and
+don't reach a pair that matters only together, or a distant mode. So a scan also flips some sets of
+terms as blocks. A pilot schedule tries many, and adaptation keeps those that help.
+
+The scan is weighted by the acceptance rates. A term with the inclusion probability π has the
+variance v = π(1 − π). If it flips f times a scan, its indicator has an autocorrelation time near
+v/f, so its estimate has a squared error proportional to v²/f. Adaptation greedily lowers
+
+    (Σ v²/f over the terms) × (the cost of a scan).
+
+Costs are nominal nanoseconds.
 """
 
 import math
@@ -12,192 +20,243 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from clusterbf.engines.mcmc.state import Scan
-from clusterbf.engines.mcmc.terms import columns_of, leading, rivals_of, with_mains
+from clusterbf.engines.mcmc.state import MoveSchedule
+from clusterbf.engines.mcmc.terms import excluded_by, largest, term_columns, with_mains
 from clusterbf.models import Models
 from clusterbf.problem.problem import Problem
 
-ALL_ACTIVE = 256
-"""Up to so many columns, a scan has every term."""
-_FEWEST_ACTIVE, _MOST_ACTIVE = 64, 2048
-_MOST_PAIRS, _MOST_SETS, _MOST_MODES = 1024, 256, 48
-_RAREST_FLIP, _RAREST_SET = 3, 5
-_WIDEST_SET, _MOST_CROSSING = 48, 384
-_MOST_RIVALS = 24
-_LEAST_FLOW = 1e-7
-_FLIP, _MADE, _SET = 10, 100, 50
-"""Nominal nanoseconds: to weigh a flip, to make one, and to weigh a pair."""
+ALL_ACTIVE_COLUMNS = 256
+"""Up to so many columns, every term is active."""
+FEWEST_ACTIVE_TERMS, MOST_ACTIVE_COLUMNS = 64, 2048
+"""Above that: the bounds on the terms that are made active for their inclusion probabilities."""
+
+_MOST_PILOT_PAIRS, _MOST_SETS = 2048, 256
+_LEAST_PAIR_CORRELATION = 0.1
+_MOST_EXCLUDED = 24
+_MOST_MODES, _LARGEST_DIFFERENCE, _MOST_DIFFERENCE_TERMS = 48, 48, 384
+"""Of `mode_differences`: the modes compared, the terms in one set, and the terms in all."""
+_RAREST_TERM_LEVEL, _RAREST_SET_LEVEL = 3, 5
+_LEAST_ACCEPTANCE = 1e-7
+_FLIP_COST, _UPDATE_COST, _PAIR_COST = 10, 100, 50
+"""To evaluate a flip, to make one, and to evaluate the flip of a pair."""
+
+
+def choose_active(problem: Problem, inclusion: np.ndarray, needed: np.ndarray) -> np.ndarray:
+    """The terms that a scan flips: the `needed` ones, and those too likely to leave inactive.
+
+    `inclusion` is a generous estimate for each term. The likely ones bring the other members of
+    their exclusive sets, and all bring their main effects.
+    """
+    if len(problem.columns) <= ALL_ACTIVE_COLUMNS:
+        return np.arange(problem.p)
+    likely, very_likely = (int((inclusion > times * problem.precision).sum()) for times in (1, 30))
+    best = largest(
+        inclusion, max(FEWEST_ACTIVE_TERMS, min(likely, ALL_ACTIVE_COLUMNS), very_likely)
+    )
+    best = np.append(best, excluded_by(problem, best[:likely], MOST_ACTIVE_COLUMNS)).astype(
+        np.int64
+    )
+    best = best[problem.widths[best].cumsum() <= MOST_ACTIVE_COLUMNS]
+    return with_mains(problem, np.union1d(best, needed).tolist())
 
 
 def trial_scan(
     problem: Problem, active: np.ndarray, partners: int, sets: Models | None = None
-) -> Scan:
-    """With each term and its most correlated `partners` in pairs, and products with their mains."""
-    columns = columns_of(problem, active)
-    unit, owners = problem.regression.factor[:, columns], problem.owners[columns]
-    alike = np.abs(unit.T @ unit).astype(np.float32) * (owners[:, None] != owners)
-    closest = np.argsort(-alike, axis=1, kind="stable")[:, :partners]
-    first, second = np.repeat(np.arange(len(columns)), closest.shape[1]), closest.ravel()
-    order = leading(alike[first, second], 2 * _MOST_PAIRS)
-    order = order[alike[first, second][order] > 0.1]
-    listed = np.column_stack([owners[first[order]], owners[second[order]]]).tolist()
-    for term in active.tolist():
-        need = problem.space.needs[term]
-        listed += [[term, main] for main in need] + [[term, *need]] * (len(need) > 1)
-    listed += islice(_swaps(problem, active), 2 * _MOST_PAIRS)
-    listed += islice(_double_swaps(problem, active), _MOST_SETS)
-    every = distinct(Models.joined([Models.of(listed), sets or Models.of([])]))
-    chance = np.full(problem.p, 1e-3 / problem.p)
-    chance[active] += 1 / len(active)
-    return Scan(
-        active, every, np.zeros(len(active) + len(every), np.int64), chance / chance.sum(), 4.0
-    )
+) -> MoveSchedule:
+    """A pilot schedule, which tries every plausible move in every scan.
 
-
-def _swaps(problem: Problem, active: np.ndarray) -> Iterator[list[int]]:
-    """Pairs of rivals, those that are neighbours in a set first, so that all are linked.
-
-    A main effect also swaps together with a product, and with its rival's like product.
+    Its sets are each column with its most correlated `partners`, interactions with their main
+    effects, swaps within exclusive sets, and the `sets` that are given.
     """
-    present, needs = set(active.tolist()), problem.space.needs
+    candidates = _correlated_pairs(problem, active, partners)
+    for term in active.tolist():
+        mains = problem.space.needs[term]
+        candidates += [[term, main] for main in mains] + [[term, *mains]] * (len(mains) > 1)
+    candidates += islice(_exclusive_swaps(problem, active), _MOST_PILOT_PAIRS)
+    candidates += islice(_one_for_two_swaps(problem, active), _MOST_SETS)
+    every = distinct(Models.joined([Models.of(candidates), sets or Models.of([])]))
+    proposal = np.full(problem.p, 1e-3 / problem.p)
+    proposal[active] += 1 / len(active)
+    levels = np.zeros(len(active) + len(every), np.int64)
+    return MoveSchedule(active, every, levels, proposal / proposal.sum(), metropolis_steps=4.0)
+
+
+def _correlated_pairs(problem: Problem, active: np.ndarray, partners: int) -> list[list[int]]:
+    """Pairs of terms, in descending order of the absolute correlation of their columns."""
+    columns = term_columns(problem, active)
+    unit, owners = problem.regression.factor[:, columns], problem.owners[columns]
+    correlation = np.abs(unit.T @ unit).astype(np.float32) * (owners[:, None] != owners)
+    closest = np.argsort(-correlation, axis=1, kind="stable")[:, :partners]
+    first, second = np.repeat(np.arange(len(columns)), closest.shape[1]), closest.ravel()
+    order = largest(correlation[first, second], _MOST_PILOT_PAIRS)
+    order = order[correlation[first, second][order] > _LEAST_PAIR_CORRELATION]
+    return list(np.column_stack([owners[first[order]], owners[second[order]]]).tolist())
+
+
+def _exclusive_swaps(problem: Problem, active: np.ndarray) -> Iterator[list[int]]:
+    """Pairs within an exclusive set. Neighbours come first, so that the first few link them all.
+
+    A main effect also swaps together with an interaction, and with the other one's counterpart.
+    """
+    present, mains_of = set(active.tolist()), problem.space.needs
     sets = [[term for term in each if term in present] for each in problem.space.exclusive]
-    products = {frozenset(needs[term]): term for term in sorted(present) if needs[term]}
-    for step in range(1, max(map(len, sets), default=0)):
-        for one, other in (pair for each in sets for pair in zip(each, each[step:], strict=False)):
+    interactions = {frozenset(mains_of[term]): term for term in sorted(present) if mains_of[term]}
+    for gap in range(1, max(map(len, sets), default=0)):
+        for one, other in (pair for each in sets for pair in zip(each, each[gap:], strict=False)):
             yield [one, other]
-            for need, product in products.items():
-                if (one in need) != (other in need):
-                    like = products.get(need ^ {one, other}, product)
-                    yield from ([*{one, other, product}], [*{one, other, product, like}])
+            for mains, interaction in interactions.items():
+                if (one in mains) != (other in mains):
+                    counterpart = interactions.get(mains ^ {one, other}, interaction)
+                    yield [*{one, other, interaction}]
+                    yield [*{one, other, interaction, counterpart}]
 
 
-def _double_swaps(problem: Problem, active: np.ndarray) -> Iterator[list[int]]:
-    """Where sets overlap, a term may have to take the place of two that can be in together."""
-    present, rivals = set(active.tolist()), problem.space.rivals
-    sets = Counter(term for each in problem.space.exclusive for term in each)
-    for term in sorted(term for term in present if sets[term] > 1):
-        own = [rival for rival in rivals[term] if rival in present][:_MOST_RIVALS]
-        yield from ([term, a, b] for a, b in combinations(own, 2) if b not in rivals[a])
+def _one_for_two_swaps(problem: Problem, active: np.ndarray) -> Iterator[list[int]]:
+    """Where exclusive sets overlap, a term may have to replace two that can be in together."""
+    present, excluded = set(active.tolist()), problem.space.rivals
+    memberships = Counter(term for each in problem.space.exclusive for term in each)
+    for term in sorted(term for term in present if memberships[term] > 1):
+        others = [other for other in excluded[term] if other in present][:_MOST_EXCLUDED]
+        yield from ([term, a, b] for a, b in combinations(others, 2) if b not in excluded[a])
 
 
 def distinct(sets: Models) -> Models:
+    """The first occurrence of each, in order."""
     return sets[np.sort(np.unique(sets.places(), return_index=True)[1])]
 
 
-def between(modes: Models) -> Models:
-    """How each mode, best first, differs from the best one and from the nearest better one."""
-    listed, found = [set(mode) for mode in distinct(modes)[:_MOST_MODES]], []
-    for i, mode in enumerate(listed[1:], 1):
-        found += [mode ^ listed[0], min((mode ^ better for better in listed[:i]), key=len)]
-    sets = distinct(Models.of([sorted(each) for each in found if 1 < len(each) <= _WIDEST_SET]))
-    return sets[sets.sizes.cumsum() <= _MOST_CROSSING]
+def mode_differences(modes: Models) -> Models:
+    """Mode-jumping moves, from modes that are sorted best first.
+
+    They are the symmetric differences of each mode from the best, and from the nearest better one.
+    """
+    each_mode, found = [set(mode) for mode in distinct(modes)[:_MOST_MODES]], []
+    for i, mode in enumerate(each_mode[1:], 1):
+        found += [mode ^ each_mode[0], min((mode ^ better for better in each_mode[:i]), key=len)]
+    sets = Models.of([sorted(each) for each in found if 1 < len(each) <= _LARGEST_DIFFERENCE])
+    sets = distinct(sets)
+    return sets[sets.sizes.cumsum() <= _MOST_DIFFERENCE_TERMS]
 
 
-def choose_active(problem: Problem, merit: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    """The `needed` terms, and those whose probability a survey can't settle, with their rivals."""
-    if len(problem.columns) <= ALL_ACTIVE:
-        return np.arange(problem.p)
-    some, all_of = (int((merit > least * problem.precision).sum()) for least in (1, 30))
-    best = leading(merit, max(_FEWEST_ACTIVE, min(some, ALL_ACTIVE), all_of))
-    best = np.append(best, rivals_of(problem, best[:some], _MOST_ACTIVE)).astype(np.int64)
-    best = best[problem.widths[best].cumsum() <= _MOST_ACTIVE]
-    return with_mains(problem, np.union1d(best, needed).tolist())
-
-
-def tuned(
+def adapted_schedule(
     problem: Problem,
-    last: Scan,
-    flow: np.ndarray,
+    last: MoveSchedule,
+    *,
+    acceptance: np.ndarray,
     inclusion: np.ndarray,
     errors: np.ndarray,
     active: np.ndarray,
-    crossings: Models,
-    at_cap: float,
-) -> Scan:
-    """From the last scan's `flow`, with the untried `crossings` between modes as well."""
+    untried: Models,
+    share_at_cap: float,
+) -> MoveSchedule:
+    """The next round's schedule.
+
+    acceptance         by move of the `last` schedule: its acceptance rate
+    inclusion, errors  (p) the estimates so far, and their standard errors
+    active             the terms to make active, beside those of the sets
+    untried            sets to add at the rarest level
+    share_at_cap       the posterior probability of the largest allowed size
+    """
     variance = np.maximum(inclusion * (1 - inclusion), 1e-9)
-    by_term, own = _levels(errors), np.zeros(problem.p)
-    own[last.active] = flow[: len(last.active)]
-    size = inclusion @ problem.widths
-    making = _MADE + 0.08 * size * problem.widths[active].sum()
-    cost = float(((_FLIP + making * own[active]) / 2.0 ** by_term[active]).sum()) + _MADE
-    flow, tried = flow[len(last.active) :], last.sets
-    speeds = flow / np.append(own + 1e-4 * variance, np.inf)[tried.positions].min(axis=1)
-    costs = _set_costs(problem, tried) + making * tried.sizes * flow
+    term_levels, term_rates = _term_levels(errors), np.zeros(problem.p)
+    term_rates[last.active], set_rates = np.split(acceptance, [len(last.active)])
+    mean_columns = inclusion @ problem.widths
+    update_cost = _UPDATE_COST + 0.08 * mean_columns * problem.widths[active].sum()
+    term_costs = (_FLIP_COST + update_cost * term_rates[active]) / 2.0 ** term_levels[active]
+
+    tried = last.sets
     levels, cost = _set_levels(
-        tried, flow, costs, variance[last.active], own / 2.0**by_term, last.active, cost
+        tried,
+        last.active,
+        set_rates,
+        costs=_evaluation_costs(problem, tried) + update_cost * tried.sizes * set_rates,
+        variance=variance[last.active],
+        flips=(term_rates / 2.0**term_levels)[last.active],
+        cost=float(term_costs.sum()) + _UPDATE_COST,
     )
-    # A set is kept if it succeeds more often than one of its terms does alone, or if it is large.
-    useful = (flow > _LEAST_FLOW) & ((speeds > 1) | (tried.sizes > 2))
-    merit = np.minimum(speeds, 1e3) * np.append(variance, 0)[tried.positions].max(axis=1)
-    merit = np.where(levels < _RAREST_SET, np.inf, merit * useful)
-    kept = leading(merit, min(int(np.count_nonzero(merit)), _MOST_SETS))
-    every = distinct(Models.joined([tried[kept], crossings]))
-    levels = np.pad(levels[kept], (0, len(every) - len(kept)), constant_values=_RAREST_SET)
-    # Together, the rarest take about a tenth of the time.
-    rarest = math.log2(1 + 10 * _set_costs(problem, every[levels == _RAREST_SET]).sum() / cost)
-    active_too = np.union1d(active, every.terms)
-    levels = np.append(by_term[active_too], np.minimum(levels, max(round(rarest), 2)))
-    chance, tries = _proposals(problem, active_too, variance, size, cost, at_cap)
-    return Scan(active_too, every, levels, chance, tries)
+    # A set that those levels leave out stays, at the rarest, if it is accepted more often than one
+    # of its terms is alone, or has over two terms.
+    slowest = np.append(term_rates + 1e-4 * variance, np.inf)[tried.positions].min(axis=1)
+    speed_up = set_rates / slowest
+    useful = (set_rates > _LEAST_ACCEPTANCE) & ((speed_up > 1) | (tried.sizes > 2))
+    merit = np.minimum(speed_up, 1e3) * np.append(variance, 0)[tried.positions].max(axis=1)
+    merit = np.where(levels < _RAREST_SET_LEVEL, np.inf, merit * useful)
+    kept = largest(merit, min(int(np.count_nonzero(merit)), _MOST_SETS))
+    sets = distinct(Models.joined([tried[kept], untried]))
+    levels = np.pad(levels[kept], (0, len(sets) - len(kept)), constant_values=_RAREST_SET_LEVEL)
+
+    # The rarest sets come as often as they can while taking about a tenth of the time.
+    rarest_cost = _evaluation_costs(problem, sets[levels == _RAREST_SET_LEVEL]).sum()
+    rarest = max(round(math.log2(1 + 10 * rarest_cost / cost)), 2)
+    active = np.union1d(active, sets.terms)
+    levels = np.append(term_levels[active], np.minimum(levels, rarest))
+    proposal, steps = _metropolis_steps(problem, active, variance, mean_columns, cost, share_at_cap)
+    return MoveSchedule(active, sets, levels, proposal, steps)
 
 
-def _levels(errors: np.ndarray) -> np.ndarray:
-    """A term with half the error of the worst is visited half as often."""
+def _term_levels(errors: np.ndarray) -> np.ndarray:
+    """A term with half the standard error of the worst is visited about half as often."""
     ratio = errors.max() / (errors + 1e-12)
-    return np.log2(0.7 * ratio + 1e-9).clip(0, _RAREST_FLIP).astype(np.int64)
+    return np.log2(0.7 * ratio + 1e-9).clip(0, _RAREST_TERM_LEVEL).astype(np.int64)
 
 
-def _set_costs(problem: Problem, sets: Models) -> np.ndarray:
+def _evaluation_costs(problem: Problem, sets: Models) -> np.ndarray:
     columns = sets.sum(problem.widths)
-    return np.asarray(_SET + (columns > 2) * 12 * (columns + 1) ** 2)
+    return np.asarray(_PAIR_COST + (columns > 2) * 12 * (columns + 1) ** 2)
 
 
 def _set_levels(
     sets: Models,
-    flow: np.ndarray,
+    active: np.ndarray,
+    rates: np.ndarray,
     costs: np.ndarray,
     variance: np.ndarray,
-    own: np.ndarray,
-    active: np.ndarray,
+    flips: np.ndarray,
     cost: float,
 ) -> tuple[np.ndarray, float]:
-    """The sets' levels, and a scan's cost with them.
+    """The sets' levels, and the cost of a scan with them.
 
-    A term's squared error goes as its variance² over its flips in a scan. Sets are taken in turn,
-    at the level that most lowers the sum of those times the cost.
+    Each step adds the set, at the level, that most lowers squared error × cost, until none saves
+    2%. `rates` and `costs` go by set. `variance` and `flips` go by active term, and are v and f for
+    a scan that has no sets and costs `cost`.
     """
     places = np.where(sets.positions < 0, -1, np.searchsorted(active, sets.positions))
-    squares, flips = np.append(variance**2, 0), np.append(own[active] + 1e-4 * variance, 1)
-    shares, levels = 0.5 ** np.arange(_RAREST_SET)[:, None], np.full(len(sets), _RAREST_SET)
+    squares, flips = np.append(variance**2, 0), np.append(flips + 1e-4 * variance, 1)
+    frequencies = 0.5 ** np.arange(_RAREST_SET_LEVEL)[:, None]
+    levels = np.full(len(sets), _RAREST_SET_LEVEL)
     for _ in range(min(len(sets), _MOST_SETS)):
-        error, more = squares / flips, (shares * flow)[..., None]
-        saved = (error[places] * more / (flips[places] + more)).sum(axis=2) * (
-            levels == _RAREST_SET
-        )
-        product = (1 - saved / error.sum()) * (1 + shares * costs / cost)
-        level, best = divmod(int(product.round(6).argmin()), len(sets))
-        if product[level, best] > 0.98:
+        error, more = squares / flips, (frequencies * rates)[..., None]
+        saved = (error[places] * more / (flips[places] + more)).sum(axis=2)
+        saved *= levels == _RAREST_SET_LEVEL
+        ratio = (1 - saved / error.sum()) * (1 + frequencies * costs / cost)
+        level, best = divmod(int(ratio.round(6).argmin()), len(sets))
+        if ratio[level, best] > 0.98:
             break
         levels[best], cost = level, cost + costs[best] / 2**level
-        flips[places[best]] += flow[best] / 2**level
+        flips[places[best]] += rates[best] / 2**level
     return levels, cost
 
 
-def _proposals(
+def _metropolis_steps(
     problem: Problem,
     active: np.ndarray,
     variance: np.ndarray,
-    size: float,
-    cost: float,
-    at_cap: float,
+    mean_columns: float,
+    scan_cost: float,
+    share_at_cap: float,
 ) -> tuple[np.ndarray, float]:
-    """They get from a tenth of the scan's time to four times it, as more depends on them."""
-    chance, others = variance + 0.1 * variance.mean(), np.ones(problem.p, bool)
-    others[active], each = False, 2.0 * _SET
-    if others.any():
-        chance[others] *= max(chance[active].sum() / chance[others].sum(), 1)
-        entering = min(variance[others].sum() / (size + 1), 1) * problem.widths[active].sum()
-        each += 0.05 * len(problem.regression.factor) * (size + 3 + entering)
-    share = float(np.clip(4 * variance[others].sum(), 1.0 if at_cap > 0.1 else 0.1, 4))
-    return chance / chance.sum(), max(share * cost / each, 1 / 16)
+    """The proposal over the terms, and the number of Metropolis steps after a scan.
+
+    A term is proposed roughly in proportion to its variance, and inactive ones at least half of the
+    time. The steps get from a tenth of the scan's cost to four times it, as the inactive terms have
+    more variance. At the size cap only a swap lets a term in, so there they get at least as much.
+    """
+    weights, inactive = variance + 0.1 * variance.mean(), np.ones(problem.p, bool)
+    inactive[active], step_cost = False, 2.0 * _PAIR_COST
+    if inactive.any():
+        weights[inactive] *= max(weights[active].sum() / weights[inactive].sum(), 1)
+        entering = min(variance[inactive].sum() / (mean_columns + 1), 1)
+        products = mean_columns + 3 + entering * problem.widths[active].sum()
+        step_cost += 0.05 * len(problem.regression.factor) * products
+    share = float(np.clip(4 * variance[inactive].sum(), 1.0 if share_at_cap > 0.1 else 0.1, 4))
+    return weights / weights.sum(), max(share * scan_cost / step_cost, 1 / 16)

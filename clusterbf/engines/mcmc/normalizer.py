@@ -1,14 +1,17 @@
-"""The normaliser Z, from the share of the scans that end in a known model.
+"""The normalising constant Z = Σ B(γ) P(γ), by capture-recapture and bridge sampling.
 
-The known models' weight W is exact, and they were chosen before the round. So Z = W/share.
+The reference set was fixed before the round, and the total weight W of its models is exact. If a
+share s of the scans end in it, then Z = W/s (George and McCulloch, 1997).
 
-Where they hold next to nothing, the chains also run with their weights times exp(−λd), where d is
-the distance from the best model, `home`, for each λ of a `ladder`. At the largest λ they are often
-in a known model. Neighbouring rungs are then bridged:
+Where the posterior is so diffuse that s is next to 0, the chains also sample a ladder of umbrella
+distributions, with the weights B·P·exp(−λd) and the constants Z(λ). Here d is the Hamming distance
+from the best model, the *centre*, and λ is the *stiffness*. At the top of the ladder the reference
+set is visited often, which gives Z(λ) as above. The geometric bridge links neighbouring rungs a <
+b:
 
-    Z(a)/Z(b) = E[exp(+hd)] at b / E[exp(−hd)] at a,    h = (b − a)/2.
+    Z(a)/Z(b) = E_b[exp(hd)]/E_a[exp(−hd)],    h = (b − a)/2.
 
-A *bridge* has the logs of all the means: first those that divide, and then the others.
+So log Z = log Z(0) is a signed sum of logs of means, and the delta method gives its standard error.
 """
 
 import math
@@ -18,52 +21,62 @@ import numpy as np
 from clusterbf.models import Models
 from clusterbf.posterior.estimate import Ranking
 
-_ENOUGH = 0.01
-"""A share of the probability in the known models that needs no ladder."""
+LEAST_REFERENCE_SHARE = 0.01
+"""If the reference set holds less of the posterior than this, the chains use a ladder."""
 
 
-def choose_ladder(known_share: float, away: np.ndarray) -> np.ndarray:
-    """The rungs above 0, each about a standard deviation of the distance from the last."""
+def choose_ladder(reference_share: float, distances: np.ndarray) -> np.ndarray:
+    """The stiffnesses above 0, from the draws' distances. There are none if the share is enough.
+
+    Each rung shifts the mean distance by about one standard deviation, so that neighbours overlap.
+    """
     rungs = [0.0]
-    if known_share < _ENOUGH:
-        mean = max(float(away.mean()), 1)
-        spread = math.sqrt(max(float(away.var()), mean))
+    if reference_share < LEAST_REFERENCE_SHARE:
+        mean = max(float(distances.mean()), 1)
+        sd = math.sqrt(max(float(distances.var()), mean))
         while rungs[-1] < math.log(mean) + 2:
-            rungs.append(rungs[-1] + min(0.7, math.exp(rungs[-1] / 2) / spread))
+            rungs.append(rungs[-1] + min(0.7, math.exp(rungs[-1] / 2) / sd))
     return np.array(rungs[1:])
 
 
-def bridge(
-    ladder: np.ndarray, histograms: list[np.ndarray], known_share: float, log_weight: float
+def hamming_distances(models: Models, centre: np.ndarray) -> np.ndarray:
+    """The number of terms in which each model differs from the centre."""
+    shared = np.isin(models.positions, centre).sum(axis=1)
+    return np.asarray(models.sizes + len(centre) - 2 * shared)
+
+
+def umbrella_scores(ranking: Ranking, centre: np.ndarray, stiffness: float) -> np.ndarray:
+    """log B + log P − λd of each model."""
+    return np.asarray(ranking.score - stiffness * hamming_distances(ranking.models, centre))
+
+
+def bridge_means(
+    ladder: np.ndarray, histograms: list[np.ndarray], reference_share: float, log_weight: float
 ) -> np.ndarray:
-    """From the distances at 0 and each rung, and the known models' share and weight at the top."""
+    """One chain's logs of s/W, of each E_a[exp(−hd)], and of each E_b[exp(hd)]: 2 × rungs + 1.
+
+    `histograms` count the distances at λ = 0 and at each rung. The reference set's share s and log
+    weight are those at the top rung, or in the posterior if there is no ladder.
+    """
     halves = np.diff(ladder, prepend=0) / 2
 
     def log_mean(counts: np.ndarray, slope: float) -> float:
         seen = np.flatnonzero(counts)
         return float(np.logaddexp.reduce(np.log(counts[seen] / counts.sum()) + slope * seen))
 
-    top = math.log(known_share) - log_weight if known_share else -math.inf
+    top = math.log(reference_share) - log_weight if reference_share else -math.inf
     return np.array(
         [top, *map(log_mean, histograms, -halves), *map(log_mean, histograms[1:], halves)]
     )
 
 
-def distances(models: Models, home: np.ndarray) -> np.ndarray:
-    return np.asarray(models.sizes + len(home) - 2 * np.isin(models.positions, home).sum(axis=1))
-
-
-def log_weight_at(known: Ranking, home: np.ndarray, pull: float) -> float:
-    return float(np.logaddexp.reduce(known.score - pull * distances(known.models, home)))
-
-
-def is_found(bridges: np.ndarray) -> bool:
-    """Whether any scan has ended in a known model, without which there is no estimate."""
+def is_estimable(bridges: np.ndarray) -> bool:
+    """Whether any scan of any chain has ended in the reference set, so that s > 0."""
     return bool(np.isfinite(bridges[:, 0]).any())
 
 
 def estimate(bridges: np.ndarray) -> tuple[float, float]:
-    """log Z and its standard error, from a bridge for each chain."""
+    """log Z and its standard error, from a row of `bridge_means` for each chain."""
     chains, count = bridges.shape
     means = np.logaddexp.reduce(bridges, axis=0) - math.log(chains)
     signs = np.where(np.arange(count) <= count // 2, -1, 1)

@@ -1,43 +1,60 @@
-"""Lets the compiled chain call a family's marginal likelihood in Python, by a C callback."""
+"""A C callback by which the compiled chain gets Bayes factors from a family written in Python.
+
+It serves any family that has no compiled `move_stage`. Each call takes the interpreter's lock, so
+the threads of one process don't run such chains in parallel.
+"""
 
 import ctypes
 import math
-from collections.abc import Callable
 from functools import lru_cache
-from types import SimpleNamespace
 
 import numpy as np
 
 from clusterbf.families.marginal import MarginalLikelihood, MoveStage
-from clusterbf.kernel.mcmc import records
+from clusterbf.kernel.mcmc import arrays
 from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 4)
-"""Of a move's stage: its record, the chain, and where the move's terms start and end."""
+"""Of a stage: the addresses of its record and of the chain's state, and the move's two ends."""
 _CACHED_MODELS = 2**16
 
 
-def python_stage(
-    marginal: MarginalLikelihood, prior: Prior, arrays: Callable[[], records.Chain]
-) -> MoveStage:
-    """`arrays` gives the chain's. An exception is kept as `owner.raised`, and ends the run."""
+class PythonStage:
+    """For the chain that has this state, whose arrays it reads directly.
 
-    @lru_cache(_CACHED_MODELS)
-    def log_bayes_factor(terms: tuple[int, ...]) -> float:
-        seconds = marginal.fit_seconds(marginal.problem.widths[list(terms)].sum())
-        arrays().value[records.NANOSECONDS] += 1e9 * seconds
-        return float(marginal.fit(prior, Models.of([terms])).log_bayes_factor[0])
+    An exception can't pass through compiled code. It ends the run as a fault, and is kept in
+    `error` for the chain to raise. A log B of NaN or +∞ is a fault too.
+    """
 
-    @_SIGNATURE
-    def after_move(_record: int, _chain: int, first: int, last: int) -> float:
-        chain = arrays()
+    def __init__(
+        self, marginal: MarginalLikelihood, prior: Prior, state: arrays.ChainState
+    ) -> None:
+        self.error: BaseException | None = None
+        self._marginal, self._prior, self._state = marginal, prior, state
+        self._cached_fit = lru_cache(_CACHED_MODELS)(self._fit)
+
+    def move_stage(self) -> MoveStage:
+        callback = _SIGNATURE(self._log_b_after_move)
+        return MoveStage(ctypes.cast(callback, ctypes.c_void_p).value or 0, 0, callback)
+
+    def _log_b_after_move(self, _record: int, _chain: int, first: int, last: int) -> float:
+        state, log_b = self._state, math.nan
         try:
-            terms = np.setxor1d(chain.terms[: chain.counts[records.SIZE]], chain.moved[first:last])
-            return log_bayes_factor(tuple(terms.tolist()))
-        except BaseException as error:  # It can't pass through compiled code.
-            owner.raised, chain.counts[records.FAULT] = error, records.NO_FIT
-            return -math.inf
+            model = state.terms[: state.counts[arrays.SIZE]]
+            log_b = self._cached_fit(
+                tuple(np.setxor1d(model, state.move_terms[first:last]).tolist())
+            )
+        except BaseException as error:
+            self.error = error
+        if log_b < math.inf:
+            return log_b
+        state.counts[arrays.FAULT] = arrays.FIT_FAILED
+        return -math.inf
 
-    owner = SimpleNamespace(callback=after_move, raised=None)
-    return MoveStage(ctypes.cast(after_move, ctypes.c_void_p).value or 0, 0, owner)
+    def _fit(self, terms: tuple[int, ...]) -> float:
+        """log B. The fit's nominal cost is added to the chain's count of work."""
+        marginal = self._marginal
+        seconds = marginal.fit_seconds(marginal.problem.widths[list(terms)].sum())
+        self._state.values[arrays.NANOSECONDS] += 1e9 * seconds
+        return float(marginal.fit(self._prior, Models.of([terms])).log_bayes_factor[0])

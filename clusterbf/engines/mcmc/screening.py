@@ -1,51 +1,63 @@
-"""Rough measures of many terms at once. They steer the chains, and enter no estimate."""
+"""Screening statistics for all the terms at once, from the working least-squares problem.
+
+They choose starting models and candidate moves, and enter no estimate. A term's statistic is
+
+    Σ (z² − 2) over its columns + 2 × its prior log odds,
+
+for each column's z score: what the term takes off AIC, shifted by the model prior.
+"""
 
 import numpy as np
 
-from clusterbf.engines.mcmc.terms import columns_of, leading
+from clusterbf.engines.mcmc.terms import largest, term_columns
 from clusterbf.problem.problem import Problem
 
 _NUMBERS_AT_ONCE = 2**21
-_MOST_WORK = 3e11
+_MOST_FLOPS = 3e11
 _SHORTEST_SKETCH = 32
 _RIDGE = 1e-8
+_SUBSTITUTE_CORRELATION = 0.7
 
 
 def _blocks(count: int, height: int) -> list[slice]:
+    """Slices of `count` columns of this height, each small enough to work on at once."""
     step = max(_NUMBERS_AT_ONCE // max(height, 1), 16)
     return [slice(at, min(at + step, count)) for at in range(0, count, step)]
 
 
-def _residuals(problem: Problem, model: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What a model leaves of each column's square, and its z score times the root of that."""
+def _partial_products(problem: Problem, model: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By column: its squared residual d on the model, and its z score times √d."""
     factor = problem.regression.factor
-    basis = np.linalg.qr(factor[:, columns_of(problem, model)])[0]
-    rest = factor[:, -1] - basis @ (basis.T @ factor[:, -1])
-    rest *= np.sqrt(problem.residual_df / (rest @ rest + 1e-300))
-    both, (left, along) = np.vstack([basis.T, rest]), np.empty((2, len(problem.columns)))
-    for some in _blocks(len(left), len(both)):
-        products = both @ factor[:, some]
-        left[some], along[some] = 1 - (products[:-1] ** 2).sum(axis=0), products[-1]
-    return np.maximum(left, 1e-14), along
+    basis = np.linalg.qr(factor[:, term_columns(problem, model)])[0]
+    residual = factor[:, -1] - basis @ (basis.T @ factor[:, -1])
+    residual *= np.sqrt(problem.residual_df / (residual @ residual + 1e-300))
+    both, (unexplained, cross) = np.vstack([basis.T, residual]), np.empty((2, len(problem.columns)))
+    for block in _blocks(len(unexplained), len(both)):
+        products = both @ factor[:, block]
+        unexplained[block], cross[block] = 1 - (products[:-1] ** 2).sum(axis=0), products[-1]
+    return np.maximum(unexplained, 1e-14), cross
 
 
 def _by_term(problem: Problem, squares: np.ndarray) -> np.ndarray:
-    """From the columns' squared z scores to about twice a term's log odds."""
-    tilt = np.max([other.tilt for other in problem.model_priors], axis=0)
-    return np.asarray(np.bincount(problem.owners, squares - 2) + 2 * tilt)
+    """The terms' statistics, from the columns' squared z scores."""
+    log_odds = np.max([other.tilt for other in problem.model_priors], axis=0)
+    return np.asarray(np.bincount(problem.owners, squares - 2) + 2 * log_odds)
 
 
-def gains(problem: Problem, model: np.ndarray) -> np.ndarray:
-    """What each term would add to the model."""
-    left, along = _residuals(problem, model)
-    return _by_term(problem, along**2 / left)
+def score_statistics(problem: Problem, model: np.ndarray) -> np.ndarray:
+    """(p) from the score test for adding each column to the model."""
+    unexplained, cross = _partial_products(problem, model)
+    return _by_term(problem, cross**2 / unexplained)
 
 
-def joint_merit(problem: Problem) -> np.ndarray:
-    """Each term beside all the others: by its t, or its coefficient in the fit of least length."""
+def full_model_statistics(problem: Problem) -> np.ndarray:
+    """(p) from each column's t statistic in the full model, scaled by their median.
+
+    With too few rows for that, it is from the coefficients of a ridge regression.
+    """
     columns, y = problem.regression.factor[:, :-1], problem.regression.factor[:, -1]
-    if columns.size * min(columns.shape) > _MOST_WORK:
-        return gains(problem, np.zeros(0, np.int64))
+    if columns.size * min(columns.shape) > _MOST_FLOPS:
+        return score_statistics(problem, np.zeros(0, np.int64))
     if columns.shape[1] < problem.residual_df:
         inverse = np.linalg.inv(columns.T @ columns + _RIDGE * np.eye(columns.shape[1]))
         squares = (inverse @ (y @ columns)) ** 2 / np.abs(inverse.diagonal())
@@ -58,37 +70,41 @@ def joint_merit(problem: Problem) -> np.ndarray:
 def best_pairs(
     problem: Problem, model: np.ndarray, share: slice, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Of a `share` of the columns, each with its twin, the pairs that add most to the model.
+    """(count, 2) the pairs of terms that add most to the model, from a `share` of the columns.
 
-    A column's twin is the one most correlated with it. Among very many columns it is sought in a
-    few random projections, which finds the close ones.
+    Each column is paired with the one most correlated with it. Among very many columns that is
+    sought in a Gaussian random projection of the rows, which preserves the high correlations.
     """
     columns = problem.regression.factor[:, :-1]
-    length = max(int(_MOST_WORK / columns.shape[1] ** 2), _SHORTEST_SKETCH)
+    length = max(int(_MOST_FLOPS / columns.shape[1] ** 2), _SHORTEST_SKETCH)
     sketch = (
         columns if length >= len(columns) else rng.normal(size=(length, len(columns))) @ columns
     )
     sketch = sketch.astype(np.float32)
     sketch /= np.sqrt(np.einsum("ij,ij->j", sketch, sketch))
     own = np.arange(columns.shape[1])[share]
-    twins, alike = np.zeros(len(own), np.int64), np.zeros(len(own))
-    for some in _blocks(len(own), max(columns.shape)):
-        closeness = sketch[:, own[some]].T @ sketch
+    nearest, correlation = np.zeros(len(own), np.int64), np.zeros(len(own))
+    for block in _blocks(len(own), max(columns.shape)):
+        closeness = sketch[:, own[block]].T @ sketch
         np.abs(closeness, out=closeness)
-        closeness[np.arange(len(closeness)), own[some]] = -1
-        twins[some] = closeness.argmax(axis=1)
-        alike[some] = np.einsum("ij,ij->j", columns[:, own[some]], columns[:, twins[some]])
-    along = _residuals(problem, model)[1]
-    apart = (along[own] - alike * along[twins]) ** 2 / np.maximum(1 - alike**2, 1e-14)
-    best = leading(apart + along[twins] ** 2, count)
-    return np.asarray(problem.owners[np.column_stack([own[best], twins[best]])])
+        closeness[np.arange(len(closeness)), own[block]] = -1
+        nearest[block] = closeness.argmax(axis=1)
+        correlation[block] = np.einsum(
+            "ij,ij->j", columns[:, own[block]], columns[:, nearest[block]]
+        )
+    cross = _partial_products(problem, model)[1]
+    second_z2 = (cross[own] - correlation * cross[nearest]) ** 2 / np.maximum(
+        1 - correlation**2, 1e-14
+    )
+    best = largest(second_z2 + cross[nearest] ** 2, count)
+    return np.asarray(problem.owners[np.column_stack([own[best], nearest[best]])])
 
 
-def substitutes(problem: Problem, terms: np.ndarray, count: int) -> np.ndarray:
-    """For each of the terms' columns, up to `count` terms that are highly correlated with it."""
-    factor, own, found = problem.regression.factor, columns_of(problem, terms), [terms]
-    for some in _blocks(len(own), factor.shape[1]):
-        for row in np.abs(factor[:, own[some]].T @ factor[:, :-1]):
-            close = np.flatnonzero(row > 0.7)
-            found.append(problem.owners[close[leading(row[close], count + 1)]])
+def close_substitutes(problem: Problem, terms: np.ndarray, count: int) -> np.ndarray:
+    """The terms and, for each of their columns, up to `count` highly correlated others."""
+    factor, own, found = problem.regression.factor, term_columns(problem, terms), [terms]
+    for block in _blocks(len(own), factor.shape[1]):
+        for row in np.abs(factor[:, own[block]].T @ factor[:, :-1]):
+            close = np.flatnonzero(row > _SUBSTITUTE_CORRELATION)
+            found.append(problem.owners[close[largest(row[close], count + 1)]])
     return np.unique(np.concatenate(found))

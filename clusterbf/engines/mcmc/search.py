@@ -1,98 +1,107 @@
-"""The search for the posterior's modes, from starts that lie far apart.
+"""Round 0: a multi-start local search for the posterior's modes.
 
-Chains that all miss a mode agree with each other, so no standard error shows it. Hence a search
-starts from nothing, from the terms that matter most beside all the others, or at random. It then
-adds the best pairs of correlated columns, which may matter only together, and last it bans terms
-of the mode that it found, to find what else would do.
+Chains that all miss a mode agree with each other, so no standard error shows it. Hence the searches
+start far apart, and each climbs to three modes:
+
+1. from the null model, from the terms that matter most in the full model, or from random terms;
+2. from that mode with the best pairs of correlated columns, which may matter only together;
+3. from the second mode with some of its terms banned for a while, as in a tabu search.
 """
 
 import numpy as np
 
-from clusterbf.engines.mcmc import independence_moves, screening
-from clusterbf.engines.mcmc.chain import NOWHERE, Chain
-from clusterbf.engines.mcmc.moves import ALL_ACTIVE, trial_scan
-from clusterbf.engines.mcmc.ranking import nothing_known
-from clusterbf.engines.mcmc.rules import Prepared, Rules
-from clusterbf.engines.mcmc.state import SEARCHES, Run
-from clusterbf.engines.mcmc.terms import allowed_start, leading, rivals_of, with_mains
+from clusterbf.engines.mcmc import independence_moves, moves, reference_set, screening
+from clusterbf.engines.mcmc.chain import Chain
+from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule, Target
+from clusterbf.engines.mcmc.state import SEARCHES, SearchOutput
+from clusterbf.engines.mcmc.terms import NO_TERMS, allowed_start, excluded_by, largest, with_mains
 from clusterbf.models import Models
 
-_SCANS, _TURNS, _SCREENED = 16, 6, 96
+_SCANS_BEFORE_QUENCH = 16
+_MOST_SCREENINGS, _SCREENED_TERMS = 6, 96
 _LARGEST_START, _PAIRS = 48, 4
 
 
-def search(rules: Rules, pair: int, number: int, rng: np.random.Generator, stop: np.ndarray) -> Run:
-    problem, climber = rules.problem, _Climber(rules, rng, stop)
-    first = climber.settle(_start(rules, number, rng))
+def search(target: Target, number: int, rng: np.random.Generator, stop: np.ndarray) -> SearchOutput:
+    """The search of this number, which decides its start, its share of the pairs, and its bans."""
+    problem, climber = target.problem, _Climber(target, rng, stop)
+    first = climber.climb(_start(target, number, rng))
+
     pairs = screening.best_pairs(problem, first, slice(number, None, SEARCHES), _PAIRS, rng)
     widest = int(problem.widths[first].sum() + problem.widths[pairs].sum()) + _LARGEST_START
-    second = climber.settle(allowed_start(problem, [*pairs.ravel(), *first], widest))
+    second = climber.climb(allowed_start(problem, [*pairs.ravel(), *first], widest))
+
     banned = rng.permutation(second)[: (1, 2, len(second) // 2 + 1, len(second))[number % 4]]
     kept = [term for term in second if not {term, *problem.space.needs[term]} & set(banned)]
-    third = climber.settle(climber.settle(np.array(kept, np.int64), banned))
+    third = climber.climb(climber.climb(np.array(kept, np.int64), banned))
+
     modes = Models.of([each.tolist() for each in (first, second, third)])
-    modes = modes[np.isfinite(rules.model_prior.log_probability(modes))]
-    models, scores = zip(*climber.finds, strict=True)
-    inclusion = np.zeros(problem.p, np.float32)
+    modes = modes[np.isfinite(target.model_prior.log_probability(modes))]
+    inclusion, log_masses = np.zeros(problem.p, np.float32), np.zeros(0)
     if len(modes):
-        inclusion[:] = rules.marginal.inclusion_from(pair, modes)
-    return Run(
+        inclusion[:] = target.marginal.inclusion_from(target.pair, modes)
+    if number < independence_moves.affordable_estimates(problem):
+        log_masses = independence_moves.random_log_masses(problem, target.pair, rng)
+    found, scores = zip(*climber.found, strict=True)
+    return SearchOutput(
         inclusion=inclusion,
-        flow=np.zeros(0),
-        sizes=independence_moves.random_masses(problem, pair, rng)
-        if number < independence_moves.probes(problem)
-        else NOWHERE,
-        saturated=0.0,
-        known_share=0.0,
-        bridge=np.zeros(0),
-        draws=Models.of(pairs[pairs[:, 0] != pairs[:, 1]].tolist()),
         modes=modes,
-        found=Models.joined(models),
+        found=Models.joined(found),
         scores=np.concatenate(scores),
-        weighed=climber.weighed,
+        moves_tried=climber.moves_tried,
         seconds=climber.seconds,
-        survey_seconds=rules.marginal.survey_seconds(modes),
+        conditional_seconds=target.marginal.survey_seconds(modes),
+        pairs=Models.of(pairs[pairs[:, 0] != pairs[:, 1]].tolist()),
+        log_mass_by_size=log_masses,
     )
 
 
-def _start(rules: Rules, number: int, rng: np.random.Generator) -> np.ndarray:
-    problem, size = rules.problem, min(_LARGEST_START, rules.problem.residual_df * 2 // 3)
+def _start(target: Target, number: int, rng: np.random.Generator) -> np.ndarray:
+    problem = target.problem
+    size = min(_LARGEST_START, problem.residual_df * 2 // 3)
     if number == 0:
-        terms = NOWHERE
+        terms = NO_TERMS
     elif number == 1:
-        terms = leading(screening.joint_merit(problem), size)
-    elif number % 4 == 2:
-        dimension = rules.model_prior.dimension[: size + 1] + 1e-300
-        terms = rng.permutation(problem.p)[
-            : rng.choice(len(dimension), p=dimension / dimension.sum())
-        ]
-    else:
-        likely = leading(screening.gains(problem, NOWHERE), 2 * size)
+        terms = largest(screening.full_model_statistics(problem), size)
+    elif number % 4 == 2:  # A draw from the prior on the model's size.
+        dimension = target.model_prior.dimension[: size + 1] + 1e-300
+        shuffled = rng.permutation(problem.p)
+        terms = shuffled[: rng.choice(len(dimension), p=dimension / dimension.sum())]
+    else:  # Some of the terms that are best alone.
+        likely = largest(screening.score_statistics(problem, NO_TERMS), 2 * size)
         terms = rng.permutation(likely)[: rng.integers(1, size // 2 + 2)]
     return allowed_start(problem, terms, max(size, int(problem.widths.max())))
 
 
 class _Climber:
-    def __init__(self, rules: Rules, rng: np.random.Generator, stop: np.ndarray) -> None:
-        self.rules, self.rng, self.stop = rules, rng, stop
-        self.finds: list[tuple[Models, np.ndarray]] = []
-        self.weighed, self.seconds = 0, 0.0
+    """Local searches, with the good models that they meet and the work that they take."""
 
-    def settle(self, model: np.ndarray, banned: np.ndarray = NOWHERE) -> np.ndarray:
-        """A mode near this model. Among many terms, the most promising take turns."""
-        problem, best = self.rules.problem, -np.inf
-        for _ in range(_TURNS):
+    def __init__(self, target: Target, rng: np.random.Generator, stop: np.ndarray) -> None:
+        self.target, self.rng, self.stop = target, rng, stop
+        self.found: list[tuple[Models, np.ndarray]] = []
+        self.moves_tried, self.seconds = 0, 0.0
+
+    def climb(self, model: np.ndarray, banned: np.ndarray = NO_TERMS) -> np.ndarray:
+        """A mode near this model, by a short chain and then a quench.
+
+        Among many columns only the most promising terms are active, and they are screened again
+        for as long as the score rises by 1 or more.
+        """
+        problem, best = self.target.problem, -np.inf
+        for _ in range(_MOST_SCREENINGS):
             active = np.arange(problem.p)
-            if len(problem.columns) > ALL_ACTIVE:
-                promising = leading(screening.gains(problem, model), _SCREENED)
-                rivals = rivals_of(problem, model, _SCREENED)
-                active = with_mains(problem, [*model, *promising, *rivals])
-            prepared = Prepared(problem, trial_scan(problem, active, 1), nothing_known())
-            chain = Chain(self.rules, prepared, model, self.rng, self.stop)
-            chain.run(_SCANS, banned=banned)
+            if len(problem.columns) > moves.ALL_ACTIVE_COLUMNS:
+                promising = largest(screening.score_statistics(problem, model), _SCREENED_TERMS)
+                excluded = excluded_by(problem, model, _SCREENED_TERMS)
+                active = with_mains(problem, [*model, *promising, *excluded])
+            schedule = moves.trial_scan(problem, active, 1)
+            packed = PackedSchedule(problem, schedule, reference_set.EMPTY)
+            chain = Chain(self.target, packed, model, self.rng, self.stop)
+            chain.run(_SCANS_BEFORE_QUENCH, banned=banned)
             model = chain.quench(banned)
-            self.finds.append(chain.finds())
-            self.weighed, self.seconds = self.weighed + chain.weighed, self.seconds + chain.seconds
+            self.found.append(chain.found())
+            self.moves_tried += chain.moves_tried
+            self.seconds += chain.seconds
             if len(active) == problem.p or chain.score < best + 1:
                 break
             best = chain.score

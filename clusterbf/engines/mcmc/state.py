@@ -1,8 +1,7 @@
-"""What passes between the driver and the chains.
+"""The sampler's state between rounds, the plan that it sends to the chains, and their output.
 
-Each pair of priors has CHAINS chains, whose spread gives the standard errors. Round 0 is a search
-for the posterior's modes. The next two warm the chains up and tune their moves, and only the
-rounds from FIRST_KEPT on count. Within a round no chain's moves change.
+All of it is plain data, which is pickled for workers and written to checkpoints. A model's *score*
+is log B + log P(model). Costs in seconds are counted work at nominal rates, and never clock time.
 """
 
 from dataclasses import dataclass
@@ -12,84 +11,118 @@ import numpy as np
 from clusterbf.models import Models
 from clusterbf.posterior.estimate import Ranking
 
-CHAINS, SEARCHES, FIRST_KEPT = 64, 16, 3
-DRAWS = 256
-"""Models that each chain keeps from a round."""
+CHAINS, SEARCHES = 64, 16
+"""For each pair of priors: the chains, and the searches of round 0."""
+FIRST_KEPT = 3
+"""The first round whose output enters the estimates. The search and the warm-up come before."""
+DRAWS_PER_CHAIN = 256
+"""The evenly spaced models that a chain keeps from a round."""
 
 
 @dataclass(frozen=True)
-class Scan:
-    """The moves: a flip of each `active` term, and of each of the `sets` as a whole.
+class MoveSchedule:
+    """A transition kernel: a systematic scan of Gibbs steps, and then some Metropolis steps.
 
-    levels  for those in turn: a move of level l is tried in one scan of 2^l
-    chance  (p) of each term in a random proposal, which is how the others come and go
-    tries   random proposals in a scan
+    active            the terms that the scan flips one at a time, ascending
+    sets              sets of active terms, each of which it also flips as a block
+    levels            for the terms and then the sets: level l is tried in one scan of 2^l
+    proposal          (p) the probability that a Metropolis step proposes to add each term
+    metropolis_steps  their mean number after a scan. They alone move the inactive terms
     """
 
     active: np.ndarray
     sets: Models
     levels: np.ndarray
-    chance: np.ndarray
-    tries: float
+    proposal: np.ndarray
+    metropolis_steps: float
 
 
 @dataclass(frozen=True)
-class Plan:
-    """One round, for one pair of priors.
+class RoundPlan:
+    """What each chain of one pair of priors does in a round.
 
-    seconds  roughly what a chain will take
-    surveys  the draws from which each chain estimates the terms that are not active
-    starts   a model for each chain
-    known    the best models so far, best first
-    home, ladder  see `normalizer`
-    leaps, turns  the chance of each far size, and how often a chain tries: see `leaps`
+    scans               none, once the pair is done
+    seconds             the expected cost of one chain
+    conditional_draws   the draws at which it evaluates the inactive terms' full conditionals
+    starts              a model for each chain
+    reference           the best models so far, best first: see `reference_set`
+    centre, ladder      the umbrella's central model and its stiffnesses: see `normalizer`
+    size_proposal       of the large models in `independence_moves`; empty if none are made
+    independence_steps  the most of those moves that it tries
     """
 
-    scan: Scan
+    schedule: MoveSchedule
     scans: int
     seconds: float
-    surveys: int
+    conditional_draws: int
     starts: Models
-    known: Ranking
-    home: np.ndarray
+    reference: Ranking
+    centre: np.ndarray
     ladder: np.ndarray
-    leaps: np.ndarray
-    turns: int
+    size_proposal: np.ndarray
+    independence_steps: int
 
 
 @dataclass(frozen=True)
-class Run:
-    """What one chain, or one search, made of a round.
+class Output:
+    """What both a search and a chain report of a round.
 
-    inclusion  (p) its estimates
-    flow       by move: how often a try succeeds
-    sizes      the share of its scans at each size; in a search, see `leaps.random_masses`
-    bridge     see `normalizer`
-    draws      the last is where it stopped; in a search, pairs of terms that are worth trying
-    modes      models that no move improves
-    found      good models that were not known, with their `scores`
-    weighed    the number of moves tried
-    seconds    its work at nominal costs, but for the `survey_seconds`
+    inclusion            (p) Rao-Blackwellised estimates of the inclusion probabilities
+    modes                models that no move improves
+    found, scores        good models outside the reference set, and their approximate scores
+    seconds              the cost of the moves
+    conditional_seconds  the cost of the full conditionals that were evaluated apart from those
     """
 
     inclusion: np.ndarray
-    flow: np.ndarray
-    sizes: np.ndarray
-    saturated: float
-    known_share: float
-    bridge: np.ndarray
-    draws: Models
     modes: Models
     found: Models
     scores: np.ndarray
-    weighed: int
+    moves_tried: int
     seconds: float
-    survey_seconds: float
+    conditional_seconds: float
 
 
 @dataclass(frozen=True)
-class Pool:
-    """Each chain's means over the rounds that count. They weigh `scans`, or by term `weights`."""
+class SearchOutput(Output):
+    """One search's.
+
+    pairs             pairs of terms that are worth flipping together
+    log_mass_by_size  see `independence_moves.random_log_masses`; empty if it made no estimate
+    """
+
+    pairs: Models
+    log_mass_by_size: np.ndarray
+
+
+@dataclass(frozen=True)
+class ChainOutput(Output):
+    """One chain's.
+
+    acceptance       by move of the schedule: its mean acceptance probability
+    sizes            the share of the scans that ended at each model size
+    saturated        the share that ended in a model with no residual degrees of freedom
+    reference_share  the share that ended in the reference set
+    bridge           see `normalizer.bridge_means`
+    draws            the last is the model in which it stopped
+    """
+
+    acceptance: np.ndarray
+    sizes: np.ndarray
+    saturated: float
+    reference_share: float
+    bridge: np.ndarray
+    draws: Models
+
+
+@dataclass(frozen=True)
+class ChainMeans:
+    """Each chain's output as a row, averaged over the rounds that are kept.
+
+    scans    the total of those rounds, which weights them; 0 if the next round replaces them
+    weights  (p) the same for `inclusion`, in which a round counts little for an inactive term
+    draws    those of the latest round that made the most, chain by chain
+    """
 
     scans: int
     weights: np.ndarray
@@ -101,18 +134,20 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Standing:
-    """One pair of priors, between rounds. The plan has no scans once the pair is done.
+class SamplerState:
+    """One pair of priors, between rounds.
 
-    far_masses  see `leaps`
-    quarrels    the rounds that would have counted, had the chains agreed
-    doubt       why the chains have not converged, if they are done and have not
+    plan                  the next round's
+    log_mass_by_size      the searches' estimate of log Σ B·P over the models of each size
+    moves_tried, seconds  totals so far
+    disagreements         the rounds after the warm-up in which the chains disagreed
+    warning               once the pair is done: the convergence check that failed, if any
     """
 
-    plan: Plan
-    pool: Pool
-    far_masses: np.ndarray
-    weighed: int
+    plan: RoundPlan
+    means: ChainMeans
+    log_mass_by_size: np.ndarray
+    moves_tried: int
     seconds: float
-    quarrels: int
-    doubt: str
+    disagreements: int
+    warning: str

@@ -1,38 +1,35 @@
-"""Small questions about terms and their columns."""
+"""Lists of terms: their columns, and what heredity and the exclusive sets ask of them."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from clusterbf.models import Models
+from clusterbf.problem.least_squares import columns_of
 from clusterbf.problem.problem import Problem
 
-
-def first_columns(problem: Problem) -> np.ndarray:
-    """Each term's first column, and last the number of columns."""
-    return np.append(0, problem.widths.cumsum())
+NO_TERMS = np.zeros(0, np.int64)
 
 
-def columns_of(problem: Problem, terms: np.ndarray) -> np.ndarray:
-    """In the order of the terms."""
-    widths = problem.widths[terms]
-    return np.repeat(first_columns(problem)[terms + 1] - widths.cumsum(), widths) + np.arange(
-        widths.sum()
-    )
+def term_columns(problem: Problem, terms: np.ndarray) -> np.ndarray:
+    """The columns of the first term, then those of the second, and so on."""
+    return columns_of(problem, Models(terms[:, None]))
 
 
 def with_mains(problem: Problem, terms: Iterable[int]) -> np.ndarray:
-    held = {each for term in terms for each in (term, *problem.space.needs[term])}
-    return np.array(sorted(held), np.int64)
+    """The terms and their main effects, ascending."""
+    every = {each for term in terms for each in (term, *problem.space.needs[term])}
+    return np.array(sorted(every), np.int64)
 
 
-def rivals_of(problem: Problem, terms: Iterable[int], most: int) -> list[int]:
-    """Those of the first terms, up to so many."""
+def excluded_by(problem: Problem, terms: Iterable[int], most: int) -> list[int]:
+    """Up to `most` terms that share an exclusive set with these, taking these in order."""
     return list(dict.fromkeys(each for term in terms for each in problem.space.rivals[term]))[:most]
 
 
 def allowed_start(problem: Problem, terms: Iterable[int], most_columns: int) -> np.ndarray:
-    """As many of the terms as a model may have, from the first on, with their main effects."""
-    space, model = problem.space, np.zeros(0, np.int64)
+    """A model that takes each term in turn, with its main effects, if the constraints allow."""
+    space, model = problem.space, NO_TERMS
     most = min(most_columns, space.max_columns or most_columns)
     for term in terms:
         larger = with_mains(problem, [*model, term])
@@ -42,6 +39,10 @@ def allowed_start(problem: Problem, terms: Iterable[int], most_columns: int) -> 
     return model
 
 
-def leading(values: np.ndarray, count: int) -> np.ndarray:
-    """The positions of the largest. Rounding, which differs between machines, breaks no tie."""
+def largest(values: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the largest values, in descending order.
+
+    They are compared in single precision, so that rounding errors, which differ between machines,
+    seldom break a tie.
+    """
     return np.argsort(-values.astype(np.float32), kind="stable")[:count]

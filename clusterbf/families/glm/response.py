@@ -1,4 +1,4 @@
-"""The responses that a binomial or Poisson family can have."""
+"""Reading and checking the response of a binomial or Poisson family, or of its quasi form."""
 
 import numpy as np
 
@@ -8,16 +8,17 @@ from clusterbf.errors import InputError
 from clusterbf.families.glm.problem.distributions import FAMILIES
 from clusterbf.io.values import Labels, label
 
-_ROUNDED = 0.02
+_ROUNDING_LEEWAY = 0.02
 """How far from a whole number a stored proportion times its trials may be."""
-_MOST = 1e15
+_LARGEST_COUNT = 1e15
 
 
 def response_reader(family: str) -> ResponseReader:
-    return (_Events if FAMILIES[family].binomial else _Counts)(family)
+    """For the family of this name."""
+    return (_BinomialReader if FAMILIES[family].distribution.has_trials else _CountReader)(family)
 
 
-class _OnLinkScale(ResponseReader):
+class _GlmReader(ResponseReader):
     on_link_scale = True
 
     def __init__(self, family: str) -> None:
@@ -27,12 +28,14 @@ class _OnLinkScale(ResponseReader):
         check_outcomes(y, name, self.family, weights, rows)
 
 
-class _Counts(_OnLinkScale):
+class _CountReader(_GlmReader):
     def is_indicator(self, y: Labels) -> bool:
         return False
 
 
-class _Events(_OnLinkScale):
+class _BinomialReader(_GlmReader):
+    """Takes 0 and 1, two labels, proportions, or `cbind(successes, failures)`."""
+
     takes_labels = True
 
     def order_of_labels(self, y: Labels) -> list[str] | None:
@@ -63,7 +66,10 @@ class _Events(_OnLinkScale):
 def check_outcomes(
     values: np.ndarray, name: str, family: str, weights: np.ndarray | None, rows: Rows
 ) -> None:
-    """`values` has a column, or the successes and the failures."""
+    """Raises an InputError that names the first row with a value that the family can't have.
+
+    `values` is (rows), or (rows, 2) for successes and failures.
+    """
 
     def refuse(wrong: np.ndarray, subject: str, shown: np.ndarray, rule: str) -> None:
         if wrong.any():
@@ -72,7 +78,7 @@ def check_outcomes(
             raise InputError(f"{subject} is {spelled} in {rows.where(at)}. {rule}")
 
     subject = f"The response {name}"
-    if weights is not None and not family.startswith("quasi"):
+    if weights is not None and not FAMILIES[family].quasi:
         rule = (
             f"Under --family {family}, a weight counts a row's cases or trials, so it is a whole "
             f"number. For an exposure, write offset(log(t)) in the formula. --family quasi{family} "
@@ -84,7 +90,7 @@ def check_outcomes(
         refuse(_not_counts(values).max(axis=1), subject, values, rule)
     elif family == "binomial":
         events = values * (1 if weights is None else weights)
-        leeway = 0 if weights is None else np.maximum(_ROUNDED, 1e-6 * weights)
+        leeway = 0 if weights is None else np.maximum(_ROUNDING_LEEWAY, 1e-6 * weights)
         wrong = (values < 0) | (values > 1) | (np.abs(events - events.round()) > leeway)
         rule = (
             "A binomial response is 0 or 1, true or false, two labels, cbind(successes, failures), "
@@ -103,8 +109,10 @@ def check_outcomes(
         )
         refuse(_not_counts(values), subject, values, rule)
     else:
-        refuse((values < 0) | (values > _MOST), subject, values, "It must be from 0 to 1e15.")
+        refuse(
+            (values < 0) | (values > _LARGEST_COUNT), subject, values, "It must be from 0 to 1e15."
+        )
 
 
 def _not_counts(values: np.ndarray) -> np.ndarray:
-    return np.asarray((values < 0) | (values > _MOST) | (values != values.round()))
+    return np.asarray((values < 0) | (values > _LARGEST_COUNT) | (values != values.round()))

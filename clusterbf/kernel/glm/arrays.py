@@ -1,20 +1,24 @@
-"""The arrays of a fit. A *vector* is a number for each row: `length` rows of sixteen lanes.
+"""The records that fits and draws read and write.
 
-Rows that only fill up the lanes have a size of 0. The first columns are those in every model.
+A *vector* has a number for each observation, stored as `length` rows of sixteen SIMD lanes. The
+observations that only pad the lanes have a size of 0, and so add nothing to any sum.
+
+A model's first k0 columns are those in every model, with the coefficients α. Its candidate columns
+have the rank k and the coefficients β, and θ = (α, β). The null model is θ = 0.
 """
 
 from typing import NamedTuple
 
 from clusterbf.kernel.common.arrays import Int, Ints, Ints2, Real, Reals, Reals2, Reals3
 
-RANK, LOG_B, G, STATE = range(4)
-"""A model's fit: its rank k, its log Bayes factor, a typical posterior g, and how it ended."""
+RANK, LOG_B, G, STATUS = range(4)
+"""A model's fit: k, its log Bayes factor, a typical posterior value of g, and how the fit ended."""
 FINITE, SEPARATED, FAILED = range(3)
-"""Only a maximum likelihood fit ends as SEPARATED: a posterior mode is always finite."""
+"""The statuses. Only a maximum likelihood fit can be SEPARATED: a posterior mode is finite."""
 FIXED_G, MIXTURE, EMPIRICAL_BAYES, BIC = range(4)
-"""The kinds of prior."""
+"""The kinds of prior on the coefficients."""
 LOG_U, U, LOG_MARGINAL, LOG_DET, STATISTIC, FIXED_LOG_DET = range(6)
-"""A node of g: log u, u, L, D, T, and ½ log det of the information on the fixed columns."""
+"""A node of g: log u, u, L, D and T as `laplace` defines them, and ½ log det H_αα."""
 CONSTANT, LINEAR, QUADRATIC, RATE = range(6, 10)
 """The coefficients of the interpolant of L, from that node to the next."""
 NODES_BELOW, NODES_ABOVE = 30, 15
@@ -22,30 +26,33 @@ NODES_BELOW, NODES_ABOVE = 30, 15
 METRICS = 17
 """The values of g, a factor of 16 apart, for which Hamiltonian Monte Carlo keeps a mass matrix."""
 SPARE_COLUMNS = 4
-"""Sums over several columns at once read this far past the last."""
+"""Sums that are unrolled over several columns read this far past the last."""
 
 
-class Rows(NamedTuple):
-    columns: Reals2  # a vector every `stride` rows, of unit length under the null model's weights
+class Observations(NamedTuple):
+    """The data, and the null model's fit. All the arrays of two dimensions hold vectors."""
+
+    columns: Reals2  # one every `stride` rows, of unit length under the null model's weights
     length: Int
     stride: Int
+    distribution: Int  # its number in `likelihoods`
     events: Reals2
-    size: Reals2  # the trials, or the null model's Poisson mean
-    offset: Reals2  # the null model's logit
-    null_weight: Reals2
-    null_residual: Reals2
-    floors: Reals  # by column: what is left of a dependent one, at most
-    first: Ints  # by term: its first column
-    binomial: Int
-    null_likelihood: Real
+    size: Reals2  # with `offset`, the null model's fit, as `likelihoods` describes
+    offset: Reals2
+    null_weight: Reals2  # −ℓ″ by observation, at θ = 0
+    null_residual: Reals2  # ℓ′ there
+    null_log_likelihood: Real
+    k0: Int
+    rank_thresholds: Reals  # by column: with a residual no longer than this, it is dependent
+    first_column: Ints  # (p + 1) by term
 
 
-class Hyperprior(NamedTuple):
-    """The prior on g. Rank k has the quadrature points in rows first[k] to first[k + 1] − 1."""
+class HyperpriorGrid(NamedTuple):
+    """The prior on g, as quadrature points. Rank k has the rows first[k] to first[k + 1] − 1."""
 
     kind: Int
     g: Real  # under FIXED_G
-    n: Real
+    n: Real  # the sample size
     first: Ints
     log_weight: Reals2  # the log of the prior mass that each point stands for
     log_g: Reals2
@@ -54,56 +61,56 @@ class Hyperprior(NamedTuple):
     u: Reals2
 
 
-class Work(NamedTuple):
-    """A model's columns are made orthonormal under the null model's weights, and fitted so."""
+class Workspace(NamedTuple):
+    """One thread's memory for one model at a time. θ is in the orthonormal basis of `basis`."""
 
-    wanted: Ints  # the columns to fit
-    listed: Ints  # the columns that `basis` was last made from, and then −1
-    ranks: Ints  # the rank of the first so many of them
+    columns: Ints  # the model's
+    basis_columns: Ints  # the columns that `basis` was last made from, and then −1
+    ranks: Ints  # the rank of the first so many of those
     basis: Reals2  # a vector every `stride` rows
-    null_score: Reals  # by vector of the basis: the null model's gradient
-    coordinates: Reals2  # of each listed column in the basis
-    by_column: Reals  # coefficients to start from; all zero between fits
-    theta: Reals  # the estimate, in the basis
-    step: Reals
+    null_score: Reals  # the gradient of ℓ at θ = 0
+    coordinates: Reals2  # of each column in the basis: the transpose of R, in QR
+    start: Reals  # by column of the data: coefficients to start from; all zero between fits
+    theta: Reals
+    step: Reals  # Newton's
     gradient: Reals
-    hessian: Reals2  # the lower triangle of the likelihood's information
+    hessian: Reals2  # the lower triangle of the information H = −∇²ℓ
     factor: Reals2  # L of LDLᵀ, with 1/D on the diagonal, or 0 where there is no pivot
-    eta: Reals2  # the linear predictor, less the null model's
-    change: Reals2
-    weight: Reals2
-    residual: Reals2
-    tail: Reals2  # exp(−|logit|)
+    eta: Reals2  # a vector: the linear predictor, less the null model's
+    change: Reals2  # a vector: what the step adds to that
+    weight: Reals2  # a vector: −ℓ″(η)
+    residual: Reals2  # a vector: ℓ′(η)
+    odds: Reals2  # a vector that the binomial likelihood keeps between its functions
     nodes: Reals2  # by node of g: LOG_U and so on
-    end_nodes: Ints  # the first and the last that are in use
+    end_nodes: Ints  # the first and the last node in use
     fit: Reals  # RANK and so on
 
 
-class Listed(NamedTuple):
-    """Models to fit in turn, and what comes of each."""
+class FitBatch(NamedTuple):
+    """Models to fit, and the results."""
 
-    terms: Ints2  # −1 as often as needed, and then the terms
-    starts: Ints2  # fitted models a, b and c, or −1: the fit starts from a + b − c, or from a
-    turns: Ints  # the order in which to fit them
-    fits: Reals2
-    estimates: Reals2  # by column in turn, with 0 for a dependent one
-    stop: Ints
+    terms: Ints2  # (models, size) padded with −1
+    starts: Ints2  # (models, 3) rows a, b and c, or −1: start from θ[a] + θ[b] − θ[c], or θ[a]
+    order: Ints  # in which to fit the rows
+    fits: Reals2  # (models, 4) RANK and so on
+    estimates: Reals2  # (models, columns) for each model's columns in turn; 0 for a dependent one
+    stop: Ints  # (1) set from outside to end the work
 
 
-class Chains(NamedTuple):
-    """A Markov chain for each model. Model i makes the draws first[i] to first[i + 1] − 1."""
+class HmcBatch(NamedTuple):
+    """Models to draw from, the draws, and the state of the one chain that is running."""
 
-    terms: Ints2  # as in Listed
+    terms: Ints2  # as in FitBatch
     separated: Ints  # flags for the models that separate the outcomes
-    first: Ints
+    first_draw: Ints  # model i makes the draws first_draw[i] to first_draw[i + 1] − 1
     fits: Reals2
     g: Reals  # by draw
-    draws: Reals2  # by draw and column in turn, with 0 for a dependent one
+    draws: Reals2  # (draws, columns) laid out like `FitBatch.estimates`
     random: Ints  # the seed, and a count of the numbers used
-    position: Reals  # in the basis, like the next three
-    score: Reals  # the log likelihood's gradient at `position`
+    position: Reals  # θ
+    score: Reals  # the gradient of ℓ at `position`
     proposed_score: Reals
     momentum: Reals
     modes: Reals2  # by mass matrix: the posterior mode at its g
-    factors: Reals3  # by mass matrix: as in Work
-    factored: Ints  # flags for those that are the present model's
+    factors: Reals3  # by mass matrix: as `Workspace.factor`
+    factored: Ints  # flags for the mass matrices that are the present model's

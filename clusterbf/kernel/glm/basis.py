@@ -1,4 +1,9 @@
-"""A model's orthonormal basis, by Gram-Schmidt. What it shares with the last is kept."""
+"""A model's orthonormal basis, by classical Gram-Schmidt with reorthogonalisation.
+
+The model's columns X are factored as X = ZR with ZᵀW₀Z = I, for the null model's weights W₀. In the
+basis Z the g-prior is N(0, gI), and Newton's method is well conditioned. Linearly dependent columns
+add no vector. The basis is reused for the columns with which this model and the last one begin.
+"""
 
 import math
 
@@ -6,16 +11,17 @@ import numpy as np
 
 from clusterbf.kernel.common.compiling import compact, variable
 from clusterbf.kernel.common.lanes import add, inlined, load, spread, step, store, total
-from clusterbf.kernel.glm.arrays import Rows, Work
-from clusterbf.kernel.glm.sums import TILE, add_products, combine
+from clusterbf.kernel.glm.arrays import Observations, Workspace
+from clusterbf.kernel.glm.linear_algebra import TILE, add_gradient, basis_times
 
-_MOSTLY_LEFT = 1e-2
-"""Of a column's square. With less, it is projected again."""
+_REORTHOGONALISE_BELOW = 1e-2
+"""A pass that leaves less than this share of a column's square is repeated."""
 
 
 @inlined
-def _append(rows: Rows, work: Work, place: int) -> None:
-    column, rank = work.wanted[place], work.ranks[place]
+def _append(rows: Observations, work: Workspace, place: int) -> None:
+    """Orthogonalises the model's column at this place against those before it."""
+    column, rank = work.columns[place], work.ranks[place]
     vector, coordinates = work.basis[rank * rows.stride :], work.coordinates[place]
     source, before, squares = rows.columns[column * rows.stride :], 1.0, 1.0
     for at in range(rows.length):
@@ -26,8 +32,8 @@ def _append(rows: Rows, work: Work, place: int) -> None:
         for at in range(rows.length):
             store(work.residual, at, load(vector, at) * load(rows.null_weight, at))
         for first in range(0, rows.length, TILE):
-            add_products(rows, work, work.residual, rank, first)
-        combine(rows, work, work.gradient, rank, work.change)
+            add_gradient(rows, work, work.residual, rank, first)
+        basis_times(rows, work, work.gradient, rank, work.change)
         for j in range(rank):
             store(coordinates, j, load(coordinates, j) + load(work.gradient, j))
         sums = spread(0.0)
@@ -36,10 +42,13 @@ def _append(rows: Rows, work: Work, place: int) -> None:
             store(vector, at, left)
             sums += left * left * load(rows.null_weight, at)
         before, squares = squares, total(sums)
-        if squares > _MOSTLY_LEFT * before or squares <= rows.floors[column] ** 2:
+        if (
+            squares > _REORTHOGONALISE_BELOW * before
+            or squares <= rows.rank_thresholds[column] ** 2
+        ):
             break
-    independent = squares > rows.floors[column] ** 2
-    work.listed[place], work.ranks[place + 1] = column, rank + independent
+    independent = squares > rows.rank_thresholds[column] ** 2
+    work.basis_columns[place], work.ranks[place + 1] = column, rank + independent
     if independent:
         coordinates[rank] = math.sqrt(squares)
         score = spread(0.0)
@@ -50,33 +59,33 @@ def _append(rows: Rows, work: Work, place: int) -> None:
 
 
 @step
-def make_basis(rows: Rows, work: Work, width: int) -> int:
-    """Of the first `width` wanted columns. Returns their rank."""
+def orthonormalise(rows: Observations, work: Workspace, width: int) -> int:
+    """Makes the basis of the first `width` of `work.columns`, and returns their rank."""
     compact()
     place = variable(0)
-    while place < width and work.listed[place] == work.wanted[place]:
+    while place < width and work.basis_columns[place] == work.columns[place]:
         place += 1
     if place < width:
         for each in range(place, width):
             _append(rows, work, each)
-        work.listed[width] = -1
+        work.basis_columns[width] = -1
     return work.ranks[width]
 
 
 @inlined
-def from_columns(work: Work, width: int) -> None:
-    """Sets `work.theta` to the coefficients of `work.by_column`, in the basis."""
+def start_in_basis(work: Workspace, width: int) -> None:
+    """Sets `work.theta` to R times the model's coefficients in `work.start`."""
     for j in range(work.ranks[width]):
         store(work.theta, j, 0.0)
     for place in range(width):
-        value, coordinates = work.by_column[work.wanted[place]], work.coordinates[place]
+        value, coordinates = work.start[work.columns[place]], work.coordinates[place]
         for j in range(work.ranks[place + 1]):
             add(work.theta, j, value * load(coordinates, j))
 
 
 @step
-def to_columns(work: Work, theta: np.ndarray, width: int, out: np.ndarray) -> None:
-    """The wanted columns' coefficients, by back substitution. A dependent column gets 0."""
+def to_columns(work: Workspace, theta: np.ndarray, width: int, out: np.ndarray) -> None:
+    """Solves R × out = θ by back substitution. A dependent column gets the coefficient 0."""
     compact()
     left = work.step
     for j in range(work.ranks[width]):
@@ -91,19 +100,19 @@ def to_columns(work: Work, theta: np.ndarray, width: int, out: np.ndarray) -> No
 
 
 @inlined
-def want(rows: Rows, work: Work, width: int, term: int) -> int:
-    """Lists a term's columns after the first `width`. Returns the new width."""
-    for column in range(rows.first[term], rows.first[term + 1]):
-        work.wanted[width] = column
+def append_term(rows: Observations, work: Workspace, width: int, term: int) -> int:
+    """Puts a term's columns after the first `width` of `work.columns`. Returns the new width."""
+    for column in range(rows.first_column[term], rows.first_column[term + 1]):
+        work.columns[width] = column
         width += 1
     return width
 
 
 @inlined
-def want_terms(rows: Rows, work: Work, terms: np.ndarray) -> int:
-    """Lists the columns of a model, whose `terms` are padded with −1. Returns their number."""
-    width = rows.first[0]
+def set_model(rows: Observations, work: Workspace, terms: np.ndarray) -> int:
+    """Sets `work.columns` for a model whose `terms` are padded with −1. Returns their number."""
+    width = rows.k0
     for term in terms:
         if term >= 0:
-            width = want(rows, work, width, term)
+            width = append_term(rows, work, width, term)
     return width

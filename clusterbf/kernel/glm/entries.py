@@ -1,4 +1,4 @@
-"""Fits and draws for a list of models. `loading` compiles these annotations."""
+"""The entry points: Bayes factors, and posterior draws, for a list of models."""
 
 from clusterbf.kernel.common.compiling import compact
 from clusterbf.kernel.common.lanes import inlined, step
@@ -6,74 +6,84 @@ from clusterbf.kernel.common.references import refer
 from clusterbf.kernel.glm.arrays import (
     FAILED,
     FINITE,
-    STATE,
-    Chains,
-    Hyperprior,
-    Listed,
-    Rows,
-    Work,
+    STATUS,
+    FitBatch,
+    HmcBatch,
+    HyperpriorGrid,
+    Observations,
+    Workspace,
 )
-from clusterbf.kernel.glm.basis import want_terms
+from clusterbf.kernel.glm.basis import set_model
 from clusterbf.kernel.glm.hmc import run_chain
-from clusterbf.kernel.glm.marginal import weigh_wanted
+from clusterbf.kernel.glm.laplace import fit_model
 
 
 @step
-def _add_start(rows: Rows, work: Work, listed: Listed, model: int, times: float) -> None:
-    """With 0 times, it clears the model's columns."""
+def _add_start(
+    rows: Observations, work: Workspace, batch: FitBatch, model: int, times: float
+) -> None:
+    """Adds ±1 times a fitted model's estimate to `work.start`, or with 0 clears its columns."""
     compact()
-    estimate, place = listed.estimates[model], rows.first[0]
+    estimate, place = batch.estimates[model], rows.k0
     for column in range(place):
-        work.by_column[column] = work.by_column[column] * abs(times) + times * estimate[column]
-    for term in listed.terms[model]:
-        for column in range(rows.first[term], rows.first[term + 1] if term >= 0 else 0):
-            work.by_column[column] = work.by_column[column] * abs(times) + times * estimate[place]
+        work.start[column] = work.start[column] * abs(times) + times * estimate[column]
+    for term in batch.terms[model]:
+        for column in range(
+            rows.first_column[term], rows.first_column[term + 1] if term >= 0 else 0
+        ):
+            work.start[column] = work.start[column] * abs(times) + times * estimate[place]
             place += 1
 
 
 @inlined
-def _size(listed: Listed, model: int) -> int:
+def _size(batch: FitBatch, model: int) -> int:
+    """The model's number of terms."""
     size = 0
-    for term in listed.terms[model]:
+    for term in batch.terms[model]:
         size += term >= 0
     return size
 
 
-def fit_listed(rows: Rows, work: Work, prior: Hyperprior, listed: Listed) -> None:
-    """A separated model's estimate is far out, and is a start only for a model that holds it."""
+def fit_models(rows: Observations, work: Workspace, prior: HyperpriorGrid, batch: FitBatch) -> None:
+    """Fits each model of the batch, from the warm start that it names.
+
+    A separated model's estimate is far out, so it serves as a start only for a larger model.
+    """
     compact()
-    rows, work, prior, listed = refer(rows), refer(work), refer(prior), refer(listed)
-    for model in listed.turns:
-        if listed.stop[0]:
+    rows, work, prior, batch = refer(rows), refer(work), refer(prior), refer(batch)
+    for model in batch.order:
+        if batch.stop[0]:
             return
-        width, (a, b, c) = want_terms(rows, work, listed.terms[model]), listed.starts[model]
-        finite = a >= 0 and listed.fits[a, STATE] == FINITE
-        usable = finite or (a >= 0 and _size(listed, a) < _size(listed, model))
+        width, (a, b, c) = set_model(rows, work, batch.terms[model]), batch.starts[model]
+        finite = a >= 0 and batch.fits[a, STATUS] == FINITE
+        usable = finite or (a >= 0 and _size(batch, a) < _size(batch, model))
         if usable:
-            _add_start(rows, work, listed, a, 1.0)
-        if finite and b >= 0 and listed.fits[b, STATE] == FINITE:
-            _add_start(rows, work, listed, b, 1.0)
-            _add_start(rows, work, listed, c, -1.0)
-        weigh_wanted(rows, work, prior, width, listed.estimates[model])
+            _add_start(rows, work, batch, a, 1.0)
+        if finite and b >= 0 and batch.fits[b, STATUS] == FINITE:
+            _add_start(rows, work, batch, b, 1.0)
+            _add_start(rows, work, batch, c, -1.0)
+        fit_model(rows, work, prior, width, batch.estimates[model])
         for place in range(width):
-            work.by_column[work.wanted[place]] = 0
+            work.start[work.columns[place]] = 0
         if usable and b < 0:
-            _add_start(rows, work, listed, a, 0.0)
+            _add_start(rows, work, batch, a, 0.0)
         for j in range(len(work.fit)):
-            listed.fits[model, j] = work.fit[j]
+            batch.fits[model, j] = work.fit[j]
 
 
-def draw_listed(rows: Rows, work: Work, prior: Hyperprior, chains: Chains) -> None:
-    """Each model must make at least one draw."""
+def draw_coefficients(
+    rows: Observations, work: Workspace, prior: HyperpriorGrid, chains: HmcBatch
+) -> None:
+    """Runs a chain of Hamiltonian Monte Carlo in each model, which must make at least one draw."""
     compact()
     rows, work, prior, chains = refer(rows), refer(work), refer(prior), refer(chains)
     for model in range(len(chains.terms)):
-        width = want_terms(rows, work, chains.terms[model])
-        weigh_wanted(rows, work, prior, width, chains.draws[chains.first[model]])
-        if work.fit[STATE] != FAILED:
+        width = set_model(rows, work, chains.terms[model])
+        fit_model(rows, work, prior, width, chains.draws[chains.first_draw[model]])
+        if work.fit[STATUS] != FAILED:
             run_chain(rows, work, prior, chains, model, width)
         for j in range(len(work.fit)):
             chains.fits[model, j] = work.fit[j]
 
 
-ENTRIES = fit_listed, draw_listed
+ENTRIES = fit_models, draw_coefficients

@@ -33,40 +33,41 @@ from clusterbf.kernel.glm.arrays import (
     MIXTURE,
     RANK,
     SEPARATED,
-    STATE,
-    Chains,
+    STATUS,
     G,
-    Hyperprior,
-    Rows,
-    Work,
+    HmcBatch,
+    HyperpriorGrid,
+    Observations,
+    Workspace,
 )
 from clusterbf.kernel.glm.basis import to_columns
-from clusterbf.kernel.glm.newton import evaluate, factorise_at_mode, find_mode, objective
-from clusterbf.kernel.glm.sums import combine, factorise, solve
+from clusterbf.kernel.glm.linear_algebra import basis_times, candidate_squares, factorise, solve
+from clusterbf.kernel.glm.newton import differentiate, factorise_at_mode, find_mode, objective
 
 _WARM_UP, _DRAWS_PER_EXTRA_WARM_UP = 12, 16
+"""A chain of d draws first makes 12 + d/16 iterations, in which it adapts its step size."""
 _TARGET_ACCEPTANCE, _LEAST_STEP_SIZE = 0.8, 0.04
-_SHORTEST, _LONGEST = 1.0, 2.6
+_SHORTEST_DURATION, _LONGEST_DURATION = 1.0, 2.6
 """A trajectory's duration. A Gaussian target is crossed in π."""
 _MOST_LEAPFROG_STEPS = 24
-_DIVERGENT = 1e4
+_DIVERGENT_ENERGY = 1e4
 """A kinetic energy at which a trajectory is given up."""
 _PROBES, _QUADRATIC_ERROR = 8, 0.03
 """ℓ counts as quadratic if its expansion is within this at so many normal draws."""
 _LOG_METRIC_SPACING, _TYPICAL = math.log(16), METRICS // 2
 """Mass matrices, or metrics, are numbered by their g. This one is for the typical g."""
-_JUMPS, _LONGEST_JUMP = 3, 120
-"""Non-centred steps an iteration; and in quadrature points, 60 of which make a factor of 16."""
+_NON_CENTRED_STEPS, _LONGEST_JUMP = 3, 120
+"""In an iteration; and the reach of one, in quadrature points, 60 of which multiply g by 16."""
 
 
 @step
-def _uniform(chains: Chains) -> float:
+def _uniform(chains: HmcBatch) -> float:
     chains.random[1] += 1
     return uniform(mix(chains.random[0], chains.random[1]))
 
 
 @step
-def _scale_momentum(work: Work, chains: Chains, rank: int) -> None:
+def _scale_momentum(work: Workspace, chains: HmcBatch, rank: int) -> None:
     """From standard scores z to LD^½z, for the mass matrix LDLᵀ."""
     compact()
     for j in range(rank - 1, -1, -1):
@@ -77,7 +78,7 @@ def _scale_momentum(work: Work, chains: Chains, rank: int) -> None:
 
 
 @step
-def _draw_momentum(work: Work, chains: Chains, rank: int) -> None:
+def _draw_momentum(work: Workspace, chains: HmcBatch, rank: int) -> None:
     """From N(0, M), by the Box-Muller transform."""
     compact()
     for j in range(rank):
@@ -87,7 +88,7 @@ def _draw_momentum(work: Work, chains: Chains, rank: int) -> None:
 
 
 @step
-def _kinetic_energy(work: Work, chains: Chains, rank: int) -> float:
+def _kinetic_energy(work: Workspace, chains: HmcBatch, rank: int) -> float:
     """pᵀM⁻¹p/2. It leaves the velocity M⁻¹p in `work.step`."""
     compact()
     for j in range(rank):
@@ -96,12 +97,14 @@ def _kinetic_energy(work: Work, chains: Chains, rank: int) -> float:
 
 
 @step
-def _expansion(rows: Rows, work: Work, chains: Chains, rank: int, ridge: float) -> float:
+def _quadratic_expansion(
+    rows: Observations, work: Workspace, chains: HmcBatch, rank: int, ridge: float
+) -> float:
     """ℓ at `work.theta`, less ℓ at the mode under this ridge, to second order; and its gradient."""
     compact()
     value, mode = 0.0, chains.modes[_TYPICAL]
     for i in range(rank):
-        at_mode = slope = ridge * mode[i] * (i >= rows.first[0])
+        at_mode = slope = ridge * mode[i] * (i >= rows.k0)
         for j in range(rank):
             slope -= work.hessian[max(i, j), min(i, j)] * (work.theta[j] - mode[j])
         work.gradient[i] = slope
@@ -110,16 +113,18 @@ def _expansion(rows: Rows, work: Work, chains: Chains, rank: int, ridge: float) 
 
 
 @step
-def _log_likelihood(rows: Rows, work: Work, rank: int, wanted: bool) -> float:
-    """Leaves the gradient at `work.theta` in `work.gradient`, and returns ℓ − ℓ₀ if `wanted`."""
+def _log_likelihood(rows: Observations, work: Workspace, rank: int, with_value: bool) -> float:
+    """Leaves the gradient at `work.theta` in `work.gradient`, and returns ℓ − ℓ₀ if asked."""
     compact()
-    combine(rows, work, work.theta, rank, work.eta)
-    evaluate(rows, work, rank, variable(False))
-    return objective(rows, work, rank, 0.0) if wanted else 0.0
+    basis_times(rows, work, work.theta, rank, work.eta)
+    differentiate(rows, work, rank, variable(False))
+    return objective(rows, work, rank, 0.0) if with_value else 0.0
 
 
 @inlined
-def _is_quadratic(rows: Rows, work: Work, chains: Chains, rank: int, ridge: float) -> bool:
+def _is_quadratic(
+    rows: Observations, work: Workspace, chains: HmcBatch, rank: int, ridge: float
+) -> bool:
     """Probes ℓ at draws from the normal approximation about the mode in `work.theta`."""
     at_mode = _log_likelihood(rows, work, rank, variable(True))
     for _ in range(_PROBES):
@@ -128,16 +133,25 @@ def _is_quadratic(rows: Rows, work: Work, chains: Chains, rank: int, ridge: floa
         for j in range(rank):
             work.theta[j] = chains.modes[_TYPICAL, j] + work.step[j]
         exact = _log_likelihood(rows, work, rank, variable(True)) - at_mode
-        if not abs(exact - _expansion(rows, work, chains, rank, ridge)) < _QUADRATIC_ERROR:
+        if (
+            not abs(exact - _quadratic_expansion(rows, work, chains, rank, ridge))
+            < _QUADRATIC_ERROR
+        ):
             return False
     return True
 
 
 @step
 def _use_metric(
-    rows: Rows, work: Work, chains: Chains, rank: int, metric: int, typical: float, refit: bool
+    rows: Observations,
+    work: Workspace,
+    chains: HmcBatch,
+    rank: int,
+    metric: int,
+    typical: float,
+    refit: bool,
 ) -> None:
-    """Puts this mass matrix in `work.factor`. Without a `refit`, H stays as it is."""
+    """Puts this mass matrix in `work.factor`. With `refit`, H is that at the mode for its g."""
     compact()
     kept, known = chains.factors[metric], chains.factored[metric]
     ridge = math.exp((_TYPICAL - metric) * _LOG_METRIC_SPACING) / typical
@@ -145,7 +159,7 @@ def _use_metric(
         for j in range(rank):
             work.theta[j] = chains.modes[_TYPICAL, j]
         if find_mode(rows, work, rank, ridge, variable(False))[1] == FAILED:
-            work.fit[STATE] = FAILED
+            work.fit[STATUS] = FAILED
         factorise_at_mode(rows, work, rank, ridge)
         for j in range(rank):
             chains.modes[metric, j] = work.theta[j]
@@ -157,20 +171,11 @@ def _use_metric(
     chains.factored[metric] = True
 
 
-@inlined
-def _squares(rows: Rows, theta: np.ndarray, rank: int) -> float:
-    """|β|²."""
-    squares = 0.0
-    for j in range(rows.first[0], rank):
-        squares += theta[j] ** 2
-    return squares
-
-
 @step
 def _trajectory(
-    rows: Rows,
-    work: Work,
-    chains: Chains,
+    rows: Observations,
+    work: Workspace,
+    chains: HmcBatch,
     rank: int,
     ridge: float,
     step_size: float,
@@ -182,36 +187,39 @@ def _trajectory(
     ridge of the mode about which ℓ is expanded, or −1 for the exact ℓ.
     """
     compact()
-    duration = _SHORTEST + (_LONGEST - _SHORTEST) * _uniform(chains)
+    duration = _SHORTEST_DURATION + (_LONGEST_DURATION - _SHORTEST_DURATION) * _uniform(chains)
     steps = min(math.ceil(duration / step_size), _MOST_LEAPFROG_STEPS)
     step_size, value = min(step_size, duration / steps), 0.0
     _draw_momentum(work, chains, rank)
-    energy = _kinetic_energy(work, chains, rank) + ridge * _squares(rows, chains.position, rank) / 2
+    energy = (
+        _kinetic_energy(work, chains, rank)
+        + ridge * candidate_squares(rows, chains.position, rank) / 2
+    )
     for j in range(rank):
         work.theta[j], work.gradient[j] = chains.position[j], chains.score[j]
     for done in range(steps + 1):
         kick = step_size if 0 < done < steps else step_size / 2
         for j in range(rank):
-            force = work.gradient[j] - ridge * work.theta[j] * (j >= rows.first[0])
+            force = work.gradient[j] - ridge * work.theta[j] * (j >= rows.k0)
             chains.momentum[j] += kick * force
             chains.proposed_score[j] = work.gradient[j]
         kinetic = _kinetic_energy(work, chains, rank)
-        if not kinetic < _DIVERGENT + rank:
+        if not kinetic < _DIVERGENT_ENERGY + rank:
             break
         if done == steps:
-            return value, kinetic + ridge * _squares(rows, work.theta, rank) / 2 - energy
+            return value, kinetic + ridge * candidate_squares(rows, work.theta, rank) / 2 - energy
         for j in range(rank):
             work.theta[j] += step_size * work.step[j]
         if expanded < 0:
             value = _log_likelihood(rows, work, rank, done == steps - 1)
         else:
-            value = _expansion(rows, work, chains, rank, expanded)
+            value = _quadratic_expansion(rows, work, chains, rank, expanded)
     return 0.0, math.inf
 
 
 @step
 def _log_conditional(
-    work: Work, prior: Hyperprior, point: int, squares: float, separated: bool
+    work: Workspace, prior: HyperpriorGrid, point: int, squares: float, separated: bool
 ) -> float:
     """log p(g | β) at a quadrature point, up to a constant.
 
@@ -231,10 +239,15 @@ def _log_conditional(
 
 
 @inlined
-def _draw_g(
-    work: Work, prior: Hyperprior, chains: Chains, point: int, squares: float, separated: bool
+def _slice_sample_g(
+    work: Workspace,
+    prior: HyperpriorGrid,
+    chains: HmcBatch,
+    point: int,
+    squares: float,
+    separated: bool,
 ) -> int:
-    """Slice sampling with shrinkage, from this quadrature point to the next."""
+    """Draws g given |β|², by slice sampling with shrinkage. Returns the new quadrature point."""
     level = _log_conditional(work, prior, point, squares, separated) + math.log(_uniform(chains))
     k = int(work.fit[RANK])
     low, high = prior.first[k] * WIDTH, prior.first[k + 1] * WIDTH
@@ -246,7 +259,8 @@ def _draw_g(
 
 
 @inlined
-def _nearest_point(prior: Hyperprior, k: int, g: float) -> int:
+def _nearest_point(prior: HyperpriorGrid, k: int, g: float) -> int:
+    """The first quadrature point of rank k that is at or above g, or else the last."""
     point = prior.first[k] * WIDTH
     while point + 1 < prior.first[k + 1] * WIDTH and prior.inverse_g[divmod(point, WIDTH)] > 1 / g:
         point += 1
@@ -254,14 +268,15 @@ def _nearest_point(prior: Hyperprior, k: int, g: float) -> int:
 
 
 @inlined
-def _metric_at(prior: Hyperprior, point: int, typical: float) -> int:
+def _metric_at(prior: HyperpriorGrid, point: int, typical: float) -> int:
+    """The number of the mass matrix for the g of this quadrature point."""
     away = (prior.log_g[divmod(point, WIDTH)] - math.log(typical)) / _LOG_METRIC_SPACING
     return _TYPICAL + round(min(max(away, -_TYPICAL), _TYPICAL))
 
 
 @inlined
-def _log_determinant(work: Work, rank: int) -> float:
-    """Of the mass matrix."""
+def _log_determinant(work: Workspace, rank: int) -> float:
+    """log det of the mass matrix in `work.factor`."""
     value = 0.0
     for j in range(rank):
         value -= math.log(work.factor[j, j])
@@ -270,7 +285,13 @@ def _log_determinant(work: Work, rank: int) -> float:
 
 @inlined
 def _transport(
-    rows: Rows, work: Work, chains: Chains, rank: int, metric: int, other: int, typical: float
+    rows: Observations,
+    work: Workspace,
+    chains: HmcBatch,
+    rank: int,
+    metric: int,
+    other: int,
+    typical: float,
 ) -> float:
     """Sets `work.theta` to the point that has the chain's standard scores under the `other` metric.
 
@@ -291,94 +312,104 @@ def _transport(
 
 
 @inlined
-def _move(work: Work, chains: Chains, rank: int, score: np.ndarray) -> None:
-    """To `work.theta`, where ℓ has this gradient."""
+def _accept(work: Workspace, chains: HmcBatch, rank: int, score: np.ndarray) -> None:
+    """Moves the chain to `work.theta`, where ℓ has this gradient."""
     for j in range(rank):
         chains.position[j], chains.score[j] = work.theta[j], score[j]
 
 
 @step
-def _jump(
-    rows: Rows, work: Work, prior: Hyperprior, chains: Chains, point: int, value: float
+def _non_centred_step(
+    rows: Observations,
+    work: Workspace,
+    prior: HyperpriorGrid,
+    chains: HmcBatch,
+    point: int,
+    value: float,
 ) -> tuple[int, float]:
     """The non-centred Metropolis step from this point of g, where ℓ has this value.
 
-    Returns both after the step. `work.factor` must be the point's, and is left in doubt.
+    Returns both after the step. `work.factor` must be the point's mass matrix, and is overwritten.
     """
     compact()
     k, typical = int(work.fit[RANK]), work.fit[G]
-    rank, other = rows.first[0] + k, point + round(_LONGEST_JUMP * (2 * _uniform(chains) - 1))
+    rank, other = rows.k0 + k, point + round(_LONGEST_JUMP * (2 * _uniform(chains) - 1))
     if not prior.first[k] * WIDTH <= other < prior.first[k + 1] * WIDTH:
         return point, value
     metrics = _metric_at(prior, point, typical), _metric_at(prior, other, typical)
     log_ratio = _transport(rows, work, chains, rank, metrics[0], metrics[1], typical)
     proposed = _log_likelihood(rows, work, rank, variable(True))
-    before, after = _squares(rows, chains.position, rank), _squares(rows, work.theta, rank)
+    before = candidate_squares(rows, chains.position, rank)
+    after = candidate_squares(rows, work.theta, rank)
     log_ratio += proposed + _log_conditional(work, prior, other, after, variable(True))
     log_ratio -= value + _log_conditional(work, prior, point, before, variable(True))
     if not math.log(_uniform(chains)) < log_ratio < math.inf:
         return point, value
-    _move(work, chains, rank, work.gradient)
+    _accept(work, chains, rank, work.gradient)
     return other, proposed
 
 
 @inlined
-def _start(
-    rows: Rows, work: Work, chains: Chains, rank: int, width: int, typical: float
+def _initialise(
+    rows: Observations, work: Workspace, chains: HmcBatch, rank: int, width: int, typical: float
 ) -> tuple[float, float]:
     """Puts the chain at the mode. Returns ℓ there, and `expanded` as `_trajectory` takes it."""
     for j in range(METRICS):
         chains.factored[j] = False
     for j in range(work.ranks[width]):
-        chains.modes[_TYPICAL, j] = work.theta[j] if work.fit[STATE] != SEPARATED else 0.0
+        chains.modes[_TYPICAL, j] = work.theta[j] if work.fit[STATUS] != SEPARATED else 0.0
         chains.position[j] = 0.0
     _use_metric(rows, work, chains, rank, variable(_TYPICAL), typical, variable(True))
     quadratic = _is_quadratic(rows, work, chains, rank, 1 / typical)
     for j in range(rank):
         work.theta[j] = chains.modes[_TYPICAL, j]
     value = _log_likelihood(rows, work, rank, variable(True))
-    _move(work, chains, rank, work.gradient)
+    _accept(work, chains, rank, work.gradient)
     return (0.0, 1 / typical) if quadratic else (value, -1.0)
 
 
 @step
 def run_chain(
-    rows: Rows, work: Work, prior: Hyperprior, chains: Chains, model: int, width: int
+    rows: Observations,
+    work: Workspace,
+    prior: HyperpriorGrid,
+    chains: HmcBatch,
+    model: int,
+    width: int,
 ) -> None:
-    """For a model that was just weighed. The step size is tuned during a warm-up from the mode.
+    """Makes a model's draws, just after `fit_model`. The chain starts at the posterior mode.
 
-    BIC stands for a flat prior on β. Under separation that has no posterior, so g = n instead. With
-    g = 0, which empirical Bayes can choose, β is 0.
+    The warm-up adapts the step size by the Robbins-Monro method. BIC stands for a flat prior on β.
+    Under separation that has no posterior, so g = n instead. With g = 0, which empirical Bayes can
+    choose, β is 0.
     """
     compact()
-    g = prior.n if work.fit[STATE] == SEPARATED else work.fit[G]
+    g = prior.n if work.fit[STATUS] == SEPARATED else work.fit[G]
     k = int(work.fit[RANK]) if g else 0
-    rank, typical, mixed = rows.first[0] + k, g if k else 1.0, k > 0 and prior.kind == MIXTURE
-    value, expanded = _start(rows, work, chains, rank, width, typical)
+    rank, typical, mixed = rows.k0 + k, g if k else 1.0, k > 0 and prior.kind == MIXTURE
+    value, expanded = _initialise(rows, work, chains, rank, width, typical)
     point, ridge = _nearest_point(prior, k, g) if mixed else 0, 1 / typical
-    first, count = chains.first[model], chains.first[model + 1] - chains.first[model]
-    step_size, warm_up = (
-        min(1.3 / (rank + 1) ** 0.25, 1.0),
-        _WARM_UP + count // _DRAWS_PER_EXTRA_WARM_UP,
-    )
+    first, count = chains.first_draw[model], chains.first_draw[model + 1] - chains.first_draw[model]
+    step_size = min(1.3 / (rank + 1) ** 0.25, 1.0)
+    warm_up = _WARM_UP + count // _DRAWS_PER_EXTRA_WARM_UP
     for draw in range(-warm_up, count):
         proposed, rise = _trajectory(rows, work, chains, rank, ridge, step_size, expanded)
         log_ratio = proposed - value - rise
         acceptance = math.exp(min(log_ratio, 0.0)) if log_ratio > -math.inf else 0.0
         if _uniform(chains) < acceptance:
             value = proposed
-            _move(work, chains, rank, chains.proposed_score)
+            _accept(work, chains, rank, chains.proposed_score)
         if draw < 0:
             step_size *= math.exp((acceptance - _TARGET_ACCEPTANCE) / math.sqrt(draw + warm_up + 1))
             step_size = min(max(step_size, _LEAST_STEP_SIZE), 1.0)
         if mixed:
             separated = chains.separated[model] > 0 and expanded < 0
-            for _ in range(_JUMPS * separated):
+            for _ in range(_NON_CENTRED_STEPS * separated):
                 metric = _metric_at(prior, point, typical)
                 _use_metric(rows, work, chains, rank, metric, typical, expanded < 0)
-                point, value = _jump(rows, work, prior, chains, point, value)
-            squares = _squares(rows, chains.position, rank)
-            point = _draw_g(work, prior, chains, point, squares, separated)
+                point, value = _non_centred_step(rows, work, prior, chains, point, value)
+            squares = candidate_squares(rows, chains.position, rank)
+            point = _slice_sample_g(work, prior, chains, point, squares, separated)
             ridge, metric = prior.inverse_g[divmod(point, WIDTH)], _metric_at(prior, point, typical)
             _use_metric(rows, work, chains, rank, metric, typical, expanded < 0)
         if draw >= 0:

@@ -1,16 +1,18 @@
-"""The maximum of ℓ(α, β) − ridge · |β|²/2, by Newton's method.
+"""The maximum of ℓ(α, β) − ridge · |β|²/2, by Newton's method with a backtracking line search.
 
 With a ridge of 1/g that is the posterior mode, and with none the maximum likelihood estimate.
 
-A weight changes by at most the factor exp |Δη|. So the largest change in η says when a full step is
-safe, and a Hessian is kept for as long as the steps shrink quickly. Under separation and with no
-ridge η never settles, while ℓ does: the fit then goes on until it has ℓ's supremum to rounding.
+Since |ℓ‴| ≤ |ℓ″|, a change Δη in the linear predictor multiplies no weight by more than exp |Δη|.
+So max |Δη| says when a full step is safe, and when an old Hessian is still good: it is reused, as
+in the chord method, for as long as the steps shrink quickly.
+
+Under separation and with no ridge, η diverges while ℓ converges. The fit then goes on until it has
+the supremum of ℓ to rounding error, and ends as SEPARATED.
 """
 
 import math
 
 from clusterbf.kernel.common.compiling import compact, variable
-from clusterbf.kernel.common.elementary import exp, log
 from clusterbf.kernel.common.lanes import (
     add,
     greatest,
@@ -18,75 +20,62 @@ from clusterbf.kernel.common.lanes import (
     larger,
     load,
     out_of_line,
-    smaller,
     spread,
     step,
     store,
-    total,
-    where,
 )
-from clusterbf.kernel.glm.arrays import FAILED, FINITE, SEPARATED, Rows, Work
-from clusterbf.kernel.glm.sums import TILE, add_hessian, add_products, combine, factorise, solve
+from clusterbf.kernel.glm.arrays import FAILED, FINITE, SEPARATED, Observations, Workspace
+from clusterbf.kernel.glm.likelihoods import (
+    advance_weights,
+    log_likelihood,
+    longest_step,
+    set_derivatives,
+)
+from clusterbf.kernel.glm.linear_algebra import (
+    TILE,
+    add_gradient,
+    add_hessian,
+    basis_times,
+    candidate_squares,
+    factorise,
+    solve,
+)
 
 _MOST_STEPS = 1000
-_STALE, _SAFE, _SETTLED = 0.3, 1.0, 1e-3
-"""Changes in η."""
-_ERROR, _SLOW = 1.5e-7, 0.02
-"""Of the estimate, in standard errors; and a step beside the last."""
-_NO_GAIN, _UNMET, _DAMPING = 1e-13, 1e-5, 1e-11
-_LARGEST_ETA, _MOST_RISE = 300.0, 30.0
-"""Of a log mean, and in one step. It may fall by any amount."""
+_STALE_HESSIAN, _SAFE_STEP, _CONVERGED_STEP = 0.3, 1.0, 1e-3
+"""Of max |Δη|: since the last Hessian, in a step that needs no line search, and in a last step."""
+_TOLERANCE = 1.5e-7
+"""The error that is left in the estimate, in standard errors."""
+_SLOW_CONTRACTION = 0.02
+"""If a step is longer than this times the one before, the Hessian is recomputed."""
+_NO_GAIN = 1e-13
+"""A squared Newton decrement below which ℓ has reached its supremum."""
+_UNRESOLVED_GRADIENT, _DAMPING = 1e-5, 1e-11
+"""The gradient along a direction with no pivot that calls for damping; and the relative damping."""
 
 
 @step
-def evaluate(rows: Rows, work: Work, rank: int, fresh: bool) -> None:
-    """The weights and the gradient at `work.eta`, and a `fresh` Hessian."""
+def differentiate(rows: Observations, work: Workspace, rank: int, with_hessian: bool) -> None:
+    """Sets the weights and the gradient of ℓ at `work.eta`, in one pass over the observations."""
     out_of_line()
     for first in range(0, rows.length, TILE):
-        tile = range(first, min(first + TILE, rows.length))
-        if rows.binomial:
-            for at in tile:
-                eta = load(work.eta, at) + load(rows.offset, at)
-                store(work.tail, at, exp(smaller(eta, 0.0 - eta)))
-            for at in tile:
-                eta, size = load(work.eta, at) + load(rows.offset, at), load(rows.size, at)
-                tail, events = load(work.tail, at), load(rows.events, at)
-                likelier = 1.0 / (1.0 + tail)
-                rarer = size * tail * likelier
-                store(work.weight, at, rarer * likelier)
-                store(work.residual, at, where(eta > 0.0, events - size + rarer, events - rarer))
-        else:
-            for at in tile:
-                mean = load(rows.size, at) * exp(smaller(load(work.eta, at), _LARGEST_ETA))
-                store(work.weight, at, mean)
-                store(work.residual, at, load(rows.events, at) - mean)
-        add_products(rows, work, work.residual, rank, first)
-        if fresh:
+        set_derivatives(rows, work, first, min(first + TILE, rows.length))
+        add_gradient(rows, work, work.residual, rank, first)
+        if with_hessian:
             add_hessian(rows, work, rank, first)
 
 
 @step
-def objective(rows: Rows, work: Work, rank: int, ridge: float) -> float:
-    """ℓ less the null model's, at the last evaluation, and less the ridge's penalty."""
+def objective(rows: Observations, work: Workspace, rank: int, ridge: float) -> float:
+    """ℓ − ℓ₀ − ridge · |β|²/2, at the point of the last call of `differentiate`."""
     out_of_line()
-    sums = spread(0.0)
-    for at in range(rows.length):
-        eta, events, size = load(work.eta, at), load(rows.events, at), load(rows.size, at)
-        if rows.binomial:
-            eta += load(rows.offset, at)
-            sums += where(eta > 0.0, events - size, events) * eta - size * log(
-                1.0 + load(work.tail, at)
-            )
-        else:
-            sums += events * eta - (load(work.weight, at) - size)
-    penalty = 0.0
-    for j in range(rows.first[0], rank if ridge else 0):
-        penalty += ridge / 2 * work.theta[j] ** 2
-    return total(sums) - rows.null_likelihood - penalty
+    penalty = ridge / 2 * candidate_squares(rows, work.theta, rank) if ridge else 0.0
+    return log_likelihood(rows, work) - rows.null_log_likelihood - penalty
 
 
 @inlined
-def _largest_change(rows: Rows, work: Work) -> float:
+def _largest_change(rows: Observations, work: Workspace) -> float:
+    """max |Δη| of the full step."""
     most = spread(0.0)
     for at in range(rows.length):
         change = load(work.change, at)
@@ -95,7 +84,8 @@ def _largest_change(rows: Rows, work: Work) -> float:
 
 
 @step
-def _move(rows: Rows, work: Work, rank: int, share: float) -> None:
+def _take_step(rows: Observations, work: Workspace, rank: int, share: float) -> None:
+    """Moves θ and η by this share of Newton's step."""
     out_of_line()
     for at in range(rows.length):
         add(work.eta, at, load(work.change, at) * share)
@@ -104,24 +94,27 @@ def _move(rows: Rows, work: Work, rank: int, share: float) -> None:
 
 
 @inlined
-def _search(rows: Rows, work: Work, rank: int, ridge: float, change: float, gain: float) -> None:
-    """Halves a long step until it gains, or is safe."""
-    before, rise = objective(rows, work, rank, ridge), spread(_MOST_RISE)
-    for at in range(0 if rows.binomial else rows.length):
-        rise = larger(rise, load(work.change, at) + smaller(load(work.eta, at), 0.0))
-    share = _MOST_RISE / greatest(rise)
-    _move(rows, work, rank, share)
-    while share * change > _SAFE:
-        evaluate(rows, work, variable(0), variable(False))
-        wanted = 0.1 * share * gain - 1e-14 * (1e3 + abs(before) + abs(rows.null_likelihood))
-        if objective(rows, work, rank, ridge) - before >= wanted:
+def _line_search(
+    rows: Observations, work: Workspace, rank: int, ridge: float, change: float, gain: float
+) -> None:
+    """Halves the step until it meets Armijo's condition, or is short enough to be safe.
+
+    `change` is the full step's max |Δη|, and `gain` its squared Newton decrement.
+    """
+    before, share = objective(rows, work, rank, ridge), longest_step(rows, work)
+    _take_step(rows, work, rank, share)
+    while share * change > _SAFE_STEP:
+        differentiate(rows, work, variable(0), variable(False))
+        rounding = 1e-14 * (1e3 + abs(before) + abs(rows.null_log_likelihood))
+        if objective(rows, work, rank, ridge) - before >= 0.1 * share * gain - rounding:
             break
         share /= 2
-        _move(rows, work, rank, -share)
+        _take_step(rows, work, rank, -share)
 
 
 @inlined
-def _damp(rows: Rows, work: Work, rank: int, ridge: float) -> None:
+def _damp(rows: Observations, work: Workspace, rank: int, ridge: float) -> None:
+    """Levenberg's damping: adds a small multiple of the identity to H, and factorises it again."""
     largest = 1.0
     for j in range(rank):
         largest = max(largest, work.hessian[j, j])
@@ -132,82 +125,75 @@ def _damp(rows: Rows, work: Work, rank: int, ridge: float) -> None:
 
 @step
 def _maximise(
-    rows: Rows, work: Work, rank: int, ridge: float, warm: bool, patient: bool
+    rows: Observations, work: Workspace, rank: int, ridge: float, warm: bool, may_damp: bool
 ) -> tuple[float, int]:
-    """As `find_mode`, in one attempt.
+    """One attempt at `find_mode`.
 
-    Where a direction has a gradient and no pivot, it gives up, or if `patient` takes a damped step.
+    Where a direction has a gradient and no pivot, it fails, unless it `may_damp` the step. `drift`
+    is a bound on max |Δη| since the Hessian was computed.
     """
     compact()
-    combine(rows, work, work.theta, rank, work.eta)
-    drift, flat, last, slow = math.inf, False, 0.0, False
+    basis_times(rows, work, work.theta, rank, work.eta)
+    drift, singular, last_decrement, slow = math.inf, False, 0.0, False
     if warm:
-        drift, flat = 0.0, factorise(rows, work, rank, ridge)
+        drift, singular = 0.0, factorise(rows, work, rank, ridge)
     for _ in range(_MOST_STEPS):
-        fresh = slow or drift > _STALE
-        evaluate(rows, work, rank, fresh)
-        for j in range(rows.first[0], rank if ridge else 0):
+        fresh = slow or drift > _STALE_HESSIAN
+        differentiate(rows, work, rank, fresh)
+        for j in range(rows.k0, rank if ridge else 0):
             work.gradient[j] -= ridge * work.theta[j]
         if fresh:
-            drift, flat = 0.0, factorise(rows, work, rank, ridge)
-        decrement, unmet = solve(work, rank)
-        damped = patient and unmet >= _UNMET
+            drift, singular = 0.0, factorise(rows, work, rank, ridge)
+        decrement, unresolved = solve(work, rank)
+        damped = may_damp and unresolved >= _UNRESOLVED_GRADIENT
         if damped:
             _damp(rows, work, rank, ridge)
-            decrement, unmet = solve(work, rank)
-        if not (unmet < _UNMET and decrement < math.inf):
+            decrement, unresolved = solve(work, rank)
+        if not (unresolved < _UNRESOLVED_GRADIENT and decrement < math.inf):
             break
-        combine(rows, work, work.step, rank, work.change)
+        basis_times(rows, work, work.step, rank, work.change)
         change = _largest_change(rows, work)
         drift += change
-        # The next step's length beside this one's: what the last two show, or else its bound.
-        ratio = drift if fresh or not last else min(drift, 2.5 * math.sqrt(decrement / last))
-        settled = change < _SETTLED and decrement * ratio * ratio < _ERROR**2
-        last, slow = decrement, damped or (not fresh and ratio > 2.5 * _SLOW)
-        if not damped and (settled or (decrement < _NO_GAIN and change >= _SETTLED)):
+        # The rate of contraction: estimated from the last two steps, or else bounded by the drift.
+        ratio = drift
+        if last_decrement and not fresh:
+            ratio = min(drift, 2.5 * math.sqrt(decrement / last_decrement))
+        converged = change < _CONVERGED_STEP and decrement * ratio * ratio < _TOLERANCE**2
+        last_decrement, slow = decrement, damped or (not fresh and ratio > 2.5 * _SLOW_CONTRACTION)
+        if not damped and (converged or (decrement < _NO_GAIN and change >= _CONVERGED_STEP)):
             gain = objective(rows, work, rank, ridge) + decrement / 2
-            if settled:
-                _follow(rows, work)
-                _move(rows, work, rank, 1.0)
-            return gain, FINITE if settled and not flat else SEPARATED
-        if change > _SAFE:
-            _search(rows, work, rank, ridge, change, decrement)
+            if converged:
+                advance_weights(rows, work)
+                _take_step(rows, work, rank, 1.0)
+            return gain, FINITE if converged and not singular else SEPARATED
+        if change > _SAFE_STEP:
+            _line_search(rows, work, rank, ridge, change, decrement)
         else:
-            _move(rows, work, rank, 1.0)
+            _take_step(rows, work, rank, 1.0)
     return 0.0, FAILED
 
 
-@inlined
-def _follow(rows: Rows, work: Work) -> None:
-    """Takes the weights along a last, tiny step."""
-    for at in range(rows.length):
-        slope = spread(1.0)
-        if rows.binomial:
-            tail = load(work.tail, at)
-            slope = (1.0 - tail) / (1.0 + tail)
-            slope = where(load(work.eta, at) + load(rows.offset, at) > 0.0, 0.0 - slope, slope)
-        add(work.weight, at, load(work.weight, at) * slope * load(work.change, at))
-
-
 @step
-def find_mode(rows: Rows, work: Work, rank: int, ridge: float, warm: bool) -> tuple[float, int]:
-    """From `work.theta` or, if that fails, from the null model.
+def find_mode(
+    rows: Observations, work: Workspace, rank: int, ridge: float, warm: bool
+) -> tuple[float, int]:
+    """Maximises the objective from `work.theta` or, if that fails, from the null model.
 
     `warm` says that `work.hessian` is that at `work.theta`. Returns the maximum less ℓ₀, and
     FINITE, SEPARATED or FAILED. It leaves θ, η and the weights at the maximum.
     """
     compact()
-    gain, state = _maximise(rows, work, rank, ridge, warm, variable(False))
-    if state == FAILED:
+    gain, status = _maximise(rows, work, rank, ridge, warm, variable(False))
+    if status == FAILED:
         for j in range(rank):
             store(work.theta, j, 0.0)
-        gain, state = _maximise(rows, work, rank, ridge, variable(False), variable(True))
-    return gain, state
+        gain, status = _maximise(rows, work, rank, ridge, variable(False), variable(True))
+    return gain, status
 
 
 @step
-def factorise_at_mode(rows: Rows, work: Work, rank: int, ridge: float) -> None:
-    """The Hessian under the weights that `find_mode` left, and its factors."""
+def factorise_at_mode(rows: Observations, work: Workspace, rank: int, ridge: float) -> None:
+    """Computes and factorises the Hessian, under the weights that `find_mode` left."""
     compact()
     for first in range(0, rows.length, TILE):
         add_hessian(rows, work, rank, first)

@@ -1,83 +1,107 @@
-"""A fit from cross-products, in which a flip costs O(1) to weigh and O(k × active columns) to make.
+"""Least-squares fits of neighbouring models, by updating and downdating a Cholesky factor.
 
-Each of k `rows` stands for one vector of an orthonormal basis of the model. It has that vector's
-products with the active columns and y, and from `span` on, its coefficients on the model's columns.
-By position, `left` is a column's squared residual and `along` its residual product with y; for a
-coefficient they are −(VᵀV)⁻¹ and −β̂. Either way, flipping it makes Q − along²/left.
+This is the sweep operator in square-root form. Let V be the model's k independent columns, A the
+active columns with y last, and U = VCᵀ an orthonormal basis of V, so that CᵀC = (VᵀV)⁻¹. The k
+`rows` of the chain's state are
 
-Cross-products square the condition number. So this fit declines a move that would cost it digits,
-and stands aside while the model is DELICATE. A dependent column has no coefficient: it is one of
-the PASSENGERS, and is `tied` with those that it depends on.
+    [UᵀA | C],      with C starting at the position `span`.
+
+Beside them it keeps the diagonal, and the column for y, of the cross-products swept on V:
+
+                        sweep_diagonal d      sweep_y s
+    column a of A       aᵀa − |Uᵀa|²          aᵀy − (Uᵀa)ᵀUᵀy
+    coefficient j       −[(VᵀV)⁻¹]ⱼⱼ          −β̂ⱼ
+
+Adding the column, or dropping the coefficient, takes Q to Q − s²/d. So a flip costs O(1) to
+evaluate, and O(k × active columns) to make. Adding appends a row, as in Cholesky's method. Dropping
+is a Householder reflection, after which C is no longer triangular, and need not be.
+
+Cross-products square the condition number. So a move with a pivot below LEAST_PIVOT is DECLINED,
+and the factor is out of use while the model is ILL_CONDITIONED. `gram_schmidt` serves those cases.
+A linearly dependent (ALIASED) column has no coefficient. It and the columns that it depends on are
+flagged as `collinear`, since dropping any one of them changes neither the rank nor Q.
 """
 
 import math
 
 from clusterbf.kernel.common.lanes import WIDTH, inlined, least, load, smaller, spread, step, store
-from clusterbf.kernel.mcmc.records import (
-    DELICATE,
+from clusterbf.kernel.mcmc.arrays import (
+    ALIASED,
+    ILL_CONDITIONED,
     NANOSECONDS,
-    PASSENGERS,
     RANK,
     SIZE,
-    Chain,
-    Data,
-    Moves,
+    ChainState,
+    ModelData,
+    MoveTable,
     Q,
 )
-from clusterbf.kernel.mcmc.vectors import dot, put, take, whole_lanes
+from clusterbf.kernel.mcmc.vectors import dot, load_lanes, padded_to_lanes, store_lanes
 
 LEAST_PIVOT, LEAST_Q = 1e-5, 1e-7
+"""Below these, a fit from cross-products has too few correct digits."""
 DECLINED = -1
-_TIED = 1e-18
-"""The squared share of a dependent column that is more than rounding error."""
+"""In place of a rank: the move needs another way of fitting."""
+_LEAST_COLLINEAR_SHARE = 1e-18
+"""A column that supplies less of a dependent one's square has no part in the dependency."""
 
 
 @inlined
-def _product(data: Data, moves: Moves, a: int, b: int) -> float:
-    if moves.place[a] >= 0 and moves.place[b] >= 0:
-        return moves.gram[moves.place[a] * moves.span + moves.place[b]]
+def _cross_product(data: ModelData, moves: MoveTable, a: int, b: int) -> float:
+    """Of two columns: from the Gram matrix if both are active, and otherwise computed."""
+    if moves.active_index[a] >= 0 and moves.active_index[b] >= 0:
+        return moves.gram[moves.active_index[a] * moves.span + moves.active_index[b]]
     return dot(data.factor, a * data.length, data.factor, b * data.length, data.length)
 
 
 @step
-def _coordinates(data: Data, moves: Moves, chain: Chain, column: int, rank: int, row: int) -> None:
-    """Puts the rows' entries for a column in gathered[row], be it active or not."""
-    out, at = chain.gathered[row], chain.position[column]
+def _coordinates(
+    data: ModelData, moves: MoveTable, chain: ChainState, column: int, rank: int, row: int
+) -> None:
+    """Sets `chain.coordinates[row]` to a column's entries in the rows; Uᵀa = CVᵀa if inactive."""
+    out, at = chain.coordinates[row], chain.position[column]
     if at >= 0:
         for t in range(rank):
             store(out, t, load(chain.rows, t * chain.stride + at))
         return
     for slot in range(rank):
-        chain.weights[slot] = _product(data, moves, column, chain.slots[slot])
+        chain.by_row[slot] = _cross_product(data, moves, column, chain.slots[slot])
     for t in range(rank):
-        out[t] = dot(chain.rows, t * chain.stride + moves.span, chain.weights, 0, rank)
-    chain.value[NANOSECONDS] += rank * (20 + 0.15 * (data.length + rank)) + 0.5 * data.length
+        out[t] = dot(chain.rows, t * chain.stride + moves.span, chain.by_row, 0, rank)
+    chain.values[NANOSECONDS] += rank * (20 + 0.15 * (data.length + rank)) + 0.5 * data.length
 
 
 @step
-def try_move(data: Data, moves: Moves, chain: Chain, first: int, last: int) -> tuple[int, float]:
-    """The rank and Q after a move, by elimination on its columns alone, or DECLINED.
+def sweep_move(
+    data: ModelData, moves: MoveTable, chain: ChainState, first: int, last: int
+) -> tuple[int, float]:
+    """The rank and Q after any move, or DECLINED, by Gaussian elimination on its columns alone.
 
-    The pivots stay on the diagonal of `system`. Their product is the determinant's ratio, in size.
+    The pivots stay on the diagonal of `chain.schur`. Up to its sign, their product is the factor by
+    which the move multiplies det VᵀV.
     """
     rank, count, leaving = chain.counts[RANK], 0, 0
     for inside in (1, 0):
         leaving = count
         for i in range(first, last):
-            term = chain.moved[i]
-            for column in range(data.first[term], data.first[term + 1]):
-                if chain.held[term] == inside:
-                    if inside and chain.tied[column]:
+            term = chain.move_terms[i]
+            for column in range(data.first_column[term], data.first_column[term + 1]):
+                if chain.included[term] == inside:
+                    if inside and chain.collinear[column]:
                         return DECLINED, 0.0
-                    chain.picked[count] = column
+                    chain.move_columns[count] = column
                     count += 1
-    chain.picked[count], system = moves.active[len(moves.active) - 1], chain.system
+    chain.move_columns[count], system = moves.active[len(moves.active) - 1], chain.schur
     for a in range(count + 1):
-        _coordinates(data, moves, chain, chain.picked[a], rank, a)
+        _coordinates(data, moves, chain, chain.move_columns[a], rank, a)
         for b in range(a + 1):
-            whole = _product(data, moves, chain.picked[a], chain.picked[b]) if b >= leaving else 0.0
-            system[a, b] = whole - dot(chain.gathered[a], 0, chain.gathered[b], 0, rank)
-    chain.value[NANOSECONDS] += (count + 1) ** 2 * (12 + 0.1 * (rank + count))
+            whole = (
+                _cross_product(data, moves, chain.move_columns[a], chain.move_columns[b])
+                if b >= leaving
+                else 0.0
+            )
+            system[a, b] = whole - dot(chain.coordinates[a], 0, chain.coordinates[b], 0, rank)
+    chain.values[NANOSECONDS] += (count + 1) ** 2 * (12 + 0.1 * (rank + count))
     for pivot in range(count):
         if pivot >= leaving and system[pivot, pivot] < LEAST_PIVOT:
             return DECLINED, 0.0
@@ -89,139 +113,163 @@ def try_move(data: Data, moves: Moves, chain: Chain, first: int, last: int) -> t
 
 
 @inlined
-def is_plain_pair(data: Data, chain: Chain, first: int) -> bool:
-    plain = True
+def is_simple_pair(data: ModelData, chain: ChainState, first: int) -> bool:
+    """Whether `sweep_pair` can evaluate the move of two terms that starts at `first`."""
+    simple = True
     for i in range(first, first + 2):
-        term = chain.moved[i]
-        column = data.first[term]
-        plain &= data.first[term + 1] == column + 1 and chain.position[column] >= 0
-        plain &= not (chain.held[term] and chain.tied[column])
-    return plain
+        term = chain.move_terms[i]
+        column = data.first_column[term]
+        simple &= data.first_column[term + 1] == column + 1 and chain.position[column] >= 0
+        simple &= not (chain.included[term] and chain.collinear[column])
+    return simple
 
 
 @inlined
-def try_pair(data: Data, moves: Moves, chain: Chain, first: int) -> tuple[int, float]:
-    """`try_move` for two columns that have positions. A coefficient's is the later one."""
-    one, other = (
-        chain.position[data.first[chain.moved[first]]],
-        chain.position[data.first[chain.moved[first + 1]]],
-    )
+def sweep_pair(
+    data: ModelData, moves: MoveTable, chain: ChainState, first: int
+) -> tuple[int, float]:
+    """`sweep_move` in closed form, for two columns that are each active or in the model."""
+    one = chain.position[data.first_column[chain.move_terms[first]]]
+    other = chain.position[data.first_column[chain.move_terms[first + 1]]]
     a, b, rank = max(one, other), min(one, other), chain.counts[RANK]
     between = moves.gram[a * moves.span + b] if a < moves.span else 0.0
     for at in range(0, rank * chain.stride, chain.stride):
         between -= load(chain.rows, at + a) * load(chain.rows, at + b)
-    share = between / chain.left[a]
-    left, along = chain.left[b] - share * between, chain.along[b] - share * chain.along[a]
-    if (a < moves.span and chain.left[a] < LEAST_PIVOT) or (b < moves.span and left < LEAST_PIVOT):
+    share = between / chain.sweep_diagonal[a]
+    pivot = chain.sweep_diagonal[b] - share * between
+    cross = chain.sweep_y[b] - share * chain.sweep_y[a]
+    if (a < moves.span and chain.sweep_diagonal[a] < LEAST_PIVOT) or (
+        b < moves.span and pivot < LEAST_PIVOT
+    ):
         return DECLINED, 0.0
-    q = chain.value[Q] - chain.along[a] ** 2 / chain.left[a] - along * along / left
-    chain.system[0, 0], chain.system[1, 1] = chain.left[a], left
+    q = chain.values[Q] - chain.sweep_y[a] ** 2 / chain.sweep_diagonal[a] - cross * cross / pivot
+    chain.schur[0, 0], chain.schur[1, 1] = chain.sweep_diagonal[a], pivot
     return rank + 2 - 2 * (a >= moves.span) - 2 * (b >= moves.span), q
 
 
 @step
-def add_column(data: Data, moves: Moves, chain: Chain, column: int) -> bool:
-    """False, with nothing changed, if too little is left of it."""
+def add_column(data: ModelData, moves: MoveTable, chain: ChainState, column: int) -> bool:
+    """The Cholesky update. Returns False, and changes nothing, if the pivot is too small."""
     rank, span, stride, rows = chain.counts[RANK], moves.span, chain.stride, chain.rows
-    on_rows, place = chain.gathered[0], moves.place[column]
+    on_rows, place = chain.coordinates[0], moves.active_index[column]
     _coordinates(data, moves, chain, column, rank, 0)
-    left = load(chain.left, place) if place >= 0 else 1 - dot(on_rows, 0, on_rows, 0, rank)
-    if left < LEAST_PIVOT:
+    pivot = (
+        load(chain.sweep_diagonal, place) if place >= 0 else 1 - dot(on_rows, 0, on_rows, 0, rank)
+    )
+    if pivot < LEAST_PIVOT:
         return False
     products, start = moves.gram, place * span
     if place < 0:
-        products, start = chain.spare, 0
+        products, start = chain.spare_row, 0
         for i in range(len(moves.active)):
-            products[i] = _product(data, moves, column, moves.active[i])
-        chain.value[NANOSECONDS] += len(moves.active) * (10 + 0.15 * data.length)
-    scale, new, end = 1 / math.sqrt(left), rank * stride, span + whole_lanes(rank + 1)
+            products[i] = _cross_product(data, moves, column, moves.active[i])
+        chain.values[NANOSECONDS] += len(moves.active) * (10 + 0.15 * data.length)
+    scale, new, end = 1 / math.sqrt(pivot), rank * stride, span + padded_to_lanes(rank + 1)
     for at in range(0, end, WIDTH):
-        row = take(products, start + at) if at < span else spread(0.0)
+        row = load_lanes(products, start + at) if at < span else spread(0.0)
         for t in range(rank):
-            row -= take(rows, t * stride + at) * load(on_rows, t)
-        put(rows, new + at, row * scale)
+            row -= load_lanes(rows, t * stride + at) * load(on_rows, t)
+        store_lanes(rows, new + at, row * scale)
     with_y, lowest = load(rows, new + len(moves.active) - 1), spread(0.0)
     for at in range(0, end, WIDTH):
-        row = take(rows, new + at)
-        rest = take(chain.left, at) - row * row
-        put(chain.left, at, rest)
-        put(chain.along, at, take(chain.along, at) - row * with_y)
+        row = load_lanes(rows, new + at)
+        rest = load_lanes(chain.sweep_diagonal, at) - row * row
+        store_lanes(chain.sweep_diagonal, at, rest)
+        store_lanes(chain.sweep_y, at, load_lanes(chain.sweep_y, at) - row * with_y)
         lowest = smaller(lowest, rest)
     slot = span + rank
-    rows[new + slot], chain.left[slot], chain.along[slot] = scale, -1 / left, -scale * with_y
+    rows[new + slot] = scale
+    chain.sweep_diagonal[slot] = -1 / pivot
+    chain.sweep_y[slot] = -scale * with_y
     chain.position[column], chain.slots[rank], chain.counts[RANK] = slot, column, rank + 1
-    chain.counts[DELICATE] |= least(lowest) < -1 / LEAST_PIVOT
-    chain.value[NANOSECONDS] += 40 + 0.05 * rank * end
+    chain.counts[ILL_CONDITIONED] |= least(lowest) < -1 / LEAST_PIVOT
+    chain.values[NANOSECONDS] += 40 + 0.05 * rank * end
     return True
 
 
 @step
-def drop_column(moves: Moves, chain: Chain, column: int) -> None:
-    """Reflects the direction that only this column gives into the last row, and lets that go."""
-    last, stride, rows, unit = chain.counts[RANK] - 1, chain.stride, chain.rows, chain.weights
+def drop_column(moves: MoveTable, chain: ChainState, column: int) -> None:
+    """The downdate, by a Householder reflection of the rows.
+
+    The reflection takes the direction that only this column spans into the last row, which is then
+    deleted. The last coefficient moves into the slot that is freed.
+    """
+    last, stride, rows, direction = chain.counts[RANK] - 1, chain.stride, chain.rows, chain.by_row
     slot, square, with_y = chain.position[column], 0.0, 0.0
     for t in range(last + 1):
         entry = load(rows, t * stride + slot)
-        store(unit, t, entry)
+        store(direction, t, entry)
         square += entry * entry
         with_y += entry * load(rows, t * stride + len(moves.active) - 1)
-    length, end = math.sqrt(square), moves.span + whole_lanes(last + 1)
-    scale, share = 1 / length, 1 / (length + abs(load(unit, last)))
-    sign = math.copysign(1.0, load(unit, last))
+    length, end = math.sqrt(square), moves.span + padded_to_lanes(last + 1)
+    scale, share = 1 / length, 1 / (length + abs(load(direction, last)))
+    sign = math.copysign(1.0, load(direction, last))
     for at in range(0, end, WIDTH):
-        gone = spread(0.0)
+        removed = spread(0.0)
         for t in range(last + 1):
-            gone += take(rows, t * stride + at) * load(unit, t)
-        gone *= scale
-        put(chain.left, at, take(chain.left, at) + gone * gone)
-        put(chain.along, at, take(chain.along, at) + gone * (with_y * scale))
-        mirror = (gone + take(rows, last * stride + at) * sign) * share
+            removed += load_lanes(rows, t * stride + at) * load(direction, t)
+        removed *= scale
+        store_lanes(
+            chain.sweep_diagonal, at, load_lanes(chain.sweep_diagonal, at) + removed * removed
+        )
+        store_lanes(chain.sweep_y, at, load_lanes(chain.sweep_y, at) + removed * (with_y * scale))
+        reflected = (removed + load_lanes(rows, last * stride + at) * sign) * share
         for t in range(last):
-            put(rows, t * stride + at, take(rows, t * stride + at) - mirror * load(unit, t))
+            store_lanes(
+                rows,
+                t * stride + at,
+                load_lanes(rows, t * stride + at) - reflected * load(direction, t),
+            )
     freed, other = moves.span + last, chain.slots[last]
     for at in range(0, (last + 1) * stride, stride):
         store(rows, at + slot, load(rows, at + freed))
         store(rows, at + freed, 0.0)
-    chain.left[slot], chain.along[slot] = chain.left[freed], chain.along[freed]
-    chain.left[freed] = chain.along[freed] = 0
+    chain.sweep_diagonal[slot] = chain.sweep_diagonal[freed]
+    chain.sweep_y[slot] = chain.sweep_y[freed]
+    chain.sweep_diagonal[freed] = chain.sweep_y[freed] = 0
     chain.slots[slot - moves.span], chain.position[other] = other, slot
-    chain.position[column], chain.counts[RANK] = moves.place[column], last
-    chain.value[NANOSECONDS] += 60 + 0.12 * last * end
+    chain.position[column], chain.counts[RANK] = moves.active_index[column], last
+    chain.values[NANOSECONDS] += 60 + 0.12 * last * end
 
 
 @step
-def refit(data: Data, moves: Moves, chain: Chain, rank: int) -> None:
-    """From nothing, for the current model, whose rank and Q a careful fit has found."""
+def factorise(data: ModelData, moves: MoveTable, chain: ChainState, rank: int) -> None:
+    """Rebuilds the factor for the chain's model, whose rank and Q Gram-Schmidt has found."""
     y = len(moves.active) - 1
-    for at in range(moves.span + whole_lanes(len(chain.slots))):
-        chain.left[at] = 1.0 * (at <= y)
-        chain.along[at] = moves.gram[y * moves.span + at] if at <= y else 0.0
+    for at in range(moves.span + padded_to_lanes(len(chain.slots))):
+        chain.sweep_diagonal[at] = 1.0 * (at <= y)
+        chain.sweep_y[at] = moves.gram[y * moves.span + at] if at <= y else 0.0
     for slot in range(len(chain.slots)):
         former = chain.slots[slot]
         if former >= 0:
-            chain.position[former] = moves.place[former]
+            chain.position[former] = moves.active_index[former]
             chain.slots[slot] = -1
             for at in range(moves.span, chain.stride):
                 chain.rows[slot * chain.stride + at] = 0
-    chain.counts[RANK] = chain.counts[PASSENGERS] = 0
-    chain.counts[DELICATE] = chain.value[Q] < LEAST_Q
+    chain.counts[RANK] = chain.counts[ALIASED] = 0
+    chain.counts[ILL_CONDITIONED] = chain.values[Q] < LEAST_Q
     for i in range(chain.counts[SIZE]):
-        for column in range(data.first[chain.terms[i]], data.first[chain.terms[i] + 1]):
-            chain.tied[column] = 0
-            if not chain.counts[DELICATE] and not add_column(data, moves, chain, column):
-                _tie(data, moves, chain, column)
-    chain.counts[DELICATE] |= chain.counts[RANK] != rank
+        for column in range(
+            data.first_column[chain.terms[i]], data.first_column[chain.terms[i] + 1]
+        ):
+            chain.collinear[column] = 0
+            if not chain.counts[ILL_CONDITIONED] and not add_column(data, moves, chain, column):
+                _mark_aliased(data, moves, chain, column)
+    chain.counts[ILL_CONDITIONED] |= chain.counts[RANK] != rank
     chain.counts[RANK] = rank
 
 
 @step
-def _tie(data: Data, moves: Moves, chain: Chain, passenger: int) -> None:
+def _mark_aliased(data: ModelData, moves: MoveTable, chain: ChainState, aliased: int) -> None:
+    """Flags a dependent column, and those on which its regression has a coefficient."""
     rank = chain.counts[RANK]
-    _coordinates(data, moves, chain, passenger, rank, 0)
+    _coordinates(data, moves, chain, aliased, rank, 0)
     for slot in range(rank):
         share = 0.0
         for t in range(rank):
-            share += chain.rows[t * chain.stride + moves.span + slot] * chain.gathered[0, t]
-        chain.tied[chain.slots[slot]] |= share * share > -_TIED * chain.left[moves.span + slot]
-    chain.tied[passenger] = 1
-    chain.counts[PASSENGERS] += 1
+            share += chain.rows[t * chain.stride + moves.span + slot] * chain.coordinates[0, t]
+        chain.collinear[chain.slots[slot]] |= (
+            share * share > -_LEAST_COLLINEAR_SHARE * chain.sweep_diagonal[moves.span + slot]
+        )
+    chain.collinear[aliased] = 1
+    chain.counts[ALIASED] += 1

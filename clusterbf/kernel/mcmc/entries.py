@@ -1,9 +1,22 @@
-"""A run of one chain. `clusterbf.kernel.common.loading` compiles it for these annotations.
+"""The transition kernel: systematic-scan Gibbs sampling, with add-delete-swap Metropolis steps.
 
-A scan's moves are Gibbs steps, with no random number. Each move has a clock, which gains the
-probability a of making the move, and the move is made when the clock passes 1. The clock then goes
-to the same place in [0, 1 − a) that it reached in [1, 1 + a). That keeps the posterior, with
-uniform clocks, as it is, and spaces the flips far more evenly than chance would.
+**Gibbs steps.** A move pairs the current model γ with the model γ′ that flipping its terms gives.
+With w the target's weight, the step goes to γ′ with the probability
+
+    a = w(γ′)/(w(γ) + w(γ′)).
+
+The conditional probabilities a and 1 − a are summed as they are, which gives Rao-Blackwellised
+estimates of the inclusion probabilities.
+
+The uniform variable u that decides a step is not drawn afresh. Each move keeps its own, and
+
+    if u + a ≤ 1:   stay,        and u ← u + a;
+    otherwise:      go to γ′,    and u ← (u + a − 1)(1 − a)/a.
+
+This deterministic map preserves the product of the target and the uniform distribution of u. As in
+systematic resampling, it spaces a move's flips far more evenly than independent draws would.
+
+**Metropolis-Hastings steps** follow each scan. They reach all the terms, active or not.
 """
 
 import math
@@ -15,230 +28,297 @@ from clusterbf.kernel.common.compiling import variable
 from clusterbf.kernel.common.elementary import exp
 from clusterbf.kernel.common.lanes import add, inlined, larger, load, smaller, step, store, where
 from clusterbf.kernel.common.references import refer
-from clusterbf.kernel.mcmc.cholesky import DECLINED, LEAST_PIVOT, LEAST_Q
-from clusterbf.kernel.mcmc.gram_schmidt import fit_carefully
-from clusterbf.kernel.mcmc.moving import (
-    Fit,
-    by_fitter,
-    careful_dilution,
-    flip,
-    log_bayes_factor,
-    make,
-    score,
-    settle,
-    table,
-    weigh,
-)
-from clusterbf.kernel.mcmc.records import (
+from clusterbf.kernel.common.rng import mix
+from clusterbf.kernel.mcmc.arrays import (
+    ALIASED,
     COLUMNS,
-    DELICATE,
     DILUTION,
     DISTANCE,
-    EFFECTIVE,
+    EFFECTIVE_SIZE,
     FAULT,
+    ILL_CONDITIONED,
     KEY,
     LEVELS,
     LOG_B,
+    LOG_ODDS,
     NANOSECONDS,
-    PASSENGERS,
+    RANDOM_COUNT,
     RANK,
+    SEED,
     SIZE,
-    TILT,
-    Chain,
-    Data,
-    Moves,
-    Priors,
+    ChainState,
+    ModelData,
+    MoveTable,
+    PriorTables,
     Q,
-    Tally,
-    Task,
+    ScanTally,
+    ScanTask,
 )
-from clusterbf.kernel.mcmc.vectors import uniform
+from clusterbf.kernel.mcmc.cholesky import DECLINED, LEAST_PIVOT, LEAST_Q
+from clusterbf.kernel.mcmc.gram_schmidt import fit_by_gram_schmidt
+from clusterbf.kernel.mcmc.moves import (
+    MoveFit,
+    adopt_fit,
+    apply_move,
+    evaluate_move,
+    fit_by_stage,
+    flip_term,
+    gram_schmidt_dilution,
+    interpolate_log_b,
+    log_bayes_factor,
+    score,
+)
 
-_REFRESH = 256
-"""After so many scans, the clocks are drawn and the fit is made anew."""
+_SCANS_BETWEEN_REFITS = 256
+"""Then the auxiliary uniforms are redrawn, and the model is refitted to clear rounding errors."""
+_ADD, _DELETE = 0, 1
+"""Kinds of Metropolis proposal. The third is a swap, which does both."""
 
 
 @step
-def _is_known(moves: Moves, chain: Chain) -> bool:
-    key, mask = chain.counts[KEY], len(moves.known) - 1
+def _uniform(chain: ChainState) -> float:
+    """The next number of the chain's SplitMix64 stream, in [0, 1)."""
+    bits = mix(chain.counts[SEED], chain.counts[RANDOM_COUNT] - 1)
+    chain.counts[RANDOM_COUNT] += 1
+    return (bits >> 11 & (1 << 53) - 1) * 2.0**-53
+
+
+@step
+def _in_reference_set(moves: MoveTable, chain: ChainState) -> bool:
+    """Looks the model's key up, by linear probing."""
+    key, mask = chain.counts[KEY], len(moves.reference_keys) - 1
     at = key >> 20 & mask
-    while moves.known[at] and moves.known[at] != key:
+    while moves.reference_keys[at] and moves.reference_keys[at] != key:
         at = at + 1 & mask
-    return moves.known[at] == key
+    return moves.reference_keys[at] == key
 
 
 @step
-def _write(chain: Chain, row: np.ndarray) -> None:
+def _write_model(chain: ChainState, row: np.ndarray) -> None:
+    """Its size, and then its terms."""
     row[0] = chain.counts[SIZE]
     for i in range(row[0]):
         row[i + 1] = chain.terms[i]
 
 
 @inlined
-def _notice(priors: Priors, moves: Moves, chain: Chain, tally: Tally) -> None:
-    """Of two good models that want one place in the cache, the better has it."""
+def _cache_if_good(
+    priors: PriorTables, moves: MoveTable, chain: ChainState, tally: ScanTally
+) -> None:
+    """Keeps a model that could join the reference set. In a collision the better one stays."""
     own = score(priors, chain)
-    if own >= moves.floor and not _is_known(moves, chain):
-        at = chain.counts[KEY] * tally.keys[len(tally.scores)] >> 32 & len(tally.scores) - 1
-        if own > tally.scores[at] and tally.keys[at] != chain.counts[KEY]:
-            tally.keys[at], tally.scores[at] = chain.counts[KEY], own
-            _write(chain, tally.found[at])
+    if own >= moves.least_score and not _in_reference_set(moves, chain):
+        at = chain.counts[KEY] * tally.cache_multiplier >> 32 & len(tally.cache_scores) - 1
+        if own > tally.cache_scores[at] and tally.cache_keys[at] != chain.counts[KEY]:
+            tally.cache_keys[at], tally.cache_scores[at] = chain.counts[KEY], own
+            _write_model(chain, tally.cache_models[at])
 
 
 @inlined
-def _is_plain(data: Data, priors: Priors, chain: Chain) -> bool:
-    """Whether a flip of one column needs none of `weigh`'s other cases."""
-    room = chain.counts[COLUMNS] < min(priors.room, data.max_columns)
-    free = not (chain.fitter or len(data.needs) or priors.slope[1] or chain.counts[DELICATE])
-    return room and free and chain.counts[SIZE] < data.max_size and not chain.counts[PASSENGERS]
+def _allows_simple_flips(data: ModelData, priors: PriorTables, chain: ChainState) -> bool:
+    """Whether the flip of one column needs none of `evaluate_move`'s special cases."""
+    room = chain.counts[COLUMNS] < min(priors.capacity, data.max_columns)
+    free = not (chain.stage or len(data.mains) or priors.slope[1] or chain.counts[ILL_CONDITIONED])
+    return room and free and chain.counts[SIZE] < data.max_size and not chain.counts[ALIASED]
 
 
 @inlined
-def _tick(chain: Chain, tally: Tally, move: int, inside: bool, change: float) -> bool:
-    """Whether a move is to be made, which would change the log weight by so much."""
+def _gibbs_step(
+    chain: ChainState, tally: ScanTally, move: int, inside: bool, change: float
+) -> bool:
+    """Whether to make a move that would change the log weight by so much.
+
+    `inside` says whether the move's first term is in the model now.
+    """
     odds = exp(-abs(change))
     likely = 1 / (1 + odds)
-    go, stay = where(change > 0, likely, odds * likely), where(change > 0, odds * likely, likely)
-    add(tally.inclusion, move, where(inside, stay, go))
-    add(tally.flow, move, go)
-    clock = load(chain.clocks, move) + go
-    if clock > 1:
-        store(chain.clocks, move, smaller((clock - 1) / go, 1.0) * stay)
+    accept = where(change > 0, likely, odds * likely)
+    reject = where(change > 0, odds * likely, likely)
+    add(tally.inclusion, move, where(inside, reject, accept))
+    add(tally.acceptance, move, accept)
+    advanced = load(chain.uniforms, move) + accept
+    if advanced > 1:
+        store(chain.uniforms, move, smaller((advanced - 1) / accept, 1.0) * reject)
         return True
-    store(chain.clocks, move, clock)
+    store(chain.uniforms, move, advanced)
     return False
 
 
 @step
-def _plain_flips(
-    priors: Priors, moves: Moves, task: Task, chain: Chain, tally: Tally, first: int, end: int
-) -> tuple[int, Fit]:
-    """Goes through flips of one column, to the first that is to be made or needs `weigh`.
+def _simple_flips(
+    priors: PriorTables,
+    moves: MoveTable,
+    task: ScanTask,
+    chain: ChainState,
+    tally: ScanTally,
+    first: int,
+    end: int,
+) -> tuple[int, MoveFit]:
+    """The fast path: Gibbs steps for flips of one column, from the move `first` up to `end`.
 
-    The fit's rank is DECLINED in the second case.
+    Returns the first move that is accepted, with its fit, or that needs `evaluate_move`, with the
+    rank DECLINED. If there is neither, it returns `end`.
     """
-    q, rank, size = chain.value[Q], chain.counts[RANK], chain.counts[SIZE]
-    here, y = chain.value[LOG_B] + priors.by_size[size], len(moves.active) - 1
+    q, rank, size = chain.values[Q], chain.counts[RANK], chain.counts[SIZE]
+    here, y = chain.values[LOG_B] + priors.by_size[size], len(moves.active) - 1
     up, down = priors.by_size[size + 1] - here, priors.by_size[size - 1] - here
     for move in range(first, end):
-        at = load(chain.position, load(moves.single, move))
-        left, along = load(chain.left, at), load(chain.along, at)
-        square = along * along
-        if (at == y) | (abs(left) < LEAST_PIVOT) | ((q - LEAST_Q) * abs(left) < square * (at < y)):
-            return move, Fit(DECLINED, 0.0, 0.0, 0.0, False)
+        at = load(chain.position, load(moves.single_column, move))
+        pivot, cross = load(chain.sweep_diagonal, at), load(chain.sweep_y, at)
+        square = cross * cross
+        if (
+            (at == y)
+            | (abs(pivot) < LEAST_PIVOT)
+            | ((q - LEAST_Q) * abs(pivot) < square * (at < y))
+        ):
+            return move, MoveFit(DECLINED, 0.0, 0.0, 0.0, False)
         other = where(at > y, rank - 1, rank + 1)
-        log_b = table(priors, other, larger(left / (q * left - square) - 1, 0.0))
-        lean, dilution = load(chain.lean, move), 0.0
+        log_b = interpolate_log_b(priors, other, larger(pivot / (q * pivot - square) - 1, 0.0))
+        term_log_odds, dilution = load(chain.move_log_odds, move), 0.0
         if priors.dilution:
-            dilution = chain.value[DILUTION] + priors.dilution * math.log(abs(left))
+            dilution = chain.values[DILUTION] + priors.dilution * math.log(abs(pivot))
             log_b += dilution
-        change = log_b + where(at > y, down - lean, up + lean)
-        if _tick(chain, tally, move, at > y, change * task.power):
-            return move, Fit(other, q - square / left, log_b, dilution, False)
-    return end, Fit(DECLINED, 0.0, 0.0, 0.0, False)
+        change = log_b + where(at > y, down - term_log_odds, up + term_log_odds)
+        if _gibbs_step(chain, tally, move, at > y, change * task.inverse_temperature):
+            return move, MoveFit(other, q - square / pivot, log_b, dilution, False)
+    return end, MoveFit(DECLINED, 0.0, 0.0, 0.0, False)
 
 
 @step
 def _scan(
-    data: Data, priors: Priors, moves: Moves, task: Task, chain: Chain, tally: Tally, end: int
+    data: ModelData,
+    priors: PriorTables,
+    moves: MoveTable,
+    task: ScanTask,
+    chain: ChainState,
+    tally: ScanTally,
+    end: int,
 ) -> None:
+    """A Gibbs step for each of the first `end` moves in turn."""
     move = 0
     while move < end and not chain.counts[FAULT]:
-        fit = Fit(DECLINED, 0.0, 0.0, 0.0, False)
-        if _is_plain(data, priors, chain):
-            move, fit = _plain_flips(priors, moves, task, chain, tally, move, end)
+        fit = MoveFit(DECLINED, 0.0, 0.0, 0.0, False)
+        if _allows_simple_flips(data, priors, chain):
+            move, fit = _simple_flips(priors, moves, task, chain, tally, move, end)
             if move == end:
                 break
-        first, last, due = load(moves.at, move), load(moves.at, move + 1), True
+        first, last, accepted = load(moves.starts, move), load(moves.starts, move + 1), True
         if fit.rank == DECLINED:
-            change, fit = weigh(data, priors, moves, task, chain, first, last)
-            due = _tick(chain, tally, move, chain.held[chain.moved[first]] > 0, change * task.power)
-        if due:
-            make(data, priors, moves, task, chain, first, last, fit)
-            _notice(priors, moves, chain, tally)
+            change, fit = evaluate_move(data, priors, moves, task, chain, first, last)
+            inside = chain.included[chain.move_terms[first]] > 0
+            accepted = _gibbs_step(chain, tally, move, inside, change * task.inverse_temperature)
+        if accepted:
+            apply_move(data, priors, moves, task, chain, first, last, fit)
+            _cache_if_good(priors, moves, chain, tally)
         move += 1
-    chain.value[NANOSECONDS] += 10 * end
+    chain.values[NANOSECONDS] += 10 * end
 
 
 @step
-def _propose(
-    data: Data, priors: Priors, moves: Moves, task: Task, chain: Chain, tally: Tally
+def _metropolis_step(
+    data: ModelData,
+    priors: PriorTables,
+    moves: MoveTable,
+    task: ScanTask,
+    chain: ChainState,
+    tally: ScanTally,
 ) -> None:
-    """A Metropolis step among all the terms: one enters, one leaves, or both."""
-    size, first, kind = chain.counts[SIZE], moves.at[len(moves.at) - 1], int(3 * uniform(chain))
+    """Proposes to add a term, to delete one, or to swap two, each with probability 1/3.
+
+    The term that leaves is uniform among the model's, and the one that enters is drawn from
+    `moves.proposal`. `ratio` is the Hastings ratio of the reverse proposal to this one.
+    """
+    size = chain.counts[SIZE]
+    first = moves.starts[len(moves.starts) - 1]
+    kind = int(3 * _uniform(chain))
     last, ratio = first, 1.0
-    if kind != 0:
+    if kind != _ADD:
         if not size:
             return
-        chain.moved[last] = leaving = chain.terms[int(size * uniform(chain))]
-        last, ratio = last + 1, moves.chance[leaving] * size
-    if kind != 1:
-        target, low, high = uniform(chain), 0, len(moves.chance) - 1
+        chain.move_terms[last] = leaving = chain.terms[int(size * _uniform(chain))]
+        last, ratio = last + 1, moves.proposal[leaving] * size
+    if kind != _DELETE:
+        target, low, high = _uniform(chain), 0, len(moves.proposal) - 1
         while low < high:
             middle = low + high >> 1
-            low, high = (low, middle) if moves.cumulative[middle] > target else (middle + 1, high)
-        if chain.held[low]:
+            low, high = (low, middle) if moves.proposal_cdf[middle] > target else (middle + 1, high)
+        if chain.included[low]:
             return
-        chain.moved[last] = low
-        last, ratio = last + 1, ratio / (moves.chance[low] * (size + (kind == 0)))
-    change, fit = weigh(data, priors, moves, task, chain, first, last)
-    chain.value[NANOSECONDS] += 80
-    if uniform(chain) < ratio * exp(smaller(change * task.power, 100.0)):
-        make(data, priors, moves, task, chain, first, last, fit)
-        _notice(priors, moves, chain, tally)
+        chain.move_terms[last] = low
+        last, ratio = last + 1, ratio / (moves.proposal[low] * (size + (kind == _ADD)))
+    change, fit = evaluate_move(data, priors, moves, task, chain, first, last)
+    chain.values[NANOSECONDS] += 80
+    if _uniform(chain) < ratio * exp(smaller(change * task.inverse_temperature, 100.0)):
+        apply_move(data, priors, moves, task, chain, first, last, fit)
+        _cache_if_good(priors, moves, chain, tally)
 
 
 @step
-def _fit_anew(data: Data, priors: Priors, moves: Moves, chain: Chain, quick: bool) -> None:
-    if chain.fitter:
-        settle(data, moves, chain, by_fitter(chain, variable(0), variable(0)))
+def _refit(
+    data: ModelData, priors: PriorTables, moves: MoveTable, chain: ChainState, refactorise: bool
+) -> None:
+    """Fits the chain's model from scratch."""
+    if chain.stage:
+        adopt_fit(data, moves, chain, fit_by_stage(chain, variable(0), variable(0)))
         return
-    rank, q = fit_carefully(data, chain, 0, 0)
-    effective = chain.value[EFFECTIVE] / max(chain.counts[COLUMNS], 1)
-    dilution = careful_dilution(priors, chain, rank)
+    rank, q = fit_by_gram_schmidt(data, chain, 0, 0)
+    effective = chain.values[EFFECTIVE_SIZE] / max(chain.counts[COLUMNS], 1)
+    dilution = gram_schmidt_dilution(priors, chain, rank)
     log_b = log_bayes_factor(data, priors, rank, q, effective) + dilution
-    settle(data, moves, chain, Fit(rank, q, log_b, dilution, quick))
+    adopt_fit(data, moves, chain, MoveFit(rank, q, log_b, dilution, refactorise))
 
 
 def run(
-    data: Data, priors: Priors, moves: Moves, task: Task, chain: Chain, tally: Tally, start: Ints
+    data: ModelData,
+    priors: PriorTables,
+    moves: MoveTable,
+    task: ScanTask,
+    chain: ChainState,
+    tally: ScanTally,
+    start: Ints,
 ) -> None:
-    """From the model `start`, until the scans are done or there is a FAULT or a stop."""
+    """Runs the task's scans from the model `start`, unless a fault or a stop ends them.
+
+    Scan s takes the moves up to the level given by the trailing zero bits of s. The draws are
+    evenly spaced, and the last is the model in which the run ends.
+    """
     data, priors, moves, task = refer(data), refer(priors), refer(moves), refer(task)
     chain, tally = refer(chain), refer(tally)
     while chain.counts[SIZE]:
-        flip(data, priors, task, chain, chain.terms[chain.counts[SIZE] - 1])
-    chain.counts[DISTANCE], chain.value[EFFECTIVE], chain.value[TILT] = task.away, 0, 0
+        flip_term(data, priors, task, chain, chain.terms[chain.counts[SIZE] - 1])
+    chain.counts[DISTANCE] = task.centre_size
+    chain.values[EFFECTIVE_SIZE] = 0
+    chain.values[LOG_ODDS] = 0
     for term in start:
-        flip(data, priors, task, chain, term)
-    _fit_anew(data, priors, moves, chain, task.scans > 0)
-    _notice(priors, moves, chain, tally)
-    for move in range(len(chain.lean)):
-        term = chain.moved[moves.at[move]]
-        chain.lean[move] = priors.tilt[term] + task.pull[term]
+        flip_term(data, priors, task, chain, term)
+    _refit(data, priors, moves, chain, task.scans > 0)
+    _cache_if_good(priors, moves, chain, tally)
+    for move in range(len(chain.move_log_odds)):
+        term = chain.move_terms[moves.starts[move]]
+        chain.move_log_odds[move] = priors.log_odds[term] + task.bias[term]
     due, drawn = 0.0, 0
     for scan in range(task.scans):
-        if not scan % _REFRESH:
-            for move in range(len(chain.clocks)):
-                chain.clocks[move] = uniform(chain)
+        if not scan % _SCANS_BETWEEN_REFITS:
+            for move in range(len(chain.uniforms)):
+                chain.uniforms[move] = _uniform(chain)
             if scan:
-                _fit_anew(data, priors, moves, chain, True)
+                _refit(data, priors, moves, chain, True)
         level = 0
         while level < LEVELS - 1 and not scan >> level & 1:
             level += 1
-        _scan(data, priors, moves, task, chain, tally, moves.ends[level])
-        due += task.tries
+        _scan(data, priors, moves, task, chain, tally, moves.level_ends[level])
+        due += task.proposals
         while due >= 1 and not chain.counts[FAULT]:
-            _propose(data, priors, moves, task, chain, tally)
+            _metropolis_step(data, priors, moves, task, chain, tally)
             due -= 1
         if chain.counts[FAULT] or task.stop[0]:
             return
         tally.sizes[chain.counts[SIZE]] += 1
         tally.distances[chain.counts[DISTANCE]] += 1
         tally.saturated[0] += chain.counts[RANK] == data.residual_df
-        tally.known[0] += _is_known(moves, chain)
+        tally.in_reference[0] += _in_reference_set(moves, chain)
         if (scan + 1) * len(tally.draws) >= (drawn + 1) * task.scans:
-            _write(chain, tally.draws[drawn])
+            _write_model(chain, tally.draws[drawn])
             drawn += 1
 
 

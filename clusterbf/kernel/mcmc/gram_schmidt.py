@@ -1,64 +1,77 @@
-"""The rank and Q of any model, by Gram-Schmidt done twice on the columns themselves.
+"""The rank and Q of any model, by modified Gram-Schmidt with reorthogonalisation.
 
-It has the walk's accuracy, and decides which columns are dependent. The basis is kept from one call
-to the next, as far as their models begin alike.
+It works on the columns themselves, so unlike `cholesky` it doesn't square the condition number. It
+is the fallback for ill-conditioned models, and decides which columns are linearly dependent. A fit
+costs O(k² × length) at rank k, but the basis is reused for the columns with which both this model
+and the last one begin.
 """
 
 import math
 
 from clusterbf.kernel.common.lanes import step
-from clusterbf.kernel.mcmc.records import LISTED, NANOSECONDS, SIZE, Chain, Data
+from clusterbf.kernel.mcmc.arrays import (
+    BASIS_COLUMNS,
+    NANOSECONDS,
+    SIZE,
+    ChainState,
+    ModelData,
+    is_flipped,
+)
 from clusterbf.kernel.mcmc.vectors import dot, subtract
 
 
 @step
-def _residual(data: Data, chain: Chain, column: int, rank: int) -> float:
-    """Puts what the basis leaves of a column behind the basis, and returns its squared length."""
+def _orthogonalise(data: ModelData, chain: ChainState, column: int, rank: int) -> float:
+    """Stores a column's residual after the first `rank` basis vectors, and returns its square.
+
+    A second pass is made if the first has cancelled over half of the column's square.
+    """
     length, basis = data.length, chain.basis
     new = rank * length
     for i in range(length):
         basis[new + i] = data.factor[column * length + i]
-    left = 1.0
+    square = 1.0
     for _ in range(2):
         for at in range(0, new, length):
             subtract(basis, new, at, dot(basis, new, basis, at, length), length)
-        left = dot(basis, new, basis, new, length)
-        if left > 0.5:
+        square = dot(basis, new, basis, new, length)
+        if square > 0.5:
             break
-    chain.value[NANOSECONDS] += (rank + 2) * (30 + 0.25 * length)
-    return left
+    chain.values[NANOSECONDS] += (rank + 2) * (30 + 0.25 * length)
+    return square
 
 
 @step
-def _extend(data: Data, chain: Chain, term: int, done: int) -> int:
-    """Lists a term's columns after the first `done`, and returns how many there are then."""
-    for column in range(data.first[term], data.first[term + 1]):
-        if done >= chain.counts[LISTED] or chain.listed[done] != column:
+def _append_term(data: ModelData, chain: ChainState, term: int, done: int) -> int:
+    """Extends the basis of the first `done` columns by a term's. Returns the new count."""
+    for column in range(data.first_column[term], data.first_column[term + 1]):
+        if done >= chain.counts[BASIS_COLUMNS] or chain.basis_columns[done] != column:
             rank = chain.ranks[done]
-            left = math.sqrt(_residual(data, chain, column, rank))
+            norm = math.sqrt(_orthogonalise(data, chain, column, rank))
             chain.pivots[done] = 1.0
-            if left > data.floors[column] and rank < data.residual_df:
-                chain.pivots[done] = left * left
+            if norm > data.rank_thresholds[column] and rank < data.residual_df:
+                chain.pivots[done] = norm * norm
                 for i in range(rank * data.length, (rank + 1) * data.length):
-                    chain.basis[i] *= 1 / left
+                    chain.basis[i] *= 1 / norm
                 rank += 1
-            chain.listed[done], chain.ranks[done + 1], chain.counts[LISTED] = column, rank, done + 1
+            chain.basis_columns[done] = column
+            chain.ranks[done + 1] = rank
+            chain.counts[BASIS_COLUMNS] = done + 1
         done += 1
     return done
 
 
 @step
-def fit_carefully(data: Data, chain: Chain, first: int, last: int) -> tuple[int, float]:
-    """Of the current model, with the terms moved[first:last] flipped."""
+def fit_by_gram_schmidt(
+    data: ModelData, chain: ChainState, first: int, last: int
+) -> tuple[int, float]:
+    """The rank and Q of the chain's model after the move (first, last), which may be empty."""
     done = 0
     for i in range(chain.counts[SIZE]):
-        stays = True
-        for j in range(first, last):
-            stays &= chain.moved[j] != chain.terms[i]
-        if stays:
-            done = _extend(data, chain, chain.terms[i], done)
+        if not is_flipped(chain, chain.terms[i], first, last):
+            done = _append_term(data, chain, chain.terms[i], done)
     for j in range(first, last):
-        if not chain.held[chain.moved[j]]:
-            done = _extend(data, chain, chain.moved[j], done)
-    chain.counts[LISTED], rank = done, chain.ranks[done]
-    return rank, _residual(data, chain, data.first[len(data.first) - 1], rank)
+        if not chain.included[chain.move_terms[j]]:
+            done = _append_term(data, chain, chain.move_terms[j], done)
+    chain.counts[BASIS_COLUMNS], rank = done, chain.ranks[done]
+    return rank, _orthogonalise(data, chain, data.first_column[len(data.first_column) - 1], rank)

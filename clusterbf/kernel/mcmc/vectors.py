@@ -1,4 +1,4 @@
-"""Arithmetic on stretches of flat arrays, and random numbers."""
+"""Vectorised dot products and updates on slices of flat arrays, with no bounds checks."""
 
 from typing import Any
 
@@ -16,7 +16,6 @@ from clusterbf.kernel.common.lanes import (
     store,
     total,
 )
-from clusterbf.kernel.mcmc.records import RANDOM, Chain
 
 
 def _address(context: Any, builder: Any, array: Any, values: Any) -> Any:
@@ -25,8 +24,8 @@ def _address(context: Any, builder: Any, array: Any, values: Any) -> Any:
 
 
 @intrinsic
-def take(typing: Any, array: Any, index: Any) -> Any:
-    """array[index : index + WIDTH], unchecked."""
+def load_lanes(typing: Any, array: Any, index: Any) -> Any:
+    """array[index : index + WIDTH]."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, values), align=8)
@@ -35,7 +34,9 @@ def take(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def put(typing: Any, array: Any, index: Any, kind: Any) -> Any:
+def store_lanes(typing: Any, array: Any, index: Any, kind: Any) -> Any:
+    """array[index : index + WIDTH] = the lanes."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, values), align=8)
 
@@ -44,9 +45,10 @@ def put(typing: Any, array: Any, index: Any, kind: Any) -> Any:
 
 @step
 def dot(a: np.ndarray, i: int, b: np.ndarray, j: int, length: int) -> float:
+    """a[i : i + length] · b[j : j + length]."""
     sums, whole, rest = spread(0.0), length & -WIDTH, 0.0
     for at in range(0, whole, WIDTH):
-        sums += take(a, i + at) * take(b, j + at)
+        sums += load_lanes(a, i + at) * load_lanes(b, j + at)
     for at in range(whole, length):
         rest += load(a, i + at) * load(b, j + at)
     return total(sums) + rest
@@ -54,24 +56,15 @@ def dot(a: np.ndarray, i: int, b: np.ndarray, j: int, length: int) -> float:
 
 @step
 def subtract(a: np.ndarray, i: int, j: int, times: float, length: int) -> None:
-    """From the stretch at i, a multiple of that at j."""
+    """a[i : i + length] −= times × a[j : j + length]."""
     whole = length & -WIDTH
     for at in range(0, whole, WIDTH):
-        put(a, i + at, take(a, i + at) - take(a, j + at) * times)
+        store_lanes(a, i + at, load_lanes(a, i + at) - load_lanes(a, j + at) * times)
     for at in range(whole, length):
         store(a, i + at, load(a, i + at) - load(a, j + at) * times)
 
 
-@step
-def uniform(chain: Chain) -> float:
-    """SplitMix64, of Steele, Lea and Flood (2014)."""
-    bits = np.uint64(chain.counts[RANDOM]) + np.uint64(0x9E3779B97F4A7C15)
-    chain.counts[RANDOM] = np.int64(bits)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
-
-
 @inlined
-def whole_lanes(count: int) -> int:
+def padded_to_lanes(count: int) -> int:
+    """The count, rounded up to a multiple of WIDTH."""
     return count + WIDTH - 1 & -WIDTH

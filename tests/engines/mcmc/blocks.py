@@ -1,4 +1,4 @@
-"""Problems of any size with exact answers. Nothing here comes from clusterbf.
+"""Block-orthogonal problems of any size, with exact answers. Nothing here comes from clusterbf.
 
 Blocks of eight columns are orthogonal to each other, so a model has Q = 1 − Σ R² over its blocks.
 Under g = n and Scott and Berger's prior, with m = (n − 1)/2,

@@ -2,14 +2,18 @@
 
 from functools import cache
 
+import numpy as np
 import psutil
 import pytest
 
 import clusterbf as cbf
+from clusterbf._util.messages import say_nothing
+from clusterbf.analysis.pipeline import prepare
+from clusterbf.engines.mcmc.job import Mcmc
 from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT
 from tests.backends.conftest import lab
 from tests.backends.harness import free_shared_memory, mpiexec, until
-from tests.builders import OPTIONS, chunked_table, fit
+from tests.builders import OPTIONS, chunked_table, fit, table
 
 __all__ = ["lab"]
 
@@ -23,7 +27,7 @@ def expected():
     return fit(chunked_table(), **OPTIONS, **SAMPLING, workers=1).to_dict()["posteriors"]
 
 
-@pytest.mark.parametrize("backend", ["threads", *CLUSTERS])
+@pytest.mark.parametrize("backend", [pytest.param("threads", marks=pytest.mark.slow), *CLUSTERS])
 def test_it_is_killed_in_a_late_round_and_resumes_on_other_workers(lab, backend):
     lab.env["GATED"] = "chains"
     lab.close_gate(2 * CHAINS * FIRST_KEPT + 70)
@@ -38,9 +42,25 @@ def test_it_is_killed_in_a_late_round_and_resumes_on_other_workers(lab, backend)
     assert cbf.load(lab.out).to_dict()["posteriors"] == expected()
 
 
+SMALL = {"formula": "y ~ .", "data": table(), "average": False, **SAMPLING}
+
+
+@cache
+def first_posterior(**options):
+    return fit(**SMALL | options).to_dict()["posteriors"][0]
+
+
 def test_another_seed_gives_another_result_and_another_pair_does_not():
-    options = {"top": 40, **SAMPLING}
-    alone = fit(chunked_table(), **options).to_dict()["posteriors"][0]
-    assert alone == expected()[0]
-    other = fit(chunked_table(), **options | {"seed": 8}).to_dict()["posteriors"][0]
-    assert other["inclusion"] != alone["inclusion"]
+    assert first_posterior(prior=("robust", "bic")) == first_posterior()
+    assert first_posterior(seed=8)["inclusion"] != first_posterior()["inclusion"]
+
+
+def test_neither_the_order_of_the_chains_nor_a_checkpoint_changes_the_result():
+    job = Mcmc(prepare(SMALL)[0]())
+    compute, total = job.worker(say_nothing), job.merge([])
+    while chunks := list(reversed(range(len(job.work(total))))):
+        partial = compute(chunks, job.hint(total, job.merge([])), np.zeros(1, np.int64))
+        total = job.conclude(
+            *(job.unpack_partial(job.pack_partial(each)) for each in (total, partial))
+        )
+    assert job.finish(total).to_dict()["posteriors"][0] == first_posterior()

@@ -7,12 +7,16 @@ import pandas as pd
 import pytest
 
 import clusterbf as cbf
-from clusterbf.engines.full.job import FullEnumeration
-from clusterbf.engines.full.planner import make_plan
-from clusterbf.engines.mcmc import independence_moves, moves, normalizer, running, tuning
-from clusterbf.engines.mcmc.chain import Chain
-from clusterbf.engines.mcmc.ranking import nothing_known
-from clusterbf.engines.mcmc.rules import Prepared, Rules
+from clusterbf.analysis import pipeline
+from clusterbf.engines.mcmc import (
+    convergence,
+    independence_moves,
+    moves,
+    normalizer,
+    sampling,
+    tuning,
+)
+from clusterbf.options import Execution
 from tests.builders import (
     JOBS,
     fit,
@@ -25,51 +29,55 @@ from tests.builders import (
     sample,
     sampled,
     table,
-    walk_all,
 )
 from tests.closeness import assert_allclose
 from tests.comparing import assert_within_errors, errors_in_se
 from tests.engines.mcmc.blocks import hard_problem
 
 
-def walked(problem):
-    plan = make_plan(problem)
-    return FullEnumeration(plan).finish(walk_all(plan))
+def enumerated(problem):
+    return pipeline.solve(lambda: problem, Execution(quiet=True))
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        ("together", {"prior": "zellner-siow"}),
+        slow("together", {"prior": "zellner-siow"}),
         ("copies", {"model_prior": "uniform"}),
         ("factors", {"max_size": 4, "prior": "eb-local", "model_prior": {"x3": 0.9, "x5": 0.01}}),
-        ("wide", {}),
-        ("wide", {"max_size": 14, "prior": "hyper-g"}),
-        ("products", {"heredity": "strong", "prior": "tess1"}),
-        ("plain", {"model_prior": [0, 0, 1, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0]}),
+        slow("wide", {}),
+        slow("wide", {"max_size": 14, "prior": "hyper-g"}),
+        slow("products", {"heredity": "strong", "prior": "tess1"}),
+        slow("plain", {"model_prior": [0, 0, 1, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0]}),
     ],
 )
-def test_all_that_the_walk_has(kind, options):
+def test_it_agrees_with_the_enumeration(kind, options):
     problem = problem_of(*sample(kind, 0, 14, signal=0.3), average=False, top=10, **options)
-    found, exact = sampled(problem), walked(problem)
+    found, exact = sampled(problem), enumerated(problem)
     assert_within_errors(found, exact)
     assert_allclose(found.dimension, exact.dimension, atol=0.03)
     assert found.saturated_probability == pytest.approx(exact.saturated_probability, abs=0.03)
     assert found.top_models["terms"].tolist() == exact.top_models["terms"].tolist()
 
 
-def test_terms_that_are_only_proposed_and_surveyed(monkeypatch):
-    monkeypatch.setattr(moves, "ALL_ACTIVE", 2)
-    monkeypatch.setattr(moves, "_FEWEST_ACTIVE", 2)
-    monkeypatch.setattr(moves, "_MOST_ACTIVE", 2)
-    monkeypatch.setattr(moves, "between", lambda modes: modes[:0])
-    actives, run = [], running.run_chain
-    monkeypatch.setattr(
-        running, "run_chain", lambda *a: actives.append(a[2].scan.active) or run(*a)
-    )
+def test_inactive_terms_move_by_metropolis_steps_alone(monkeypatch):
+    for name in "ALL_ACTIVE_COLUMNS", "FEWEST_ACTIVE_TERMS", "MOST_ACTIVE_COLUMNS":
+        monkeypatch.setattr(moves, name, 2)
+    monkeypatch.setattr(moves, "mode_differences", lambda modes: modes[:0])
+    actives, run_chain = [], sampling.run_chain
+
+    def recorded(target, packed, plan, *others):
+        actives.append(plan.schedule.active)
+        return run_chain(target, packed, plan, *others)
+
+    monkeypatch.setattr(sampling, "run_chain", recorded)
     X, y = regression(80, 20, shared=0, effects=np.r_[1, 0.3, np.zeros(18)])
     problem = problem_of(list(X.T), y, average=False)
-    assert_within_errors(sampled(problem, 0.01), walked(problem))
+    assert_within_errors(sampled(problem, 0.01), enumerated(problem))
     assert len(actives[-1]) < 10
 
 
@@ -77,62 +85,71 @@ def test_the_top_models_include_those_that_no_chain_enters():
     blocks, noise, _ = sample("plain", 1, 12)
     y = blocks[0] + blocks[3] + 1e-7 * noise
     problem = problem_of(blocks, y, prior="g(1e15)", average=False, top=10)
-    found, exact = sampled(problem).top_models, walked(problem).top_models
+    found, exact = sampled(problem).top_models, enumerated(problem).top_models
     assert exact["probability"][9] < 1e-6
     assert found["terms"].tolist() == exact["terms"].tolist()
     assert_allclose(found["probability"], exact["probability"], rtol=1e-4)
 
 
-def test_the_normaliser_where_no_small_set_of_models_holds_much():
+@pytest.mark.slow
+def test_bridge_sampling_gives_the_normaliser_of_a_diffuse_posterior():
     options = {"model_prior": "uniform", "prior": "g(1)", "average": False}
     problem = problem_of(*sample("plain", 1, 26, signal=0), **options)
     found = sampled(problem, 0.002)
-    assert found.top_models["probability"].sum() < normalizer._ENOUGH / 5
-    assert_within_errors(found, walked(problem))
+    assert found.top_models["probability"].sum() < normalizer.LEAST_REFERENCE_SHARE / 5
+    assert_within_errors(found, enumerated(problem))
     assert found.log_normalizer_se < 0.05
 
 
-@pytest.mark.parametrize("ladder", [False, True])
-def test_leaps_to_the_largest_models_keep_the_posterior(monkeypatch, ladder):
-    monkeypatch.setattr(normalizer, "_ENOUGH", ladder)
-    turns, with_leaps = [], running._with_leaps
-    monkeypatch.setattr(running, "_with_leaps", lambda *a: turns.append(a[4]) or with_leaps(*a))
+@pytest.mark.parametrize("ladder", [slow(False), True])
+def test_independence_moves_keep_the_posterior(monkeypatch, ladder):
+    stiffnesses = []
+
+    class Recorded(independence_moves.IndependenceSampler):
+        def __init__(self, plan, stiffness):
+            stiffnesses.append(stiffness)
+            super().__init__(plan, stiffness)
+
+    monkeypatch.setattr(normalizer, "LEAST_REFERENCE_SHARE", ladder)
+    monkeypatch.setattr(independence_moves, "IndependenceSampler", Recorded)
     X, y = regression(16, 22, 1, shared=0, effects=np.r_[1.5, np.zeros(21)])
     problem = problem_of(list(X.T), y, average=False)
-    found, exact = sampled(problem), walked(problem)
-    assert (max(turns) > 0) == ladder
+    found, exact = sampled(problem), enumerated(problem)
+    assert (max(stiffnesses) > 0) == ladder
     assert exact.dimension[8:].sum() > 0.1
     assert_within_errors(found, exact)
     assert found.dimension[8:].sum() == pytest.approx(exact.dimension[8:].sum(), abs=0.03)
 
 
-def test_large_models_that_no_chain_reaches_are_a_doubt(monkeypatch):
+def test_large_models_that_no_chain_reaches_get_a_warning(monkeypatch):
     monkeypatch.setattr(
-        independence_moves, "random_masses", lambda problem, *_: np.r_[np.zeros(30), 1e3]
+        independence_moves, "random_log_masses", lambda *_: np.r_[np.zeros(30), 1e3]
     )
-    monkeypatch.setattr(running, "_with_leaps", lambda chain, _, scans, *__: chain.run(scans, 4))
-    found = fit(planted_table(400, np.r_[1, np.zeros(29)]), method="sample", precision=0.01)
+    monkeypatch.setattr(independence_moves.IndependenceSampler, "step", lambda *_: None)
+    data = planted_table(400, np.r_[1, np.zeros(29)])
+    found = fit(data, method="sample", precision=0.1, average=False)
     assert not found.converged
     assert "no chain reached" in found.summary(200)
 
 
-def test_a_normaliser_that_no_scan_finds_gets_a_ladder(monkeypatch):
+@pytest.mark.slow
+def test_a_round_that_never_visits_the_reference_set_is_followed_by_a_ladder(monkeypatch):
     ladders, choose = [np.zeros(0)] * 2, normalizer.choose_ladder
     monkeypatch.setattr(
         normalizer, "choose_ladder", lambda *a: ladders.pop() if ladders else choose(*a)
     )
-    data = planted_table(200, np.zeros(60), shared=0)
+    data = planted_table(60, np.zeros(40), shared=0)
     found = fit(
         data, prior="g(1e-9)", model_prior="uniform", method="sample", precision=0.05, average=False
     )
-    assert found.converged
+    assert found.converged and not ladders
     assert abs(found.log_normalizer) < 5 * found.log_normalizer_se < 2.5
 
 
-def test_stuck_chains_are_disputed_even_where_copies_halve_the_probabilities():
+def test_stuck_chains_disagree_even_where_copies_halve_the_probabilities():
     stuck = np.resize([0.0, 0.5], 64)
     mixing = np.random.default_rng(0).binomial(50, 0.25, 64) / 50
-    assert tuning._is_disputed(np.column_stack([stuck, mixing])).tolist() == [True, False]
+    assert convergence.disagree(np.column_stack([stuck, mixing])).tolist() == [True, False]
 
 
 @cache
@@ -140,13 +157,19 @@ def hard(p):
     return hard_problem(p)
 
 
+@cache
 def of_hard(p, seed, precision=0.005):
     options = {"prior": "unit-information", "average": False, "quiet": True}
     options["model_prior"] = "scott-berger"
     return cbf.fit_arrays(hard(p).X, hard(p).y, precision=precision, seed=seed, **options)
 
 
-def test_errors_are_honest_with_near_copies_a_hidden_pair_and_two_far_modes():
+def test_near_copies_a_hidden_pair_and_two_far_modes():
+    assert_within_errors(of_hard(200, 0), hard(200))
+
+
+@pytest.mark.slow
+def test_the_standard_errors_cover_the_true_ones_on_such_a_problem():
     exact, errors = hard(200), []
     for seed in range(4):
         assert_within_errors(found := of_hard(200, seed), exact)
@@ -155,15 +178,16 @@ def test_errors_are_honest_with_near_copies_a_hidden_pair_and_two_far_modes():
     assert np.mean(np.square(errors)) > 0.4
 
 
-def test_the_same_among_more_terms_than_a_scan_has():
+@pytest.mark.slow
+def test_such_a_problem_with_inactive_terms():
     assert_within_errors(of_hard(504, 0), hard(504))
 
 
 def test_chains_that_stay_in_different_modes_say_so_first(monkeypatch):
-    monkeypatch.setattr(moves, "between", lambda modes: modes[:0])
-    monkeypatch.setattr(tuning, "_MOST_QUARRELS", 1)
-    monkeypatch.setattr(tuning, "_MOST_GROWTH", 1)
-    found = of_hard(200, 0, precision=0.1)
+    monkeypatch.setattr(moves, "mode_differences", lambda modes: modes[:0])
+    monkeypatch.setattr(convergence, "MOST_DISAGREEMENTS", 1)
+    monkeypatch.setattr(tuning, "MOST_GROWTH", 1)
+    found = of_hard.__wrapped__(200, 0, precision=0.1)
     assert not found.converged
     assert "chains disagree" in found.summary(200)[:200]
 
@@ -179,6 +203,7 @@ def test_a_budget_that_runs_out_says_so_first(monkeypatch, tmp_path):
     assert errors_in_se(found, exact.to_numpy()).max() < 5
 
 
+@pytest.mark.slow
 def test_sdm_against_a_long_gibbs_run():
     options = job_options("sdm")
     found = fit(options.pop("data"), **options, precision=0.003, average=False)
@@ -196,29 +221,27 @@ def test_an_exact_fit_is_refused_with_its_terms():
         fit(data.assign(y=data.x3 - 2 * data.x70))
 
 
-def test_an_exact_fit_that_chance_explains_is_not():
-    X, _ = regression(24, 400, shared=0, effects=np.zeros(400))
-    problem = problem_of(list(X.T), X[:, :20] @ np.linspace(1, 2, 20))
-    rules = Rules(problem, 0)
-    prepared = Prepared(problem, moves.trial_scan(problem, np.arange(20), 1), nothing_known())
-    chain = Chain(rules, prepared, np.arange(20), np.random.default_rng(0), np.zeros(1, np.int64))
-    assert problem.space.log_counts[20] > 1.5 * np.log(1e24) - np.log(1e3) - 1
-    assert len(chain.quench()) == 20
+def sampled_and_exact(**options):
+    data = table(60, 10).assign(f=np.resize(list("abc"), 60), w=np.linspace(1, 3, 60))
+    options |= {"weights": "w", "top": 20}
+    return data, fit(data, method="sample", precision=0.003, **options), fit(data, **options)
 
 
 @pytest.fixture(scope="module")
 def both():
-    data = table(60, 14).assign(f=np.resize(list("abc"), 60), w=np.linspace(1, 3, 60))
-    options = {"weights": "w", "prior": ["robust", "bic"], "top": 20}
-    return data, fit(data, method="sample", precision=0.003, **options), fit(data, **options)
+    return sampled_and_exact(prior=["robust", "bic"], average=False)
 
 
-def test_coefficients_and_predictions_after_loading(both, tmp_path):
-    data, found, exact = both
-    found = reloaded(found, tmp_path)
-    assert found.to_dict() == both[1].to_dict()
+def test_each_pair_of_priors_has_its_own_chains(both):
+    _, found, exact = both
     for pair in exact.pairs:
         assert_within_errors(found.under(*pair), exact.under(*pair))
+
+
+def test_coefficients_and_predictions_after_loading(tmp_path):
+    data, saved, exact = sampled_and_exact()
+    found = reloaded(saved, tmp_path)
+    assert found.to_dict() == saved.to_dict()
     ours, theirs = found.coefficients, exact.coefficients
     assert (abs(ours["mean"] - theirs["mean"]) < 5 * ours["mean_se"]).all()
     assert_allclose(ours["sd"], theirs["sd"], rtol=0.05)
@@ -238,10 +261,8 @@ def test_another_model_prior_by_reweighting(both, model_prior):
 
 
 def test_reweighting_finds_a_best_model_that_was_not_kept():
-    data, options = (
-        planted_table(100, [2, 0.5, 0, 0], seed=6, shared=0),
-        {"top": 1, "average": False},
-    )
+    data = planted_table(100, [2, 0.5, 0, 0], seed=6, shared=0)
+    options = {"top": 1, "average": False}
     found = fit(data, model_prior="uniform", method="sample", precision=0.01, **options)
     best = fit(data, model_prior="bernoulli(0.2)", **options).top_models["terms"][0]
     assert best == found.under(model_prior="bernoulli(0.2)").top_models["terms"][0]

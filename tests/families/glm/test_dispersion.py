@@ -1,15 +1,19 @@
 """Overdispersion, the quasi families, and what weights mean."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import clusterbf as cbf
-from tests.builders import ROOT, fit, frame, outcome_table
+from tests import builders
+from tests.builders import ROOT, frame, outcome_table
 from tests.closeness import assert_allclose
 
 pytestmark = pytest.mark.filterwarnings("ignore:OVERDISPERSED")
 CASES = ROOT / "tests/data/cases"
+fit = partial(builders.fit, average=False)
 
 
 def warned(result):
@@ -60,7 +64,9 @@ def test_overdispersed_proportions():
     assert_allclose(shares.inclusion, quasi.inclusion, atol=1e-7)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(i, marks=pytest.mark.slow) for i in range(2, 8))]
+)
 @pytest.mark.parametrize("level", [-4, -2.5])
 def test_rare_poisson_counts_are_not_called_overdispersed(level, seed):
     """One event where the mean is tiny makes Pearson's statistic huge."""
@@ -68,7 +74,7 @@ def test_rare_poisson_counts_are_not_called_overdispersed(level, seed):
     X = rng.normal(size=(400, 2))
     y = rng.poisson(np.exp(level + 2 * X[:, 0]))
     y[np.argsort(X[:, 0])[20]] = 1
-    assert not warned(fit(frame(X, y), family="poisson", average=False))
+    assert not warned(fit(frame(X, y), family="poisson"))
 
 
 def test_a_saturated_table_is_not_called_overdispersed():
@@ -109,10 +115,8 @@ def test_weights_that_are_read_as_frequencies_get_a_note():
 
 @pytest.mark.parametrize("family", ["poisson", "quasipoisson"])
 def test_structural_zeros_by_a_tiny_exposure_are_left_out(family):
-    data, formula = (
-        pd.read_csv(CASES / "tiny_offset.csv"),
-        "flow ~ o + t + dist + z + offset(log(off))",
-    )
+    data = pd.read_csv(CASES / "tiny_offset.csv")
+    formula = "flow ~ o + t + dist + z + offset(log(off))"
     found, true = (fit(each, formula, family=family) for each in (data, data[data.off == 1]))
     assert found.n == true.n == 72
     assert found.log_normalizer == pytest.approx(true.log_normalizer, abs=1e-6)

@@ -65,7 +65,9 @@ def test_the_family_trials_and_offset_are_part_of_an_analysis():
     asked = [("y ~ x0", family) for family in ("gaussian", "binomial", "poisson")]
     asked += [("t ~ x0", family) for family in ("quasibinomial", "quasipoisson")]
     asked += [("y ~ x0 + offset(t)", "poisson"), ("y ~ x0 + offset(2 * t)", "poisson")]
-    found = {fit(data, text, family=family).problem.fingerprint for text, family in asked}
+    found = {
+        fit(data, text, family=family, average=False).problem.fingerprint for text, family in asked
+    }
     both = (data.assign(f=f) for f in (1, 2))
     found |= {fit(d, "cbind(y, f) ~ x0", family="binomial").problem.fingerprint for d in both}
     assert len(found) == 9

@@ -14,13 +14,14 @@ from tests.oracle_glm import GlmOracle
 
 PEERS = pd.read_csv(ROOT / "tests/reference/glm_peers.csv").groupby(["data", "family"])
 ROWS = np.arange(20)
+SLOW = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("name", "family"), PEERS.groups)
 def test_bic_matches_bas(name, family):
     true = PEERS.get_group((name, family))
     formula = "type ~ ." if name == "pima" else "y ~ ."
-    result = fit(JOBS / f"data/{name}.csv", formula, family=family, prior="bic")
+    result = fit(JOBS / f"data/{name}.csv", formula, family=family, prior="bic", average=False)
     assert_allclose(result.inclusion[true["term"]], true["inclusion"], atol=1e-8, rtol=0)
 
 
@@ -47,7 +48,7 @@ def test_bic_matches_bas(name, family):
 )
 def test_known_values_of_a_dense_rule(data, formula, family, log_bayes_factor, inclusion):
     table = JOBS / f"data/{data}.csv" if isinstance(data, str) else pd.DataFrame(data)
-    result = fit(table, formula, family=family, model_prior="scott-berger")
+    result = fit(table, formula, family=family, model_prior="scott-berger", average=False)
     full = result.top_models.sort_values("size").iloc[-1]
     assert full["log_bayes_factor"] == pytest.approx(log_bayes_factor, abs=0.01)
     assert_allclose(result.inclusion, inclusion, atol=0.001)
@@ -98,7 +99,13 @@ PRIORS += ["hyper-g-n", "berger", "robust-2012"]
 ALONE = {"model_prior": "scott-berger", "average": False}
 
 
-@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS + SEPARATED)))
+@pytest.mark.parametrize(
+    ("seed", "kind"),
+    [
+        pytest.param(seed, kind, marks=() if kind in ("counts", "empty cell") else SLOW)
+        for seed, kind in enumerate(KINDS + SEPARATED)
+    ],
+)
 def test_every_prior_against_fits_of_each_model(seed, kind):
     family, X, y = problem(kind, seed)
     result = fit(frame(X, y), family=family, prior=PRIORS, **ALONE)
@@ -173,12 +180,12 @@ def test_units_and_the_event_s_level_change_no_probability():
     assert (np.abs(moved["mean"] - true.coefficients["mean"][1:]) < 4 * errors).all()
 
 
-@pytest.mark.parametrize("prior", ["g(200)", "robust"])
+@pytest.mark.parametrize("prior", [pytest.param("g(200)", marks=SLOW), "robust"])
 def test_laplace_s_approximation_is_near_the_integral(prior):
     data = outcome_table(200, [0.7, 0.2])
-    top = fit(data, family="binomial", prior=prior).view.top
+    top = fit(data, family="binomial", prior=prior, average=False).view.top
     oracle = GlmOracle("binomial", np.ones((200, 1)), [data.x0.array, data.x1.array], data.y)
-    true = [oracle.quadrature(terms, prior)[1] for terms in [(), *top.models]]
+    true = [oracle.quadrature(terms, prior, count=1e4)[1] for terms in [(), *top.models]]
     # The Bayes factor leaves out the fixed columns' determinant, which is of order 1.
     weights = [
         oracle.moments(d @ oracle.newton(d)[0])[1].sum() for d in map(oracle.design, top.models)
@@ -189,7 +196,11 @@ def test_laplace_s_approximation_is_near_the_integral(prior):
 
 @pytest.mark.parametrize(
     ("n", "p", "rate", "options"),
-    [(60, 14, 0.1, {}), (25, 12, 0.5, {}), (100, 60, 0.5, {"method": "sample", "precision": 0.05})],
+    [
+        pytest.param(60, 14, 0.1, {}, marks=SLOW),
+        (25, 12, 0.5, {}),
+        pytest.param(100, 60, 0.5, {"method": "sample", "precision": 0.05}, marks=SLOW),
+    ],
 )
 def test_noise_is_not_selected(n, p, rate, options):
     rng = np.random.default_rng(n)
@@ -242,20 +253,24 @@ def test_a_fit_that_fails_ends_the_run(monkeypatch):
             fit(outcome_table(50, [1, 0]), family="binomial", method=method)
 
 
+@pytest.mark.parametrize("count", [1000, pytest.param(20_000, marks=SLOW)])
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
-def test_models_on_the_edge_of_separation_converge(family):
+def test_models_on_the_edge_of_separation_converge(family, count):
     data, rng = outcome_table(40, np.r_[1, -1, 0.6, np.zeros(37)], family), np.random.default_rng(0)
     problem = prepare({"formula": "y ~ .", "data": data, "family": family, "max_size": 40})[0]()
-    models = Models.from_flags(rng.random((20_000, 40)) < rng.uniform(0.2, 0.95, (20_000, 1)))
+    models = Models.from_flags(rng.random((count, 40)) < rng.uniform(0.2, 0.95, (count, 1)))
     fitter = Fitter(problem)
     assert 0.02 < fitter.separated(models).mean() < 0.98
-    for prior, some in ("robust", 4000), ("hyper-g", 1000), ("eb-local", 1000), ("g(1e9)", 1000):
-        fits = fitter.fit(problem.prior(prior), models[:some].positions)
+    for prior, one_in in ("robust", 5), ("hyper-g", 20), ("eb-local", 20), ("g(1e9)", 20):
+        fits = fitter.fit(problem.prior(prior), models[: count // one_in].positions)
         assert np.isfinite(fits.log_bayes_factor).all()
 
 
+@SLOW
 def test_a_response_that_a_candidate_copies_is_sampled():
     data = outcome_table(40, np.zeros(6)).eval("copy = y")
     result = fit(data, family="binomial", method="sample", precision=0.02)
-    assert_allclose(result.inclusion, fit(data, family="binomial").inclusion, atol=0.06)
+    assert_allclose(
+        result.inclusion, fit(data, family="binomial", average=False).inclusion, atol=0.06
+    )
     assert result.inclusion["copy"] > 0.999

@@ -1,1 +1,1 @@
-"""What needs the rows: Bayes factors and posterior draws, by `clusterbf.kernel.glm`."""
+"""Bayes factors and posterior draws, which need the rows, by `clusterbf.kernel.glm`."""

@@ -1,4 +1,8 @@
-"""Which terms separate the outcomes, so that a maximum likelihood estimate is infinite."""
+"""The terms that cause complete or quasi-complete separation.
+
+A model separates the outcomes if its maximum likelihood estimate is infinite. Every model that
+holds it then does too, so backward elimination finds a minimal set of terms.
+"""
 
 import numpy as np
 
@@ -9,7 +13,7 @@ _MOST_SETS = 8
 
 
 def separating_sets(fitter: Fitter, separated: Models) -> Models:
-    """Every term that separates alone, and minimal sets within the other `separated` models."""
+    """Every term that separates alone, and up to 8 minimal sets within other `separated` models."""
     alone = np.flatnonzero(fitter.separated(Models(np.arange(fitter.problem.p)[:, None])))
     sets: list[set[int]] = []
     for model in map(set, separated[np.flatnonzero(~np.isin(separated.positions, alone).any(1))]):

@@ -1,1 +1,1 @@
-"""From a design with yes/no outcomes or counts to its likelihood."""
+"""From a design with binomial or count outcomes to its null fit, dispersion and likelihood."""

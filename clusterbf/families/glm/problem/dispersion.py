@@ -14,11 +14,12 @@ from clusterbf.errors import InputError
 from clusterbf.families.glm.problem.irls import fit_irls, forward_selection, span_of
 from clusterbf.families.glm.problem.outcomes import Outcomes
 
-_MOST_COLUMNS, _MOST_FORWARD = 300, 60
+_MOST_FULL_MODEL_COLUMNS, _MOST_FORWARD_STEPS = 300, 60
 _FEW_DEGREES = 30
 """With fewer, an estimate is unsteady, and forward selection can't tell effects from dispersion."""
-_LEAST_EXCESS, _TEST_LEVEL = 1.3, 1e-3
-_NEARLY_ALL = 0.95
+_LEAST_OVERDISPERSION, _TEST_LEVEL = 1.3, 1e-3
+"""A warning takes a dispersion above the first, and a chi-squared p value below the second."""
+_BINARY_SHARE = 0.95
 
 
 class Dispersion(NamedTuple):
@@ -39,7 +40,7 @@ def is_binary(outcomes: Outcomes, y: np.ndarray) -> bool:
     totals, cases = (outcomes.rarer / outcomes.cases).round(3), outcomes.cases
     for counts in (totals,) if (y % 1).any() else (totals, y):
         ones, small = cases @ (counts == 1), cases @ np.isin(counts, (0, 1))
-        if small >= _NEARLY_ALL * cases.sum() and 3 * ones > cases @ counts**2:
+        if small >= _BINARY_SHARE * cases.sum() and 3 * ones > cases @ counts**2:
             return True
     return False
 
@@ -50,31 +51,32 @@ def pearson(outcomes: Outcomes, columns: np.ndarray, k0: int, null: np.ndarray) 
     `columns` is (k0 + c, rows), and `null` is the null model's linear predictor.
     """
     n = outcomes.cases.sum()
-    room = n - k0
-    if len(columns) - k0 <= _MOST_COLUMNS:
+    null_df = n - k0
+    if len(columns) - k0 <= _MOST_FULL_MODEL_COLUMNS:
         basis = span_of(columns.T)
         # A test holds at any degrees of freedom, but a quasi family needs a steady estimate.
-        steady = max(min(0.75 * room, _FEW_DEGREES), room / 4, 1)
-        needed = 1 if room < _FEW_DEGREES and not outcomes.family.quasi else steady
-        if (left := n - basis.shape[1]) >= needed:
-            return _at_fit(outcomes, fit_irls(outcomes, basis, null), left)
+        steady = max(min(0.75 * null_df, _FEW_DEGREES), null_df / 4, 1)
+        needed = 1 if null_df < _FEW_DEGREES and not outcomes.family.quasi else steady
+        if (residual_df := n - basis.shape[1]) >= needed:
+            return _at_fit(outcomes, fit_irls(outcomes, basis, null), residual_df)
     for step in forward_selection(outcomes, columns, k0, null):
         found = _at_fit(outcomes, step.eta, n - step.rank)
-        enough = len(step.held) - k0 >= min(_MOST_FORWARD, room / 3)
+        enough = len(step.selected) - k0 >= min(_MOST_FORWARD_STEPS, null_df / 3)
         threshold = found.estimate * max(np.log(n), 2 * np.log(len(columns)))
         if enough or step.scores.max() < threshold:
             break
-    return found._replace(excessive=found.excessive and room >= _FEW_DEGREES)
+    return found._replace(excessive=found.excessive and null_df >= _FEW_DEGREES)
 
 
 def _at_fit(outcomes: Outcomes, eta: np.ndarray, degrees_of_freedom: float) -> Dispersion:
+    """The estimate and the test at this linear predictor."""
     residual, variance = outcomes.residual_and_weight(eta)
     scaled = residual / np.maximum(variance, 1e-300)
     statistic = float(scaled @ residual)
-    slope = outcomes.family.distribution.variance_slope(eta)
+    slope = outcomes.distribution.variance_slope(eta)
     least = min(statistic, statistic - (scaled * slope) @ outcomes.cases)
     divisor = max(degrees_of_freedom, 1)
-    excessive = least > _LEAST_EXCESS * divisor and chdtrc(divisor, least) < _TEST_LEVEL
+    excessive = least > _LEAST_OVERDISPERSION * divisor and chdtrc(divisor, least) < _TEST_LEVEL
     return Dispersion(statistic / divisor, degrees_of_freedom, bool(excessive))
 
 

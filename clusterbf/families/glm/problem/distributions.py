@@ -4,6 +4,7 @@ A row has `events` out of a `size`, which is its trials or its exposure. With th
 and the cumulant function b, its log likelihood is events · η − size · b(η).
 """
 
+from itertools import product
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,9 +12,14 @@ from scipy.special import betaln, expit, gammaln
 
 
 class Distribution(Protocol):
+    """A one-parameter exponential family. Its compiled form is in `kernel.glm.likelihoods`."""
+
+    name: str
     link: str
     ratios: str
     """What exp β are called."""
+    has_trials: bool
+    """Whether the events are at most the size. If not, they are counts."""
 
     def cumulant(self, eta: np.ndarray) -> np.ndarray:
         """b(η)."""
@@ -32,9 +38,22 @@ class Distribution(Protocol):
     def log_base_measure(self, events: np.ndarray, size: np.ndarray) -> np.ndarray:
         """What the log probability has beyond the log likelihood."""
 
+    def starting_intercept(self, events: np.ndarray, size: np.ndarray, offset: np.ndarray) -> float:
+        """Roughly the η, less the offset, that matches the total of the events."""
+
+    def centred(self, size: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The size and offset under which the fit η has a linear predictor of 0."""
+
+    def centred_log_likelihood(
+        self, events: np.ndarray, size: np.ndarray, offset: np.ndarray
+    ) -> float:
+        """The kernel's ℓ at that linear predictor of 0."""
+
 
 class Binomial:
-    link, ratios = "logit", "odds ratios"
+    """b(η) = log(1 + exp η)."""
+
+    name, link, ratios, has_trials = "binomial", "logit", "odds ratios", True
 
     def cumulant(self, eta: np.ndarray) -> np.ndarray:
         return np.asarray(np.logaddexp(0, eta))
@@ -54,9 +73,24 @@ class Binomial:
     def log_base_measure(self, events: np.ndarray, size: np.ndarray) -> np.ndarray:
         return np.asarray(-np.log1p(size) - betaln(events + 1, size - events + 1))
 
+    def starting_intercept(self, events: np.ndarray, size: np.ndarray, offset: np.ndarray) -> float:
+        total = events.sum() + 0.5
+        return float(np.log(total / (size.sum() + 1 - total)) - offset.mean())
+
+    def centred(self, size: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return size, eta
+
+    def centred_log_likelihood(
+        self, events: np.ndarray, size: np.ndarray, offset: np.ndarray
+    ) -> float:
+        signed = np.where(offset > 0, events - size, events)
+        return float(signed @ offset - size @ np.log1p(np.exp(-np.abs(offset))))
+
 
 class Poisson:
-    link, ratios = "log", "rate ratios"
+    """b(η) = exp η."""
+
+    name, link, ratios, has_trials = "poisson", "log", "rate ratios", False
 
     def cumulant(self, eta: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -76,21 +110,31 @@ class Poisson:
     def log_base_measure(self, events: np.ndarray, size: np.ndarray) -> np.ndarray:
         return np.asarray(events * np.log(size) - gammaln(events + 1))
 
+    def starting_intercept(self, events: np.ndarray, size: np.ndarray, offset: np.ndarray) -> float:
+        return float(np.log(events.sum() + 0.5) - np.logaddexp.reduce(np.log(size) + offset))
+
+    def centred(self, size: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return size * np.exp(eta), np.zeros_like(eta)
+
+    def centred_log_likelihood(
+        self, events: np.ndarray, size: np.ndarray, offset: np.ndarray
+    ) -> float:
+        return 0.0
+
 
 class GlmSpecification(NamedTuple):
-    """A `quasi` family divides the log likelihood by Pearson's dispersion."""
+    """What a family's name stands for. A `quasi` one divides ℓ by Pearson's dispersion."""
 
     distribution: Distribution
     quasi: bool
 
     @property
-    def binomial(self) -> bool:
-        return isinstance(self.distribution, Binomial)
+    def name(self) -> str:
+        """As `--family` takes it."""
+        return "quasi" * self.quasi + self.distribution.name
 
 
 FAMILIES = {
-    "binomial": GlmSpecification(Binomial(), quasi=False),
-    "poisson": GlmSpecification(Poisson(), quasi=False),
-    "quasibinomial": GlmSpecification(Binomial(), quasi=True),
-    "quasipoisson": GlmSpecification(Poisson(), quasi=True),
+    each.name: each
+    for each in map(GlmSpecification._make, product((Binomial(), Poisson()), (False, True)))
 }

@@ -1,4 +1,9 @@
-"""The few fits that setting a problem up takes, by iteratively reweighted least squares."""
+"""Maximum likelihood by iteratively reweighted least squares (IRLS), and forward selection.
+
+These give the null model and the dispersion, before any kernel is loaded. In a basis Z, a step adds
+Z (ZᵀWZ)⁻¹ Zᵀr to the linear predictor, for the weights W and the residuals r. It is halved until
+the likelihood doesn't fall.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +18,7 @@ _MOST_STEPS, _NO_GAIN = 500, 1e-20
 
 
 def span_of(columns: np.ndarray) -> np.ndarray:
-    """An orthonormal basis."""
+    """An orthonormal basis of the columns, which are scaled to unit length to decide their rank."""
     lengths = np.linalg.norm(columns, axis=0)
     return np.asarray(orth(columns[:, lengths > 0] / lengths[lengths > 0], 1e-12))
 
@@ -36,10 +41,10 @@ def fit_irls(outcomes: Outcomes, basis: np.ndarray, start: np.ndarray) -> np.nda
     raise RunError("A fit that sets the problem up did not converge. No result was written.")
 
 
-class Forward(NamedTuple):
-    """A fit of the `held` columns: its linear predictor and rank, and the others' score tests."""
+class ForwardStep(NamedTuple):
+    """The fit of the `selected` columns, and each other column's score statistic for entering."""
 
-    held: list[int]
+    selected: list[int]
     eta: np.ndarray
     rank: int
     scores: np.ndarray
@@ -47,30 +52,30 @@ class Forward(NamedTuple):
 
 def forward_selection(
     outcomes: Outcomes, columns: np.ndarray, fixed: int, null: np.ndarray
-) -> Iterator[Forward]:
+) -> Iterator[ForwardStep]:
     """Adds the column with the largest score statistic, again and again.
 
     `columns` is (fixed + c, rows), and `null` is the null model's linear predictor.
     """
-    held, eta = list(range(fixed)), null
+    selected, eta = list(range(fixed)), null
     while True:
-        basis = span_of(columns[held].T)
+        basis = span_of(columns[selected].T)
         eta = fit_irls(outcomes, basis, eta)
         residual, weight = outcomes.residual_and_weight(eta)
-        along = columns @ (np.linalg.qr(basis * np.sqrt(weight)[:, None])[0].T * np.sqrt(weight)).T
-        whole = np.einsum("ij,ij,j->i", columns, columns, weight)
-        left = np.maximum(whole - (along**2).sum(axis=1), 1e-8 * whole + 1e-300)
-        scores = (columns @ residual) ** 2 / left
-        scores[held] = 0
-        yield Forward(held, eta, basis.shape[1], scores)
-        held = [*held, int(scores.argmax())]
+        projections = (
+            columns @ (np.linalg.qr(basis * np.sqrt(weight)[:, None])[0].T * np.sqrt(weight)).T
+        )
+        squares = np.einsum("ij,ij,j->i", columns, columns, weight)
+        unexplained = np.maximum(squares - (projections**2).sum(axis=1), 1e-8 * squares + 1e-300)
+        scores = (columns @ residual) ** 2 / unexplained
+        scores[selected] = 0
+        yield ForwardStep(selected, eta, basis.shape[1], scores)
+        selected = [*selected, int(scores.argmax())]
 
 
 def starting_values(outcomes: Outcomes, basis: np.ndarray) -> np.ndarray:
-    """The overall rate, as nearly as the basis can give it."""
-    events = outcomes.events.sum() + 0.5
-    if outcomes.family.binomial:
-        level = np.log(events / (outcomes.size.sum() + 1 - events)) - outcomes.offset.mean()
-    else:
-        level = np.log(events) - np.logaddexp.reduce(np.log(outcomes.size) + outcomes.offset)
+    """A linear predictor with the overall rate, as nearly as the basis can give a constant."""
+    level = outcomes.distribution.starting_intercept(
+        outcomes.events, outcomes.size, outcomes.offset
+    )
     return np.asarray(outcomes.offset + basis @ basis.sum(axis=0) * level)

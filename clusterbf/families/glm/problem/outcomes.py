@@ -1,14 +1,14 @@
-"""A design's response as events out of a size, and how much information it holds."""
+"""A design's response as events out of a size, with its weights and its limiting sample size."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from clusterbf.design.design import Design
-from clusterbf.families.glm.problem.distributions import GlmSpecification
+from clusterbf.families.glm.problem.distributions import Distribution, GlmSpecification
 
 _STRUCTURAL_OFFSET = 20.0
-"""An offset so far beyond those of all the rows that have an outcome rules that outcome out."""
+"""A row whose offset is this far below that of every row with an event can't have one."""
 
 
 class Outcomes(NamedTuple):
@@ -35,14 +35,22 @@ class Outcomes(NamedTuple):
         frequencies = not family.quasi and not (design.y % 1).any()
         return cls(family, events, size, offset, weights if frequencies else ones)
 
+    @property
+    def distribution(self) -> Distribution:
+        return self.family.distribution
+
+    @property
+    def has_trials(self) -> bool:
+        return self.distribution.has_trials
+
     def at(self, rows: np.ndarray) -> "Outcomes":
         return Outcomes(self.family, *(values[rows] for values in self[1:]))
 
     def residual_and_weight(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.family.distribution.residual_and_weight(self.events, self.size, eta)
+        return self.distribution.residual_and_weight(self.events, self.size, eta)
 
     def log_likelihood(self, eta: np.ndarray) -> float:
-        return float(self.events @ eta - self.size @ self.family.distribution.cumulant(eta))
+        return float(self.events @ eta - self.size @ self.distribution.cumulant(eta))
 
     @property
     def observations(self) -> np.ndarray:
@@ -52,26 +60,26 @@ class Outcomes(NamedTuple):
     @property
     def all_events(self) -> np.ndarray:
         """Flags the binomial rows that have no failure."""
-        return np.asarray(self.family.binomial & (self.events == self.size))
+        return np.asarray(self.has_trials & (self.events == self.size))
 
     @property
     def rarer(self) -> np.ndarray:
         """Each row's count of the outcome that is the rarer over all rows."""
-        common = self.family.binomial and 2 * self.events.sum() > self.size.sum()
+        common = self.has_trials and 2 * self.events.sum() > self.size.sum()
         return self.size - self.events if common else self.events
 
     def limiting_sample_size(self, k0: int) -> float:
-        """m: the trials with the rarer outcome, or the rows with a count above 0.
+        """The m of the model prior `auto`: the trials with the rarer outcome, or the rows above 0.
 
         In a quasi family it is at most the rows − k0 + 1, as in a linear model. Weights have no
         scale there, so a row with the rarer outcome counts at least once.
         """
         m = self.cases @ (self.rarer > 0)
-        m = max(m, self.rarer.sum()) if self.family.binomial else m
+        m = max(m, self.rarer.sum()) if self.has_trials else m
         return float(min(m, len(self.events) - k0 + 1) if self.family.quasi else m)
 
     def structural(self) -> np.ndarray:
-        """Flags the rows whose outcome their offset settles, as an exposure of 1e-40 does."""
+        """Flags the structural zeros, as under an exposure of 1e-40, and the structural ones."""
         least = self.offset[self.events > 0].min(initial=self.offset.max())
         most = self.offset[~self.all_events].max(initial=self.offset.min())
         never = self.offset < least - _STRUCTURAL_OFFSET

@@ -1,7 +1,8 @@
-"""From a design with yes/no outcomes or counts to its working Regression and its Likelihood.
+"""From a design with binomial or count outcomes to its working Regression and its Likelihood.
 
-The Regression is the first step of iteratively reweighted least squares from the null model: it has
-that model's weights W₀ and its working response. It decides ranks and scales, and steers searches.
+The Regression is the first step of iteratively reweighted least squares from the null model. With
+that model's residuals r and weights W₀, it regresses the working response r/W₀ on the columns,
+under those weights. It decides ranks, scales the g-prior, and steers the sampler's searches.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from clusterbf.families.glm.problem.dispersion import (
 )
 from clusterbf.families.glm.problem.distributions import FAMILIES
 from clusterbf.families.glm.problem.irls import fit_irls, span_of, starting_values
-from clusterbf.families.glm.problem.likelihood import GlmLikelihood, Rows
+from clusterbf.families.glm.problem.likelihood import GlmLikelihood, GlmRows
 from clusterbf.families.glm.problem.outcomes import Outcomes
 from clusterbf.io.wide import in_tiles
 from clusterbf.problem.likelihood import WorkingProblem
@@ -29,14 +30,14 @@ from clusterbf.problem.rank import needed_null_vectors
 from clusterbf.problem.reduction import Reduced
 from clusterbf.problem.regression import Regression
 
-_CERTAIN = 1e-9
-"""A row's weight for each trial, beside the largest, below which its outcome counts as certain."""
+_SEPARATED_VARIANCE = 1e-9
+"""A row whose variance per trial is below this share of the largest is perfectly predicted."""
 
 
 def working_problem(
     design: Design, name: str, reduce: Callable[[Design], Reduced]
 ) -> WorkingProblem:
-    """For the family of this name."""
+    """Fits the null model and the dispersion of the family of this name, and reduces the design."""
     family = FAMILIES[name]
     every = Outcomes.of(design, family)
     used, null = _null_model(design, every)
@@ -65,8 +66,8 @@ def working_problem(
         warning = overdispersion_warning(dispersion.estimate, name)
 
     columns *= np.sqrt(scale)
-    size, logit = (outcomes.size, null) if family.binomial else (weight, 0 * null)
-    rows = Rows(columns, outcomes.events / scale, size / scale, logit, weight / scale)
+    size, offset = family.distribution.centred(outcomes.size, null)
+    rows = GlmRows(columns, outcomes.events / scale, size / scale, offset, weight / scale)
     regression = replace(
         regression,
         n=round(outcomes.observations.sum()),
@@ -75,12 +76,12 @@ def working_problem(
         fixed_root=regression.fixed_root * np.sqrt(scale),
     )
     likelihood = GlmLikelihood(
-        name=name,
-        event=design.event * family.binomial,
+        specification=family,
+        event=design.event if outcomes.has_trials else "",
         information=float(rows.weight.sum()),
-        pearson=dispersion.estimate if dispersion else np.nan,
-        overdispersion=warning,
-        rows=_collapsed(rows, design, used),
+        dispersion=dispersion.estimate if dispersion else np.nan,
+        warning=warning,
+        rows=_merge_equal_rows(rows, design, used),
         limiting_size=outcomes.limiting_sample_size(k0),
         column_sds=_column_sds(design, used, regression.kept, outcomes.observations),
     )
@@ -96,7 +97,7 @@ def _notes_on_rows(design: Design, every: Outcomes, used: Outcomes) -> list[str]
             "candidates, and are left out."
         )
     if n != rows:
-        unit = "trials" if used.family.binomial else "cases"
+        unit = "trials" if used.has_trials else "cases"
         notes.append(f"n counts the {n:,} {unit} in {rows:,} rows.")
     if (used.cases != 1).any():
         notes.append(
@@ -107,20 +108,26 @@ def _notes_on_rows(design: Design, every: Outcomes, used: Outcomes) -> list[str]
 
 
 def _null_model(design: Design, every: Outcomes) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that it doesn't predict perfectly, and its linear predictor for those."""
+    """The rows that are used, and the null model's linear predictor for them.
+
+    Structural zeros are left out. So are the rows that the fixed columns predict perfectly, under
+    quasi-complete separation, since they say nothing of the candidates.
+    """
     used = np.flatnonzero(~every.structural())
     centre = design.fixed.mean(axis=0) * (np.arange(design.fixed.shape[1]) > 0) * design.intercept
-    binomial = every.family.binomial
+    has_trials = every.has_trials
     while True:
         outcomes = every.at(used)
         if not outcomes.events.any() or outcomes.all_events.all():
             raise InputError(f"The response {design.response!r} is constant: choose another.")
         basis = span_of(design.fixed[used] - centre)
         eta = fit_irls(outcomes, basis, starting_values(outcomes, basis))
-        exposure = outcomes.size * (1 if binomial else np.exp(outcomes.offset))
+        exposure = outcomes.size * (1 if has_trials else np.exp(outcomes.offset))
         variance = outcomes.residual_and_weight(eta)[1] / exposure
         extreme = (outcomes.events == 0) | outcomes.all_events
-        uncertain = ~extreme | (variance > _CERTAIN * max(variance.max(), 1e-3 * binomial))
+        uncertain = ~extreme | (
+            variance > _SEPARATED_VARIANCE * max(variance.max(), 1e-3 * has_trials)
+        )
         if not uncertain.any():
             raise InputError(
                 f"The terms in every model ({', '.join(design.fixed_names)}) predict the response "
@@ -145,7 +152,10 @@ def _column_sds(
 def _columns(
     design: Design, used: np.ndarray, regression: Regression, restored: bool
 ) -> np.ndarray:
-    """Those of θ. Dependencies that only rounding broke are made exact, as in the Regression."""
+    """(k0 + c, rows) the columns of θ, with the fixed ones projected out of the candidates.
+
+    Dependencies that only rounding broke are made exact, if the Regression has `restored` them.
+    """
     fixed, k0, kept = design.fixed[used], regression.k0, regression.kept
     columns = np.empty((k0 + len(kept), len(used)))
     columns[:k0], own = (fixed @ regression.fixed_root).T, columns[k0:]
@@ -158,10 +168,10 @@ def _columns(
     return columns
 
 
-def _collapsed(rows: Rows, design: Design, used: np.ndarray) -> Rows:
-    """Rows that agree in every column of the design, and in a logit's offset, become one."""
+def _merge_equal_rows(rows: GlmRows, design: Design, used: np.ndarray) -> GlmRows:
+    """Sums the rows that agree in every column of the design, and in a logit's offset."""
     key = np.zeros(len(used), np.int64)
-    offset = [design.offset] if design.offset is not None and rows.logit.any() else []
+    offset = [design.offset] if design.offset is not None and rows.offset.any() else []
     candidates = (design.candidates[:, j : j + 1][:, 0] for j in range(design.candidates.shape[1]))
     for column in chain(design.fixed.T, offset, candidates):
         codes = np.unique(column[used], return_inverse=True)[1]
@@ -171,4 +181,4 @@ def _collapsed(rows: Rows, design: Design, used: np.ndarray) -> Rows:
     events, size, weight = (
         np.bincount(key, each) for each in (rows.events, rows.size, rows.weight)
     )
-    return Rows(rows.columns[:, first], events, size, rows.logit[first], weight)
+    return GlmRows(rows.columns[:, first], events, size, rows.offset[first], weight)

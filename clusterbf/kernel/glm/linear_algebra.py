@@ -1,4 +1,8 @@
-"""Sums over the rows, and the small systems that they give."""
+"""The linear algebra of a Newton step: Zθ, the gradient Zᵀr, the Hessian ZᵀWZ, and its LDLᵀ solve.
+
+Z is the model's orthonormal basis, and `rank` counts its vectors, the k0 fixed ones included. The
+sums over observations go tile by tile, and are unrolled over blocks of 4 or 2 × 4 columns.
+"""
 
 import numpy as np
 
@@ -12,17 +16,19 @@ from clusterbf.kernel.common.lanes import (
     store,
     total,
 )
-from clusterbf.kernel.glm.arrays import Rows, Work
+from clusterbf.kernel.glm.arrays import Observations, Workspace
 
 TILE = 32
-"""Rows of lanes whose columns stay in the cache together."""
+"""The rows of lanes in one tile, whose part of the whole basis stays in the cache."""
 _LEAST_PIVOT = 1e-13
-"""Beside the largest entry of the diagonal."""
+"""Relative to the largest entry of the diagonal. A smaller pivot counts as zero."""
 
 
 @step
-def combine(rows: Rows, work: Work, weights: np.ndarray, rank: int, out: np.ndarray) -> None:
-    """A sum of the basis's first vectors."""
+def basis_times(
+    rows: Observations, work: Workspace, weights: np.ndarray, rank: int, out: np.ndarray
+) -> None:
+    """Sets the vector `out` to Z × weights."""
     out_of_line()
     for at in range(0, rows.length, 2):
         one = two = spread(0.0)
@@ -34,11 +40,21 @@ def combine(rows: Rows, work: Work, weights: np.ndarray, rank: int, out: np.ndar
         store(out, at + 1, two)
 
 
-Four = tuple[Lanes, Lanes, Lanes, Lanes]
+@inlined
+def candidate_squares(rows: Observations, theta: np.ndarray, rank: int) -> float:
+    """|β|², for θ = (α, β) of this length."""
+    squares = 0.0
+    for j in range(rows.k0, rank):
+        squares += theta[j] ** 2
+    return squares
+
+
+_Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @inlined
-def plus(sums: Four, x: Lanes, basis: np.ndarray, at: int, stride: int) -> Four:
+def _accumulate(sums: _Four, x: Lanes, basis: np.ndarray, at: int, stride: int) -> _Four:
+    """Adds x times each of four neighbouring basis vectors to its sum."""
     return (
         sums[0] + x * load(basis, at),
         sums[1] + x * load(basis, at + stride),
@@ -48,7 +64,8 @@ def plus(sums: Four, x: Lanes, basis: np.ndarray, at: int, stride: int) -> Four:
 
 
 @inlined
-def add_totals(out: np.ndarray, j: int, sums: Four) -> None:
+def _add_totals(out: np.ndarray, j: int, sums: _Four) -> None:
+    """Adds the four sums, each totalled over its lanes, to out[j : j + 4]."""
     store(out, j, load(out, j) + total(sums[0]))
     store(out, j + 1, load(out, j + 1) + total(sums[1]))
     store(out, j + 2, load(out, j + 2) + total(sums[2]))
@@ -56,8 +73,10 @@ def add_totals(out: np.ndarray, j: int, sums: Four) -> None:
 
 
 @step
-def add_products(rows: Rows, work: Work, vector: np.ndarray, rank: int, first: int) -> None:
-    """Adds a tile of the vector's products with the basis to `work.gradient`, or starts it."""
+def add_gradient(
+    rows: Observations, work: Workspace, vector: np.ndarray, rank: int, first: int
+) -> None:
+    """Adds one tile's part of Zᵀ × vector to `work.gradient`. The tile at row 0 clears it first."""
     out_of_line()
     zero = spread(0.0)
     if not first:
@@ -66,13 +85,15 @@ def add_products(rows: Rows, work: Work, vector: np.ndarray, rank: int, first: i
     for j in range(0, rank, 4):
         sums = zero, zero, zero, zero
         for at in range(first, min(first + TILE, rows.length)):
-            sums = plus(sums, load(vector, at), work.basis, j * rows.stride + at, rows.stride)
-        add_totals(work.gradient, j, sums)
+            sums = _accumulate(
+                sums, load(vector, at), work.basis, j * rows.stride + at, rows.stride
+            )
+        _add_totals(work.gradient, j, sums)
 
 
 @step
-def add_hessian(rows: Rows, work: Work, rank: int, first: int) -> None:
-    """Likewise for the basis's cross-products under `work.weight`."""
+def add_hessian(rows: Observations, work: Workspace, rank: int, first: int) -> None:
+    """Adds one tile's part of ZᵀWZ to `work.hessian`, likewise. W is `work.weight`."""
     out_of_line()
     basis, stride, zero = work.basis, rows.stride, spread(0.0)
     for i in range(0, rank, 2):
@@ -86,25 +107,25 @@ def add_hessian(rows: Rows, work: Work, rank: int, first: int) -> None:
             for at in range(first, min(first + TILE, rows.length)):
                 weight, own = load(work.weight, at), i * stride + at
                 x, y = weight * load(basis, own), weight * load(basis, own + stride)
-                one = plus(one, x, basis, j * stride + at, stride)
-                two = plus(two, y, basis, j * stride + at, stride)
-            add_totals(upper, j, one)
-            add_totals(lower, j, two)
+                one = _accumulate(one, x, basis, j * stride + at, stride)
+                two = _accumulate(two, y, basis, j * stride + at, stride)
+            _add_totals(upper, j, one)
+            _add_totals(lower, j, two)
 
 
 @step
-def factorise(rows: Rows, work: Work, rank: int, ridge: float) -> bool:
-    """LDLᵀ of the Hessian, with the ridge added for the candidates.
+def factorise(rows: Observations, work: Workspace, rank: int, ridge: float) -> bool:
+    """Sets `work.factor` to the LDLᵀ factors of H, with the ridge added to the diagonal for β.
 
-    Returns whether some direction has no pivot. A step doesn't move along those.
+    Returns whether the matrix is singular. A step doesn't move along a direction that has no pivot.
     """
     out_of_line()
-    floor, flat, scaled = 0.0, False, work.step
+    floor, singular, scaled = 0.0, False, work.step
     for i in range(rank):
         floor = max(floor, _LEAST_PIVOT * load(work.hessian[i], i))
     for i in range(rank):
         row, given = work.factor[i], work.hessian[i]
-        pivot = load(given, i) + (ridge if i >= rows.first[0] else 0.0)
+        pivot = load(given, i) + (ridge if i >= rows.k0 else 0.0)
         for j in range(i):
             value, other = load(given, j), work.factor[j]
             for each in range(j):
@@ -112,27 +133,31 @@ def factorise(rows: Rows, work: Work, rank: int, ridge: float) -> bool:
             store(scaled, j, value)
             store(row, j, value * load(other, j))
             pivot -= value * load(row, j)
-        flat |= not pivot > floor
+        singular |= not pivot > floor
         store(row, i, 1 / pivot if pivot > floor else 0.0)
-    return flat
+    return singular
 
 
 @step
-def solve(work: Work, rank: int) -> tuple[float, float]:
-    """Newton's step. Returns gᵀH⁻¹g, and the largest gradient that has no pivot."""
+def solve(work: Workspace, rank: int) -> tuple[float, float]:
+    """Sets `work.step` to H⁻¹g for the gradient g, by forward and back substitution.
+
+    Returns the squared Newton decrement gᵀH⁻¹g, and the largest gradient in a direction with no
+    pivot.
+    """
     out_of_line()
-    decrement, unmet, found = 0.0, 0.0, work.step
+    decrement, unresolved, found = 0.0, 0.0, work.step
     for i in range(rank):
         row, value = work.factor[i], load(work.gradient, i)
         for j in range(i):
             value -= load(row, j) * load(found, j)
         store(found, i, value)
         decrement += value * value * load(row, i)
-        unmet = unmet if load(row, i) else max(unmet, abs(value))
+        unresolved = unresolved if load(row, i) else max(unresolved, abs(value))
     for i in range(rank):
         store(found, i, load(found, i) * load(work.factor[i], i))
     for i in range(rank - 1, 0, -1):
         row, value = work.factor[i], load(found, i)
         for j in range(i):
             store(found, j, load(found, j) - value * load(row, j))
-    return decrement, unmet
+    return decrement, unresolved

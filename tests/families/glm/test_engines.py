@@ -1,4 +1,4 @@
-"""The sampler against the walk, and both on every backend."""
+"""For GLMs: the sampler against the enumeration, and both on every backend."""
 
 import json
 import warnings
@@ -20,6 +20,7 @@ from tests.comparing import assert_within_errors
 __all__ = ["lab", "slurm", "slurm_daemons"]
 
 EFFECTS = np.resize([0.8, 0, 0.3, -0.4], 10)
+SLOW = pytest.mark.slow
 CLUSTERS = [pytest.param(name, marks=pytest.mark.cluster) for name in ("dask", "mpi")]
 
 
@@ -32,9 +33,14 @@ def assert_close_averages(found, exact, within=0.06):
 @pytest.mark.parametrize(
     ("family", "formula", "options"),
     [
-        ("binomial", "y ~ . + I(y * (x1 > 1.3) + 0) + I(x0 + x2)", {}),
+        pytest.param("binomial", "y ~ . + I(y * (x1 > 1.3) + 0) + I(x0 + x2)", {}, marks=SLOW),
         ("poisson", "y ~ (x0 + x1 + x2 + x3)^2", {"heredity": "strong", "always": "x4"}),
-        ("quasipoisson", "y ~ . + group(x1, x2)", {"max_size": 3, "exclusive": "x0 + x4"}),
+        pytest.param(
+            "quasipoisson",
+            "y ~ . + group(x1, x2)",
+            {"max_size": 3, "exclusive": "x0 + x4"},
+            marks=SLOW,
+        ),
     ],
 )
 def test_the_sampler_is_within_its_errors(family, formula, options, tmp_path):
@@ -51,32 +57,33 @@ def test_the_sampler_is_within_its_errors(family, formula, options, tmp_path):
     assert "Top models found" in found.under(**other).summary()
 
 
-def test_terms_that_are_only_proposed_and_surveyed(monkeypatch):
-    for name in "ALL_ACTIVE", "_FEWEST_ACTIVE", "_MOST_ACTIVE":
+@SLOW
+def test_inactive_terms_move_by_metropolis_steps_alone(monkeypatch):
+    for name in "ALL_ACTIVE_COLUMNS", "FEWEST_ACTIVE_TERMS", "MOST_ACTIVE_COLUMNS":
         monkeypatch.setattr(moves, name, 2)
     data = outcome_table(100, np.r_[1.2, 0.5, np.zeros(8)])
-    found = fit(data, family="binomial", method="sample", precision=0.01)
-    assert_within_errors(found, fit(data, family="binomial"))
+    found = fit(data, family="binomial", method="sample", precision=0.01, average=False)
+    assert_within_errors(found, fit(data, family="binomial", average=False))
 
 
 @pytest.mark.parametrize("options", [{}, {"max_size": 2}, {"max_size": 3, "heredity": "strong"}])
-def test_a_survey_is_unbiased_and_tells_of_terms_that_have_no_room(options):
+def test_rao_blackwellised_inclusion_is_unbiased_and_positive_even_at_the_cap(options):
     data = outcome_table(100, [1.5, 1, 0.3, 0])
-    result = fit(data, "y ~ . + x0:x2", family="binomial", **options)
-    weighing, models = LaplaceMarginal(result.problem), result.view.top.models
-    surveys = np.array([weighing.inclusion_from(0, models[[i]]) for i in range(len(models))])
-    assert_allclose(result.top_models["probability"] @ surveys, result.inclusion, atol=1e-7)
-    assert (surveys[0, :4] > 0).all()
+    result = fit(data, "y ~ . + x0:x2", family="binomial", average=False, **options)
+    marginal, models = LaplaceMarginal(result.problem), result.view.top.models
+    estimates = np.array([marginal.inclusion_from(0, models[[i]]) for i in range(len(models))])
+    assert_allclose(result.top_models["probability"] @ estimates, result.inclusion, atol=1e-7)
+    assert (estimates[0, :4] > 0).all()
 
 
 @pytest.mark.parametrize(
     "rules",
     [
-        {"model_prior": "bernoulli(0.002)"},
         {"model_prior": "bernoulli(0.002)", "max_size": 3, "heredity": "strong"},
-        {"max_size": 3},
-        {"max_size": 3, "seed": 1},
-        {"exclusive": "x0 + x3"},
+        pytest.param({"model_prior": "bernoulli(0.002)"}, marks=SLOW),
+        pytest.param({"max_size": 3}, marks=SLOW),
+        pytest.param({"max_size": 3, "seed": 1}, marks=SLOW),
+        pytest.param({"exclusive": "x0 + x3"}, marks=SLOW),
     ],
 )
 def test_terms_that_few_drawn_models_hold(rules):
@@ -120,10 +127,8 @@ def command(lab, verb, method):
 
 def assert_as_on_one_thread(found, lab, method):
     options = {"family": "binomial", "method": method, "precision": 0.02, "chunk_bits": 4}
-    (true,), (found,) = (
-        fit(lab.data, workers=1, **options).to_dict()["posteriors"],
-        found["posteriors"],
-    )
+    (true,) = fit(lab.data, workers=1, **options).to_dict()["posteriors"]
+    (found,) = found["posteriors"]
     assert found["inclusion"] == pytest.approx(true["inclusion"], abs=1e-12)
     assert [each["terms"] for each in found["top"]] == [each["terms"] for each in true["top"]]
     assert found["coefficients"]["x1"] == pytest.approx(true["coefficients"]["x1"], abs=1e-9)
@@ -132,7 +137,7 @@ def assert_as_on_one_thread(found, lab, method):
 @pytest.mark.parametrize(
     ("method", "gated", "first"), [("exact", "fits", 20), ("sample", "chains", 300)]
 )
-@pytest.mark.parametrize("backend", ["threads", *CLUSTERS])
+@pytest.mark.parametrize("backend", [pytest.param("threads", marks=SLOW), *CLUSTERS])
 def test_it_is_killed_and_resumes(lab, backend, method, gated, first):
     lab.env["GATED"] = gated
     lab.close_gate(first)

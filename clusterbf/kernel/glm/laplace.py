@@ -1,7 +1,8 @@
-"""A model's Bayes factor under the g-prior on the null model's information.
+"""A model's Bayes factor, by Laplace's approximation at each g and quadrature over g.
 
-The basis is orthonormal under the null model's weights, so the prior is β | g ~ N(0, gI). With
-(α̃, β̃) the posterior mode at g, and S the information on β there given α, Laplace's method gives
+The g-prior is scaled by the null model's information (Sabanés Bové and Held, 2011). The basis is
+orthonormal under that model's weights, so β | g ~ N(0, gI), and g has the hyperprior h. With (α̃,
+β̃) the posterior mode at g, and S the information on β there given α, Laplace's method gives
 
     L(g) = ℓ(α̃, β̃) − ℓ₀ − |β̃|²/(2g) + D(g),      D(g) = −½ log det(I + gS),
 
@@ -50,15 +51,16 @@ from clusterbf.kernel.glm.arrays import (
     QUADRATIC,
     RANK,
     RATE,
-    STATE,
     STATISTIC,
+    STATUS,
     G,
-    Hyperprior,
-    Rows,
+    HyperpriorGrid,
+    Observations,
     U,
-    Work,
+    Workspace,
 )
-from clusterbf.kernel.glm.basis import from_columns, make_basis, to_columns
+from clusterbf.kernel.glm.basis import orthonormalise, start_in_basis, to_columns
+from clusterbf.kernel.glm.linear_algebra import candidate_squares
 from clusterbf.kernel.glm.newton import factorise_at_mode, find_mode
 
 _SPACING = 4.0
@@ -72,28 +74,29 @@ _LEAST_G = 1e-3
 
 
 @step
-def _laplace(rows: Rows, work: Work, rank: int, node: int, g: float, warm: bool) -> float:
-    """L(g). It fills this node, and leaves the mode in `work.theta`. `warm` is `find_mode`'s."""
+def _laplace(
+    rows: Observations, work: Workspace, rank: int, node: int, g: float, warm: bool
+) -> float:
+    """Returns L(g), fills this node, and leaves the mode in `work.theta`."""
     compact()
-    gain, state = find_mode(rows, work, rank, 1 / g, warm)
-    if state == FAILED:
-        work.fit[STATE] = FAILED
+    gain, status = find_mode(rows, work, rank, 1 / g, warm)
+    if status == FAILED:
+        work.fit[STATUS] = FAILED
     factorise_at_mode(rows, work, rank, 1 / g)
-    own, log_det, squares = work.nodes[node], 0.0, 0.0
-    for j in range(rows.first[0], rank):
-        squares += work.theta[j] ** 2
+    own, log_det, squares = work.nodes[node], 0.0, candidate_squares(rows, work.theta, rank)
+    for j in range(rows.k0, rank):
         if work.factor[j, j] > 0:
             log_det -= math.log(g / work.factor[j, j]) / 2
     own[LOG_U], own[U], own[STATISTIC] = -math.log1p(g), 1 / (1 + g), squares * (1 + 1 / g) ** 2
     own[LOG_MARGINAL], own[LOG_DET], own[FIXED_LOG_DET] = gain + log_det, log_det, 0.0
-    for j in range(rows.first[0]):
+    for j in range(rows.k0):
         own[FIXED_LOG_DET] -= math.log(work.factor[j, j]) / 2
     return gain + log_det
 
 
 @inlined
 def _interpolate(own: np.ndarray, other: np.ndarray) -> None:
-    """Sets the piece from this node to the next."""
+    """Sets the coefficients of the interpolant from this node to the next."""
     rate, span = math.sqrt(own[STATISTIC] * other[STATISTIC]) / 2, other[LOG_U] - own[LOG_U]
     here, there = own[LOG_MARGINAL] + rate * own[U], other[LOG_MARGINAL] + rate * other[U]
     bend = (rate - other[STATISTIC] / 2) * other[U] - (rate - own[STATISTIC] / 2) * own[U]
@@ -104,15 +107,15 @@ def _interpolate(own: np.ndarray, other: np.ndarray) -> None:
 
 @inlined
 def _extrapolate(end: np.ndarray, inner: np.ndarray, piece: np.ndarray) -> None:
-    """Sets the piece beyond an end node."""
+    """Sets the coefficients, in `piece`, of the interpolant beyond an end node."""
     piece[RATE], piece[QUADRATIC] = end[STATISTIC] / 2, 0.0
     piece[LINEAR] = (end[LOG_DET] - inner[LOG_DET]) / (end[LOG_U] - inner[LOG_U])
     piece[CONSTANT] = end[LOG_MARGINAL] + piece[RATE] * end[U] - piece[LINEAR] * end[LOG_U]
 
 
 @inlined
-def _log_integrand(work: Work, prior: Hyperprior, at: int, low: int, high: int) -> Lanes:
-    """At sixteen quadrature points, by the interpolant through the nodes `low` to `high`."""
+def _log_integrand(work: Workspace, prior: HyperpriorGrid, at: int, low: int, high: int) -> Lanes:
+    """L + log prior mass at a row of quadrature points, from the nodes `low` to `high`."""
     log_u, u, value = load(prior.log_u, at), load(prior.u, at), spread(0.0)
     for node in range(low - 1, high + 1):
         own = work.nodes[node]
@@ -123,7 +126,7 @@ def _log_integrand(work: Work, prior: Hyperprior, at: int, low: int, high: int) 
 
 @step
 def _integrate(
-    work: Work, prior: Hyperprior, k: int, low: int, high: int, bottom: float, top: float
+    work: Workspace, prior: HyperpriorGrid, k: int, low: int, high: int, bottom: float, top: float
 ) -> tuple[float, float]:
     """Sets LOG_B and G. Returns the shares of the integral below g = `bottom` and above `top`.
 
@@ -149,27 +152,28 @@ def _integrate(
 
 
 @inlined
-def _misfit(work: Work, node: int) -> float:
-    """From 1 up: how far the likelihood is from a Gaussian one, which has one T."""
+def _misfit(work: Workspace, node: int) -> float:
+    """At least 1: how far the likelihood is from Gaussian, between this node and the next."""
     ratio = work.nodes[node + 1, STATISTIC] / work.nodes[node, STATISTIC]
     return 1 + _MISFIT_WEIGHT * abs(math.log(ratio)) if ratio > 0 else 1.0
 
 
 @inlined
-def _first_node(rows: Rows, work: Work, prior: Hyperprior, rank: int) -> float:
-    score_statistic = 0.0
-    for j in range(rows.first[0], rank):
-        score_statistic += work.null_score[j] ** 2
-    return max(prior.n, score_statistic) / (rank - rows.first[0] + 1)
+def _first_node(rows: Observations, work: Workspace, prior: HyperpriorGrid, rank: int) -> float:
+    """max(n, U)/(k + 1), which is near the posterior mode of g."""
+    score_statistic = candidate_squares(rows, work.null_score, rank)
+    return max(prior.n, score_statistic) / (rank - rows.k0 + 1)
 
 
 @inlined
-def _integrate_over_g(rows: Rows, work: Work, prior: Hyperprior, rank: int) -> None:
-    """From the fit at the first node, whose g is `work.fit[G]`.
+def _integrate_over_g(
+    rows: Observations, work: Workspace, prior: HyperpriorGrid, rank: int
+) -> None:
+    """Adds nodes outwards from the first, whose g is `work.fit[G]`, and sets LOG_B and G.
 
     Empirical Bayes adds nodes until they bracket the maximum, and ends with a fit there.
     """
-    fit, nodes, k = work.fit, work.nodes, rank - rows.first[0]
+    fit, nodes, k = work.fit, work.nodes, rank - rows.k0
     low = high = variable(NODES_BELOW)
     bottom = top = fit[G]
     upwards, reach = True, 1.0 if prior.kind == EMPIRICAL_BAYES else math.sqrt(_SPACING)
@@ -186,7 +190,7 @@ def _integrate_over_g(rows: Rows, work: Work, prior: Hyperprior, rank: int) -> N
         below, above = _integrate(work, prior, k, low, high, bottom / reach, top * reach)
         upwards = above * _misfit(work, high - 1) > _MOST_EXTRAPOLATED and high + 1 < len(nodes)
         downwards = below * _misfit(work, low) > _MOST_EXTRAPOLATED and low > 1
-        if fit[STATE] == FAILED or not (upwards or (downwards and bottom > _LEAST_G)):
+        if fit[STATUS] == FAILED or not (upwards or (downwards and bottom > _LEAST_G)):
             break
     work.end_nodes[0], work.end_nodes[1] = low, high
     if prior.kind == EMPIRICAL_BAYES:
@@ -196,23 +200,25 @@ def _integrate_over_g(rows: Rows, work: Work, prior: Hyperprior, rank: int) -> N
 
 
 @step
-def weigh_wanted(rows: Rows, work: Work, prior: Hyperprior, width: int, mode: np.ndarray) -> None:
-    """Fills `work.fit` for the first `width` wanted columns, starting from `work.by_column`.
+def fit_model(
+    rows: Observations, work: Workspace, prior: HyperpriorGrid, width: int, mode: np.ndarray
+) -> None:
+    """Fills `work.fit` for the first `width` of `work.columns`, starting from `work.start`.
 
     `mode` gets the coefficients of the first fit, from which a neighbouring model can start. Under
     BIC that is the maximum likelihood fit, and log B = ℓ − ℓ₀ − (k/2) log n.
     """
     compact()
-    rank, fit = make_basis(rows, work, width), work.fit
-    k = rank - rows.first[0]
-    from_columns(work, width)
-    fit[RANK], fit[STATE] = k, FINITE
+    rank, fit = orthonormalise(rows, work, width), work.fit
+    k = rank - rows.k0
+    start_in_basis(work, width)
+    fit[RANK], fit[STATUS] = k, FINITE
     if prior.kind == BIC or not k:
-        gain, fit[STATE] = find_mode(rows, work, rank, 0.0, variable(False))
+        gain, fit[STATUS] = find_mode(rows, work, rank, 0.0, variable(False))
         fit[LOG_B], fit[G] = (gain - k / 2 * math.log(prior.n), math.inf) if k else (0.0, 0.0)
     else:
         fit[G] = prior.g if prior.kind == FIXED_G else _first_node(rows, work, prior, rank)
         fit[LOG_B] = _laplace(rows, work, rank, variable(NODES_BELOW), fit[G], variable(False))
     to_columns(work, work.theta, width, mode)
-    if k and prior.kind != BIC and prior.kind != FIXED_G and fit[STATE] != FAILED:
+    if k and prior.kind != BIC and prior.kind != FIXED_G and fit[STATUS] != FAILED:
         _integrate_over_g(rows, work, prior, rank)
