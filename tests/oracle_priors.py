@@ -27,6 +27,7 @@ PRIORS = (
     "bic",
 )
 STEP = 0.125
+"""Of the trapezoid rule, in the log of g."""
 
 
 class Evidence(NamedTuple):
@@ -65,7 +66,7 @@ def evidence(prior, n, k, k0, q, effective_n=None, columns=None):
 
 
 def law_of_g(prior, n, k, k0, q, effective_n, columns):
-    """Values of g and the log of the prior mass of each: the trapezoid rule in log(g - lower)."""
+    """The hyperprior's nodes g and their log masses, by the trapezoid rule in log(g - lower)."""
     name, arguments = split(prior)
     fixed = {
         "g": lambda: arguments[0],

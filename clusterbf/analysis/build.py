@@ -1,19 +1,22 @@
-"""A design and the user's settings, checked and frozen as a Problem."""
+"""From the data and the user's settings to a Problem, checked before any model is fitted.
+
+The data are a Design's rows, or cross-products that stand in for them. Either is first reduced to a
+Regression. From there on the two share every step: the candidate terms that are left, the model
+space, the priors, what is to be computed, the notes and the fingerprint.
+"""
 
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from clusterbf._util.messages import count_text
 from clusterbf.design.design import Design
 from clusterbf.errors import InputError
-from clusterbf.families.registry import (
-    family_named,
-)
+from clusterbf.families.registry import DEFAULT, family_named
 from clusterbf.io.limits import check_term_count
 from clusterbf.io.wide import in_tiles
 from clusterbf.models import TERMS_IN_A_WORD
@@ -24,85 +27,96 @@ from clusterbf.priors.models import ModelPrior, parse_model_prior
 from clusterbf.priors.names import parse_prior
 from clusterbf.priors.space import ModelSpace
 from clusterbf.priors.spelling import spell
-from clusterbf.problem import regression as sizes
+from clusterbf.problem.cross_products import CrossProducts
 from clusterbf.problem.exact_averages import exact_by_default
 from clusterbf.problem.exclusive import exclusive_notes, exclusive_sets
-from clusterbf.problem.few_rows import limit_notes, limited
-from clusterbf.problem.large import reduce_large
-from clusterbf.problem.notes import notes
+from clusterbf.problem.few_rows import limit_notes, with_column_limit
+from clusterbf.problem.large_reduction import reduce_large
+from clusterbf.problem.likelihood import WorkingProblem
+from clusterbf.problem.notes import dependency_notes, left_out_notes, saturation_notes
 from clusterbf.problem.problem import Problem, auto_model_prior
-from clusterbf.problem.reduction import reduce_design
-from clusterbf.problem.reported import report
-from clusterbf.problem.within import within
+from clusterbf.problem.reduction import Reduced, candidate_names, reduce_dense
+from clusterbf.problem.regression import Regression, is_large
+from clusterbf.problem.reported import reported_coefficients
+from clusterbf.problem.within_transformation import absorb_effects
 
 UNSKIPPED_UP_TO = 2**26
-"""So many models are all walked under a dilution, whose total takes every one."""
+"""Under a dilution, so many models are enumerated without pruning, which keeps its total exact."""
 _BYTES_PER_TOP_MODEL = 1000
-_DILUTED = (
-    "The model prior is diluted by the determinant of each model's correlation matrix, to the "
-    "power {}."
-)
+_UNCHECKED_BYTES = 2**28
 
 Named = TypeVar("Named", Prior, ModelPrior)
 
 
+class _Candidates(NamedTuple):
+    """The terms with a column that the reduction kept, at their `positions` among the design's."""
+
+    positions: list[int]
+    terms: tuple[str, ...]
+    columns: tuple[str, ...]
+    widths: np.ndarray
+    left_out: tuple[str, ...]
+
+
 def build_problem(design: Design, settings: Settings) -> Problem:
-    """Reduces the data and checks every setting, before any model is fitted."""
-    widths = np.array([len(term.columns) for term in design.terms], np.int64)
-    check_term_count(len(widths))
+    """The Problem of a design's rows. Raises an InputError for unsuitable data or settings."""
+    check_term_count(len(design.terms))
     family = family_named(settings.family)
-    data_fingerprint, design = _data_fingerprint(design), within(design)
-    reduce = reduce_large if widths.sum() > sizes.MOST_PAIRED else reduce_design
+    data_fingerprint, design = _data_fingerprint(design), absorb_effects(design)
+    working = family.working_problem(design, settings, _reduce)
+    return _assemble(design, working, data_fingerprint, settings)
+
+
+def problem_from_cross_products(products: CrossProducts, settings: Settings) -> Problem:
+    """The Problem of a linear model that any rows with these cross-products would give."""
+    family = family_named(settings.family)
+    if family is not family_named(DEFAULT):
+        raise InputError(f"--family {family.name} needs the rows, and not just cross-products.")
+
+    def reduce(design: Design) -> Reduced:
+        # Pseudo-observations were never stored, so they have no rounding of their own.
+        reduced = _reduce(design, find_rounded=False)
+        return reduced._replace(regression=products.with_true_counts(reduced.regression))
+
+    design = products.design()
     working = family.working_problem(design, settings, reduce)
-    (regression, restored, nearly), likelihood = working.reduced, working.likelihood
-    owners = np.repeat(np.arange(len(widths)), widths)[regression.kept]
-    kept, widths = np.unique(owners, return_counts=True)
-    every_column = [column for term in design.terms for column in term.columns]
-    columns = tuple(every_column[j] for j in regression.kept)
-    terms = tuple(design.terms[j].name for j in kept)
-    if not terms:
-        raise InputError(
-            "There are no candidate terms: each is constant, in --always, or explained by it "
-            "or by --absorb. Add some to the formula."
-        )
-    left_out = tuple(design.terms[j].name for j in np.setdiff1d(range(len(design.terms)), kept))
-    heredity, max_size = (
-        settings.heredity or "none",
-        min(settings.max_size or len(terms), len(terms)),
-    )
-    sets = exclusive_sets(settings.exclusive, terms, left_out, design.fixed_names)
-    space = ModelSpace(_needs(design, kept.tolist(), heredity), heredity, max_size, exclusive=sets)
-    if likelihood.least_squares:
-        space = limited(space, widths, regression.n - regression.k0, settings.max_size)
-    space = space.trimmed() if sets else space
+    problem = _assemble(design, working, products.fingerprint(), settings)
+    for prior in problem.priors:
+        if prior.uses_effective_size:
+            raise InputError(
+                f"The prior {prior.name} needs the rows, for the columns' effective sample sizes. "
+                "With cross-products, choose another."
+            )
+    return problem
+
+
+def _reduce(design: Design, find_rounded: bool = True) -> Reduced:
+    reduce = reduce_large if is_large(design.candidates.shape[1]) else reduce_dense
+    return reduce(design, find_rounded)
+
+
+def _assemble(
+    design: Design, working: WorkingProblem, data_fingerprint: str, settings: Settings
+) -> Problem:
+    """Everything after the reduction."""
+    regression, likelihood = working.reduced.regression, working.likelihood
+    candidates = _candidates(design, regression)
+    _, terms, columns, widths, left_out = candidates
+    space = _model_space(design, working, candidates, settings)
     priors = _distinct(
         parse_prior(name, regression.n, regression.k0, len(columns)) for name in settings.prior
     )
-    auto = auto_model_prior(widths, regression, likelihood)
-    model_priors = _distinct(
-        parse_model_prior(given, terms, space, left_out, auto) for given in settings.model_prior
-    )
-    tolerance, power = settings.tolerance, (settings.dilution,) * (settings.dilution > 0)
-    if power:
-        dilution = Dilution.of(settings.dilution, regression, widths, terms)
-        model_priors = tuple(replace(each, dilution=dilution) for each in model_priors)
-        if space.count <= UNSKIPPED_UP_TO or space.p > TERMS_IN_A_WORD or regression.large:
-            tolerance = 0.0
+    model_priors = _model_priors(working, candidates, space, settings)
     top = _top(settings.top, space.count, len(priors) * len(model_priors))
-    exactly = (
-        exact_by_default(space, widths, regression)
-        if settings.average is None
-        else settings.average
-    )
-    family.check_priors(priors)
-    if not likelihood.least_squares:
-        tolerance, exactly = 0.0, False
+    family_named(settings.family).check_priors(priors)
+    exact_averages = _exact_averages(working, widths, space, settings)
+    tolerance = _tolerance(working, space, settings)
+
+    data = data_fingerprint + " unrounded" * working.reduced.restored
     names = design.response, design.fixed_names, terms, columns
-    asked: tuple = _names(priors), _names(model_priors), top, exactly, tolerance, *power
-    asked += working.identity
-    said = working.notes + limit_notes(space, terms, regression) + exclusive_notes(space, terms)
-    said += tuple(_DILUTED.format(spell(each)) for each in power)
-    said += notes(design, regression, nearly, space, saturates=likelihood.least_squares)
+    asked: tuple = _names(priors), _names(model_priors), top, exact_averages, tolerance
+    asked += (settings.dilution,) * (settings.dilution > 0) + working.identity
+    owners = np.repeat(np.arange(len(terms)), widths)
     return Problem(
         formula=design.formula,
         response=design.response,
@@ -110,26 +124,60 @@ def build_problem(design: Design, settings: Settings) -> Problem:
         terms=terms,
         columns=columns,
         left_out=left_out,
-        widths=widths.astype(np.int64),
+        widths=widths,
         coding=design.coding,
         regression=regression,
-        reported=report(design, regression, np.repeat(np.arange(len(terms)), widths), space),
+        likelihood=likelihood,
+        reported=reported_coefficients(design, regression, owners, space),
         space=space,
         priors=priors,
         model_priors=model_priors,
         top=top,
         average=settings.average is not False,
-        exact_averages=exactly and not regression.large,
+        exact_averages=exact_averages and not regression.large,
         tolerance=tolerance,
-        notes=design.notes + said,
+        notes=_notes(design, working, terms, space, settings),
         data_fingerprint=data_fingerprint,
-        fingerprint=_fingerprint(data_fingerprint + " unrounded" * restored, names, space, asked),
-        likelihood=likelihood,
+        fingerprint=_fingerprint(data, names, space, asked),
     )
 
 
-def _needs(design: Design, kept: list[int], heredity: str) -> tuple[tuple[int, ...], ...]:
-    """Each term's main effects. One that was left out counts as present."""
+def _candidates(design: Design, regression: Regression) -> _Candidates:
+    every, names = np.arange(len(design.terms)), candidate_names(design)
+    owners = np.repeat(every, [len(term.columns) for term in design.terms])
+    kept, widths = np.unique(owners[regression.kept], return_counts=True)
+    if not len(kept):
+        raise InputError(
+            "There are no candidate terms: each is constant, in --always, or explained by it "
+            "or by --absorb. Add some to the formula."
+        )
+    return _Candidates(
+        positions=kept.tolist(),
+        terms=tuple(design.terms[j].name for j in kept),
+        columns=tuple(names[j] for j in regression.kept),
+        widths=widths.astype(np.int64),
+        left_out=tuple(design.terms[j].name for j in np.setdiff1d(every, kept)),
+    )
+
+
+def _model_space(
+    design: Design, working: WorkingProblem, candidates: _Candidates, settings: Settings
+) -> ModelSpace:
+    p, heredity = len(candidates.terms), settings.heredity or "none"
+    sets = exclusive_sets(
+        settings.exclusive, candidates.terms, candidates.left_out, design.fixed_names
+    )
+    needs = _main_effects(design, candidates.positions, heredity)
+    space = ModelSpace(needs, heredity, min(settings.max_size or p, p), exclusive=sets)
+    if working.likelihood.least_squares:
+        regression = working.reduced.regression
+        residual_df = regression.n - regression.k0
+        space = with_column_limit(space, candidates.widths, residual_df, settings.max_size)
+    return space.trimmed() if sets else space
+
+
+def _main_effects(design: Design, kept: list[int], heredity: str) -> tuple[tuple[int, ...], ...]:
+    """`ModelSpace.needs`. A main effect that is fixed or was left out counts as present."""
     if heredity == "none":
         return ((),) * len(kept)
     needs, place = [], {term: j for j, term in enumerate(kept)}
@@ -145,6 +193,66 @@ def _needs(design: Design, kept: list[int], heredity: str) -> tuple[tuple[int, .
     return tuple(needs)
 
 
+def _model_priors(
+    working: WorkingProblem, candidates: _Candidates, space: ModelSpace, settings: Settings
+) -> tuple[ModelPrior, ...]:
+    """With any dilution attached. It is normalised later, when its total is known."""
+    regression, terms, widths = working.reduced.regression, candidates.terms, candidates.widths
+    auto = auto_model_prior(widths, regression, working.likelihood)
+    model_priors = _distinct(
+        parse_model_prior(given, terms, space, candidates.left_out, auto)
+        for given in settings.model_prior
+    )
+    if not settings.dilution:
+        return model_priors
+    dilution = Dilution.of(settings.dilution, regression, widths, terms)
+    return tuple(replace(each, dilution=dilution) for each in model_priors)
+
+
+def _exact_averages(
+    working: WorkingProblem, widths: np.ndarray, space: ModelSpace, settings: Settings
+) -> bool:
+    """Whether exact averages are wanted. Only least squares has them."""
+    if not working.likelihood.least_squares:
+        return False
+    if settings.average is None:
+        return exact_by_default(space, widths, working.reduced.regression)
+    return settings.average
+
+
+def _tolerance(working: WorkingProblem, space: ModelSpace, settings: Settings) -> float:
+    """The tolerance that was given, or 0 where nothing will be pruned.
+
+    The bounds for pruning hold for least squares alone. A dilution's total takes every model, so it
+    is pruned only in a very long full enumeration.
+    """
+    full_enumeration = space.p <= TERMS_IN_A_WORD and not working.reduced.regression.large
+    if settings.dilution and not (full_enumeration and space.count > UNSKIPPED_UP_TO):
+        return 0.0
+    return settings.tolerance if working.likelihood.least_squares else 0.0
+
+
+def _notes(
+    design: Design,
+    working: WorkingProblem,
+    terms: Sequence[str],
+    space: ModelSpace,
+    settings: Settings,
+) -> tuple[str, ...]:
+    regression = working.reduced.regression
+    notes = [*design.notes, *working.notes]
+    notes += limit_notes(space, terms, regression) + exclusive_notes(space, terms)
+    if settings.dilution:
+        notes.append(
+            "The model prior is diluted by the determinant of each model's correlation matrix, to "
+            f"the power {spell(settings.dilution)}."
+        )
+    notes += left_out_notes(design, regression)
+    if working.likelihood.least_squares:
+        notes += saturation_notes(design, regression, space)
+    return (*notes, *dependency_notes(design, working.reduced, space))
+
+
 def _distinct(priors: Iterable[Named]) -> tuple[Named, ...]:
     return tuple({prior.name: prior for prior in priors}.values())
 
@@ -154,9 +262,10 @@ def _names(priors: Iterable[Named]) -> tuple[str, ...]:
 
 
 def _top(given: int | str, models: int, pairs: int) -> int:
+    """How many top models to keep. Raises an InputError if they would not fit in memory."""
     top = models if given == "all" else min(int(given), models)
     needed = top * pairs * _BYTES_PER_TOP_MODEL
-    if needed > 2**28:
+    if needed > _UNCHECKED_BYTES:
         from clusterbf._util.machine import free_memory
 
         if needed > (memory := free_memory()):
@@ -184,7 +293,11 @@ def _data_fingerprint(design: Design) -> str:
 
 
 def _fingerprint(data: str, names: tuple, space: ModelSpace, asked: tuple) -> str:
-    """Stored results are known by this, so an analysis must keep its value in every release."""
+    """SHA-256 of the data's fingerprint, the names, the model space and the settings.
+
+    Stored results are known by this, so an analysis must keep its value in every release. That is
+    why main effects are bit masks where they fit a word, and later options appear only if in use.
+    """
     needs: Sequence[object] = space.needs
     if space.p <= TERMS_IN_A_WORD:
         needs = [sum(1 << main for main in need) for need in space.needs]

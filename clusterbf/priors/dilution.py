@@ -1,7 +1,12 @@
-"""The factor det(R)^power in a model's prior, where R is its columns' correlation matrix.
+"""The dilution prior of George (2010): P(γ) ∝ P₀(γ)·det(R_γ)^power.
 
-The fixed columns are projected out first, and each term's own columns are made orthonormal. So
-log det R is that of the unit columns' cross-products, less each term's `own`.
+P₀ is the undiluted model prior, and R_γ the correlation matrix of the model's columns, once the
+fixed columns are projected out and each term's own columns are made orthonormal. With V_γ the
+model's columns at unit length, and V_j those of term j,
+
+    log det R_γ = log det V_γᵀV_γ − Σ_{j in γ} log det V_jᵀV_j
+
+A model with linearly dependent columns has probability 0. `dilution_total` normalises the prior.
 """
 
 from collections.abc import Sequence
@@ -11,15 +16,15 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from clusterbf.errors import InputError
-from clusterbf.models import ABSENT, Models
+from clusterbf.models import Models
 
-_NUMBERS_AT_ONCE = 1 << 20
-_TRUSTED = -12.0
-"""Above this, a log determinant from cross-products is good to 1e-10."""
+_ENTRIES_PER_BATCH = 1 << 20
+_MIN_LOG_DET_FROM_GRAM = -12.0
+"""Above this, a log determinant from cross-products is good to 1e-10. Below it, QR is used."""
 
 
-class Columns(Protocol):
-    """What is needed of a `Regression`."""
+class UnitColumns(Protocol):
+    """What is needed of a `clusterbf.problem.regression.Regression`, which defines these."""
 
     @property
     def n(self) -> int: ...
@@ -36,10 +41,13 @@ class Columns(Protocol):
 
 
 class PriorSums(NamedTuple):
-    """Of exp(Σ tilt)·det(R)^power over the allowed models.
+    """Sums of exp(Σ log odds)·det(R)^power over the allowed models.
 
-    log_total  (sizes) the log of each size's sum
-    inclusion  (sizes, p) the share of it in the models that hold each term
+    They normalise any model prior that has these log odds, whatever its weights by size.
+
+    log_odds   (p) each term's prior log odds
+    log_total  (sizes) the log of the sum over the models of each size
+    inclusion  (sizes, p) the share of that sum in the models that hold each term
     """
 
     tilt: np.ndarray
@@ -49,17 +57,26 @@ class PriorSums(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dilution:
-    """The model priors are `settled` once they add up to 1. Exact `sums` are kept for new ones."""
+    """The factor det(R)^power, for the terms of one problem.
+
+    widths   (p) each term's number of columns
+    own      (p) log det V_jᵀV_j of each term's own columns
+    settled  whether the problem's model priors have been normalised with this factor
+    sums     those that an enumeration made, which are kept to normalise further model priors
+    """
 
     power: float
-    columns: Columns
+    columns: UnitColumns
     widths: np.ndarray
     own: np.ndarray
     settled: bool = False
     sums: tuple[PriorSums, ...] = ()
 
     @classmethod
-    def of(cls, power: float, columns: Columns, widths: np.ndarray, terms: Sequence[str]) -> Self:
+    def of(
+        cls, power: float, columns: UnitColumns, widths: np.ndarray, terms: Sequence[str]
+    ) -> Self:
+        """Raises an InputError for a term whose own columns are linearly dependent."""
         own, wide = np.zeros(len(widths)), np.flatnonzero(widths > 1)
         own[wide] = log_determinants(columns, widths, Models(wide[:, None]))
         if np.isinf(own).any():
@@ -72,36 +89,36 @@ class Dilution:
 
     @property
     def tilt(self) -> np.ndarray:
-        """What each term adds to the log factor, beside the power of its unit columns' pivots."""
+        """(p) the part of the log factor that is a sum over terms, and acts as prior log odds."""
         return -self.power * self.own
 
     def log_factor(self, models: Models) -> np.ndarray:
-        """−∞ for a model with dependent columns."""
+        """(models) power·log det R, which is −∞ for a model with dependent columns."""
         logs = log_determinants(self.columns, self.widths, models) - models.sum(self.own)
         return np.asarray(self.power * np.minimum(logs, 0))
 
 
-def log_determinants(columns: Columns, widths: np.ndarray, models: Models) -> np.ndarray:
-    """Of the cross-products of each model's unit columns."""
-    terms, counts = models.positions[models.positions != ABSENT], models.sum(widths)
-    shift = widths.cumsum()[terms] - widths[terms].cumsum()
-    every, ends = np.repeat(shift, widths[terms]) + np.arange(counts.sum()), counts.cumsum()
-    if columns.held is not None and not np.isin(every, columns.held).all():
+def log_determinants(columns: UnitColumns, widths: np.ndarray, models: Models) -> np.ndarray:
+    """(models) log det V_γᵀV_γ: from the Gram matrix where that is accurate, and else by QR."""
+    flat, counts = models.columns(widths), models.sum(widths)
+    if columns.held is not None and not np.isin(flat, columns.held).all():
         raise ValueError("a model has a column that the regression no longer holds")
-    factor, logs = columns.factor, np.where(counts > 1, -np.inf, 0)
+    factor, ends, logs = columns.factor, counts.cumsum(), np.where(counts > 1, -np.inf, 0)
     gram = None if columns.large or len(models) < len(factor) else factor.T @ factor
     for width in np.unique(counts[(counts > 1) & (counts <= columns.n - columns.k0)]).tolist():
-        alike, step = np.flatnonzero(counts == width), _NUMBERS_AT_ONCE // (width * len(factor))
-        for some in np.split(alike, range(step + 1, len(alike), step + 1)):
-            taken = every[ends[some, None] + np.arange(-width, 0)]
+        of_width = np.flatnonzero(counts == width)
+        step = _ENTRIES_PER_BATCH // (width * len(factor)) + 1
+        for batch in np.split(of_width, range(step, len(of_width), step)):
+            taken = flat[ends[batch, None] + np.arange(-width, 0)]
             if gram is not None:
-                logs[some] = np.linalg.slogdet(gram[taken[:, :, None], taken[:, None]])[1]
-            close = logs[some] < _TRUSTED
-            logs[some[close]] = _from_pivots(columns, taken[close])
+                logs[batch] = np.linalg.slogdet(gram[taken[:, :, None], taken[:, None]])[1]
+            small = logs[batch] < _MIN_LOG_DET_FROM_GRAM
+            logs[batch[small]] = _log_determinants_by_qr(columns, taken[small])
     return logs
 
 
-def _from_pivots(columns: Columns, taken: np.ndarray) -> np.ndarray:
+def _log_determinants_by_qr(columns: UnitColumns, taken: np.ndarray) -> np.ndarray:
+    """For rows of column positions. A pivot below its column's threshold counts as 0."""
     if not len(taken) or taken.shape[1] > len(columns.factor):
         return np.full(len(taken), -np.inf)
     triangles = np.linalg.qr(columns.factor.T[taken].swapaxes(1, 2), "r")

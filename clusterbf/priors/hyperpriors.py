@@ -1,9 +1,12 @@
-"""The law of g for one model, and the integrals over it.
+"""Hyperpriors h(g) for the g-prior, and a model's integrals over g.
 
-Everything is a function of the misfit x = 1/Q − 1, and is kept apart from the factor Q^(−m),
-m = (n − k0)/2, which is where the millions come from at large n:
+For a model of rank k, let m = (n − k0)/2 and x = 1/Q − 1, which is R²/(1 − R²). The factor
+Q^(−m) = (1 + x)^m of the Bayes factor has a log in the millions at large n, so it is kept apart:
 
-    log B = m log(1 + x) + G(x),    G(x) = log ∫ (1 + g)^(−k/2) (1 + x/(1 + g))^(−m) h(g) dg.
+    log B = m log(1 + x) + G(x),    G(x) = log ∫ (1 + g)^(−k/2) (1 + x/(1 + g))^(−m) h(g) dg
+
+A continuous h is integrated by the trapezoid rule in log(g − its lower bound), with a
+double-exponential transformation of both tails. No Laplace approximation is made.
 """
 
 import math
@@ -15,7 +18,7 @@ import numpy as np
 
 
 class Integrals(NamedTuple):
-    """G(x), and the posterior mean and variance of u = 1/(1 + g)."""
+    """For each x: G(x), and the posterior mean and variance of u = 1/(1 + g)."""
 
     remainder: np.ndarray
     mean: np.ndarray
@@ -24,7 +27,7 @@ class Integrals(NamedTuple):
 
 @dataclass(frozen=True)
 class Law:
-    """`k` is the model's rank and `freedom` is n − k0."""
+    """A hyperprior on g, for models of rank `k`. `residual_df` is the null model's, n − k0."""
 
     k: int
     residual_df: int
@@ -40,28 +43,35 @@ class Law:
         return ()
 
     def integrals(self, x: np.ndarray) -> Integrals:
+        """The integrals over g, for a vector of values of x."""
         raise NotImplementedError
 
     def draw(self, x: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """Posterior draws of u, one for each x, from as many uniform numbers."""
+        """Posterior quantiles of u at the levels `uniform`, one for each x.
+
+        The default is for a hyperprior that is a point mass.
+        """
         return self.integrals(x).mean
 
-    def _given(self, x: np.ndarray, g: np.ndarray) -> Integrals:
+    def _at_point(self, x: np.ndarray, g: np.ndarray) -> Integrals:
+        """The integrals where h is a point mass at g."""
         remainder = -self.k / 2 * np.log1p(g) - self.residual_df / 2 * np.log1p(x / (1 + g))
         return Integrals(remainder, 1 / (1 + g), np.zeros_like(x))
 
 
 @dataclass(frozen=True)
-class Fixed(Law):
+class FixedG(Law):
+    """Zellner's g-prior, with a given g."""
+
     g: float
 
     def integrals(self, x: np.ndarray) -> Integrals:
-        return self._given(x, np.full_like(x, self.g))
+        return self._at_point(x, np.full_like(x, self.g))
 
 
 @dataclass(frozen=True)
-class LocalEmpirical(Law):
-    """g = max(F − 1, 0), where F = x (n − k0 − k)/k."""
+class LocalEmpiricalBayes(Law):
+    """The g that maximises the model's B: max(F − 1, 0), with F = x (n − k0 − k)/k."""
 
     @property
     def kinks(self) -> tuple[float, ...]:
@@ -69,13 +79,13 @@ class LocalEmpirical(Law):
 
     def integrals(self, x: np.ndarray) -> Integrals:
         if self.trivial:
-            return self._given(x, np.zeros_like(x))
-        return self._given(x, np.maximum(x * (self.residual_df - self.k) / self.k - 1, 0))
+            return self._at_point(x, np.zeros_like(x))
+        return self._at_point(x, np.maximum(x * (self.residual_df - self.k) / self.k - 1, 0))
 
 
 @dataclass(frozen=True)
-class Schwarz(Law):
-    """log B = −(n/2) log Q − (k/2) log n, with no shrinkage."""
+class Bic(Law):
+    """Schwarz's approximation log B = −(n/2) log Q − (k/2) log n, with no shrinkage."""
 
     n: int
 
@@ -86,7 +96,7 @@ class Schwarz(Law):
 
 @dataclass(frozen=True)
 class Continuous(Law):
-    """A density for g > `lower`, given as log h in terms of s = log(g − lower).
+    """A density h for g > `lower`. `log_density` gives log h as a function of s = log(g − lower).
 
     It changes shape below g = `scale`, and falls off as g^(−tail − 1) above it.
     """
@@ -104,7 +114,7 @@ class Continuous(Law):
         return Integrals(log_peak + np.log(total), mean, variance)
 
     def draw(self, x: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """Inverts the distribution function, on a grid 16 times finer than the integrals need."""
+        """Inverts the posterior distribution function, on a grid 16 times the usual."""
         u, weight, _ = self._posterior(x, refine=16)
         below = (weight.cumsum(axis=1) - weight / 2) / weight.sum(axis=1, keepdims=True)
         return np.array([np.interp(at, row, u) for at, row in zip(uniform, below, strict=True)])
@@ -116,19 +126,19 @@ class Continuous(Law):
 
         They serve an integrand that has its features below g = `largest`, and beyond that falls off
         as a power of g from −`least_decay` to −`decay`. The nodes are evenly spaced where it has
-        features, and spread out double-exponentially in its two tails.
+        features, and spread out double-exponentially in its two tails. `refine` divides the step.
         """
         left = math.log(min(1 + self.lower, self.scale) / (1 + decay)) - 3
         right = math.log(max(self.scale, 1 + self.lower, largest)) + 3
         step = 1 / math.sqrt(24 + 2.2 * decay) / refine
         end = right + math.log1p(45 / least_decay)
         t = step * np.arange(math.floor((left - 4.6) / step), math.ceil(end / step))
-        early, late = np.exp(left - t), np.exp(t - right)
-        s = t - early + late
-        return s, self.log_density(s) + s + np.log(step * (1 + early + late))
+        left_tail, right_tail = np.exp(left - t), np.exp(t - right)
+        s = t - left_tail + right_tail
+        return s, self.log_density(s) + s + np.log(step * (1 + left_tail + right_tail))
 
     def _posterior(self, x: np.ndarray, refine: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Nodes u, a row of weights for each x, and the log of each row's unit."""
+        """The nodes u; (x, nodes) the integrand over its peak; and (x) the log of that peak."""
         k, m = (0, 0.0) if self.trivial else (self.k, self.residual_df / 2)
         decay = k / 2 + self.tail
         s, prior = self.quadrature(decay, decay, (1 + m) * x.max(), refine)
@@ -140,7 +150,7 @@ class Continuous(Law):
 
 
 def robust(k: int, residual_df: int, a: float, b: float, r: float) -> Continuous:
-    """h(g) = a r^a (g + b)^(−a−1) for g > r − b."""
+    """The robust family: h(g) = a r^a (g + b)^(−a−1) for g > r − b."""
     r = max(r, b)
 
     def log_density(s: np.ndarray) -> np.ndarray:
@@ -150,7 +160,7 @@ def robust(k: int, residual_df: int, a: float, b: float, r: float) -> Continuous
 
 
 def zellner_siow(k: int, residual_df: int, scale: float) -> Continuous:
-    """g is inverse gamma(1/2, scale/2)."""
+    """The Zellner-Siow prior: g is inverse gamma(1/2, scale/2), so that β is Cauchy."""
 
     def log_density(s: np.ndarray) -> np.ndarray:
         return math.log(scale / (2 * math.pi)) / 2 - 1.5 * s - scale / 2 * np.exp(-s)
@@ -159,7 +169,7 @@ def zellner_siow(k: int, residual_df: int, scale: float) -> Continuous:
 
 
 def intrinsic(k: int, residual_df: int, n: int) -> Continuous:
-    """h(g) = √c / (π g √(g − c)) for g > c = n/(k + 2)."""
+    """The intrinsic prior: h(g) = √c / (π g √(g − c)) for g > c = n/(k + 2)."""
     log_c = math.log(n / (k + 2))
 
     def log_density(s: np.ndarray) -> np.ndarray:

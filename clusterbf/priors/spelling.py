@@ -1,4 +1,4 @@
-"""How priors are written: `name` or `name(1/2, key=0.3)`."""
+"""The syntax of priors, `name` or `name(1/2, key=0.3)`: reading it, and writing numbers in it."""
 
 import re
 from fractions import Fraction
@@ -7,7 +7,7 @@ from clusterbf.errors import InputError
 
 _CALL = re.compile(r"\s*([^()]*?)\s*(?:\((.*)\))?\s*", re.DOTALL)
 _ARGUMENT = re.compile(r"\s*(?:(?:`([^`]*)`|([^=,`(]*(?:\([^=`]*\))?))\s*=)?([^,=]*)(?:,|$)")
-_LONGEST = 400
+_MAX_QUOTED_LENGTH = 400
 
 
 def split_call(text: str) -> tuple[str, list[float], dict[str, float]]:
@@ -37,8 +37,8 @@ def split_call(text: str) -> tuple[str, list[float], dict[str, float]]:
 
 
 def shortened(text: str) -> str:
-    """For a message: a prior may have a number for each of thousands of terms."""
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 5]}…"
+    """The text, cut short for a message: a prior may have a number for each of very many terms."""
+    return text if len(text) <= _MAX_QUOTED_LENGTH else f"{text[: _MAX_QUOTED_LENGTH // 5]}…"
 
 
 def _number(word: str, text: str) -> float:

@@ -7,19 +7,20 @@ import numpy as np
 
 from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.priors.space import ModelSpace
-from clusterbf.problem.few_rows import SPARE_FREEDOM
+from clusterbf.problem.few_rows import MIN_RESIDUAL_DF
 from clusterbf.problem.regression import Regression
 
 MOST_MODELS = 2**24
-_MOST_WORK = 1e10
-"""About a second on one core, which is what averages from draws cost too."""
+"""With more models, averages are from draws unless exact ones are asked for."""
+_MAX_WORK = 1e10
+"""In units of about 0.1 ns: a second on one core, which is what averages from draws cost too."""
 TERMS_IN_A_BLOCK, COLUMNS_IN_A_BLOCK = 12, 36
 """The most that a block of the full enumeration holds."""
 _WORK_OF_A_QR, _WORK_OF_A_PAIR_OF_COLUMNS = 6e5, 20
 
 
 def exact_by_default(space: ModelSpace, widths: np.ndarray, regression: Regression) -> bool:
-    """True for up to `MOST_MODELS` models, if exact averaging is cheap or draws can't replace it.
+    """True if the models are not too many, and exact averaging is cheap or draws can't replace it.
 
     They can't where a model may have fewer than three residual degrees of freedom: such models
     hold most of the variance, and are seldom drawn.
@@ -27,13 +28,13 @@ def exact_by_default(space: ModelSpace, widths: np.ndarray, regression: Regressi
     if space.count > MOST_MODELS:
         return False
     widest = min(np.sort(widths)[::-1][: space.max_size].sum(), space.max_columns or np.inf)
-    if widest > regression.n - regression.k0 - SPARE_FREEDOM:
+    if widest > regression.n - regression.k0 - MIN_RESIDUAL_DF:
         return True
-    return space.count * _work_per_model(space, widths, regression) <= _MOST_WORK
+    return space.count * _work_per_model(space, widths, regression) <= _MAX_WORK
 
 
 def _work_per_model(space: ModelSpace, widths: np.ndarray, regression: Regression) -> float:
-    """Of exact averaging, in units of about 0.1 ns, for c columns and models of k on average.
+    """The work of exact averaging for each model, with c columns and models of k on average.
 
     The full enumeration spends c³ on a block of 2^b models, or one QR factorisation of about c k².
     Only terms outside every linear dependency share a block, so with more columns than rows b is

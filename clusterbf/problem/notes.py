@@ -1,6 +1,6 @@
-"""What reducing the data has found that a reader must know."""
+"""The notes on what reducing the data has found: columns left out, dependencies, saturation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,60 +9,69 @@ from clusterbf.io.values import all_or_first, first_notes
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.few_rows import can_saturate
 from clusterbf.problem.rank import dependencies_within
+from clusterbf.problem.reduction import Reduced
 from clusterbf.problem.regression import Regression
 
 
-def notes(
-    design: Design,
-    regression: Regression,
-    nearly: Sequence[Sequence[int]],
-    space: ModelSpace,
-    saturates: bool,
-) -> tuple[str, ...]:
-    """`nearly` has the sets of columns of [X0 X] that nearly depend on each other."""
-    said, c0, labels = [], len(design.fixed_names), _labels(design)
+def left_out_notes(design: Design, regression: Regression) -> list[str]:
+    """On the columns that the absorbed effects or X0 explain, and on dependencies within X0."""
+    notes, c0, labels = [], len(design.fixed_names), _labels(design)
+    fitted, absorbed = c0 + regression.kept, design.absorbed_columns
+    explained = np.setdiff1d(range(c0, len(labels)), [*fitted, *absorbed])
+    partly = {labels[column] for column in (*np.setdiff1d(range(c0), absorbed), *fitted)}
+    for columns, cause in (
+        (absorbed, "absorbed by the fixed effects"),
+        (explained, "constant or explained by the always terms"),
+    ):
+        if out := dict.fromkeys("part of " * (labels[j] in partly) + labels[j] for j in columns):
+            notes.append(f"Left out, as {cause}: {all_or_first(list(out))}.")
+    if regression.dependent_fixed:
+        notes.append(
+            "The always columns are dependent, so the columns in every model count by their rank, "
+            f"which is {regression.k0}."
+        )
+    return notes
+
+
+def saturation_notes(design: Design, regression: Regression, space: ModelSpace) -> list[str]:
+    """On least-squares models with no residual degrees of freedom, if any may be allowed."""
+    if space.max_columns is not None or not can_saturate(design, regression, space):
+        return []
+    return [
+        f"{regression.n} rows leave room for {regression.n - regression.k0} of the "
+        f"{len(regression.kept)} candidate columns. Models of that rank are saturated, and have a "
+        "Bayes factor of 1."
+    ]
+
+
+def dependency_notes(design: Design, reduced: Reduced, space: ModelSpace) -> list[str]:
+    """On the exact dependencies that an allowed model could hold, and on the near ones."""
+    regression = reduced.regression
+    found = dependencies_within(regression, space.max_columns or regression.n - regression.k0)
+    if not (found or reduced.nearly):
+        return []
+    labels, fitted = _labels(design), len(design.fixed_names) + regression.kept
 
     def named(columns: Iterable[int]) -> str:
         return all_or_first(list(dict.fromkeys(labels[column] for column in columns)))
 
-    fitted = c0 + regression.kept
-    absorbed = design.absorbed_columns
-    partly = {labels[column] for column in (*np.setdiff1d(range(c0), absorbed), *fitted)}
-    for columns, cause in (
-        (absorbed, "absorbed by the fixed effects"),
-        (
-            np.setdiff1d(range(c0, len(labels)), [*fitted, *absorbed]),
-            "constant or explained by the always terms",
-        ),
-    ):
-        if out := dict.fromkeys("part of " * (labels[j] in partly) + labels[j] for j in columns):
-            said.append(f"Left out, as {cause}: {all_or_first(list(out))}.")
-    if regression.k0 < c0:
-        said.append(
-            f"The always columns are dependent, and count by their rank: k0 = {regression.k0}."
-        )
-    residual_df = regression.n - regression.k0
-    if saturates and space.max_columns is None and can_saturate(design, regression, space):
-        said.append(
-            f"{regression.n} rows leave room for {residual_df} of the {len(fitted)} candidate "
-            "columns. Models of that rank are saturated, and have a Bayes factor of 1."
-        )
-    found = dependencies_within(regression, space.max_columns or residual_df)
-    tied = dict.fromkeys(named(fitted[each]) for each in found)
-    said += first_notes(
-        [f"Dependent columns, counted by their rank: {names}." for names in tied],
-        "sets of dependent columns",
-    )
-    close = [
+    exact = [
+        f"Dependent columns, counted by their rank: {names}."
+        for names in dict.fromkeys(named(fitted[each]) for each in found)
+    ]
+    near = [
         f"These columns nearly depend on each other, and are taken as they stand: {names}. "
         "If only rounding keeps them apart, give them with 6 or more digits, or leave one out."
-        for names in dict.fromkeys(map(named, nearly))
+        for names in dict.fromkeys(map(named, reduced.nearly))
     ]
-    return (*said, *first_notes(close, "sets of columns that nearly depend on each other"))
+    return [
+        *first_notes(exact, "sets of dependent columns"),
+        *first_notes(near, "sets of columns that nearly depend on each other"),
+    ]
 
 
 def _labels(design: Design) -> list[str]:
-    """By column. Sum-to-zero contrasts are shown nowhere, so they go by their term's name."""
+    """A name for each column of [X0 X]. Sum-to-zero contrasts, never shown, take their term's."""
     coding = design.coding
     labels: list[str] = []
     for recipe in coding.fixed_recipes + coding.candidates:

@@ -10,8 +10,8 @@ import numpy as np
 from clusterbf.design.formula.coding import Coding
 from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
-from clusterbf.priors.diluted import FEW_MODELS, diluted
 from clusterbf.priors.dilution import Dilution, PriorSums
+from clusterbf.priors.dilution_total import MAX_LISTED_MODELS, normalise_diluted
 from clusterbf.priors.models import (
     ModelPrior,
     ModelPriorLike,
@@ -29,11 +29,24 @@ Pair = tuple[Prior, ModelPrior]
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Terms and columns are in the user's order, and `widths[j]` is term j's number of columns.
+    """All that an engine and a result need of the data and the settings.
 
-    `fingerprint` covers the data and every setting that changes the result; `data_fingerprint`
-    covers the numbers alone. `method` is "exact" or "sample", and only a sampled problem has a
-    `precision` and a `seed`. Averages that are not exact come from drawn models.
+    Terms and columns are in the user's order.
+
+    fixed_names        the columns of X0: the intercept and the always terms
+    terms, columns     the p candidate terms, and their c columns that are fitted
+    left_out           the terms of which X0 explains every column
+    widths             (p) each term's number of columns
+    coding             how to make the columns for new rows
+    reported           the coefficients that users see, from those of the fitted columns
+    top                how many of the best models are kept for each pair of priors
+    average            whether there are model-averaged coefficients
+    exact_averages     whether those are exact, or come from drawn models
+    tolerance          the posterior probability that pruning may omit
+    method             "exact" or "sample"; only a sampled problem has a `precision` and a `seed`
+    data_fingerprint   SHA-256 of the numbers alone
+    fingerprint        of the numbers, and of every setting that changes the result
+    input_fingerprint  of the table and the options as they were given, if that is known
     """
 
     formula: str
@@ -93,34 +106,39 @@ class Problem:
 
     @property
     def residual_df(self) -> int:
+        """The null model's residual degrees of freedom, n − k0."""
         return self.regression.n - self.regression.k0
 
     @property
     def exclusive(self) -> list[str]:
-        """Each set, as --exclusive takes it."""
+        """Each exclusive set, as --exclusive takes it."""
         return [" + ".join(self.terms[term] for term in each) for each in self.space.exclusive]
 
     @property
     def dilution(self) -> Dilution | None:
-        """All the model priors have the same."""
+        """The dilution that all the model priors share, if they have one."""
         return self.model_priors[0].dilution
 
     def settled(
-        self, sums: Sequence[PriorSums] = (), few: int = FEW_MODELS
+        self, sums: Sequence[PriorSums] = (), few: int = MAX_LISTED_MODELS
     ) -> tuple["Problem", np.ndarray]:
-        """With diluted model priors that add up to 1; and what that adds to each pair's scores.
+        """The problem with its diluted model priors normalised, and (pairs) −log of their totals.
 
-        See `diluted` for what it takes, if a walk has not made the `sums`.
+        That is to be added to any log posterior weight computed before. `sums` are those that an
+        enumeration made. Without them, up to `few` models are listed, and more are sampled.
         """
         if not self.dilution or self.dilution.settled:
             return self, np.zeros(len(self.pairs))
         dilution = replace(self.dilution, settled=True, sums=tuple(sums))
-        found = (diluted(each, dilution, self.space, self.seed, few) for each in self.model_priors)
+        found = (
+            normalise_diluted(each, dilution, self.space, self.seed, few)
+            for each in self.model_priors
+        )
         model_priors, logs = zip(*found, strict=True)
         return replace(self, model_priors=model_priors), -np.tile(logs, len(self.priors))
 
     def keeping(self, columns: np.ndarray) -> "Problem":
-        """As `Regression.keeping`."""
+        """The problem with only these candidate columns' data: see `Regression.keeping`."""
         regression = self.regression.keeping(columns)
         dilution = self.dilution and replace(self.dilution, columns=regression)
         model_priors = tuple(replace(each, dilution=dilution) for each in self.model_priors)
@@ -128,7 +146,7 @@ class Problem:
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """The term of each column."""
+        """(c) the term of each column."""
         return np.repeat(np.arange(self.p), self.widths)
 
     @cached_property
@@ -137,26 +155,28 @@ class Problem:
         return tuple(product(self.priors, self.model_priors))
 
     def position(self, prior: Prior, model_prior: ModelPrior) -> int | None:
-        """Of this pair among `pairs`, if it is one."""
+        """The position of this pair among `pairs`, or None if it is not one."""
         run = [(first.name, second.name) for first, second in self.pairs]
         names = prior.name, model_prior.name
         return run.index(names) if names in run else None
 
     def prior(self, name: str) -> Prior:
-        """The run's own prior of that name, if it has one."""
+        """The prior of that name: the problem's own if it has one, and else a new one."""
         parsed = parse_prior(name, self.regression.n, self.regression.k0, len(self.columns))
         return next((own for own in self.priors if own.name == parsed.name), parsed)
 
     def model_prior(self, given: ModelPriorLike) -> ModelPrior:
-        """Likewise."""
+        """That model prior: the problem's own if it has it, and else a new one, diluted alike."""
         auto = auto_model_prior(self.widths, self.regression, self.likelihood)
         parsed = parse_model_prior(given, self.terms, self.space, self.left_out, auto)
         if own := next((each for each in self.model_priors if each.name == parsed.name), None):
             return own
-        return diluted(parsed, self.dilution, self.space, self.seed)[0] if self.dilution else parsed
+        if self.dilution:
+            return normalise_diluted(parsed, self.dilution, self.space, self.seed)[0]
+        return parsed
 
     def effective_size(self, models: Models) -> np.ndarray:
-        """nT of each model: the mean over its columns."""
+        """(models) the TESS priors' effective sample size nT: the mean over a model's columns."""
         return models.sum(self._effective_sizes) / np.maximum(models.sum(self.widths), 1)
 
     @cached_property
@@ -168,6 +188,6 @@ class Problem:
 def auto_model_prior(
     widths: np.ndarray, regression: Regression, likelihood: Likelihood
 ) -> str | None:
-    """What `auto` stands for."""
+    """The name of the model prior that `auto` stands for, or None if a stored result can't say."""
     m = likelihood.limiting_sample_size(regression)
     return None if m is None else automatic_model_prior(len(widths), int(widths.sum()), m)

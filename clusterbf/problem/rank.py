@@ -1,52 +1,59 @@
-"""Which columns depend on others, told apart from rounding error.
+"""Numerical rank: which columns depend linearly on others, told apart from rounding error.
 
-A column is dependent when little is left of it: less than its own threshold, or than the rounding
-error of the columns that it is made from. The second matters for a small difference of large
-columns, such as a duration beside its start and end.
+Columns are taken in order, by Householder QR without pivoting. One is dependent if its residual on
+those before it is shorter than its own threshold, or than the rounding error Σ |b_i|·ε_i that it
+inherits from them, where b are its coefficients on them and ε their errors. The second matters for
+a small difference of large columns, such as a duration beside its start and end.
+
+A *triangle* here is square and upper triangular, with a row of zeros for each dependent column.
 """
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array
 
-from clusterbf.problem.circuits import short_ones
+from clusterbf.problem.circuits import in_short_circuits
 from clusterbf.problem.regression import EXACT_FIT, Regression
 
-DEPENDENT = 1e-10
-"""A column's threshold, as a share of its raw length."""
-ROUNDING = 2e-15
-"""Its rounding error, likewise."""
+RANK_TOLERANCE = 1e-10
+"""A column's threshold, as a share of its length as given."""
+ROUNDING_ERROR = 2e-15
+"""Its floating-point error, as a share of that length."""
 
-_NOISE = ROUNDING / DEPENDENT
+_ERROR_PER_THRESHOLD = ROUNDING_ERROR / RANK_TOLERANCE
 _MOSTLY_EXPLAINED = 1e-2
+"""The inherited error is worked out only for a residual below this share of the fitted part."""
 _PLAINLY_INVOLVED = 1e-4
+"""An entry of a null vector above this share of its largest is never taken for noise."""
 
 
-def _inherited(rows: np.ndarray, j: int, thresholds: np.ndarray) -> float:
-    """The rounding error that column j takes on from the columns before it in a triangle."""
+def _inherited_error(rows: np.ndarray, j: int, thresholds: np.ndarray) -> float:
+    """The rounding error that column j inherits from the columns before it in a triangle."""
     pivots = np.flatnonzero(rows.diagonal()[:j])
     coefficients = solve_triangular(rows[np.ix_(pivots, pivots)], rows[pivots, j])
-    return _NOISE * float(np.abs(coefficients) @ thresholds[pivots])
+    return _ERROR_PER_THRESHOLD * float(np.abs(coefficients) @ thresholds[pivots])
 
 
 def eliminate(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Householder QR of the first len(thresholds) columns: their rows of R, and what is left.
+    """Householder QR of the first len(thresholds) columns: their rows of R, and the trailing rows.
 
     A dependent column gets a row of zeros. One with a threshold of 0 keeps whatever it has.
     """
-    rest = matrix[matrix.any(axis=1)]
+    trailing = matrix[matrix.any(axis=1)]
     rows = np.zeros((len(thresholds), matrix.shape[1]))
     for j, threshold in enumerate(thresholds):
-        length = np.linalg.norm(rest[:, j])
+        length = np.linalg.norm(trailing[:, j])
         if 0 < threshold < length < _MOSTLY_EXPLAINED * np.linalg.norm(rows[:, j]):
-            threshold = _inherited(rows, j, thresholds)
+            threshold = _inherited_error(rows, j, thresholds)
         if length > threshold:
-            mirror = rest[:, j].copy()
-            mirror[0] += np.copysign(length, mirror[0])
-            rest[:, j:] -= np.outer(mirror, 2 * mirror @ rest[:, j:] / (mirror @ mirror))
-            rows[j], rest = rest[0], rest[1:]
-        rest[:, j] = 0
-    return rows, rest
+            reflector = trailing[:, j].copy()
+            reflector[0] += np.copysign(length, reflector[0])
+            trailing[:, j:] -= np.outer(
+                reflector, 2 * reflector @ trailing[:, j:] / (reflector @ reflector)
+            )
+            rows[j], trailing = trailing[0], trailing[1:]
+        trailing[:, j] = 0
+    return rows, trailing
 
 
 def null_vectors(triangle: np.ndarray) -> np.ndarray:
@@ -58,32 +65,36 @@ def null_vectors(triangle: np.ndarray) -> np.ndarray:
     return vectors
 
 
-def _parts(triangle: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """The sizes of the null vectors' entries, or 0 where a dependency holds without the column."""
-    pivots, parts = triangle.diagonal() != 0, np.abs(null_vectors(triangle))
-    if not len(parts):
-        return parts
-    unique = np.full(len(triangle), np.inf)
-    unique[pivots] = 1 / np.linalg.norm(np.linalg.inv(triangle[pivots][:, pivots]), axis=1)
-    leeway = np.maximum(thresholds[~pivots], _NOISE * parts @ thresholds)
-    needed = parts > leeway[:, None] / unique
-    return parts * (needed | (parts > _PLAINLY_INVOLVED * parts.max(axis=1, keepdims=True)))
+def _significant_entries(triangle: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """The null vectors' absolute entries, or 0 where a dependency holds without the column.
+
+    Dropping a column adds its entry times its residual on the other independent columns.
+    """
+    pivots, entries = triangle.diagonal() != 0, np.abs(null_vectors(triangle))
+    if not len(entries):
+        return entries
+    residuals = np.full(len(triangle), np.inf)
+    residuals[pivots] = 1 / np.linalg.norm(np.linalg.inv(triangle[pivots][:, pivots]), axis=1)
+    tolerance = np.maximum(thresholds[~pivots], _ERROR_PER_THRESHOLD * entries @ thresholds)
+    needed = entries > tolerance[:, None] / residuals
+    return entries * (needed | (entries > _PLAINLY_INVOLVED * entries.max(axis=1, keepdims=True)))
 
 
 def needed_null_vectors(triangle: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """The null vectors, with 0 where a dependency holds without the column."""
-    return null_vectors(triangle) * (_parts(triangle, thresholds) > 0)
+    return null_vectors(triangle) * (_significant_entries(triangle, thresholds) > 0)
 
 
 def dependencies(regression: Regression) -> np.ndarray:
     """One row of flags, over the candidate columns, for each exact dependency among them."""
-    return _parts(regression.factor[:-1, :-1], regression.thresholds) > 0
+    return _significant_entries(regression.factor[:-1, :-1], regression.thresholds) > 0
 
 
 def dependencies_within(regression: Regression, longest: int) -> list[np.ndarray]:
-    """The columns of each that has at most so many. A large regression has only those found.
+    """The columns of each dependency that has at most `longest` of them.
 
-    With more columns than rows, a copy hides behind the long dependency that its original has.
+    A large regression has only those that were searched for. With more columns than rows, a copy
+    hides behind the long dependency that its original has, so short circuits are searched for too.
     """
     if regression.large:
         among = csr_array(regression.relations)[:, len(regression.fixed_root) + regression.kept]
@@ -93,24 +104,29 @@ def dependencies_within(regression: Regression, longest: int) -> list[np.ndarray
     if (found.sum(axis=1) > longest).any():
         triangle = regression.factor[:-1, :-1]
         rows = triangle[triangle.diagonal() != 0]
-        close = short_ones(rows)
+        close = in_short_circuits(rows)
         thresholds = regression.thresholds[close]
-        among = _parts(eliminate(rows[:, close], thresholds)[0], thresholds) > 0
+        among = _significant_entries(eliminate(rows[:, close], thresholds)[0], thresholds) > 0
         hidden = np.zeros((len(among), len(triangle)), bool)
         hidden[:, close] = among
         found = np.vstack([found, hidden])
     return [np.flatnonzero(flags) for flags in found if flags.sum() <= longest]
 
 
-def for_any_order(triangle: np.ndarray, thresholds: np.ndarray, residual_df: int) -> np.ndarray:
-    """Thresholds raised to the error that each column would inherit as the last of a dependency."""
-    parts = _parts(triangle, thresholds)
-    parts = parts[np.count_nonzero(parts, axis=1) <= residual_df]
-    inverse = 1 / np.where(parts > 0, parts, np.inf)
-    error = _NOISE * parts @ thresholds
-    for _ in range(2):  # The second turn passes a column's error on to its copies.
+def order_free_thresholds(
+    triangle: np.ndarray, thresholds: np.ndarray, residual_df: int
+) -> np.ndarray:
+    """Thresholds raised to the error that each column would inherit as the last of a dependency.
+
+    An engine may then take the columns in any order, and find the same ranks.
+    """
+    entries = _significant_entries(triangle, thresholds)
+    entries = entries[np.count_nonzero(entries, axis=1) <= residual_df]
+    inverse = 1 / np.where(entries > 0, entries, np.inf)
+    error = _ERROR_PER_THRESHOLD * entries @ thresholds
+    for _ in range(2):  # The second pass hands a column's error on to its copies.
         inherited = (error[:, None] * inverse).max(axis=0, initial=0)
-        error = (parts * inherited).max(axis=1, initial=0)
+        error = (entries * inherited).max(axis=1, initial=0)
     return np.maximum(thresholds, inherited)
 
 
@@ -119,6 +135,6 @@ def exact_q(regression: Regression) -> float:
     if regression.large:
         return EXACT_FIT
     triangle, last = regression.factor, len(regression.thresholds)
-    error = _inherited(triangle, last, regression.thresholds)
+    error = _inherited_error(triangle, last, regression.thresholds)
     saturated = np.count_nonzero(triangle.diagonal()[:last]) == regression.n - regression.k0
     return EXACT_FIT if saturated or abs(triangle[-1, -1]) > error else max(EXACT_FIT, error**2)

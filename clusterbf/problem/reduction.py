@@ -1,4 +1,12 @@
-"""From n rows to one triangle. Rows are read in blocks, so nothing of their size is copied."""
+"""Reduces n rows to a sufficient statistic: the triangular factor R of the weighted [V y].
+
+1. A blocked QR factorisation of [X0 X y] gives its factor. No copy of all the rows is made.
+2. Dependencies that only the rounding of stored numbers has broken are restored in that factor.
+3. Householder steps on X0's columns project them out. Candidates that X0 explains are left out.
+4. The other columns are scaled to unit length, and factored again with rank decisions (`rank`).
+
+The cross-products are never formed, so the condition number is not squared. The cost is O(nc²).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,25 +17,28 @@ import numpy as np
 from clusterbf.design.design import Design
 from clusterbf.errors import InputError
 from clusterbf.problem.rank import (
-    DEPENDENT,
-    ROUNDING,
+    RANK_TOLERANCE,
+    ROUNDING_ERROR,
     dependencies,
     eliminate,
-    for_any_order,
     null_vectors,
+    order_free_thresholds,
 )
 from clusterbf.problem.regression import EXACT_FIT, Regression
-from clusterbf.problem.unrounding import Unrounded, unround
+from clusterbf.problem.rounded_dependencies import Restoration, restore_dependencies
 
-INVOLVED = 1e-7
-ROUNDED_ROW = 100
-"""How many times the usual rounding error a row may have, and still keep a dependency."""
+RELATION_TOLERANCE = 1e-7
+"""A row obeys a dependency if it is off by less than this share of the size of its summands."""
+ROW_ROUNDING_FACTOR = 100
+"""It may also be off by this many times the typical rounding error of a restored dependency."""
 _BLOCK_ROWS = 4096
 
 
 class Reduced(NamedTuple):
-    """`restored` says whether a rounded dependency was, and `nearly` has the sets of columns of
-    [X0 X] that still nearly depend on each other.
+    """A Regression, and what making it found.
+
+    restored  whether any rounded dependency was restored
+    nearly    sets of columns of [X0 X] that nearly depend on each other, and stand as given
     """
 
     regression: Regression
@@ -35,19 +46,12 @@ class Reduced(NamedTuple):
     nearly: list[tuple[int, ...]]
 
 
-def units_and_centres(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, a power of two of about its size, and its mean in that unit or else 0."""
-    low, high = columns.min(axis=0), columns.max(axis=0)
-    unit = np.ldexp(0.5, np.frexp(np.maximum(-low, high))[1])
-    return unit, np.clip(columns.mean(axis=0), low, high) / unit if centred else 0 * unit
-
-
 @dataclass(frozen=True)
 class ScaledRows:
-    """[X0 X y] in units of `unit`, less `centre`, times the roots of the weights.
+    """[X0 X y] in units of `unit`, less `centre`, times the square roots of the weights.
 
     The units are powers of two and the centre is a multiple of the intercept, so this changes no
-    fit. It keeps squares from overflowing, and an offset from costing digits.
+    fit. It keeps squares from overflowing, and a large mean from costing digits.
     """
 
     design: Design
@@ -63,6 +67,7 @@ class ScaledRows:
         return cls(design, unit, centre)
 
     def blocks(self) -> Iterator[np.ndarray]:
+        """The rows, a few thousand at a time."""
         design = self.design
         for start in range(0, len(design.y), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
@@ -72,105 +77,130 @@ class ScaledRows:
             block = block / self.unit - self.centre
             yield block if design.weights is None else block * np.sqrt(design.weights[rows, None])
 
-    def uncentred(self, rows: np.ndarray) -> np.ndarray:
-        return rows + np.outer(rows[:, 0], self.centre[: rows.shape[1]])
+    def triangular_factor(self) -> np.ndarray:
+        """R of the rows' QR factorisation, updated block by block."""
+        factor = np.zeros((0, len(self.unit)))
+        for block in self.blocks():
+            factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), "r"))
+        return factor
+
+    def uncentred(self, factor: np.ndarray) -> np.ndarray:
+        """Rows of a factor of the first columns, as they would be had those not been centred."""
+        return factor + np.outer(factor[:, 0], self.centre[: factor.shape[1]])
+
+    def largest_residuals(self, columns: np.ndarray, fit: np.ndarray) -> np.ndarray:
+        """max |v| over the rows, for these columns, whose coefficients on X0 are `fit`."""
+        largest = np.zeros(len(columns))
+        for block in self.blocks():
+            residuals = block[:, columns] - block[:, : len(fit)] @ fit
+            largest = np.maximum(largest, np.abs(residuals).max(axis=0))
+        return largest
 
 
-def as_given(lengths: np.ndarray, design: Design, unit: np.ndarray | float) -> np.ndarray:
-    """The lengths of the first columns of [X0 X y], or those before the fixed effects went."""
+def reduce_dense(design: Design, find_rounded: bool = True) -> Reduced:
+    """The reduction that finds every dependency. Without `find_rounded`, it skips step 2."""
+    n, c0, rows = design.n, len(design.fixed_names), ScaledRows.of(design)
+    factor = rows.triangular_factor()
+    factor, rounding, nearly = (
+        _restored(rows, factor) if find_rounded else (factor, np.zeros(len(rows.unit)), [])
+    )
+
+    # `raw` and `residual` are the lengths of the columns as given, and once X0 is projected out.
+    raw = before_absorbing(np.linalg.norm(rows.uncentred(factor), axis=0), design, rows.unit)
+    of_x0, projected = eliminate(factor, RANK_TOLERANCE * raw[:c0])
+    residual = np.linalg.norm(projected, axis=0)
+    independent = of_x0[of_x0.diagonal() != 0]
+    k0, fit = len(independent), right_inverse(independent[:, :c0]) @ independent
+    error = projection_error(raw, raw[:c0], fit)
+    centred = float(np.linalg.norm(factor[:, -1]))
+    _check_response(design, n - k0, residual[-1], centred, raw[-1], error[-1])
+
+    kept = np.flatnonzero(~explained_by_x0(raw, residual, error)[c0:-1])
+    used = np.append(kept + c0, len(raw) - 1)
+    thresholds = rank_thresholds(raw[used], residual[used], error[used])
+    triangle, _ = eliminate(projected[:, used] / residual[used], np.append(thresholds, 0))
+
+    of_all = np.zeros((len(raw) - 1,) * 2)
+    of_all[:c0] = rows.uncentred(of_x0)[:, :-1]
+    of_all[np.ix_(used[:-1], used[:-1])] = (triangle * residual[used])[:-1, :-1]
+    relations, unidentified_in_x0 = _relations(of_all, c0, used[:-1], raw[:-1], rounding[:-1])
+    root = right_inverse(rows.uncentred(independent)[:, :c0]) / rows.unit[:c0, None]
+    regression = Regression(
+        n=n,
+        k0=k0,
+        lengths=(residual * rows.unit)[used],
+        factor=triangle,
+        thresholds=order_free_thresholds(triangle[:-1, :-1], thresholds, n - k0),
+        effective_sizes=((residual[used] / rows.largest_residuals(used, fit[:, used])) ** 2)[:-1],
+        kept=kept,
+        fixed_fit=root @ rows.uncentred(independent)[:, used] * rows.unit[used],
+        fixed_root=root,
+        relations=relations * np.sqrt(total_weight(design)) / rows.unit[:-1],
+        unidentified=unidentified_in_x0,
+    )
+    unidentified = np.append(unidentified_in_x0, dependencies(regression).any(axis=0))
+    return Reduced(replace(regression, unidentified=unidentified), bool(rounding.any()), nearly)
+
+
+def candidate_names(design: Design) -> list[str]:
+    """The name of each candidate column."""
+    return [name for term in design.terms for name in term.columns]
+
+
+def total_weight(design: Design) -> float:
+    return len(design.y) if design.weights is None else float(design.weights.sum())
+
+
+def units_and_centres(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, a power of two of about its size, and its mean in that unit or else 0."""
+    low, high = columns.min(axis=0), columns.max(axis=0)
+    unit = np.ldexp(0.5, np.frexp(np.maximum(-low, high))[1])
+    return unit, np.clip(columns.mean(axis=0), low, high) / unit if centred else 0 * unit
+
+
+def before_absorbing(lengths: np.ndarray, design: Design, unit: np.ndarray | float) -> np.ndarray:
+    """The lengths of the first columns of [X0 X y], raised to those before effects were absorbed.
+
+    A column's rounding error is in proportion to that earlier length.
+    """
     if design.taken is None:
         return lengths
     return np.maximum(lengths, design.taken[: len(lengths)] / unit)
 
 
-def reduce_design(design: Design) -> Reduced:
-    """Projects X0 out, leaves out the columns that it explains, and factors the rest."""
-    n, c0 = design.n, len(design.fixed_names)
-    rows = ScaledRows.of(design)
-    factor = np.zeros((0, len(rows.unit)))
-    for block in rows.blocks():
-        factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), "r"))
-    factor, rounding, nearly = _unrounded(rows, factor)
-    raw = as_given(np.linalg.norm(rows.uncentred(factor), axis=0), design, rows.unit)
-    fixed, rest = eliminate(factor, DEPENDENT * raw[:c0])
-    k0 = int(np.count_nonzero(fixed.diagonal()))
-    left = np.linalg.norm(rest, axis=0)
-    spanning = fixed[fixed.diagonal() != 0]
-    fit = pseudo_inverse(spanning[:, :c0]) @ spanning
-    error = ROUNDING * np.maximum(raw, raw[:c0] @ np.abs(fit))
-    centred = float(np.linalg.norm(factor[:, -1]))
-    _check_response(design, n - k0, left[-1], centred, raw[-1], error[-1])
-
-    kept = np.flatnonzero((left > np.maximum(DEPENDENT * raw, error))[c0:-1])
-    used = np.append(kept + c0, len(raw) - 1)
-    # A column with a large offset carries rounding error that a copy of it must not count as new.
-    own, carried = ((length[used] / left[used])[:-1] for length in (DEPENDENT * raw, error))
-    thresholds = np.maximum(own, carried.max(initial=0))
-    triangle, _ = eliminate(rest[:, used] / left[used], np.append(thresholds, 0))
-
-    peak, fit = np.zeros(len(used)), fit[:, used]
-    for block in rows.blocks():
-        peak = np.maximum(peak, np.abs(block[:, used] - block[:, :c0] @ fit).max(axis=0))
-
-    whole = np.zeros((len(raw) - 1,) * 2)
-    whole[:c0] = rows.uncentred(fixed)[:, :-1]
-    whole[np.ix_(used[:-1], used[:-1])] = (triangle * left[used])[:-1, :-1]
-    relations, in_x0 = _relations(whole, c0, used[:-1], raw[:-1], rounding[:-1])
-    weight = len(design.y) if design.weights is None else design.weights.sum()
-    root = pseudo_inverse(rows.uncentred(spanning)[:, :c0]) / rows.unit[:c0, None]
-    regression = Regression(
-        n=n,
-        k0=k0,
-        lengths=(left * rows.unit)[used],
-        factor=triangle,
-        thresholds=for_any_order(triangle[:-1, :-1], thresholds, n - k0),
-        effective_sizes=((left[used] / peak) ** 2)[:-1],
-        kept=kept,
-        fixed_fit=root @ rows.uncentred(spanning)[:, used] * rows.unit[used],
-        fixed_root=root,
-        relations=relations * np.sqrt(weight) / rows.unit[:-1],
-        unidentified=in_x0,
-    )
-    unidentified = np.append(in_x0, dependencies(regression).any(axis=0))
-    return Reduced(replace(regression, unidentified=unidentified), bool(rounding.any()), nearly)
+def projection_error(raw: np.ndarray, raw_of_x0: np.ndarray, fit: np.ndarray) -> np.ndarray:
+    """The rounding error in each column's residual x − X0·fit, from the lengths of its summands."""
+    return np.asarray(ROUNDING_ERROR * np.maximum(raw, raw_of_x0 @ np.abs(fit)))
 
 
-def _unrounded(rows: ScaledRows, factor: np.ndarray) -> Unrounded:
-    """`unround`, on what the intercept leaves of the other columns."""
-    design, first = rows.design, int(rows.design.intercept)
-    names = [*design.fixed_names, *(name for term in design.terms for name in term.columns)]
-
-    def products(columns: Sequence[int]) -> np.ndarray:
-        at = np.add(columns, first)
-        return design.rounding(at.tolist(), design.weights) / np.outer(*[rows.unit[at]] * 2)
-
-    whole, order = factor.copy(), np.argsort(names[first:])
-    left, error, nearly = unround(factor[first:, first:], design.n - first, order, products)
-    whole[first:, first:] = left
-    shifted = [tuple(column + first for column in circuit) for circuit in nearly]
-    return Unrounded(whole, np.pad(error, (first, 0)), shifted)
+def explained_by_x0(raw: np.ndarray, residual: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Flags the columns whose residual is within the rank tolerance, or within rounding error."""
+    return np.asarray(residual <= np.maximum(RANK_TOLERANCE * raw, error))
 
 
-def _check_response(
-    design: Design, residual_df: int, left: float, centred: float, raw: float, error: float
-) -> None:
-    if residual_df < 1:
-        effects = "fixed effects" if design.levels else "intercept"
-        raise InputError(
-            f"There are too few rows ({len(design.y)}) for the {effects} and the always terms to "
-            "leave anything to explain. Add rows, or fix fewer terms."
-        )
-    if centred <= ROUNDING * raw:
-        raise InputError(f"The response {design.response!r} is constant: choose another.")
-    if left <= max(np.sqrt(EXACT_FIT) * centred, error):
-        raise InputError(
-            f"The terms in every model ({', '.join(design.fixed_names)}) fit the response "
-            f"{design.response!r} exactly. Take its copy out of --always."
-        )
+def rank_thresholds(raw: np.ndarray, residual: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """`Regression.thresholds`, from the lengths and errors of the kept columns and, last, of y.
+
+    Each is at least the largest relative error of any column. One with a large mean carries
+    rounding error that a copy of it must not count as a new direction.
+    """
+    own, carried = RANK_TOLERANCE * raw / residual, error / residual
+    return np.maximum(own[:-1], carried[:-1].max(initial=0))
 
 
-def pseudo_inverse(wide: np.ndarray) -> np.ndarray:
-    """A right inverse of independent rows: Moore-Penrose once the columns have unit length."""
+def relation_tolerances(sizes: np.ndarray, rounding: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each dependency: the least summand that takes part in it, and how far a row may be off.
+
+    `sizes` is the sum of the lengths of its summands, and `rounding` that of their rounding errors
+    if it was restored.
+    """
+    least = RELATION_TOLERANCE * sizes
+    leeway = np.maximum(np.maximum(least, ROW_ROUNDING_FACTOR * rounding), 1e-100)
+    return np.maximum(least, 4 * rounding), leeway
+
+
+def right_inverse(wide: np.ndarray) -> np.ndarray:
+    """Of a matrix with independent rows: Moore-Penrose's, once the columns have unit length."""
     lengths = np.linalg.norm(wide, axis=0)
     lengths[lengths == 0] = 1
     if len(wide) == len(lengths):
@@ -179,16 +209,53 @@ def pseudo_inverse(wide: np.ndarray) -> np.ndarray:
     return np.linalg.solve(triangle, basis.T).T / lengths[:, None]
 
 
+def _restored(rows: ScaledRows, factor: np.ndarray) -> Restoration:
+    """`restore_dependencies`, on the other columns once the intercept is projected out."""
+    design, first = rows.design, int(rows.design.intercept)
+    order = np.argsort([*design.fixed_names, *candidate_names(design)][first:])
+
+    def error_products(columns: Sequence[int]) -> np.ndarray:
+        at = np.add(columns, first)
+        return design.rounding(at.tolist(), design.weights) / np.outer(*[rows.unit[at]] * 2)
+
+    whole = factor.copy()
+    whole[first:, first:], error, nearly = restore_dependencies(
+        factor[first:, first:], design.n - first, order, error_products
+    )
+    shifted = [tuple(column + first for column in circuit) for circuit in nearly]
+    return Restoration(whole, np.pad(error, (first, 0)), shifted)
+
+
+def _check_response(
+    design: Design, residual_df: int, residual: float, centred: float, raw: float, error: float
+) -> None:
+    """Raises an InputError if X0 leaves nothing of y. The floats are lengths of y."""
+    if residual_df < 1:
+        effects = "fixed effects" if design.levels else "intercept"
+        raise InputError(
+            f"There are too few rows ({len(design.y)}) for the {effects} and the always terms to "
+            "leave anything to explain. Add rows, or fix fewer terms."
+        )
+    if centred <= ROUNDING_ERROR * raw:
+        raise InputError(f"The response {design.response!r} is constant: choose another.")
+    if residual <= max(np.sqrt(EXACT_FIT) * centred, error):
+        raise InputError(
+            f"The terms in every model ({', '.join(design.fixed_names)}) fit the response "
+            f"{design.response!r} exactly. Take its copy out of --always."
+        )
+
+
 def _relations(
-    whole: np.ndarray, c0: int, kept: np.ndarray, raw: np.ndarray, rounding: np.ndarray
+    triangle: np.ndarray, c0: int, kept: np.ndarray, raw: np.ndarray, rounding: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The dependencies in the triangle of [X0 X], and which columns of X0 take part in one."""
-    vectors = null_vectors(whole)
+    """The null vectors of the triangle of [X0 X], each over its tolerance; and (c0) flags.
+
+    Those flag the columns of X0 in a dependency among X0 and the `kept` columns.
+    """
+    vectors = null_vectors(triangle)
     sizes = np.abs(vectors) @ raw
-    modelled = np.isin(np.flatnonzero(whole.diagonal() == 0), np.append(np.arange(c0), kept))
-    moved = np.abs(vectors) @ rounding
-    involved = np.abs(vectors * raw) >= np.maximum(INVOLVED * sizes, 4 * moved)[:, None]
+    least, leeway = relation_tolerances(sizes, np.abs(vectors) @ rounding)
+    involved = np.abs(vectors * raw) >= least[:, None]
     involved[sizes == 0] = vectors[sizes == 0] != 0
-    leeway = np.maximum(INVOLVED * sizes, ROUNDED_ROW * moved)
-    relations = vectors / np.maximum(leeway, 1e-100)[:, None]
-    return relations, involved[modelled, :c0].any(axis=0)
+    fitted = np.isin(np.flatnonzero(triangle.diagonal() == 0), np.append(np.arange(c0), kept))
+    return vectors / leeway[:, None], involved[fitted, :c0].any(axis=0)

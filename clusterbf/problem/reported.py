@@ -1,4 +1,4 @@
-"""The coefficients that users see, as sums of those of the columns that are fitted.
+"""The coefficients that users see, as a sparse linear map of those of the fitted columns.
 
 Models take sum-to-zero contrasts, so that none depends on the order of a factor's levels. Their
 coefficients are reported against each factor's first level, as R's `lm` reports them.
@@ -19,9 +19,11 @@ from clusterbf.models import Models
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.few_rows import can_saturate
 from clusterbf.problem.rank import dependencies_within
+from clusterbf.problem.reduction import candidate_names
 from clusterbf.problem.regression import Regression
 
 ALWAYS = -1
+"""The source of a coefficient that is in every model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,7 @@ class Reported:
 
     A coefficient is in a model if its `source` is: ALWAYS, the position of a term, or p + s for
     any term of `sets[s]`. A product adds to its margins' coefficients, which makes such sets.
+    One is `identified` unless a linear dependency among the columns leaves it undetermined.
     """
 
     names: tuple[str, ...]
@@ -44,6 +47,7 @@ class Reported:
     def as_fitted(
         cls, names: Sequence[str], owners: np.ndarray, unidentified: np.ndarray
     ) -> "Reported":
+        """The identity map, for a design with no factors. `owners` has each candidate's term."""
         same = np.arange(len(names))
         source = np.pad(owners, (len(names) - len(owners), 0), constant_values=ALWAYS)
         return cls(
@@ -51,7 +55,7 @@ class Reported:
         )
 
     def inclusion(self, by_term: np.ndarray, by_set: np.ndarray, always: float = 1) -> np.ndarray:
-        """For each coefficient, along the last axis, the value of its source."""
+        """Each coefficient's value along the last axis, from those of the terms and the sets."""
         certain = np.full((*by_term.shape[:-1], 1), always)
         return np.concatenate([by_term, by_set, certain], axis=-1)[..., self.source]
 
@@ -65,25 +69,20 @@ class Reported:
         return csr_array((self.values, (self.rows, self.columns)), shape)
 
 
-def report(
+def reported_coefficients(
     design: Design, regression: Regression, owners: np.ndarray, space: ModelSpace
 ) -> Reported:
-    """`owners` has the term of each candidate column that is fitted."""
+    """The map for a design. `owners` has the term of each candidate column that is fitted."""
     c0 = len(design.fixed_names)
     fitted = np.append(np.arange(c0), c0 + regression.kept)
-    tied = regression.unidentified.copy()
-    if space.max_columns is not None:
-        tied[c0:] = False
-        for columns in dependencies_within(regression, space.max_columns):
-            tied[c0 + columns] = True
-        tied[:c0] &= regression.k0 < c0 or tied[c0:].any()
-    # Then long dependencies, which are not searched for, tie up every column.
-    all_tied = (
+    dependent = _dependent_in_some_model(regression, c0, space)
+    # Then long dependencies, which are not searched for, involve every column.
+    all_dependent = (
         regression.large and not space.max_columns and can_saturate(design, regression, space)
     )
     if not any(variable.levels for variable in design.coding.variables):
-        every = [*design.fixed_names, *(c for term in design.terms for c in term.columns)]
-        return Reported.as_fitted([every[j] for j in fitted], owners, tied | all_tied)
+        every = [*design.fixed_names, *candidate_names(design)]
+        return Reported.as_fitted([every[j] for j in fitted], owners, dependent | all_dependent)
     names, matrix = against_reference(design.coding)
     matrix = matrix[:, fitted]
     shown = np.flatnonzero((np.diff(matrix.indptr) > 0) | (np.arange(len(names)) < c0))
@@ -91,7 +90,7 @@ def report(
     source, sets = _sources(matrix, c0, owners, space)
     entries, term = matrix.tocoo(), _terms_of_columns(design)
     left_out = ~np.isin(term[shown], term[fitted]) | (np.diff(matrix.indptr) == 0)
-    free = _in_a_dependency(design, regression, matrix, fitted, tied) | all_tied
+    undetermined = _undetermined(design, regression, matrix, fitted, dependent) | all_dependent
     return Reported(
         names=tuple(names[row] for row in shown),
         rows=entries.row.astype(np.int64),
@@ -99,13 +98,25 @@ def report(
         values=entries.data,
         source=source,
         sets=sets,
-        identified=~(free | left_out),
+        identified=~(undetermined | left_out),
     )
+
+
+def _dependent_in_some_model(regression: Regression, c0: int, space: ModelSpace) -> np.ndarray:
+    """(c0 + c) flags for the columns in a dependency that the limit on columns leaves possible."""
+    dependent = regression.unidentified.copy()
+    if space.max_columns is not None:
+        dependent[c0:] = False
+        for columns in dependencies_within(regression, space.max_columns):
+            dependent[c0 + columns] = True
+        dependent[:c0] &= regression.dependent_fixed or dependent[c0:].any()
+    return dependent
 
 
 def _sources(
     matrix: csr_array, c0: int, owners: np.ndarray, space: ModelSpace
 ) -> tuple[np.ndarray, Models]:
+    """`source` and `sets`, from the terms whose columns each coefficient draws on."""
     sets: dict[tuple[int, ...], int] = {}
     source = np.full(matrix.shape[0], ALWAYS, np.int64)
     of_entries = np.append(np.full(c0, ALWAYS), owners)[matrix.indices].tolist()
@@ -123,24 +134,28 @@ def _sources(
 
 
 def _terms_of_columns(design: Design) -> np.ndarray:
-    """The members of a group count apart, as any of them may be left out."""
+    """The term of each column of [X0 X], with X0 as one. A group's members count apart."""
     widths = [len(design.fixed_names), *map(design.coding.width, design.coding.candidates)]
     return np.repeat(np.arange(len(widths)), widths)
 
 
-def _in_a_dependency(
-    design: Design, regression: Regression, matrix: csr_array, fitted: np.ndarray, tied: np.ndarray
+def _undetermined(
+    design: Design,
+    regression: Regression,
+    matrix: csr_array,
+    fitted: np.ndarray,
+    dependent: np.ndarray,
 ) -> np.ndarray:
-    """The coefficients that a dependency among the `tied` fitted columns leaves free.
+    """Flags the coefficients that change along a null vector of the `dependent` fitted columns.
 
-    An empty cell of two factors ties up all their sum-to-zero columns, but few coefficients.
+    An empty cell of two factors involves all their sum-to-zero columns, but few coefficients.
     """
-    if not tied.any():
+    if not dependent.any():
         return np.zeros(matrix.shape[0], bool)
     relations = csr_array(regression.relations)
     left_out = np.delete(np.arange(relations.shape[1]), fitted)
     among_fitted = np.diff(relations[:, left_out].indptr) == 0
-    relations = relations[among_fitted][:, fitted] @ diags_array(tied.astype(float))
+    relations = relations[among_fitted][:, fitted] @ diags_array(dependent.astype(float))
     n, c = design.candidates.shape
     parts = chain([design.fixed], (design.candidates[:, at] for at in in_tiles(c, n)))
     sizes = np.concatenate([np.abs(part).mean(axis=0) for part in parts])

@@ -69,21 +69,33 @@ def test_it_can_be_applied_after_loading_a_run_under_another_model_prior(p, tmp_
     pd.testing.assert_series_equal(found.inclusion, direct.inclusion, rtol=1e-9)
 
 
-def test_pure_noise_selects_nothing():
-    """Under scott-berger, some of these data sets have every term in the median model."""
-    rngs = map(np.random.default_rng, range(8))
-    tables = [frame(rng.normal(size=(40, 28)), rng.normal(size=40)) for rng in rngs]
+@pytest.mark.parametrize(
+    ("n", "p", "data_sets", "most"),
+    [(30, 21, 4, 17), pytest.param(40, 28, 8, 28, marks=pytest.mark.slow)],
+)
+def test_pure_noise_selects_nothing(n, p, data_sets, most):
+    """Under scott-berger, some of these data sets have most or all terms in the median model."""
+    rngs = map(np.random.default_rng, range(data_sets))
+    tables = [frame(rng.normal(size=(n, p)), rng.normal(size=n)) for rng in rngs]
     results = [fit(data, average=False, top=1) for data in tables]
-    assert [each.median_model for each in results] == [()] * 8
-    assert max(len(each.under(model_prior="PMSB").median_model) for each in results) == 28
+    assert [each.median_model for each in results] == [()] * data_sets
+    assert max(len(each.under(model_prior="PMSB").median_model) for each in results) == most
 
 
-def test_only_what_is_for_reading_rounds_b():
+@pytest.mark.parametrize(
+    "as_text",
+    [
+        pytest.param(lambda result: result.summary(200), id="summary"),
+        pytest.param(lambda result: cbf.export.paper_table(result), id="paper table"),
+        pytest.param(lambda result: cbf.export.to_html(result), id="HTML", marks=pytest.mark.slow),
+    ],
+)
+def test_only_what_is_for_reading_rounds_b(as_text):
     result = fit(table(20, 10), prior=["robust", "bic"])
     assert result.model_prior == "beta-binomial(1, 3.3333333333333335)"
-    for text in result.summary(200), cbf.export.paper_table(result), cbf.export.to_html(result):
-        assert "beta-binomial(1, 3.33333)" in text
-        assert "3.333333" not in text
+    text = as_text(result)
+    assert "beta-binomial(1, 3.33333)" in text
+    assert "3.333333" not in text
 
 
 def test_a_number_that_the_user_wrote_is_not_rounded():

@@ -6,7 +6,7 @@ import pytest
 from clusterbf.errors import InputError
 from clusterbf.models import Models
 from clusterbf.priors.models import parse_model_prior
-from clusterbf.priors.names import parse_prior
+from clusterbf.priors.names import log_bayes_factor, parse_prior
 from clusterbf.priors.space import ModelSpace
 from tests.closeness import assert_allclose
 
@@ -89,3 +89,17 @@ def test_near_certain_terms_under_a_size_cap_leave_the_largest_size():
     parsed = parse_model_prior("bernoulli(0.999999)", terms, space)
     assert_allclose(parsed.inclusion, 2 / 62, rtol=1e-6)
     assert np.exp(parsed.by_size[2]) == pytest.approx(1 / 1891, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("prior", "given", "said"),
+    [
+        ("robust", {"k": 10}, "whole numbers"),
+        ("robust", {"k": 2, "q": 0}, "residual sum of squares"),
+        ("bric", {"k": 2}, "number of candidate columns"),
+        ("tess1", {"k": 2}, "effective sample size"),
+    ],
+)
+def test_log_bayes_factor_says_what_it_needs(prior, given, said):
+    with pytest.raises(InputError, match=said):
+        log_bayes_factor(prior, n=10, **given)

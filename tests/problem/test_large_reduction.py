@@ -1,4 +1,4 @@
-"""A large regression, against the small one that the same design gives under a higher limit."""
+"""The reduction for very many columns, against the dense reduction of the same design."""
 
 import io
 import pickle
@@ -72,7 +72,7 @@ def broken(design, problem, change=None):
         {"formula": "y ~ . - w - 1", "always": "x3"},
     ],
 )
-def test_the_numbers_are_those_of_the_small_path(both, n, options):
+def test_the_numbers_are_those_of_the_dense_reduction(both, n, options):
     design, small, large = both(table(n), **options)
     assert large.regression.large
     assert_same_numbers(small, large)
