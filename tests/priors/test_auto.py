@@ -30,11 +30,13 @@ def with_factors(n):
 def test_b_counts_terms_columns_and_what_the_fixed_part_leaves(
     formula, options, p, columns, m, tmp_path
 ):
-    result = fit(with_factors(24), formula, **options)
+    result = fit(with_factors(24), formula, average=False, top=1, **options)
     b = p * (1 - m / (3 * columns))
     assert b > 1
     assert_allclose(result.prior_dimension, betabinom.pmf(range(p + 1), p, 1, b))
-    assert reloaded(result, tmp_path).under(model_prior="auto").model_prior == result.model_prior
+    if "absorb" in options:
+        result = reloaded(result, tmp_path)
+    assert result.under(model_prior="auto").model_prior == result.model_prior
 
 
 @pytest.mark.parametrize(
@@ -42,11 +44,13 @@ def test_b_counts_terms_columns_and_what_the_fixed_part_leaves(
 )
 def test_a_result_shows_what_it_came_to(n, name):
     data = table(n, 10)
-    result = fit(data)
+    result = fit(data, max_size=3)
     assert result.model_prior == result.to_dict()["posteriors"][0]["model_prior"] == name
     assert result.settings["model_priors"] == [name]
     assert f"model prior {name}" in result.summary()
-    assert_allclose(result.inclusion, table_oracle(data).posterior("robust", name).inclusion)
+    assert_allclose(
+        result.inclusion, table_oracle(data, max_size=3).posterior("robust", name).inclusion
+    )
 
 
 def test_a_cap_on_size_cuts_the_prior_off():
@@ -57,10 +61,13 @@ def test_a_cap_on_size_cuts_the_prior_off():
 @pytest.mark.parametrize("job", ["hald", "crime", "ozone", "ozone35"])
 def test_the_thesis_s_examples_keep_scott_and_berger_s_prior(job):
     options = job_options(job)
-    assert fit(options["data"], options["formula"], max_size=1).model_prior == "scott-berger"
+    assert (
+        fit(options["data"], options["formula"], max_size=1, average=False).model_prior
+        == "scott-berger"
+    )
 
 
-@pytest.mark.parametrize("p", [10, 600])
+@pytest.mark.parametrize("p", [10, pytest.param(600, marks=pytest.mark.slow)])
 def test_it_can_be_applied_after_loading_a_run_under_another_model_prior(p, tmp_path):
     data, options = table(20, p), {"max_size": 2, "average": False}
     other = reloaded(fit(data, model_prior="uniform", **options), tmp_path)
@@ -86,7 +93,9 @@ def test_pure_noise_selects_nothing(n, p, data_sets, most):
     "as_text",
     [
         pytest.param(lambda result: result.summary(200), id="summary"),
-        pytest.param(lambda result: cbf.export.paper_table(result), id="paper table"),
+        pytest.param(
+            lambda result: cbf.export.paper_table(result), id="paper table", marks=pytest.mark.slow
+        ),
         pytest.param(lambda result: cbf.export.to_html(result), id="HTML", marks=pytest.mark.slow),
     ],
 )

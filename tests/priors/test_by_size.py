@@ -21,7 +21,9 @@ def test_against_the_oracle(tmp_path):
 
 @pytest.mark.parametrize("name", ["bernoulli(size=2.5)", "beta-binomial(size=2.5)"])
 def test_the_expected_size_is_the_one_given(name):
-    assert fit(table()).under(model_prior=name).prior_inclusion.sum() == pytest.approx(2.5)
+    assert fit(table(), average=False).under(
+        model_prior=name
+    ).prior_inclusion.sum() == pytest.approx(2.5)
 
 
 @pytest.mark.parametrize(

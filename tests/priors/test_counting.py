@@ -226,7 +226,10 @@ def test_the_dynamic_programme_keeps_few_states_in_any_order_of_the_terms(pairs,
         assert max(stage.target.max() for stage in programme.stages) < most
 
 
-def test_a_tangle_of_products_is_refused():
+@pytest.mark.parametrize("max_work", [1e6, pytest.param(None, marks=pytest.mark.slow)])
+def test_a_tangle_of_products_is_refused(max_work, monkeypatch):
+    if max_work:
+        monkeypatch.setattr(generating_polynomial, "MAX_PROGRAMME_WORK", max_work)
     rng = np.random.default_rng(0)
     pairs = [pair for pair in combinations(range(40), 2) if rng.random() < 0.5]
     with pytest.raises(InputError, match="can't be counted"):

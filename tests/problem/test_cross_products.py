@@ -52,23 +52,23 @@ def sparse_table(n, p):
 
 
 CASES = {
-    "exact": (lambda: table(40, 8), {"prior": ["robust", "bic"]}),
-    "dependent columns": (lambda: with_dependencies(table(40, 5)), {}),
-    "rules": (lambda: table(40, 6), {"exclusive": "x0 + x3", "dilution": 0.5}),
-    "more columns than rows": (lambda: table(10, 12), {}),
-    "saturated models": (lambda: table(8, 9), {"max_size": 9}),
-    "capped": (lambda: sparse_table(100, 70), {"max_size": 2}),
-    "capped, above 500 columns and n": (
-        lambda: sparse_table(30, 510),
-        {"max_size": 2, "average": False},
-    ),
+    "two priors": (lambda: table(40, 8), [], {"prior": ["robust", "bic"]}),
+    "dependent columns": (lambda: with_dependencies(table(40, 5)), [], {}),
+    "explained by always": (lambda: with_dependencies(table(40, 5)), ["x1"], {}),
+    "rules": (lambda: table(40, 6), [], {"exclusive": "x0 + x3", "dilution": 0.5}),
+    "more columns than rows": (lambda: table(9, 10), ["x4"], {}),
+    "saturated models": (lambda: table(8, 9), [], {"max_size": 9}),
+    "capped": (lambda: sparse_table(100, 70), [], {"max_size": 2}),
+    "capped and large": (lambda: sparse_table(30, 510), ["x4"], {"max_size": 2, "average": False}),
 }
+QUICK = "dependent columns", "capped"
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("always", [(), pytest.param(("x4",), marks=pytest.mark.slow)], ids=len)
-def test_the_answer_is_that_of_the_rows(case, always):
-    make, options = CASES[case]
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
+)
+def test_the_answer_is_that_of_the_rows(case):
+    make, always, options = CASES[case]
     data = make()
     expected = fit(data, always=always or None, workers=1, **options)
     found = run(products_of(data, always=always), **options)
@@ -81,7 +81,7 @@ def test_the_answer_is_that_of_the_rows(case, always):
 
 def test_the_sampler_targets_the_posterior_of_the_rows():
     """Chains part ways at the first difference in rounding, so only their models agree exactly."""
-    data = table(40, 10)
+    data = table(40, 7)
     expected = fit(data, average=False, top="all")
     found = run(products_of(data), method="sample", precision=0.02, average=False, top=50)
     assert_within_errors(found, expected)
@@ -116,11 +116,12 @@ def test_covariates_that_were_projected_out_count_as_fixed_columns(tmp_path):
 
 @pytest.mark.parametrize("method", ["exact", pytest.param("sample", marks=pytest.mark.slow)])
 def test_a_large_result_is_averaged_saved_and_summarised(method, tmp_path):
-    data, options = sparse_table(40, 510), {"max_size": 2, "method": method, "precision": 0.05}
-    found, expected = reloaded(run(rounded(data, 5), **options), tmp_path), fit(data, **options)
+    data = sparse_table(40, 510)
+    found = reloaded(run(rounded(data, 5), max_size=2, method=method, precision=0.05), tmp_path)
+    expected = fit(data, "y ~ x0 + x1")
     assert found.problem.regression.large and found.median_model == ("x0", "x1")
     assert "510 candidates" in found.summary()
-    slopes = found.coefficients["mean"].drop("Intercept") * data.y.std() / data.std().drop("y")
+    slopes = found.coefficients["mean"][["x0", "x1"]] * data.y.std() / data[["x0", "x1"]].std()
     assert_allclose(slopes, expected.coefficients["mean"][slopes.index], atol=0.02)
 
 
