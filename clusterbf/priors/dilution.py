@@ -80,8 +80,9 @@ class Dilution:
         own, wide = np.zeros(len(widths)), np.flatnonzero(widths > 1)
         own[wide] = log_determinants(columns, widths, Models(wide[:, None]))
         if np.isinf(own).any():
+            name = terms[int(own.argmin())]
             raise InputError(
-                f"--dilution can't weigh {terms[int(own.argmin())]}, whose own columns depend on "
+                f"--dilution can't weigh {name}, whose own columns depend on "
                 "each other, or on the always terms. Merge its empty or redundant levels, or take "
                 "it out of the formula."
             )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
@@ -44,9 +45,7 @@ class Reported:
     identified: np.ndarray
 
     @classmethod
-    def as_fitted(
-        cls, names: Sequence[str], owners: np.ndarray, unidentified: np.ndarray
-    ) -> "Reported":
+    def as_fitted(cls, names: Sequence[str], owners: np.ndarray, unidentified: np.ndarray) -> Self:
         """The identity map, for a design with no factors. `owners` has each candidate's term."""
         same = np.arange(len(names))
         source = np.pad(owners, (len(names) - len(owners), 0), constant_values=ALWAYS)
