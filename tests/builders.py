@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import clusterbf as cbf
+from clusterbf._util.messages import say_nothing
 from clusterbf.analysis import pipeline
 from clusterbf.analysis.build import build_problem
 from clusterbf.analysis.pipeline import make_job, prepare
@@ -17,13 +18,13 @@ from clusterbf.design.design import Design, Term
 from clusterbf.design.formula.build import build_design
 from clusterbf.design.formula.coding import Coding, Variable
 from clusterbf.engines.common import estimate
-from clusterbf.engines.common.exponential_race import floors
-from clusterbf.engines.common.partial import check_complete, merge
-from clusterbf.engines.full.enumerator import Walker
-from clusterbf.engines.full.job import size_sums
+from clusterbf.engines.common.partial import size_sums
+from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.engines.full.planner import make_plan
 from clusterbf.io.table import read_table
 from clusterbf.options import Execution, Settings
+from clusterbf.run.driver import Reducer
+from clusterbf.run.job import Done, Round
 from tests.oracle import Oracle
 
 ROOT = Path(__file__).parents[1]
@@ -163,7 +164,7 @@ def chunked_job(seed=0):
     return make_job(make_problem(), execution)
 
 
-# Terms as blocks of columns, for the walk without a formula or a driver
+# Terms as blocks of columns, for an engine without a formula or a driver
 
 KINDS = ["plain", "correlated", "together", "copies", "factors", "factors only", "wide", "products"]
 
@@ -228,7 +229,7 @@ def problem_of(blocks, y, parents=None, **settings):
 
 
 def sampled(problem, precision=0.005, seed=0):
-    """The sampler's result for a problem that the walk or the oracle can take too."""
+    """The sampler's result for a problem that an enumeration or the oracle can take too."""
     settings = Settings(method="sample", precision=precision, seed=seed, average=problem.average)
     execution = Execution(quiet=True)
     return pipeline.solve(lambda: pipeline.with_method(problem, settings, execution), execution)
@@ -238,15 +239,25 @@ def oracle_of(blocks, y, parents=None, **options):
     return Oracle(np.ones((len(y), 1)), blocks, y, parents=parents, **options)
 
 
+def carry_out(job, compute=None):
+    """The total of all of a job's rounds, a chunk at a time, on this thread."""
+    round, compute = Round.first(job), compute or job.worker(say_nothing)
+    while round.chunks:
+        reducer = Reducer(round, None)
+        for chunk in range(round.chunks):
+            partial = compute([chunk], reducer.hint, np.zeros(1, np.int64))
+            reducer.add(Done(np.array([chunk]), partial))
+        round = round.following(reducer.fold())
+    return round.before
+
+
 def walk_all(plan):
-    walker, total = Walker(plan), merge(plan, [])
-    for chunk in range(plan.chunks):
-        total = merge(plan, [total, walker.walk(chunk, floors(plan, total))])
-    check_complete(plan.problem, total)
-    return total
+    """The sums over all chunks of a full enumeration's plan."""
+    return carry_out(FullEnumeration(plan))
 
 
 def solve(problem, chunk_bits=None):
+    """The sums of a problem's full enumeration."""
     return walk_all(make_plan(problem, chunk_bits))
 
 

@@ -8,54 +8,74 @@ import numpy as np
 import pytest
 
 import clusterbf as cbf
-from tests.builders import CHUNKS, MODEL_PRIORS, OPTIONS, chunked_table, posteriors
+from tests.builders import CHUNKS, MODEL_PRIORS, OPTIONS, chunked_table, positions, posteriors
 from tests.closeness import assert_allclose
 
 
 def assert_matches(result, oracle, priors, model_priors=MODEL_PRIORS, tolerance=1e-9):
     """Every probability of every pair agrees. The oracle's terms are in the result's order."""
-    found = result.to_dict()
-    assert (found["n"], found["models"]) == (oracle.n, len(oracle.models))
+    assert (result.n, result.models) == (oracle.n, len(oracle.models))
     pairs = list(product(priors, model_priors))
-    assert len(found["posteriors"]) == len(pairs)
-    for pair, posterior in zip(pairs, found["posteriors"], strict=True):
-        expected = oracle.posterior(*pair)
+    assert len(result.pairs) == len(pairs)
+    for pair, own in zip(pairs, result.pairs, strict=True):
+        seen, expected = result.under(*own), oracle.posterior(*pair)
         close = {"atol": tolerance, "rtol": 0, "err_msg": str(pair)}
         logs = close | {"rtol": 1e-13}
-        assert_allclose(list(posterior["inclusion"].values()), expected.inclusion, **close)
-        assert_allclose(posterior["dimension"], expected.dimension, **close)
-        assert_allclose(posterior["log_normalizer"], expected.log_normalizer, **logs)
+        assert_allclose(seen.inclusion, expected.inclusion, **close)
+        assert_allclose(seen.dimension, expected.dimension, **close)
+        assert_allclose(seen.log_normalizer, expected.log_normalizer, **logs)
 
-        by_terms = {model.terms: model for model in expected.ranked}
-        top = posterior["top"]
-        same = [by_terms.pop(tuple(map(found["terms"].index, model["terms"]))) for model in top]
-        probabilities = [model["probability"] for model in top]
+        by_terms, top = {model.terms: model for model in expected.ranked}, seen.top_models
+        same = [by_terms.pop(positions(result, terms)) for terms in top["terms"]]
         assert len(top) == min(1000, len(expected.ranked)), pair
-        assert_allclose(probabilities, [model.probability for model in same], **close)
-        assert_allclose(probabilities, [m.probability for m in expected.ranked[:1000]], **close)
-        assert_allclose(
-            [model["log_bayes_factor"] for model in top],
-            [model.log_bayes_factor for model in same],
-            **logs,
-        )
+        for models in same, expected.ranked[:1000]:
+            assert_allclose(top["probability"], [model.probability for model in models], **close)
+        assert_allclose(top["log_bayes_factor"], [model.log_bayes_factor for model in same], **logs)
+
+
+def assert_close(found, expected, scale, what):
+    """To a relative 1e-8. A value that cancels to about 0 is judged against `scale`.
+
+    Under eb-local a coefficient can be exactly 0 with no spread: it may then be off by rounding.
+    """
+    error = np.abs(np.asarray(found, float) - expected)
+    allowed = 1e-8 * (np.abs(expected) + 1e-4 * scale)
+    assert np.all(error <= np.where(allowed == 0, 1e-14, allowed)), (what, found, expected)
+
+
+def assert_averages(result, oracle):
+    """The model-averaged coefficients and the joint inclusion of every pair agree."""
+    for pair in result.pairs:
+        seen, posterior = result.under(*pair), oracle.posterior(*pair)
+        expected, table = posterior.average(), seen.coefficients
+        assert_close(table["mean"], expected.mean, expected.sd, pair)
+        assert_close(table["sd_given_inclusion"], expected.sd_given_inclusion, 0, pair)
+        assert_close(seen.covariance, expected.covariance, np.outer(expected.sd, expected.sd), pair)
+        assert_close(seen.joint_inclusion, posterior.joint, 1e-8, pair)
+
+
+def assert_moments(problem, moments, pair, expected, tolerance):
+    """An enumeration's own means and covariances agree with the oracle's, in units of the sds."""
+    sd = expected.sd[1:]
+    unit = problem.regression.lengths[-1] / problem.regression.lengths[:-1] / sd
+    assert_allclose(moments.mean[pair] * unit, expected.mean[1:] / sd, tolerance, tolerance / 10)
+    correlation = expected.covariance[1:, 1:] / np.outer(sd, sd)
+    assert_allclose(moments.covariance[pair] * np.outer(unit, unit), correlation, atol=tolerance)
 
 
 def assert_same(first, second, tolerance):
     """Two results give the same probabilities, with terms matched by name."""
-    pairs = zip(first.to_dict()["posteriors"], second.to_dict()["posteriors"], strict=True)
-    for one, other in pairs:
-        close = {"atol": tolerance, "rtol": 0, "err_msg": one["prior"]}
-        inclusion = [other["inclusion"][term] for term in one["inclusion"]]
-        assert_allclose(list(one["inclusion"].values()), inclusion, **close)
-        assert_allclose(one["dimension"], other["dimension"], **close)
-        assert_allclose(one["log_normalizer"], other["log_normalizer"], **close)
-        assert_allclose(
-            *([m["probability"] for m in each["top"]] for each in (one, other)), **close
-        )
+    for pairs in zip(first.pairs, second.pairs, strict=True):
+        one, other = first.under(*pairs[0]), second.under(*pairs[1])
+        close = {"atol": tolerance, "rtol": 0, "err_msg": str(pairs[0])}
+        assert_allclose(one.inclusion, other.inclusion[one.inclusion.index], **close)
+        assert_allclose(one.dimension, other.dimension, **close)
+        assert_allclose(one.log_normalizer, other.log_normalizer, **close)
+        assert_allclose(one.top_models["probability"], other.top_models["probability"], **close)
 
 
 def assert_same_sums(problem, first, second, tolerance):
-    """Two walks of one problem come to the same."""
+    """Two enumerations of one problem give the same sums and top scores."""
     for one, other in zip(posteriors(problem, first), posteriors(problem, second), strict=True):
         assert_allclose(one.inclusion, other.inclusion, rtol=0, atol=tolerance)
         assert_allclose(one.dimension, other.dimension, rtol=0, atol=tolerance)

@@ -1,4 +1,4 @@
-"""Which way an analysis goes through the models."""
+"""The choice between enumeration, enumeration with pruning, and sampling."""
 
 import numpy as np
 import pytest
@@ -23,13 +23,12 @@ def noise(p):
     ("p", "options", "method"),
     [
         (49, {}, "exact"),
-        (50, {}, "sample"),
         (50, {"tolerance": 1e-6}, "exact"),
         (50, {"method": "exact"}, "exact"),
         (62, {"submitted": True}, "exact"),
         (62, {"backend": "mpi"}, "exact"),
         (62, {"scheduler": "tcp://127.0.0.1:1"}, "exact"),
-        (50, {"backend": "dask", "workers": 64}, "sample"),
+        pytest.param(50, {"backend": "dask", "workers": 64}, "sample", marks=pytest.mark.slow),
         (63, {"submitted": True}, "sample"),
         (63, {"tolerance": 1e-6}, "sample"),
         (100, {"max_size": 6}, "exact"),
@@ -44,15 +43,17 @@ def test_the_rule(p, options, method):
     assert problem.tolerance == options.get("tolerance", 0) * (method == "exact")
 
 
-def test_clear_effects_are_walked_with_a_proved_tolerance():
+@pytest.mark.slow
+def test_clear_effects_are_enumerated_with_a_proved_tolerance():
     result = fit(planted_table(2000, np.resize([2, 0], 56), shared=0))
     assert (result.method, result.settings["tolerance"]) == ("exact", 1e-9)
     assert 0 < result.omitted_mass_bound <= 1e-9
 
 
-def test_a_run_that_was_begun_keeps_its_method_on_a_cluster(tmp_path):
+def test_a_run_that_was_begun_by_sampling_keeps_its_method_on_a_cluster(tmp_path):
     out = tmp_path / "out.h5"
     problem, store = chosen(noise(50)), pipeline.checkpoints(out)
+    assert (problem.method, problem.tolerance) == ("sample", 0)
     with store.claimed():
         store.begin(problem.fingerprint, lambda: Mcmc(problem), False, say_nothing)
     assert chosen(noise(50), submitted=True, out=out).fingerprint == problem.fingerprint

@@ -1,4 +1,9 @@
-"""The interface of an engine: one way through the models of a Problem."""
+"""The interface of an engine: one way to compute the posterior over the models of a Problem.
+
+An engine says what it supports and what that would cost, makes the Job that the driver carries out,
+and reads its own kind of stored record. No engine imports another, and `choice` alone knows them
+all.
+"""
 
 from typing import Protocol
 
@@ -22,15 +27,17 @@ class Engine(Protocol):
 
     name: str
 
-    def supports(self, problem: Problem) -> bool: ...
+    def supports(self, problem: Problem) -> bool:
+        """Whether it can do this problem, by the problem's `method`."""
 
     def seconds(self, problem: Problem) -> float:
         """Its cost on one core, from counted work at nominal rates, so the same on any machine."""
 
     def job(self, problem: Problem, chunk_bits: int | None, say: Say) -> AnalysisJob:
-        """With chunks of 2^`chunk_bits` models, or of its own choice."""
+        """The job, with chunks of 2^`chunk_bits` models, or of the engine's own choice."""
 
-    def unpack_job(self, packed: Nested) -> AnalysisJob: ...
+    def unpack_job(self, packed: Nested) -> AnalysisJob:
+        """The inverse of its job's `pack`."""
 
     def estimate(self, problem: Problem, record: Record) -> Estimate | None:
         """The posterior that a stored record gives, or None if it is another engine's."""

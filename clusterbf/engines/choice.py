@@ -1,4 +1,13 @@
-"""Which way an analysis goes through the models. docs/sampling.md has the rule."""
+"""Chooses between enumeration and sampling, and among the engines.
+
+The choice counts work at nominal rates and reads no clock, so it is the same on every machine.
+Under `--method auto`:
+
+- A problem that the full engine supports is enumerated if it has up to ALWAYS_ENUMERATED models, or
+  a tolerance, or a cluster to run on. Otherwise it is enumerated with pruning, to a proved error of
+  1e-9, if that is forecast to take under MAX_ENUMERATION_SECONDS, and else it is sampled.
+- Any other problem is enumerated if that takes under MAX_ENUMERATION_SECONDS, and else sampled.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -23,11 +32,11 @@ from clusterbf.run.job import Round
 FULL, CAPPED = FullEngine(), CappedEngine()
 ENGINES: tuple[Engine, ...] = FULL, CAPPED, GenericEngine(), McmcEngine()
 
-_ALWAYS_ENUMERATED = 2**49
-_MOST_SECONDS = 1200
-"""Nominal, on one core, for an enumeration under `--method auto`."""
-_TOLERANCE = 1e-9
-_CLEARLY_FASTER, _WORTH_COMPILING = 3, 2.0
+ALWAYS_ENUMERATED = 2**49
+MAX_ENUMERATION_SECONDS = 1200
+"""Nominal, on one core."""
+_AUTO_TOLERANCE = 1e-9
+_MIN_SPEED_UP, _MIN_SAVED_SECONDS = 3, 2.0
 """The factor and the seconds that the capped engine must save, as it has a kernel of its own."""
 
 
@@ -42,44 +51,52 @@ def engine_for(problem: Problem) -> Engine:
     if first is not FULL or problem.tolerance or dependent:
         return first
     capped = CAPPED.seconds(problem)
-    faster = FULL.seconds(problem) > max(_CLEARLY_FASTER * capped, capped + _WORTH_COMPILING)
+    faster = FULL.seconds(problem) > max(_MIN_SPEED_UP * capped, capped + _MIN_SAVED_SECONDS)
     return CAPPED if faster else FULL
 
 
 def unpack_job(packed: Nested) -> AnalysisJob:
+    """A job from a checkpoint, by the engine that packed it."""
     return next(each for each in ENGINES if each.name == packed["engine"]).unpack_job(packed)
 
 
 def estimate_of(problem: Problem, record: Record) -> Estimate:
+    """The posterior in a stored record, by the engine that made it."""
     return next(found for each in ENGINES if (found := each.estimate(problem, record)))
 
 
 def chosen(
     problem: Problem, settings: Settings, on_cluster: bool, begun: Callable[[], str], say: Say
 ) -> Problem:
-    """`problem` with its method. `begun` gives the fingerprint of what is at --out, if anything."""
+    """`problem` with its method and tolerance. A run that was begun keeps those that it had.
+
+    `begun` gives the fingerprint of what is at --out, if anything.
+    """
     if settings.method == "sample":
         return _sampled(problem, settings)
     if not FULL.supports(problem):
         if settings.method == "exact" and problem.space.count > 2**TERMS_IN_A_WORD:
             raise InputError(
                 f"There are {count_text(problem.space.count)} models of {problem.p:,} terms, too "
-                "many to weigh each. Leave out --method exact to sample them, or give a smaller "
+                "many to enumerate. Leave out --method exact to sample them, or give a smaller "
                 "--max-size."
             )
-        walked = settings.method == "exact" or engine_for(problem).seconds(problem) < _MOST_SECONDS
-        return problem if walked else _sampled(problem, settings)
-    if settings.method == "exact" or problem.space.count <= _ALWAYS_ENUMERATED or problem.tolerance:
+        exact = (
+            settings.method == "exact"
+            or engine_for(problem).seconds(problem) < MAX_ENUMERATION_SECONDS
+        )
+        return problem if exact else _sampled(problem, settings)
+    if settings.method == "exact" or problem.space.count <= ALWAYS_ENUMERATED or problem.tolerance:
         return problem
-    skipping, sampled = _changed(problem, tolerance=_TOLERANCE), _sampled(problem, settings)
+    pruned, sampled = _changed(problem, tolerance=_AUTO_TOLERANCE), _sampled(problem, settings)
     earlier = begun()
-    for each in problem, skipping, sampled:
+    for each in problem, pruned, sampled:
         if each.fingerprint == earlier:
             return each
     if on_cluster:
         return problem
-    seconds = Round.first(FULL.job(skipping, None, say)).work.sum()
-    return skipping if seconds < _MOST_SECONDS else sampled
+    seconds = Round.first(FULL.job(pruned, None, say)).work.sum()
+    return pruned if seconds < MAX_ENUMERATION_SECONDS else sampled
 
 
 def _sampled(problem: Problem, settings: Settings) -> Problem:
@@ -88,5 +105,6 @@ def _sampled(problem: Problem, settings: Settings) -> Problem:
 
 
 def _changed(problem: Problem, **changes: Any) -> Problem:
+    """The problem with other settings, and a fingerprint that covers them."""
     fingerprint = hashlib.sha256(repr((problem.fingerprint, changes)).encode()).hexdigest()
     return replace(problem, fingerprint=fingerprint, **changes)

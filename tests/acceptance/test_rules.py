@@ -1,4 +1,4 @@
-"""--exclusive and --dilution, by every way through the models, against the oracle."""
+"""--exclusive and --dilution, under every engine, against the oracle."""
 
 import math
 import pickle
@@ -16,6 +16,7 @@ from clusterbf.families.gaussian.neighbours import inclusion_from
 from clusterbf.models import Models
 from clusterbf.priors.space import ModelSpace
 from tests.builders import (
+    carry_out,
     fit,
     mixed_table,
     oracle_of,
@@ -28,10 +29,11 @@ from tests.builders import (
 )
 from tests.closeness import assert_allclose
 from tests.comparing import assert_matches, assert_same, assert_within_errors
-from tests.engines.capped.ways import capped, carry_out, full
+from tests.engines.capped.ways import capped, full
+from tests.engines.sweeps import sweep
 
-P, TILTED = 9, "bernoulli(0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)"
-PRIORS, MODEL_PRIORS = ["robust", "tess2"], ["scott-berger", TILTED]
+P, BY_TERM = 9, "bernoulli(0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)"
+PRIORS, MODEL_PRIORS = ["robust", "tess2"], ["scott-berger", BY_TERM]
 OVERLAPPING = (0, 2, 5), (2, 3), (5, 7, 8)
 CASES = {
     "rivals": ("correlated", {"exclusive": OVERLAPPING}),
@@ -46,7 +48,9 @@ CASES = {
     "diluted and saturated": ("wide", {"dilution": 0.5, "max_size": 8}),
     "both": ("products", {"dilution": 0.7, "exclusive": [(1, 2), (4, 7)], "heredity": "weak"}),
 }
-every_case = pytest.mark.parametrize("case", CASES)
+SAVED = "both", "diluted copies"
+"""The cases that go through a file too. Writing one costs more than the enumeration."""
+every_case = pytest.mark.parametrize("case", sweep(CASES, ["both"]))
 
 
 def as_text(sets):
@@ -74,8 +78,10 @@ def assert_prior(result, expected):
 
 @every_case
 @pytest.mark.parametrize("way", [full, capped])
-def test_exact_walks(case, way, tmp_path):
-    result = reloaded(way(problem(case, prior=PRIORS, model_prior=MODEL_PRIORS)), tmp_path)
+def test_enumerations(case, way, tmp_path):
+    result = way(problem(case, prior=PRIORS, model_prior=MODEL_PRIORS))
+    if case in SAVED:
+        result = reloaded(result, tmp_path)
     assert_matches(result, oracle(case), PRIORS, MODEL_PRIORS)
     every = Models.from_flags(np.indices([2] * P).T.reshape(-1, P))
     assert set(every[result.problem.space.allows(every)]) == set(oracle(case).models)
@@ -118,21 +124,25 @@ def test_neighbours_are_unbiased(case):
     assert_allclose([m.probability for m in likely] @ np.array(each), expected.inclusion, atol=2e-3)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if "dilution" in CASES[case][1]])
-def test_a_sampled_prior_is_within_its_errors(case, monkeypatch):
-    monkeypatch.setattr("clusterbf.priors.particles._MOST", 512)
+@pytest.mark.parametrize(
+    "case", sweep((case for case in CASES if "dilution" in CASES[case][1]), ["both"])
+)
+def test_a_sampled_prior_is_within_its_errors(case):
     settled = problem(case, model_prior=MODEL_PRIORS).settled(few=0)[0]
     for name, prior in zip(MODEL_PRIORS, settled.model_priors, strict=True):
         expected, errors = oracle(case).posterior("bic", name), prior.errors
         total = np.logaddexp.reduce(prior.log_probability(Models.of(oracle(case).models)))
-        assert abs(total) < 5 * errors.log_normalizer + 1e-9 < 0.2
+        assert abs(total) < 5 * errors.log_normalizer + 1e-9 < 0.1
         apart = np.abs(prior.inclusion - expected.prior_inclusion)
-        assert np.all(apart < 5 * errors.inclusion + 1e-9) and errors.inclusion.max() < 0.03
+        assert np.all(apart < 5 * errors.inclusion + 1e-9) and errors.inclusion.max() < 0.01
         apart = np.abs(prior.dimension - expected.prior_dimension[: len(prior.dimension)])
         assert np.all(apart < 5 * errors.dimension + 1e-9)
 
 
-@pytest.mark.parametrize("rules", [{"exclusive": as_text(OVERLAPPING)}, {"dilution": 0.5}])
+@pytest.mark.parametrize(
+    "rules",
+    [{"exclusive": as_text(OVERLAPPING)}, pytest.param({"dilution": 0.5}, marks=pytest.mark.slow)],
+)
 def test_tolerance(rules, monkeypatch, tmp_path):
     monkeypatch.setattr(build, "UNSKIPPED_UP_TO", 0)
     data = planted_table(200, np.r_[0, 3, 0, 0, 3, 0, 3, np.zeros(11)])
@@ -146,9 +156,9 @@ def test_tolerance(rules, monkeypatch, tmp_path):
     assert_allclose(draws.flags(18).mean(axis=0), whole.inclusion, atol=0.05)
 
 
-@pytest.mark.parametrize("kind", ["correlated", "factors", "copies"])
-def test_written_out_code_agrees_with_the_capped_walk(kind, monkeypatch):
-    monkeypatch.setattr("clusterbf.engines.full.stages._TUNED_FROM", 0)
+@pytest.mark.parametrize("kind", sweep(["correlated", "factors", "copies"], ["factors"]))
+def test_unrolled_code_agrees_with_the_capped_engine(kind, monkeypatch):
+    monkeypatch.setattr("clusterbf.engines.full.stages.SPECIALISED_FROM", 0)
     rules = {"dilution": 0.5, "exclusive": as_text([(2, 6), (6, 7, 9)]), "average": False}
     both = problem_of(*sample(kind, 1, 17), **rules)
     one, other = full(both), capped(both)
@@ -157,7 +167,10 @@ def test_written_out_code_agrees_with_the_capped_walk(kind, monkeypatch):
     assert one.log_normalizer == pytest.approx(other.log_normalizer, abs=1e-9)
 
 
-@pytest.mark.parametrize(("way", "sds"), [(full, 0.3), (lambda each: sampled(each, 0.01), 1.5)])
+@pytest.mark.parametrize(
+    ("way", "sds"),
+    [(full, 0.3), pytest.param(lambda each: sampled(each, 0.01), 1.5, marks=pytest.mark.slow)],
+)
 def test_the_rival_of_a_certain_term_has_moments(way, sds):
     blocks, y, _ = sample("correlated", 0, 12)
     rules = {"exclusive": as_text([(0, 1, 3), (3, 5)]), "dilution": 0.5, "top": 5}
@@ -172,6 +185,7 @@ def test_the_rival_of_a_certain_term_has_moments(way, sds):
         assert apart.max(skipna=False) < sds
 
 
+@pytest.mark.slow
 def test_chains_swap_between_rivals_that_matter():
     rng = np.random.default_rng(0)
     hidden, X = rng.normal(size=(2, 300)), rng.normal(size=(300, 300))
@@ -180,7 +194,7 @@ def test_chains_swap_between_rivals_that_matter():
     )
     rules = {"exclusive": as_text([range(4), range(4, 8)]), "max_size": 3, "dilution": 1}
     wide = problem_of(list(X.T), hidden.sum(axis=0) + rng.normal(size=300), average=False, **rules)
-    assert_within_errors(sampled(wide, 0.02), capped(wide))
+    assert_within_errors(sampled(wide), capped(wide))
 
 
 def test_chains_swap_one_term_for_two_rivals():
@@ -203,9 +217,9 @@ def test_a_large_result_keeps_its_diluted_prior(tmp_path):
 @pytest.mark.parametrize("case", [case for case in CASES if "exclusive" in CASES[case][1]])
 def test_many_terms_are_counted_alike(case, monkeypatch):
     monkeypatch.setattr("clusterbf.priors.space.MOST_TERMS", 0)
-    many = problem(case, model_prior=TILTED).settled()[0]
+    many = problem(case, model_prior=BY_TERM).settled()[0]
     assert many.space.count == len(oracle(case).models)
-    expected = oracle(case).posterior("bic", TILTED).prior_inclusion
+    expected = oracle(case).posterior("bic", BY_TERM).prior_inclusion
     assert_allclose(many.model_priors[0].inclusion, expected, atol=1e-10)
 
 
@@ -231,7 +245,7 @@ def test_hundreds_of_sets_are_counted():
     assert space.counts[2] == math.comb(310, 2) - 300
 
 
-@pytest.mark.parametrize("method", ["exact", "sample"])
+@pytest.mark.parametrize("method", sweep(["exact", "sample"], ["exact"]))
 def test_a_job_comes_back_from_its_checkpoint(method, tmp_path):
     rules = {"dilution": 0.5, "exclusive": "x0 + x1", "method": method, "precision": 0.02}
     make_problem, execution = pipeline.prepare({"formula": "y ~ .", "data": table(), **rules})

@@ -1,36 +1,21 @@
-"""The capped walk on one core, start-up apart: python -m tests.benchmarks.capped [PART ...]
+"""The capped enumeration on one core: python -m tests.benchmarks.capped [PART ...]
 
 The parts are targets, hard, large and averages. Each time is the best of several rounds, beside
-that of a model in the full walk.
+that of a model in the full enumeration. Start-up is left out.
 """
 
 import argparse
-import time
 
 import numpy as np
 
-from clusterbf._util.messages import say_nothing
-from clusterbf.analysis.build import build_problem
-from clusterbf.engines.capped.job import CappedEnumeration
-from clusterbf.options import Settings
+from clusterbf.engines.choice import CAPPED
 from tests.benchmarks.cases import Case
 from tests.benchmarks.kernel import compare
 from tests.builders import design_of, factor, job_design, regression
-from tests.engines.capped.ways import carry_out
 
 
-class CappedCase(Case):
-    def __init__(self, blocks, y, cap, parents=None, average=False, **settings):
-        settings = {"model_prior": "scott-berger"} | settings
-        settings = Settings(max_size=cap, average=average, **settings)
-        self.problem = build_problem(design_of(blocks, y, parents), settings)
-        self.job = CappedEnumeration.planned(self.problem, None)
-        self.compute, self.seconds = self.job.worker(say_nothing), np.inf
-
-    def run(self):
-        began = time.thread_time()
-        carry_out(self.job, self.compute)
-        self.seconds = min(self.seconds, time.thread_time() - began)
+def capped_case(blocks, y, cap, parents=None, **settings):
+    return Case(design_of(blocks, y, parents), engine=CAPPED, max_size=cap, **settings)
 
 
 def weak(n, p, noise=2.0):
@@ -43,8 +28,8 @@ def weak(n, p, noise=2.0):
 
 def targets():
     return {
-        "p = 62, cap 8": CappedCase(*weak(200, 62), 8),
-        "p = 2,000, cap 3": CappedCase(*weak(200, 2000), 3),
+        "p = 62, cap 8": capped_case(*weak(200, 62), 8),
+        "p = 2,000, cap 3": capped_case(*weak(200, 2000), 3),
     }
 
 
@@ -59,31 +44,33 @@ def hard():
     pairs = dict(enumerate(zip(*np.triu_indices(20, 1), strict=True), 20))
     products = blocks[:20] + [blocks[a] * blocks[b] for a, b in pairs.values()]
     return {
-        "p = 62, cap 6": CappedCase(blocks, y, 6),
-        "tess1": CappedCase(blocks, y, 6, prior="tess1"),
-        "a probability for each term": CappedCase(blocks, y, 6, model_prior="bernoulli(.1, x1=.5)"),
-        "a close fit, Q = 1e-12": CappedCase(*weak(200, 62, 1e-6), 6),
-        "three are dependent": CappedCase(copies, y, 6),
-        "three are four-level factors": CappedCase(blocks[3:] + factors[:3], y, 6),
-        "all are four-level factors, cap 5": CappedCase(factors, y, 5),
-        "300 smooth wavelengths, cap 3": CappedCase(list(spectra.T), y + amounts[:, 3], 3),
-        "210 terms, strong heredity, cap 7": CappedCase(products, y, 7, pairs, heredity="strong"),
+        "p = 62, cap 6": capped_case(blocks, y, 6),
+        "tess1": capped_case(blocks, y, 6, prior="tess1"),
+        "a probability for each term": capped_case(
+            blocks, y, 6, model_prior="bernoulli(.1, x1=.5)"
+        ),
+        "a close fit, Q = 1e-12": capped_case(*weak(200, 62, 1e-6), 6),
+        "three are dependent": capped_case(copies, y, 6),
+        "three are four-level factors": capped_case(blocks[3:] + factors[:3], y, 6),
+        "all are four-level factors, cap 5": capped_case(factors, y, 5),
+        "300 smooth wavelengths, cap 3": capped_case(list(spectra.T), y + amounts[:, 3], 3),
+        "210 terms, strong heredity, cap 7": capped_case(products, y, 7, pairs, heredity="strong"),
     }
 
 
 def large():
     return {
-        "n = 1,000, p = 1,500, cap 3": CappedCase(*weak(1000, 1500), 3),
-        "n = 100, p = 20,000, cap 2": CappedCase(*weak(100, 20_000), 2),
-        "n = 1,000, p = 10,000, cap 2": CappedCase(*weak(1000, 10_000), 2),
+        "n = 1,000, p = 1,500, cap 3": capped_case(*weak(1000, 1500), 3),
+        "n = 100, p = 20,000, cap 2": capped_case(*weak(100, 20_000), 2),
+        "n = 1,000, p = 10,000, cap 2": capped_case(*weak(1000, 10_000), 2),
     }
 
 
 def averages():
     return {
-        "p = 460, cap 3": CappedCase(*weak(200, 460), 3, average=True),
-        "p = 70, cap 5": CappedCase(*weak(200, 70), 5, average=True),
-        "p = 32, cap 8": CappedCase(*weak(200, 32), 8, average=True),
+        "p = 460, cap 3": capped_case(*weak(200, 460), 3, average=True),
+        "p = 70, cap 5": capped_case(*weak(200, 70), 5, average=True),
+        "p = 32, cap 8": capped_case(*weak(200, 32), 8, average=True),
     }
 
 
@@ -93,10 +80,10 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    walk = Case(job_design("simulated"))
+    full = Case(job_design("simulated"))
     for name in given.parts:
         print(f"\n{name}", flush=True)
-        compare({"the full walk, p = 30": walk} | parts[name](), given.rounds)
+        compare({"the full enumeration, p = 30": full} | parts[name](), given.rounds)
 
 
 if __name__ == "__main__":

@@ -1,40 +1,45 @@
-"""The one way in which the benchmarks time a walk."""
+"""The one way in which the benchmarks time an enumeration."""
 
 import time
 
 import numpy as np
 
+from clusterbf._util.messages import say_nothing
 from clusterbf.analysis.build import build_problem
-from clusterbf.engines.full.enumerator import Walker
-from clusterbf.engines.full.job import FullEnumeration
-from clusterbf.engines.full.planner import make_plan
+from clusterbf.engines.choice import FULL
 from clusterbf.options import Settings
 from clusterbf.run.driver import Reducer
 from clusterbf.run.job import Done, Round
+from tests.builders import carry_out
 
 
 class Case:
-    """A problem made ready, so that `run` times its walk and merges on one core, start-up apart."""
+    """A problem made ready, so that `run` times its chunks and merges on one core."""
 
-    def __init__(self, design, average=False, **settings):
+    def __init__(self, design, average=False, engine=FULL, **settings):
         began, settings = time.perf_counter(), {"model_prior": "scott-berger"} | settings
         self.problem = build_problem(design, Settings(average=average, **settings))
-        self.plan = make_plan(self.problem)
-        self.round, self.walker = Round.first(FullEnumeration(self.plan)), Walker(self.plan)
-        self.walker.prepare()
+        self.job = engine.job(self.problem, None, say_nothing)
+        self.plan, self.compute = self.job.plan, self.job.worker(say_nothing)
         self.start_up = time.perf_counter() - began
         self.seconds = np.inf
 
-    def walk(self, chunks):
-        """What the chunks come to, and the seconds that they take."""
-        began, reducer = time.thread_time(), Reducer(self.round, None)
+    def seconds_for(self, chunks):
+        """The time of only some chunks of the first round."""
+        began, reducer = time.thread_time(), Reducer(Round.first(self.job), None)
         for chunk in chunks:
-            reducer.add(Done(np.array([chunk]), self.walker.walk(chunk, reducer.hint)))
-        return reducer.fold(), time.thread_time() - began
+            partial = self.compute([chunk], reducer.hint, np.zeros(1, np.int64))
+            reducer.add(Done(np.array([chunk]), partial))
+        return time.thread_time() - began
 
     def run(self):
-        done, seconds = self.walk(range(self.plan.chunks))
-        self.result, self.seconds = self.round.job.finish(done.partial), min(self.seconds, seconds)
+        began = time.thread_time()
+        self.total = carry_out(self.job, self.compute)
+        self.seconds = min(self.seconds, time.thread_time() - began)
+
+    @property
+    def result(self):
+        return self.job.finish(self.total)
 
     @property
     def nanoseconds(self):

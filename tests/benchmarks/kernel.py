@@ -1,6 +1,7 @@
-"""The walk on one core, start-up apart: python -m tests.benchmarks.kernel [PART ...]
+"""The full enumeration on one core: python -m tests.benchmarks.kernel [PART ...]
 
-The parts are peers, priors, spaces and threads. Each time is the best of several rounds.
+The parts are peers, priors, spaces and threads. Each time is the best of several rounds, and leaves
+out start-up.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import numpy as np
 from clusterbf._util.messages import say_nothing
 from clusterbf.backends.threads import ThreadPool
 from clusterbf.run.driver import Driver
+from clusterbf.run.job import Round
 from tests.benchmarks.cases import Case, race
 from tests.builders import job_design, planted_table, table_design
 
@@ -99,7 +101,7 @@ def spaces(rounds):
 
 def threads(rounds):
     data = planted_table(60, np.repeat([0.0, 1, 2], [12, 10, 10]))
-    round, seconds = Case(table_design(data)).round, {}
+    round, seconds = Round.first(Case(table_design(data)).job), {}
     for cores in rounds * (1, 2):
         with closing(ThreadPool(round.job, cores)) as pool:
             began = time.perf_counter()

@@ -1,7 +1,7 @@
 """What heredity and a tolerance save, on one core: python -m tests.benchmarks.reach
 
-These times include the search, the plan and the tables, which is most of a run that skips nearly
-everything. The full walk of 2^40 models is extrapolated from every 64th of its chunks.
+These times include the search, the plan and the tables, which is most of a run that prunes nearly
+everything. The full enumeration of 2^40 models is extrapolated from every 64th of its chunks.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ def clear_effects(n, p, count):
 
 def sampled_seconds(case):
     chunks = range(0, case.plan.chunks, 64)
-    return case.walk(chunks)[1] * case.plan.chunks / len(chunks)
+    return case.seconds_for(chunks) * case.plan.chunks / len(chunks)
 
 
 def whole(case, rounds=3):
@@ -27,8 +27,10 @@ def whole(case, rounds=3):
 
 def describe(case):
     bound = case.result.omitted_mass_bound
-    walked = case.result.estimate.evaluated.sum()
-    return f"{walked:,} models walked, bound {bound:.1e}, forecast {case.plan.work.sum():.2f} s"
+    evaluated = case.result.estimate.evaluated.sum()
+    return (
+        f"{evaluated:,} models evaluated, bound {bound:.1e}, forecast {case.plan.work.sum():.2f} s"
+    )
 
 
 def main():
@@ -41,8 +43,8 @@ def main():
     )
 
     data = clear_effects(500, 40, 12)
-    full, skipping = sampled_seconds(Case(data)), whole(case := Case(data, tolerance=1e-9))
-    print(f"p = 40: {full:.0f} s, at 1e-9 {skipping:.2f} s: {full / skipping:,.0f} ×")
+    full, pruned = sampled_seconds(Case(data)), whole(case := Case(data, tolerance=1e-9))
+    print(f"p = 40: {full:.0f} s, at 1e-9 {pruned:.2f} s: {full / pruned:,.0f} ×")
     print(f"  {describe(case)}")
 
     case = Case(clear_effects(2000, 60, 32), tolerance=1e-9)
@@ -51,8 +53,10 @@ def main():
     for name in ("ozone", "ozone35"):
         cases = Case(job_design(name)), Case(job_design(name), tolerance=1e-9)
         race(cases, 9 if name == "ozone" else 1)
-        walk, start = ([getattr(case, part) for case in cases] for part in ("seconds", "start_up"))
-        print(f"{name} at 1e-9: walk {walk[1] / walk[0] - 1:+.0%} of {walk[0]:.2f} s,", end=" ")
+        summing, start = (
+            [getattr(case, part) for case in cases] for part in ("seconds", "start_up")
+        )
+        print(f"{name} at 1e-9: {summing[1] / summing[0] - 1:+.0%} of {summing[0]:.2f} s,", end=" ")
         print(f"start-up {start[1] - start[0]:+.2f} s")
         print(f"  {describe(cases[1])}")
 

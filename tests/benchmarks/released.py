@@ -1,6 +1,7 @@
-"""The walk beside that of release 0.1.0, on one core: python -m tests.benchmarks.released
+"""The full enumeration beside that of release 0.1.0: python -m tests.benchmarks.released
 
-The release is taken from git, and waits in a process of its own while this one has its turn.
+The release is taken from git, and waits in a process of its own while this one has its turn. Both
+use one core.
 """
 
 import argparse
@@ -36,7 +37,7 @@ def job(name, terms=None):
 
 
 def problems():
-    """Each with its cases. The first of them is the plain walk."""
+    """Each with its cases. The first of them is the plain enumeration."""
     others = {"exact averaging": {"average": True}, "tess1": {"prior": "tess1"}}
     tables = space_tables()
     yield (
@@ -56,7 +57,7 @@ def compare(release, rounds):
         release.stdin.flush()
         return float(release.stdout.readline())
 
-    print(f"{'ns a model':32}   0.1.0     now  as fast  beside the plain walk of 0.1.0")
+    print(f"{'ns a model':32}   0.1.0     now  as fast  beside the plain case of 0.1.0")
     for title, cases in problems():
         ours = [Case(build_design(*case[:2]), **case[2]) for case in cases.values()]
         theirs = np.full(len(ours), np.inf)

@@ -1,11 +1,11 @@
-"""A SIMULATION of a walk and a sampled run on 10,000 workers: python -m tests.benchmarks.scale
+"""A SIMULATION of exact and sampled runs on 10,000 workers: python -m tests.benchmarks.scale
 
 The planner, driver, reducer, checkpoints and result file are the real ones, and their processor
 time moves the clock. So does each message, at the cost that `messages` measures for the backend,
 and each process's copy of the job. The workers, the network and start-up are not real.
 
-A chunk of the walk takes its estimated time, give or take 20%, and returns made-up sums, best
-models and draws. The sampler's chains are really run, one after another, and timed.
+A chunk of the enumeration takes its estimated time, give or take 20%, and returns made-up sums,
+best models and draws. The sampler's chains are really run, one after another, and timed.
 """
 
 import argparse
@@ -35,8 +35,9 @@ from clusterbf.backends.mpi.ranks import Root
 from clusterbf.backends.worker import parcel
 from clusterbf.design.formula.arrays import design_from_arrays
 from clusterbf.engines.common.exponential_race import DRAWS
-from clusterbf.engines.common.partial import Top, empty
+from clusterbf.engines.common.partial import ScoredModels, empty
 from clusterbf.engines.full.job import FullEnumeration
+from clusterbf.engines.full.planner import make_plan
 from clusterbf.engines.mcmc.job import Mcmc
 from clusterbf.options import Execution, Settings
 from clusterbf.run import driver
@@ -107,38 +108,41 @@ class Cluster:
         return True
 
 
-def made_up_walk(plan):
-    """All chunks weigh alike, so every one has best models and draws until the floors rise."""
+def made_up_enumeration(plan):
+    """All chunks weigh alike, so every one has best models and draws until the thresholds rise."""
     problem, rng = plan.problem, np.random.default_rng(0)
-    nothing = empty(problem)
+    nothing = empty(plan)
 
     @cache
     def counts(size, depth):
         row = [0] * size + [comb(depth, more) for more in range(depth + 1)]
         return np.pad(row, (0, problem.p + 1 - len(row)))
 
-    def earliest(log_rate, floor, most):
-        count = min(rng.poisson(min(np.exp(log_rate - floor), 2 * most)), most)
+    def earliest(log_rate, threshold, most):
+        count = min(rng.poisson(min(np.exp(log_rate - threshold), 2 * most)), most)
         score = log_rate - np.log(rng.exponential(size=count).cumsum())
         models = rng.integers(2**problem.p, size=count)
         ranks = np.bitwise_count(models).astype(np.int64)
-        return Top(np.zeros(count, np.int64), models, score, score, np.full(count, 0.5), ranks)
+        return ScoredModels(
+            np.zeros(count, np.int64), models, score, score, np.full(count, 0.5), ranks
+        )
 
     def partial(chunks, hint):
         nodes = zip(np.bitwise_count(plan.prefixes[chunks]), plan.depths[chunks], strict=True)
-        walked = sum(counts(int(size), int(depth)) for size, depth in nodes)
-        log_rate = plan.least[0] + np.log(UNKNOWN_WEIGHT * len(chunks) / plan.chunks)
-        total = (walked > 0)[None].astype(float)
+        evaluated = sum(counts(int(size), int(depth)) for size, depth in nodes)
+        log_rate = plan.log_mass_bound[0] + np.log(UNKNOWN_WEIGHT * len(chunks) / plan.chunks)
+        total = (evaluated > 0)[None].astype(float)
         return replace(
             nothing,
             chunks=np.array(chunks),
             chunk_mass=np.zeros((len(chunks), 1)),
-            walked=walked,
+            walked=evaluated,
             scale=np.where(total, 0, -np.inf),
             total=total,
-            inclusion=nothing.inclusion + total[..., None] / 2,
-            top=earliest(log_rate, hint[0, 0], problem.top),
-            draws=earliest(log_rate, hint[1, 0], plan.draws),
+            inclusion=np.repeat(total[..., None] / 2, problem.p, axis=2),
+            terms=np.arange(problem.p),
+            top=earliest(log_rate, hint.top[0], problem.top),
+            draws=earliest(log_rate, hint.draws[0], plan.draws),
         )
 
     def do(chunks, hint):
@@ -191,12 +195,12 @@ def simulate(name, job, cluster):
     )
 
 
-def walk_of(terms, top):
+def enumeration_of(terms, top):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, terms))
     design = design_from_arrays(X, X[:, :5].sum(axis=1) + 3 * rng.normal(size=200))
     settings = Settings(top=top, average=False, model_prior="scott-berger")
-    plan = FullEnumeration.planned(build_problem(design, settings), None).plan
+    plan = make_plan(build_problem(design, settings))
     return FullEnumeration(replace(plan, draws=DRAWS))
 
 
@@ -207,19 +211,22 @@ def sample_of(precision):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--terms", type=int, default=52, help="of the walk")
+    parser.add_argument("--terms", type=int, default=52, help="of the enumeration")
     parser.add_argument("--top", type=int, default=1000)
     parser.add_argument("--precision", type=float, default=1e-3, help="of the sampler")
     parser.add_argument("--workers", type=int, default=10_000)
     parser.add_argument("--threads", type=int, default=1, help="workers in each process")
     given = parser.parse_args()
     measured = costs()
-    walk, sample = walk_of(given.terms, given.top), sample_of(given.precision)
+    exact, sample = enumeration_of(given.terms, given.top), sample_of(given.precision)
     print(f"SIMULATION on {given.workers:,} workers")
-    print(f"walk: 2^{given.terms} models in {walk.plan.chunks:,} chunks")
+    print(f"exact: 2^{given.terms} models in {exact.plan.chunks:,} chunks")
     print(f"sample: the growth data, to a precision of {given.precision:g}")
     print("                  tasks  seconds  speed-up  efficiency  driver busy  checkpoints, MB")
-    ways = ("walk", walk, made_up_walk(walk.plan)), ("sample", sample, timed_chains(sample))
+    ways = (
+        ("exact", exact, made_up_enumeration(exact.plan)),
+        ("sample", sample, timed_chains(sample)),
+    )
     for (name, job, do), backend in itertools.product(ways, filter(measured.get, POOLS)):
         cluster = Cluster(job, do, given.workers, given.threads, backend, measured[backend])
         simulate(f"{name}, {backend}", job, cluster)

@@ -30,7 +30,7 @@ from clusterbf.options import Settings
 
 COLUMNS = 40
 SMALL_AND_WIDE = 20, 600
-ALWAYS = [f"x{j}" for j in range(13, COLUMNS)]  # Every column is used; the walk is negligible.
+ALWAYS = [f"x{j}" for j in range(13, COLUMNS)]  # Every column is used; the models are few.
 
 
 def drawn(rows, columns, missing):

@@ -1,8 +1,12 @@
+"""The SIMD type, its elementary functions, and the compiler's intrinsics."""
+
 import numba
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from clusterbf.kernel.common import elementary, lanes
+from clusterbf.kernel.common.compiling import copy_into
 from tests.closeness import assert_allclose
 
 
@@ -34,3 +38,16 @@ def test_masks_and_reductions_keep_the_order_of_lanes():
         return lanes.to_bits(row < 5.0), lanes.total(chosen), lanes.least(row), lanes.greatest(row)
 
     assert probe(2.0 ** np.arange(16)[None], 0xA301) == (0b111, 0xA301, 1, 2**15)
+
+
+def test_a_record_is_copied_only_into_enough_room():
+    @numba.njit(**lanes.OPTIONS)
+    def lay_out(record, room):
+        copy_into(record, room)
+
+    room = np.zeros(3, np.int64)
+    with pytest.raises(ValueError, match="too small for a record of 24 bytes"):
+        lay_out((1, 2, 3), room[:2])
+    assert not room.any()
+    lay_out((1, 2, 3), room)
+    assert room.tolist() == [1, 2, 3]

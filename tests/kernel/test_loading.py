@@ -1,3 +1,6 @@
+"""The cache of compiled kernels: its names, its sharing, and its repair."""
+
+import ast
 import os
 import shutil
 import subprocess
@@ -13,14 +16,16 @@ from clusterbf.kernel.common import loading
 from clusterbf.kernel.full import entries, leaves
 from tests.builders import ROOT
 
+KERNELS = ROOT / "clusterbf" / "kernel"
 LOAD = """
-from clusterbf.kernel import entries, loading
+from clusterbf.kernel.common import loading
+from clusterbf.kernel.full import entries
 kernel = vars(loading.load_kernel(entries, print)).values()
 print([sum(function.stats.cache_hits.values()) for function in kernel])
 """
 SMALL = """
-from clusterbf.kernel.arrays import Reals2
-from clusterbf.kernel.lanes import load, store
+from clusterbf.kernel.common.arrays import Reals2
+from clusterbf.kernel.common.lanes import load, store
 
 def square(rows: Reals2) -> None:
     store(rows, 0, load(rows, 0) * load(rows, 0))
@@ -29,7 +34,8 @@ ENTRIES = (square,)
 """
 SQUARE = """
 import numpy as np
-from clusterbf.kernel import loading, small
+from clusterbf.kernel import small
+from clusterbf.kernel.common import loading
 rows = np.arange(16.0)[None]
 loading.load_kernel(small, print).square(rows)
 print(rows.sum())
@@ -44,13 +50,17 @@ def contents(folder):
 def installed(folder):
     """A copy of the kernel's package with new times, and with one kernel that compiles quickly."""
     kernel = folder / "clusterbf" / "kernel"
-    sources = ROOT / "clusterbf" / "kernel"
     shutil.copytree(
-        sources, kernel, copy_function=shutil.copyfile, ignore=lambda *_: ["__pycache__"]
+        KERNELS, kernel, copy_function=shutil.copyfile, ignore=lambda *_: ["__pycache__"]
     )
     (kernel.parent / "__init__.py").touch()
     (kernel / "small.py").write_text(SMALL)
     return folder
+
+
+def edit(installation, name):
+    with (installation / "clusterbf" / "kernel" / name).open("a") as file:
+        file.write("\n")
 
 
 def square(installation, cache, **environment):
@@ -75,6 +85,7 @@ def stage(tmp_path, monkeypatch):
     return load
 
 
+@pytest.mark.slow
 def test_processes_share_a_published_kernel_without_writing_to_it(tmp_path):
     loading.load_kernel(entries)
     shutil.copy(loading.cache_file(entries), tmp_path)
@@ -86,18 +97,51 @@ def test_processes_share_a_published_kernel_without_writing_to_it(tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_another_installation_needs_no_compiling(tmp_path):
-    """But one whose sources differ does, though numba would look at the kernel's own file alone."""
+    """Nor after an edit to another kernel, but after one to a file that the kernel imports."""
     first, second, cache = installed(tmp_path / "a"), installed(tmp_path / "b"), tmp_path / "cache"
     assert square(first, cache)
     before = contents(cache)
+    edit(second, "full/givens.py")
     assert not square(second, cache, NUMBA_CACHE_LOCATOR_CLASSES="InTreeCacheLocator")
     assert contents(cache) == before
-    with (second / "clusterbf" / "kernel" / "lanes.py").open("a") as file:
-        file.write("\n")
+    edit(second, "common/arrays.py")
     assert square(second, cache)
 
 
+def imported_files(file):
+    """The kernel's files that one imports, in any form, by Python's own parser."""
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{file} has a relative import"
+            module = getattr(node, "module", "")
+            for name in module, *(f"{module}.{each.name}".lstrip(".") for each in node.names):
+                if (path := ROOT / f"{name.replace('.', '/')}.py").is_relative_to(
+                    KERNELS
+                ) and path.exists():
+                    yield path
+
+
+def test_every_import_counts_towards_the_name_of_the_cache():
+    for file in KERNELS.rglob("*.py"):
+        assert {file, *imported_files(file)} <= set(loading.source_files(file)), file
+
+
+def test_so_do_the_files_that_say_how_to_compile_a_stage():
+    names = {file.name for file in loading.source_files(KERNELS / "full" / "leaves.py")}
+    assert names >= {"loading.py", "references.py"}
+
+
+@pytest.mark.parametrize("folder", ["common", "full", "capped", "mcmc"])
+def test_an_edit_to_one_kernel_recompiles_no_other(folder):
+    sources = {
+        each for file in (KERNELS / folder).glob("*.py") for each in loading.source_files(file)
+    }
+    assert {each.parent.name for each in sources} == {"common", folder}
+
+
+@pytest.mark.slow
 def test_processors_of_two_kinds_share_a_cache(tmp_path):
     package, cache = installed(tmp_path), tmp_path / "cache"
     plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
@@ -140,6 +184,7 @@ def drop_the_code(path):
         archive.writestr(*kept.popitem())
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_heals(stage):
     assert stage()
     file = loading.cache_file(leaves.select_rank)
@@ -193,17 +238,24 @@ def test_each_kernel_has_its_own_cache_and_none_escapes_the_key():
         loading.cache_file(pytest)
 
 
-def test_a_stage_has_a_cache_for_each_shape_that_is_written_out():
-    shapes = [loading.cache_file(leaves.fitting(digits)) for digits in ("", "111", "3", "3")]
+def test_a_stage_has_a_cache_for_each_shape_that_is_unrolled():
+    shapes = [loading.cache_file(leaves.givens_stage(digits)) for digits in ("", "111", "3", "3")]
     assert len(set(shapes)) == 3
 
 
+def test_a_stage_that_closes_over_anything_else_is_refused():
+    """The text of an array or a function would not identify it."""
+    with pytest.raises(ValueError, match="numbers and text alone"):
+        loading.cache_file(leaves.givens_stage((1, 2)))
+
+
+@pytest.mark.slow
 def test_a_small_linear_run_loads_only_what_it_needs():
     script = """
 import clusterbf as cbf
-from clusterbf.kernel import loading
+from clusterbf.kernel.common import loading
 cbf.fit("y ~ .", "jobs/data/hald.csv")
 print(*sorted(code.__name__.removeprefix("clusterbf.kernel.") for code in loading._loaded))
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
-    assert loaded == "average by_table climb entries fit run_batch weigh\n"
+    assert loaded == "average by_table fit full.entries recurse run_batch weigh\n"

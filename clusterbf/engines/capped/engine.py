@@ -1,18 +1,17 @@
 """Enumeration of the models of up to `max_size` terms, by Cholesky updates, for any p."""
 
-from typing import cast
-
 from clusterbf._util.hdf import Nested
 from clusterbf._util.messages import Say
-from clusterbf.engines.base import AnalysisJob, Engine
+from clusterbf.engines.base import Engine
 from clusterbf.engines.capped.cost import nominal_seconds
-from clusterbf.engines.capped.estimate import CappedEstimate
+from clusterbf.engines.capped.job import CappedEnumeration, CappedEstimate
+from clusterbf.engines.capped.planner import make_plan
 from clusterbf.posterior.records import ChunkedRecord, Record
 from clusterbf.problem.problem import Problem
 
 
 class CappedEngine(Engine):
-    name = "capped"
+    name = CappedEnumeration.engine
 
     def supports(self, problem: Problem) -> bool:
         return problem.method == "exact" and problem.likelihood.least_squares
@@ -20,16 +19,13 @@ class CappedEngine(Engine):
     def seconds(self, problem: Problem) -> float:
         return nominal_seconds(problem)
 
-    def job(self, problem: Problem, chunk_bits: int | None, say: Say) -> AnalysisJob:
-        from clusterbf.engines.capped.job import CappedEnumeration
+    def job(self, problem: Problem, chunk_bits: int | None, say: Say) -> CappedEnumeration:
+        return CappedEnumeration(make_plan(problem, chunk_bits))
 
-        return CappedEnumeration.planned(problem, chunk_bits, say)
-
-    def unpack_job(self, packed: Nested) -> AnalysisJob:
-        from clusterbf.engines.capped.job import CappedEnumeration
-
+    def unpack_job(self, packed: Nested) -> CappedEnumeration:
         return CappedEnumeration.unpack(packed)
 
     def estimate(self, problem: Problem, record: Record) -> CappedEstimate | None:
-        own = isinstance(record, ChunkedRecord) and self.supports(problem)
-        return CappedEstimate(problem, cast(ChunkedRecord, record)) if own else None
+        if isinstance(record, ChunkedRecord) and self.supports(problem):
+            return CappedEstimate(problem, record)
+        return None

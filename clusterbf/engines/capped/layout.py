@@ -1,34 +1,39 @@
-"""A Plan laid out as the kernel's arrays, and the memory that one thread needs to walk it."""
+"""A plan laid out as the kernel's arrays, and the working memory of one thread."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from clusterbf.engines.capped.plan import Plan
+from clusterbf.engines.capped.plan import CappedPlan
 from clusterbf.engines.common.sizes import most_columns
 from clusterbf.kernel.capped import arrays, dilution
-from clusterbf.kernel.capped.arrays import PLACES, Heaps, Scratch, Terms
+from clusterbf.kernel.capped.arrays import STRIP_LENGTH, CappedScratch, ModelHeaps, Terms
 from clusterbf.kernel.common.arrays import Weights
 from clusterbf.kernel.common.lanes import WIDTH
 from clusterbf.kernel.common.loading import load_stage
 from clusterbf.kernel.common.memory import in_lanes
 from clusterbf.problem.rank import exact_q
 
-_LOSS_TIMES_ROWS = 2e6
-"""With this, a quick fit's log B is good to about 1e-10 up to n = 10^4, and then to n·1e-14."""
-_LEAST_LOSS, _MOST_LOSS = 256, 1e4
-_PIVOT_LOSS, _AVERAGED_PIVOT_LOSS = 1e8, 1e4
+_Q_ERROR_TIMES_ROWS = 2e6
+"""Sets the relative error of a Q from Cholesky updates, in units of ε.
+
+log B is then good to about 1e-10 up to n = 10^4, and beyond that to n·1e-14.
+"""
+_MIN_Q_ERROR, _MAX_Q_ERROR = 256, 1e4
+_PIVOT_ERROR, _STRICT_PIVOT_ERROR = 1e8, 1e4
+"""The relative error of a pivot, in units of ε: for Q alone, and where the pivot itself is used."""
 _GRAM_ROWS_AT_ONCE = 64
 
 
 def ragged(order: np.ndarray, lists: Iterable[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
-    """Lists of the user's terms, in the walk's numbers: where each starts, and all in a row."""
+    """Lists of terms, as indices into `order`: where each list starts, and all of them in a row."""
     lists = list(lists)
     members = np.array([term for each in lists for term in each], np.int64)
     return np.cumsum([0, *map(len, lists)]), np.argsort(order)[members]
 
 
-def build_terms(plan: Plan) -> Terms:
+def build_terms(plan: CappedPlan) -> Terms:
+    """The regression and the constraints, with the terms in the plan's order."""
     problem, order = plan.problem, np.array(plan.order)
     regression, space, widths = problem.regression, problem.space, problem.widths[order]
     factor = regression.factor if regression.large else regression.factor[regression.factor.any(1)]
@@ -40,7 +45,7 @@ def build_terms(plan: Plan) -> Terms:
     return Terms(
         vectors=vectors,
         source=source,
-        floors=regression.thresholds[source] ** 2,
+        min_pivot=regression.thresholds[source] ** 2,
         squares=np.einsum("jr,jr->j", vectors, vectors)[source],
         crosses=(vectors @ vectors[-1])[source],
         tied=regression.unidentified[-len(source) :][source].astype(float),
@@ -57,20 +62,22 @@ def build_terms(plan: Plan) -> Terms:
         max_columns=space.binding_columns or 0,
         residual_df=problem.residual_df,
         exact_fit=exact_q(regression),
-        most_loss=float(np.clip(_LOSS_TIMES_ROWS / problem.residual_df, _LEAST_LOSS, _MOST_LOSS)),
-        most_pivot_loss=_AVERAGED_PIVOT_LOSS if problem.dilution else _PIVOT_LOSS,
+        max_q_error=float(
+            np.clip(_Q_ERROR_TIMES_ROWS / problem.residual_df, _MIN_Q_ERROR, _MAX_Q_ERROR)
+        ),
+        max_pivot_error=_STRICT_PIVOT_ERROR if problem.dilution else _PIVOT_ERROR,
         dilution=problem.dilution.power if problem.dilution else 0.0,
         dilute=load_stage(dilution.dilute) if problem.dilution else 0,
     )
 
 
 def for_averaging(terms: Terms) -> Terms:
-    """Coefficients lose as many digits as the pivots do, where Q need not."""
-    return terms._replace(most_pivot_loss=_AVERAGED_PIVOT_LOSS)
+    """With a stricter limit on pivots, whose errors reach the coefficients more than Q."""
+    return terms._replace(max_pivot_error=_STRICT_PIVOT_ERROR)
 
 
 def gram_rows(terms: Terms, first: int, last: int) -> np.ndarray:
-    """Some rows of VᵀV in walking order, as far as the last one's diagonal."""
+    """The rows `first` to `last` − 1 of VᵀV in the plan's order, up to the last one's diagonal."""
     gram = np.empty((last - first, last))
     for start in range(first, last, _GRAM_ROWS_AT_ONCE):
         rows = terms.vectors[terms.source[start : min(start + _GRAM_ROWS_AT_ONCE, last)]]
@@ -78,19 +85,20 @@ def gram_rows(terms: Terms, first: int, last: int) -> np.ndarray:
     return gram
 
 
-def new_heaps(floor: np.ndarray, room: int, cap: int) -> Heaps:
-    pairs = len(floor)
-    return Heaps(
+def new_heaps(threshold: np.ndarray, capacity: int, cap: int) -> ModelHeaps:
+    """Empty heaps for models of up to `cap` terms, one for each pair's threshold."""
+    pairs = len(threshold)
+    return ModelHeaps(
         filled=np.zeros(pairs, np.int64),
-        floor=np.array(floor, float),
-        score=np.empty((pairs, room)),
-        slot=np.tile(np.arange(room + 1), (pairs, 1)),
-        fits=np.empty((pairs, room + 1, 2)),
-        models=np.empty((pairs, room + 1, cap + 1), np.int64),
+        threshold=np.array(threshold, float),
+        score=np.empty((pairs, capacity)),
+        slot=np.tile(np.arange(capacity + 1), (pairs, 1)),
+        fits=np.empty((pairs, capacity + 1, 2)),
+        models=np.empty((pairs, capacity + 1, cap + 1), np.int64),
     )
 
 
-def new_scratch(plan: Plan, terms: Terms, weights: Weights, averaging: bool) -> Scratch:
+def new_scratch(plan: CappedPlan, terms: Terms, weights: Weights, averaging: bool) -> CappedScratch:
     problem, depths, rows = plan.problem, plan.tail + 1, terms.vectors.shape[1]
     levels = most_columns(problem, plan.longest) + most_columns(problem, plan.tail)
     span = int(np.diff(terms.edge[plan.tiles]).max()) * (plan.tail > 0)
@@ -98,14 +106,14 @@ def new_scratch(plan: Plan, terms: Terms, weights: Weights, averaging: bool) -> 
     step_rows, square = arrays.MULTIPLES + levels, levels**2 * averaging
     if plan.tail > 1:
         span = len(terms.source)
-    return Scratch(
+    return CappedScratch(
         span=span,
         step_rows=step_rows,
         state=np.zeros(arrays.BUILT + 1, np.int64),
         path=np.zeros((depths, arrays.PATH_COLUMNS), np.int64),
         holds=np.zeros(problem.p, np.int64),
         column=np.zeros((levels, WIDTH), np.int64),
-        head=in_lanes(arrays.TILT + by_size[0]),
+        head=in_lanes(arrays.LOG_ODDS + by_size[0]),
         nodes=in_lanes(depths * arrays.NODE_ROWS),
         steps=in_lanes(levels * step_rows + 1),
         products=in_lanes(levels * span),
@@ -115,21 +123,21 @@ def new_scratch(plan: Plan, terms: Terms, weights: Weights, averaging: bool) -> 
         row=np.zeros(len(terms.source)),
         basis=in_lanes(levels * rows),
         residuals=in_lanes((levels + 1) * rows),
-        q=in_lanes(PLACES),
-        rank=in_lanes(PLACES),
-        point=in_lanes(PLACES),
-        dilation=in_lanes(PLACES),
-        dilution=in_lanes(PLACES + 1),
-        log_bayes=in_lanes(PLACES),
-        log_weight=in_lanes(PLACES),
-        weight=in_lanes(PLACES + 1),
-        totals=np.zeros(PLACES),
+        q=in_lanes(STRIP_LENGTH),
+        rank=in_lanes(STRIP_LENGTH),
+        point=in_lanes(STRIP_LENGTH),
+        dilation=in_lanes(STRIP_LENGTH),
+        dilution=in_lanes(STRIP_LENGTH + 1),
+        log_bayes=in_lanes(STRIP_LENGTH),
+        log_weight=in_lanes(STRIP_LENGTH),
+        weight=in_lanes(STRIP_LENGTH + 1),
+        totals=np.zeros(STRIP_LENGTH),
         shrinkage=in_lanes(2 * averaging),
         scale=np.full(by_size, -np.inf),
         by_lane=in_lanes(by_size[0] * by_size[1]),
         saturated=np.zeros(by_size),
         by_term=np.zeros((*by_size, min(span, problem.p))),
-        bar=np.full((*by_size, weights.window.shape[2]), np.inf),
+        q_threshold=np.full((*by_size, weights.window.shape[2]), np.inf),
         rate=np.zeros((len(weights.channel), by_size[1])),
         model=np.zeros(by_size[1], np.int64),
         roots=in_lanes(square),

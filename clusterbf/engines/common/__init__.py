@@ -1,1 +1,13 @@
-"""What the engines share: sums by model size, the top K, draws and tables of Bayes factors."""
+"""What the exact engines share. Each of those adds only a plan and an enumerator.
+
+plan, enumerator   the two interfaces: the cut into chunks, and the sums over one chunk
+partial, job       those sums with their merge, and the Job that takes them to a Result
+estimate, top      from the sums to probabilities and ranked models
+channels           which pairs of priors share their sums
+incumbents         forward selection, and lower bounds from the models that it finds
+exponential_race   posterior draws that are made within an enumeration
+listing, indices   the allowed models, size by size; models as the bits of integers
+weight_tables      piecewise polynomials for log Bayes factors, which the sampler uses too
+windows            rational approximations to Bayes factors
+packing            jobs and partials as checkpoints
+"""

@@ -1,5 +1,14 @@
-"""What a full walk says of the posterior: from its sums by size to probabilities."""
+"""The posterior after an enumeration: from the sums by size to probabilities.
 
+With S(s) a channel's total weight at size s, S_j(s) the part of it in models with term j, and a(s)
+the model prior's log probability for a model of that size,
+
+    Z = Σ_s exp a(s)·S(s),    P(j is in) = Σ_s exp a(s)·S_j(s)/Z.
+
+So a stored result can answer for any other model prior with the same prior log odds.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +25,8 @@ from clusterbf.problem.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
-class EnumerationEstimate:
-    """What any exact walk's sums and top models give."""
+class EnumerationEstimate(ABC):
+    """The `Estimate` of an exact run. A subclass adds how to make further draws."""
 
     problem: Problem
     record: EnumerationRecord
@@ -41,7 +50,13 @@ class EnumerationEstimate:
     def kept_draws(self, pair: int) -> Models:
         return self.record.draws[pair]
 
+    @abstractmethod
+    def draw_models(
+        self, pair: int, count: int, rng: np.random.Generator, workers: int | None
+    ) -> Models: ...
+
     def _channel(self, prior: Prior, model_prior: ModelPrior) -> int:
+        """The channel whose sums serve these priors. Raises an InputError if there is none."""
         for (own, other), channel in zip(self.problem.pairs, self.record.sums.channel, strict=True):
             if own.name == prior.name and np.array_equal(other.tilt, model_prior.tilt):
                 return int(channel)
@@ -53,14 +68,15 @@ class EnumerationEstimate:
 
 
 def posteriors(problem: Problem, sums: SizeSums) -> list[Posterior]:
+    """The posterior under each of the run's pairs of priors."""
     pairs = zip(sums.channel, problem.pairs, strict=True)
     return [posterior(sums, channel, model_prior) for channel, (_, model_prior) in pairs]
 
 
 def posterior(sums: SizeSums, channel: int, model_prior: ModelPrior) -> Posterior:
-    """Applies a model prior to the sums of a channel that has its tilt.
+    """Applies a model prior to the sums of a channel that has its prior log odds.
 
-    If the prior's sizes were all skipped, the probabilities are zero and the bound is 1.
+    If every size that the prior allows was pruned, the probabilities are zero and the bound is 1.
     """
     logs = np.where(sums.total[channel] > 0, sums.scale[channel] + model_prior.by_size, -np.inf)
     unit = relative(logs, logs.max())

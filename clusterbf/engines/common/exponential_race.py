@@ -1,57 +1,77 @@
-"""The draws that an exact walk keeps: the earliest arrivals of `kernel.draws`."""
+"""Samples from the posterior over models, made within an enumeration by an exponential race.
 
-from collections.abc import Iterator, Sequence
-from typing import cast
+Every model γ gets an arrival time that is exponential with the rate w(γ) = B(γ)·P(γ). The score
+−log(time) is then log w plus Gumbel noise, so the earliest arrivals are a top K, and chunks merge
+them as they merge the best models. The normalising constant need not be known.
+
+- *With replacement*, each model sends a whole Poisson process of arrivals. The M earliest are M
+  independent draws from the posterior, in a random order.
+- *Without replacement* (Gumbel top-k), each model arrives once. Given the time T of arrival M + 1,
+  a model is among the first M with the probability q = 1 − exp(−wT), which is 1 for the heaviest.
+"""
 
 import numpy as np
 
-from clusterbf.engines.common.partial import Partial, Top, last_scores
-from clusterbf.engines.full.plan import Plan
+from clusterbf._util.messages import say
+from clusterbf.engines.common.partial import ScoredModels
 from clusterbf.errors import RunError
-from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages, Posterior, Ranking
-from clusterbf.problem.problem import Problem
+from clusterbf.posterior.estimate import ModelSample
+from clusterbf.priors.models import ModelPrior
 
-DRAWS, FEW_DRAWS = 32_768, 4096
-"""For each pair: the first where coefficients may come from them."""
-_GROUPS = 64
-"""Of draws, whose spread gives the errors of averages."""
-
-
-def latest_score(log_weight: np.ndarray, count: int) -> np.ndarray:
-    """By this score, models of such a total weight have all but surely sent `count` arrivals."""
-    return np.asarray(log_weight - np.log(count + 10 * np.sqrt(count) + 50))
+DRAWS = 32_768
+"""The draws that a run keeps for each pair of priors, where coefficients may come from them."""
+_ANNOUNCED_SECONDS = 90
 
 
-def floors(plan: Plan, partial: Partial) -> np.ndarray:
-    """For each pair, a score below which nothing is wanted: a row for the top K, one for draws."""
-    pairs = len(plan.problem.pairs)
-    first = latest_score(plan.least, plan.draws)
-    draws = np.maximum(last_scores(partial.draws, pairs, plan.draws), first)
-    return np.array([last_scores(partial.top, pairs, plan.problem.top), draws])
+def deadline_score(log_mass: np.ndarray, count: int) -> np.ndarray:
+    """The score by which models of this total weight have all but surely sent `count` arrivals.
+
+    The number of arrivals is Poisson, and its mean is then ten standard deviations above `count`.
+    """
+    return np.asarray(log_mass - np.log(count + 10 * np.sqrt(count) + 50))
 
 
-def drawn_rows(arrivals: Top, pair: int, count: int) -> np.ndarray:
-    rows = arrivals.model[arrivals.pair == pair]
-    if len(rows) != count:
-        raise RunError(
-            "The models don't weigh what was found before, so draws would be wrong, and none were "
-            "made. Run the analysis again."
+def independent_draws(arrivals: ScoredModels, count: int) -> Models:
+    """The draws of one pair, from a race with replacement. It must have made `count` of them."""
+    if len(arrivals.pair) != count:
+        raise inconsistent_weights()
+    return arrivals.models
+
+
+def weighted_sample(
+    arrivals: ScoredModels, count: int, model_prior: ModelPrior, log_normalizer: float
+) -> ModelSample:
+    """The sample of one pair, from a race without replacement that kept up to `count` arrivals.
+
+    The last of a full count is left out, as its time is the others' deadline T. Each model keeps
+    its exact probability π. The remainder, 1 − Σπ, is spread over the models in proportion to π(1 −
+    q)/q (Horvitz-Thompson weights).
+    """
+    models, log_b = arrivals.models, arrivals.log_bayes_factor
+    kept = min(count - 1, len(models))
+    log_weight = (log_b + model_prior.log_probability(models))[:kept]
+    q = np.ones(kept)
+    if kept < len(models):
+        q = -np.expm1(-np.exp(np.minimum(log_weight - arrivals.score[kept], 100)))
+    probability = np.exp(log_weight - log_normalizer)
+    unseen = probability * (1 / q - 1)
+    weights = probability + unseen / max(unseen.sum(), 1e-300) * max(1 - probability.sum(), 0)
+    return ModelSample(models[:kept], weights / weights.sum(), weights**2 * (1 - q), log_b[:kept])
+
+
+def announce_redraw(seconds: float, count: int) -> None:
+    """Tells the user if further draws need a long enumeration."""
+    if seconds > _ANNOUNCED_SECONDS:
+        say(
+            f"{count:,} new draws mean going through the models again, for about "
+            f"{seconds / 60:,.0f} minutes of one core's time. Predictions without intervals need "
+            "no draws."
         )
-    return np.asarray(rows)
 
 
-def drawn_averages(
-    problem: Problem,
-    posteriors: Sequence[Posterior],
-    top: Sequence[Ranking],
-    draws: Sequence[Models],
-) -> Iterator[DrawnAverages]:
-    """For each pair in turn."""
-    marginal = marginal_likelihood_of(problem)
-    for pair, own in enumerate(draws):
-        batches = np.arange(len(own)) % _GROUPS
-        yield cast(
-            DrawnAverages, marginal.average_draws(pair, own, batches, posteriors[pair], top[pair])
-        )
+def inconsistent_weights() -> RunError:
+    return RunError(
+        "The models' posterior weights don't add up to what was found before, so draws would be "
+        "wrong, and none were made. Run the analysis again."
+    )

@@ -1,7 +1,13 @@
-"""The table of each prior and rank, fitted to the exact integrals and checked.
+"""Tables of log Bayes factors: piecewise Chebyshev interpolation of the integrals over g.
 
-Integrals are slow, so they are fitted first by a few long Chebyshev series in log(x + 1/m). Those
-are then cut into the many short polynomials that the kernel reads.
+For each prior and rank k, log B is a function of x = 1/Q − 1 (`kernel.common.weights` has the
+formula), and so are the posterior mean and variance of u = 1/(1 + g). Quadrature is slow, so each
+is fitted in two steps, with m = (n − k0)/2:
+
+1. A few Chebyshev series of 16 terms in log(x + 1/m), on pieces that are bisected until they fit.
+2. From those, polynomials of 8 terms on the geometrically spaced bins of `kernel.common.piecewise`.
+
+Both steps interpolate at more nodes than they keep terms, and the dropped terms estimate the error.
 """
 
 import math
@@ -12,7 +18,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from clusterbf.engines.common.channels import channels_of
-from clusterbf.engines.full.tree import by_depth
+from clusterbf.engines.common.sizes import widest_terms
 from clusterbf.errors import RunError
 from clusterbf.kernel.common.arrays import COEFFICIENTS, LOG_WEIGHT, MEAN, VARIANCE, Weights
 from clusterbf.kernel.common.memory import aligned
@@ -22,8 +28,8 @@ from clusterbf.problem.problem import Problem
 from clusterbf.problem.regression import EXACT_FIT
 
 _PIECE_TERMS = 16
-_WIDEST_PIECE = 4.0
-_MOST_PIECES = 1000
+_MAX_PIECE_WIDTH = 4.0
+_MAX_PIECES = 1000
 _PIECE_NODES, _BIN_NODES = chebyshev.chebpts1(_PIECE_TERMS + 4), chebyshev.chebpts1(BIN_TERMS + 2)
 _FROM_VALUES = {
     len(nodes): np.linalg.inv(chebyshev.chebvander(nodes, len(nodes) - 1)).T
@@ -36,7 +42,10 @@ _TO_POWERS = np.array(
 
 
 class Table(NamedTuple):
-    """As in `Weights`, with `lowest` the number of the first bin."""
+    """The table of one prior and rank, with the fields of `Weights`.
+
+    `lowest` is the number of the first bin, and `series` is (functions, bins, BIN_TERMS).
+    """
 
     lowest: int
     shift: int
@@ -49,10 +58,13 @@ def least_q(problem: Problem) -> float:
     return max(problem.regression.least_q, EXACT_FIT) / 2
 
 
-def _expand(values: np.ndarray, count: int, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`count` Chebyshev terms by function and span, and the spans where the rest is rounding.
+def _chebyshev_terms(
+    values: np.ndarray, count: int, size: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first `count` Chebyshev terms, and flags for the intervals where the rest is rounding.
 
-    `size` is that of the numbers that were added up to make each log weight.
+    `values` is (functions, intervals, nodes). `size` is the magnitude of the numbers that were
+    added up to make each log weight, which sets its rounding error.
     """
     terms = (values - values[..., :1]) @ _FROM_VALUES[values.shape[-1]]
     terms[..., 0] += values[..., 0]
@@ -69,19 +81,19 @@ def _inaccurate(law: Law) -> RunError:
 
 
 def _fit_pieces(law: Law, ends: np.ndarray, functions: int) -> tuple[np.ndarray, np.ndarray]:
-    """Halves the pieces between the `ends` until each fits. Returns their ends and terms."""
-    count = math.ceil((ends[-1] - ends[0]) / _WIDEST_PIECE)
+    """Bisects the pieces between the `ends` until each fits. Returns their ends and their terms."""
+    count = math.ceil((ends[-1] - ends[0]) / _MAX_PIECE_WIDTH)
     ends = np.union1d(ends, np.linspace(ends[0], ends[-1], count + 1))
     low, high = ends[:-1], ends[1:]
     starts: list[float] = []
     series = []
     while len(low):
-        if len(low) + len(starts) > _MOST_PIECES:
+        if len(low) + len(starts) > _MAX_PIECES:
             raise _inaccurate(law)
         middle = (low + high) / 2
         x = np.exp(middle[:, None] + np.outer(high - middle, _PIECE_NODES)) - 2 / law.residual_df
         values = np.array(law.integrals(x.ravel())[:functions]).reshape(-1, *x.shape)
-        terms, good = _expand(values, _PIECE_TERMS, np.abs(values[LOG_WEIGHT]))
+        terms, good = _chebyshev_terms(values, _PIECE_TERMS, np.abs(values[LOG_WEIGHT]))
         starts += low[good].tolist()
         series.append(terms[:, good])
         low, high = np.append(low[~good], middle[~good]), np.append(middle[~good], high[~good])
@@ -89,7 +101,7 @@ def _fit_pieces(law: Law, ends: np.ndarray, functions: int) -> tuple[np.ndarray,
 
 
 def _evaluate(ends: np.ndarray, terms: np.ndarray, t: np.ndarray) -> np.ndarray:
-    """Each function at the ascending points t."""
+    """(functions, points) the piecewise series at the ascending points t."""
     parts = np.split(t, np.searchsorted(t, ends[1:-1]))
     pieces = zip(terms.swapaxes(0, 1), parts, ends[:-1], ends[1:], strict=True)
     values = [
@@ -100,9 +112,10 @@ def _evaluate(ends: np.ndarray, terms: np.ndarray, t: np.ndarray) -> np.ndarray:
 
 
 def fit_table(law: Law, smallest_q: float, functions: int, whole: bool) -> Table:
-    """The first `functions` of log B (or G, unless `whole`), E[u] and Var[u].
+    """Tabulates the first `functions` of log B, E[u] and Var[u], for Q down to `smallest_q`.
 
-    The axis is scaled so that x = 0, and a kink if there is one, fall on the edges of bins.
+    Unless `whole`, the first is G alone, without −m log Q, as TESS needs. The axis is scaled so
+    that x = 0, and a kink if there is one, fall on the edges of bins.
     """
     if law.trivial:
         series = np.zeros((functions, 1, BIN_TERMS))
@@ -123,7 +136,9 @@ def fit_table(law: Law, smallest_q: float, functions: int, whole: bool) -> Table
         leading = law.residual_df / 2 * np.log1p(x)
         size = np.abs(values[LOG_WEIGHT]) + leading + law.k
         values[LOG_WEIGHT] += whole * leading
-        terms, good = _expand(values.reshape(functions, -1, len(_BIN_NODES)), BIN_TERMS, size)
+        terms, good = _chebyshev_terms(
+            values.reshape(functions, -1, len(_BIN_NODES)), BIN_TERMS, size
+        )
         if good.all():
             axis = stretch, math.nextafter(2.0**octaves, 0)
             return Table(1023 << bits, 52 - bits, axis, terms @ _TO_POWERS)
@@ -131,7 +146,7 @@ def fit_table(law: Law, smallest_q: float, functions: int, whole: bool) -> Table
 
 
 def joined(tables: Sequence[Table]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Their bins, axes and series, as in `Weights`."""
+    """The `bins`, `axis` and `series` of `Weights`, for these tables in a row."""
     *starts, length = np.cumsum([0] + [table.series.shape[1] for table in tables])
     bins = [(at - table.lowest, table.shift) for at, table in zip(starts, tables, strict=True)]
     series = aligned(len(tables[0].series), length, BIN_TERMS)
@@ -140,18 +155,24 @@ def joined(tables: Sequence[Table]) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def _effective_sizes(problem: Problem, ranks: int) -> np.ndarray:
-    """By rank, the least and the greatest nT: a model has at least that many columns."""
+    """(ranks, 2) the least and the greatest nT of a model with at least so many columns."""
     ascending = np.sort(problem.regression.effective_sizes)
     sums = np.column_stack([ascending, ascending[::-1]])[: ranks - 1].cumsum(axis=0)
     return np.vstack([[0, 0], sums / np.arange(1, ranks)[:, None]])
 
 
+def by_depth(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Values by term, along the last axis, in reverse `order` and after a zero for depth 0."""
+    return np.ascontiguousarray(np.insert(values[..., order[::-1]], 0, 0, axis=-1))
+
+
 def build_weights(problem: Problem, order: np.ndarray, averaging: bool) -> Weights:
-    """The tables of every channel, with no windows. Tilts take in the terms' part of a dilution."""
-    ranks = (
-        min(np.sort(problem.widths)[::-1][: problem.space.max_size].sum(), problem.residual_df) + 1
-    )
-    priors, tilts, of_pair = channels_of(problem)
+    """The tables of every channel, with no windows yet. `order` has the terms from the top down.
+
+    The prior log odds take in each term's own factor of a dilution prior.
+    """
+    ranks = min(widest_terms(problem, problem.space.max_size), problem.residual_df) + 1
+    priors, log_odds, of_pair = channels_of(problem)
     distinct = list({prior.name: prior for prior in priors}.values())
     tables = [
         fit_table(prior.law(k), least_q(problem), 1 + 2 * averaging, not prior.uses_effective_size)
@@ -161,9 +182,9 @@ def build_weights(problem: Problem, order: np.ndarray, averaging: bool) -> Weigh
     bins, axis, series = joined(tables)
     of_channel = [distinct.index(prior) for prior in priors]
     slope = np.array([[prior.slope(k) for k in range(ranks)] for prior in priors])
-    tilt = by_depth(tilts + problem.dilution.tilt if problem.dilution else tilts, order)
+    log_odds = by_depth(log_odds + problem.dilution.tilt if problem.dilution else log_odds, order)
     by_size = np.full((len(of_pair), problem.p + 1), -np.inf)
-    by_size[:, : problem.space.max_size + 1] = [other.by_size for _, other in problem.pairs]
+    by_size[:, : problem.space.max_size + 1] = [each.by_size for _, each in problem.pairs]
     return Weights(
         bins=bins.reshape(-1, ranks, 2)[of_channel],
         axis=axis.reshape(-1, ranks, 2)[of_channel],
@@ -173,8 +194,8 @@ def build_weights(problem: Problem, order: np.ndarray, averaging: bool) -> Weigh
         window=np.full((len(priors), problem.p + 1, ranks), -1),
         windows=np.zeros((0, COEFFICIENTS)),
         negligible=np.full((len(priors), problem.p + 1), -np.inf),
-        tilt=tilt,
-        plain=np.array(~slope.any(axis=1) & ~tilt.any(axis=1), np.int64),
+        log_odds=log_odds,
+        plain=np.array(~slope.any(axis=1) & ~log_odds.any(axis=1), np.int64),
         channel=of_pair,
         by_size=by_size,
     )

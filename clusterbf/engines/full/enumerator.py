@@ -1,203 +1,174 @@
-"""Walks the chunks of a Plan: the bridge between the kernel's arrays and a Partial."""
+"""Sums a chunk of a full enumeration: the bridge between the kernel's arrays and a partial."""
 
-import threading
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from clusterbf._util.messages import Say
-from clusterbf.engines.common import partial
-from clusterbf.engines.common.exponential_race import floors
-from clusterbf.engines.common.partial import Partial, Top, best, empty
+from clusterbf.engines.common.enumerator import Enumerator, Hint
+from clusterbf.engines.common.partial import PartialSums, ScoredModels, best, empty, relative
 from clusterbf.engines.common.weight_tables import build_weights
 from clusterbf.engines.common.windows import add_windows
 from clusterbf.engines.full.exact import exact_fit
-from clusterbf.engines.full.fitting import fitted
-from clusterbf.engines.full.lapack_fallback import Finisher
+from clusterbf.engines.full.lapack_fallback import LapackFallback
 from clusterbf.engines.full.moments import new_moments, read_moments
-from clusterbf.engines.full.order import is_wide
-from clusterbf.engines.full.plan import Plan
+from clusterbf.engines.full.order import all_by_lapack
+from clusterbf.engines.full.plan import FullPlan
 from clusterbf.engines.full.stages import load_stages
-from clusterbf.engines.full.tree import build_blocks, build_limits, build_tree
-from clusterbf.engines.full.truncation_bound import lightest_sums
+from clusterbf.engines.full.tree import build_blocks, build_limits, build_tree, fitted
+from clusterbf.engines.full.truncation_bound import smallest_sums
 from clusterbf.engines.full.workspace import carried_columns, new_queue, new_scratch
-from clusterbf.kernel.common import arrays
 from clusterbf.kernel.common.loading import load_kernel
-from clusterbf.kernel.full import entries
+from clusterbf.kernel.full import arrays, entries
 
+EXPORT_CAPACITY = 2**12, 2**17
+"""The blocks, and their numbers, that a chunk may export. One with more is enumerated twice."""
 _UNREACHABLE = 1e300
-_FIRST_ROOM = 2**12, 2**17
-"""For blocks that are handed over, and for their numbers. A chunk that needs more walks twice."""
 
 
-class Prepared(NamedTuple):
-    tree: arrays.Tree
-    blocks: arrays.Blocks
-    weights: arrays.Weights
-    limits: arrays.Limits
-    stages: arrays.Stages
+class Walker(Enumerator[FullPlan]):
+    """One that is made for `locating` finds further draws, and sums nothing."""
 
+    def __init__(self, plan: FullPlan, locating: bool = False, say: Say | None = None) -> None:
+        super().__init__(plan)
+        problem = plan.problem
+        self.averaging = problem.exact_averages and not locating
+        self.to_root = self.averaging and not all_by_lapack(problem)
+        self.stages = load_stages(plan, locating, say)
+        self.tree = tree = build_tree(problem, plan.order, plan.deepest)
+        self.weights = build_weights(problem, plan.order, self.averaging)
+        if plan.specialised:
+            incumbents = fitted(tree, plan.incumbents)
+            smallest = smallest_sums(plan, tree, incumbents) if self.averaging else None
+            self.weights = add_windows(
+                problem, self.weights, incumbents, smallest, full_kernel=True
+            )
+        self.limits = build_limits(problem, tree, self.weights.log_odds, plan.allowance.copy())
+        self.blocks = build_blocks(tree, self.weights.log_odds)
+        self.fallback = LapackFallback(plan, tree.edge) if self.averaging else None
+        # Workspaces that no thread is using.
+        self._idle: list[tuple[arrays.BlockQueue, arrays.TreeScratch]] = []
 
-class Walker:
-    """Any number of threads may share one. It can `walk`, or else it is `locating`."""
-
-    def __init__(self, plan: Plan, locating: bool = False) -> None:
-        self.plan, self.locating = plan, locating
-        self._lock = threading.Lock()
-        self._prepared: Prepared | None = None
-        self._spaces: list[tuple[arrays.Queue, arrays.Scratch]] = []
-        self._averaging = plan.problem.exact_averages and not locating
-        self._to_root = self._averaging and not is_wide(plan.problem)
-
-    def prepare(self, say: Say | None = None) -> Prepared:
-        """Fits the weights and lays out the tree, on first use."""
-        plan, problem = self.plan, self.plan.problem
-        with self._lock:
-            if self._prepared is None:
-                stages = load_stages(plan, self.locating, say)
-                tree = build_tree(problem, plan.order, plan.deepest)
-                weights = build_weights(problem, plan.order, self._averaging)
-                if plan.tuned:
-                    leaders = fitted(tree, plan.leaders)
-                    lightest = lightest_sums(plan, tree, leaders) if self._averaging else None
-                    weights = add_windows(problem, weights, leaders, lightest, full_walk=True)
-                limits = build_limits(problem, tree, weights.tilt, plan.allowance.copy())
-                blocks = build_blocks(tree, weights.tilt)
-                self._prepared = Prepared(tree, blocks, weights, limits, stages)
-        return self._prepared
-
-    def walk_chunks(
-        self, chunks: Sequence[int], floor: np.ndarray, stop: np.ndarray
-    ) -> Partial | None:
-        """`walk` for several, each with the floor that those before it have raised."""
-        parts = []
-        for chunk in chunks:
-            if (part := self.walk(chunk, floor, stop)) is None:
-                return None
-            parts.append(part)
-            floor = np.maximum(floor, floors(self.plan, part))
-        return parts[0] if len(parts) == 1 else partial.merge(self.plan, parts)
-
-    def walk(
-        self, chunk: int, floor: np.ndarray | None = None, stop: np.ndarray | None = None
-    ) -> Partial | None:
-        """The chunk's Partial, or None if another thread sets `stop[0]` meanwhile.
-
-        Models and arrivals that score below `floor`, which is as `floors` gives it, are left out.
-        """
-        plan, problem = self.plan, self.plan.problem
-        stop = np.zeros(1, np.int64) if stop is None else stop
-        floor = floors(plan, empty(problem)) if floor is None else floor
-        part, heaps, moments = self._sum_up(chunk, floor, stop, np.array(_FIRST_ROOM))
-        if np.any(moments.handed > _FIRST_ROOM):
-            part, heaps, moments = self._sum_up(chunk, floor, stop, moments.handed)
-        if problem.exact_averages and not stop[0]:
-            part = replace(part, averages=read_moments(plan, self._finisher, moments, stop))
+    def sum_chunk(self, chunk: int, hint: Hint, stop: np.ndarray) -> PartialSums | None:
+        plan, p = self.plan, self.plan.problem.p
+        run = self._run(chunk, hint, _targets(0, 0.0, np.zeros(0)), EXPORT_CAPACITY, stop)
+        if np.any(run.moments.exported > EXPORT_CAPACITY):
+            run = self._run(chunk, hint, run.targets, tuple(run.moments.exported), stop)
+        sums, sizes, averages = run.sums, slice(plan.problem.space.max_size + 1), None
+        if self.fallback and not stop[0]:
+            averages = read_moments(plan, self.fallback, run.moments, self._set_shares(sums), stop)
         if stop[0]:
             return None
-        weights = self.prepare().weights
-        with np.errstate(divide="ignore"):
-            by_size = (part.scale + np.log(part.total))[weights.channel] + weights.by_size
         return replace(
-            part,
-            chunks=np.array([chunk], np.int64),
-            chunk_mass=np.logaddexp.reduce(by_size, axis=1)[None],
-            top=_read_heaps(heaps[0]),
-            draws=_read_heaps(heaps[1]),
+            empty(plan),
+            walked=sums.evaluated[sizes],
+            skipped=sums.skipped[sizes],
+            scale=sums.scale[:, sizes],
+            total=sums.total[:, sizes],
+            saturated=sums.saturated[:, sizes],
+            inclusion=sums.inclusion[:, sizes, :p],
+            terms=np.arange(p),
+            omitted=sums.omitted[:, sizes],
+            omitted_best=sums.omitted_best[:, sizes],
+            top=_read_heaps(run.top),
+            draws=_read_heaps(run.arrivals),
+            averages=averages,
         )
 
     def locate(
         self, chunk: int, pair: int, log_mass: float, shares: np.ndarray, stop: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """The models at which a chunk's running weight passes each share of exp(`log_mass`).
+        """The models at which a chunk's cumulative weight passes each share of exp(`log_mass`).
 
         Also the chunk's whole weight in that unit. Shares beyond it get no model.
         """
-        draws = _draws(pair, log_mass, np.sort(shares))
-        heaps = [_heaps(1, np.full(len(self.plan.problem.pairs), _UNREACHABLE))] * 2
-        moments = self._moments(0, np.zeros(2, np.int64))
-        self._run(chunk, empty(self.plan.problem), heaps, moments, draws, stop)
-        return draws.models[np.argsort(np.argsort(shares))], float(draws.running[0])
-
-    def _sum_up(
-        self, chunk: int, floor: np.ndarray, stop: np.ndarray, room: np.ndarray
-    ) -> tuple[Partial, list[arrays.Heaps], arrays.Moments]:
-        plan, problem = self.plan, self.plan.problem
-        part = empty(problem)
-        if chunk == 0:
-            part.passed[:] = plan.passed
-            part.omitted[:], part.omitted_best[:] = plan.omitted, plan.omitted_best
-        rooms = min(problem.top, 1 << int(plan.depths[chunk])), plan.draws
-        heaps = list(map(_heaps, rooms, floor))
-        moments = self._moments(len(problem.pairs) * problem.exact_averages, room)
-        self._run(chunk, part, heaps, moments, _draws(0, 0.0, np.zeros(0)), stop)
-        return part, heaps, moments
+        targets = _targets(pair, log_mass, np.sort(shares))
+        nothing = np.full(len(self.plan.problem.pairs), _UNREACHABLE)
+        self._run(chunk, Hint(nothing, nothing), targets, (0, 0), stop)
+        return targets.models[np.argsort(np.argsort(shares))], float(targets.running[0])
 
     def _run(
         self,
         chunk: int,
-        part: Partial,
-        heaps: list[arrays.Heaps],
-        moments: arrays.Moments,
-        draws: arrays.Targets,
+        hint: Hint,
+        targets: arrays.DrawTargets,
+        export_capacity: tuple[int, ...],
         stop: np.ndarray,
-    ) -> None:
-        """Calls the kernel, which adds to `part` until it is stopped."""
-        plan, fixed = self.plan, self.prepare()
-        exact = np.zeros(1, np.int64)
-        sums = arrays.Sums(
-            walked=part.walked,
-            passed=part.passed,
-            scale=part.scale,
-            total=part.total,
-            saturated=part.saturated,
-            inclusion=part.inclusion,
-            omitted=part.omitted,
-            omitted_best=part.omitted_best,
-            exact=exact,
+    ) -> arrays.TreeRun:
+        """Calls the kernel on a chunk, and returns the arrays that it has filled."""
+        plan, problem, tree = self.plan, self.plan.problem, self.tree
+        node = arrays.Subtree(
+            int(plan.prefixes[chunk]), int(plan.depths[chunk]), float(plan.budget)
+        )
+        try:
+            queue, scratch = self._idle.pop()
+        except IndexError:
+            queue = new_queue(tree, self.to_root)
+            scratch = new_scratch(tree, len(self.weights.plain), self.averaging, self.to_root)
+        pairs, columns = len(problem.pairs) * self.averaging, carried_columns(tree, self.to_root)
+        run = arrays.TreeRun(
+            tree=tree,
+            blocks=self.blocks,
+            weights=self.weights,
+            limits=self.limits,
+            stages=self.stages,
+            queue=queue,
+            scratch=scratch,
+            sums=self._new_sums(chunk, stop),
+            top=_new_heaps(min(problem.top, 1 << node.depth), hint.top),
+            arrivals=_new_heaps(plan.draws, hint.draws),
+            moments=new_moments(problem, pairs, columns, export_capacity),
+            targets=targets,
+        )
+        load_kernel(entries).enumerate_subtree(run, node)
+        self._idle.append((queue, scratch))
+        if run.sums.exact[0]:
+            raise exact_fit(problem, int(run.sums.exact[0]))
+        return run
+
+    def _new_sums(self, chunk: int, stop: np.ndarray) -> arrays.TreeSums:
+        """Sums at zero. Those of chunk 0 start with what was skipped above the cut."""
+        plan, by_size = self.plan, self.plan.omitted.shape
+        omitted = np.where(chunk == 0, [plan.omitted, plan.omitted_best], -np.inf)
+        return arrays.TreeSums(
+            evaluated=np.zeros_like(plan.skipped),
+            skipped=plan.skipped * (chunk == 0),
+            scale=np.full(by_size, -np.inf),
+            total=np.zeros(by_size),
+            saturated=np.zeros(by_size),
+            inclusion=np.zeros((*by_size, plan.problem.p + 2 * len(self.tree.sets))),
+            omitted=omitted[0],
+            omitted_best=omitted[1],
+            exact=np.zeros(1, np.int64),
             stop=stop,
         )
-        node = arrays.Chunk(int(plan.prefixes[chunk]), int(plan.depths[chunk]), float(plan.budget))
-        try:
-            space = self._spaces.pop()
-        except IndexError:
-            scratch = new_scratch(
-                fixed.tree, len(fixed.weights.tilt), self._averaging, self._to_root
-            )
-            space = new_queue(fixed.tree, self._to_root), scratch
-        top, arrivals = heaps
-        load_kernel(entries).walk(
-            arrays.Run(*fixed, *space, sums, top, arrivals, moments, draws), node
-        )
-        self._spaces.append(space)
-        if exact[0]:
-            raise exact_fit(plan.problem, int(exact[0]))
 
-    def _moments(self, pairs: int, room: np.ndarray) -> arrays.Moments:
-        columns = carried_columns(self.prepare().tree, self._to_root)
-        return new_moments(self.plan.problem, pairs, columns, room)
-
-    @cached_property
-    def _finisher(self) -> Finisher:
-        return Finisher(self.plan, self.prepare().tree.edge)
+    def _set_shares(self, sums: arrays.TreeSums) -> np.ndarray:
+        """(pairs, sets, 2) the shares of the weight with any term of each set, and with none."""
+        of_pair = self.weights.channel
+        logs = sums.scale[of_pair] + self.weights.by_size
+        units = relative(logs, logs.max(axis=1, keepdims=True))
+        by_set = units[:, None] @ sums.inclusion[of_pair, :, self.plan.problem.p :]
+        by_set = by_set.reshape(len(of_pair), len(self.tree.sets), 2)
+        whole = by_set.sum(axis=2, keepdims=True)
+        return np.asarray(by_set / np.where(whole > 0, whole, 1))
 
 
-def _heaps(room: int, floor: np.ndarray) -> arrays.Heaps:
-    pairs = len(floor)
-    reals, ints = np.empty((pairs, room, 3)), np.empty((pairs, room, 2), np.int64)
-    return arrays.Heaps(np.zeros(pairs, np.int64), np.array(floor, float), reals, ints)
+def _new_heaps(capacity: int, threshold: np.ndarray) -> arrays.IndexHeaps:
+    pairs = len(threshold)
+    reals, ints = np.empty((pairs, capacity, 3)), np.empty((pairs, capacity, 2), np.int64)
+    return arrays.IndexHeaps(np.zeros(pairs, np.int64), np.array(threshold, float), reals, ints)
 
 
-def _draws(pair: int, level: float, targets: np.ndarray) -> arrays.Targets:
+def _targets(pair: int, level: float, targets: np.ndarray) -> arrays.DrawTargets:
     models, done = np.zeros(len(targets), np.int64), np.zeros(1, np.int64)
-    return arrays.Targets(int(pair), float(level), targets, models, np.zeros(1), done)
+    return arrays.DrawTargets(int(pair), float(level), targets, models, np.zeros(1), done)
 
 
-def _read_heaps(heaps: arrays.Heaps) -> Top:
-    pair = np.repeat(np.arange(len(heaps.filled)), heaps.filled)
-    at = pair, np.arange(len(pair)) - (heaps.filled.cumsum() - heaps.filled)[pair]
+def _read_heaps(heaps: arrays.IndexHeaps) -> ScoredModels:
+    """The heaps' entries, in order."""
+    at = np.nonzero(np.arange(heaps.filled.max()) < heaps.filled[:, None])
     (score, log_bayes_factor, q), (model, rank) = heaps.reals[at].T, heaps.ints[at].T
-    return best([Top(pair, model, score, log_bayes_factor, q, rank)], heaps.reals.shape[1])
+    return best(
+        [ScoredModels(at[0], model, score, log_bayes_factor, q, rank)], heaps.reals.shape[1]
+    )

@@ -11,7 +11,7 @@ from clusterbf.posterior.records import FullRecord
 
 @dataclass(frozen=True, eq=False)
 class FullEstimate(EnumerationEstimate):
-    """The Estimate of the full walk. Only new draws need the kernel."""
+    """Only further draws need the kernel, so it is imported for those alone."""
 
     record: FullRecord
 
@@ -20,5 +20,7 @@ class FullEstimate(EnumerationEstimate):
     ) -> Models:
         from clusterbf.engines.full.draws import draw_models
 
-        whole = self.posterior(*self.problem.pairs[pair]).log_normalizer
-        return draw_models(self.problem, self.record.subtrees, pair, whole, count, rng, workers)
+        log_normalizer = self.posterior(*self.problem.pairs[pair]).log_normalizer
+        return draw_models(
+            self.problem, self.record.subtrees, pair, log_normalizer, count, rng, workers
+        )

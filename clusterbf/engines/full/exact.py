@@ -1,27 +1,36 @@
-"""The refusal of an exact fit, with advice that has been tried on the models it would leave."""
+"""The error for a model that fits the response exactly, whose Bayes factor is infinite.
+
+Its advice is checked before it is given. A breadth-first search fits the models that a smaller
+--max-size, or a formula without some terms, would leave.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
-from clusterbf.engines.full.fitting import rank_and_q
-from clusterbf.engines.full.index import admits, as_models, bars, columns_of, index_of, members
-from clusterbf.engines.full.tree import build_tree
+from clusterbf.engines.common.indices import (
+    as_models,
+    index_of,
+    members,
+)
+from clusterbf.engines.common.listing import by_size
+from clusterbf.engines.full.tree import build_tree, rank_and_q
 from clusterbf.errors import InputError
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.few_rows import column_limit
 from clusterbf.problem.problem import Problem
 
 _MOST_WORK = 2**33
-"""Of the models fitted in one search, times their cubed number of columns: about two seconds."""
-_FEWEST_COLUMNS = 20
-"""With fewer, a fit is hardly quicker."""
+"""The limit on a search's models times their cubed number of columns: about two seconds."""
+_MIN_COLUMNS = 20
+"""With fewer columns, a fit is hardly quicker."""
 
 
 def exact_fit(problem: Problem, model: int) -> InputError:
-    """The error for an allowed model that fits exactly."""
-    search = _Search(problem, model)
+    """The error for an allowed model that fits exactly, which is given as an index."""
+    search = _ExactFitSearch(problem, model)
     message = (
         f"The response {problem.response!r} is fitted exactly by {_names(problem, search.known)}, "
         "so the Bayes factor is infinite."
@@ -45,7 +54,7 @@ def _names(problem: Problem, model: int) -> str:
     return ", ".join(name for j, name in enumerate(problem.terms) if model >> j & 1)
 
 
-class _Search:
+class _ExactFitSearch:
     """`known` is the model that was found, cut down to the terms that its exact fit takes."""
 
     def __init__(self, problem: Problem, model: int) -> None:
@@ -109,25 +118,19 @@ class _Search:
         return size
 
     def _any_exact(self, models: np.ndarray) -> bool:
+        """Whether any of the models fits exactly without being saturated."""
         rank, q = rank_and_q(self.tree, models)
         exact = (q < self.tree.exact_fit) & (rank < self.problem.residual_df)
         return bool(exact.any() or self.known in models)
 
     def _by_size(self, space: ModelSpace, terms: int) -> Iterator[np.ndarray]:
         """The allowed models of these terms: of size 1, then 2, for as long as they are few."""
-        problem, models = self.problem, np.zeros(1, np.int64)
-        order = sorted(range(problem.p), key=lambda term: bool(space.needs[term]))
-        left = max(_MOST_WORK // max(len(problem.columns), _FEWEST_COLUMNS) ** 3, problem.p)
+        problem = self.problem
+        held = np.flatnonzero(members(np.array([terms]), problem.p)[0])
+        order = held[np.argsort([bool(space.needs[term]) for term in held], kind="stable")]
+        left = max(_MOST_WORK // max(len(problem.columns), _MIN_COLUMNS) ** 3, problem.p)
+        levels = islice(by_size(space, order), 1, None)
         for count in space.counts[1:]:
             if not count or (left := left - count) < 0:
                 return
-            grown = [np.zeros(0, np.int64)]
-            for place, term in enumerate(order):
-                earlier = models[models & index_of(order[place:]) == 0]
-                if terms >> term & 1:
-                    joins = admits(space, earlier, term) & ~bars(space, earlier, term)
-                    grown.append(earlier[joins] | 1 << term)
-            models = np.concatenate(grown)
-            if space.binding_columns:
-                models = models[columns_of(problem.widths, models) <= space.binding_columns]
-            yield models
+            yield (1 << order[next(levels)]).sum(axis=1)

@@ -1,29 +1,33 @@
-"""Rough seconds that a wide run spends on the blocks that are handed over."""
+"""The nominal cost of a run that averages every block by `lapack_fallback`, for the planner."""
 
 import numpy as np
 
-from clusterbf.engines.full.index import members
-from clusterbf.engines.full.lapack_fallback import family_depth
-from clusterbf.kernel.common.arrays import Tree
+from clusterbf.engines.common.indices import members
+from clusterbf.engines.common.sizes import widest_terms
+from clusterbf.engines.full.lapack_fallback import shared_fit_depth
+from clusterbf.kernel.full.arrays import Tree
 from clusterbf.problem.problem import Problem
 
-_FIT, _ENTRY, _OPERATION, _IN_FAMILY = 6e-5, 5e-9, 2.5e-11, 5e-6
+# Nominal seconds: for a fit, an entry of its covariance, a flop, and a model that shares a fit.
+_FIT, _ENTRY, _OPERATION, _SHARED_FIT = 6e-5, 5e-9, 2.5e-11, 5e-6
+# For one table of weights, with many residual degrees of freedom and with few.
 _TABLE, _TABLE_ON_FEW_ROWS = 2e-3, 8e-3
 
 
 def table_seconds(problem: Problem) -> float:
-    """For the tables of weights, one for each rank. With hundreds of ranks they take seconds."""
-    widest = np.sort(problem.widths)[::-1][: problem.space.max_size].sum()
+    """The cost of the tables of weights, one for each rank. Hundreds of ranks take seconds."""
+    widest = widest_terms(problem, problem.space.max_size)
     each = _TABLE if widest < problem.residual_df else _TABLE_ON_FEW_ROWS
     return each * len(problem.priors) * int(min(widest, problem.residual_df))
 
 
-def seconds_per_model(
+def fallback_seconds(
     problem: Problem, tree: Tree, nodes: np.ndarray, depth: int, most_columns: int
 ) -> np.ndarray:
-    """For one pair of priors, on average over the models below each node. Heredity is ignored.
+    """The mean cost of a model below each node, for one pair of priors. Heredity is ignored.
 
-    The seconds and the models below a node follow from its size and width, level by level.
+    A node's cost and its number of models depend on its size and width alone, so they follow by
+    dynamic programming, from the leaves up.
     """
     size, width = np.ogrid[: tree.max_size + 1, : most_columns + 1]
     rows = int(np.count_nonzero(problem.regression.factor.diagonal()[:-1]))
@@ -39,21 +43,21 @@ def seconds_per_model(
             )
             block &= (width + undecided <= rows) | (not few_rows)
             seconds = np.where(block, _fit_seconds(problem, width, rows, undecided), seconds)
-        if level == min(family_depth(tree.edge), depth):
-            seconds = np.where(saturated, 2 * one_fit + _IN_FAMILY * models, seconds)
+        if level == min(shared_fit_depth(tree.edge), depth):
+            seconds = np.where(saturated, 2 * one_fit + _SHARED_FIT * models, seconds)
     held = members(nodes, problem.p)
     return (seconds / models)[held.sum(axis=1), held @ problem.widths]
 
 
 def _with_term(below: np.ndarray, width: int) -> np.ndarray:
-    """The sum over a node's two children, by its size and width."""
+    """The sum over a node's two children, by the node's size and width."""
     both = below.copy()
     both[:-1, :-width] += below[1:, width:]
     return both
 
 
 def _fit_seconds(problem: Problem, width: np.ndarray, rows: int, undecided: int = 0) -> np.ndarray:
-    """Columns that depend on each other though the rows are many take a second factorisation."""
+    """The cost of one block. Dependent columns on many rows take a second factorisation."""
     nested = rows < min(len(problem.columns), problem.residual_df)
     every, rank = width + undecided, np.minimum(width, rows)
     operations = (4 + 4 * nested) * rank * rows * every + rank * every**2

@@ -1,53 +1,62 @@
-"""The order of the terms in the tree. It steers the speed of a run, and never its answer."""
+"""The order of the terms in the tree, and the depth of its blocks.
+
+They decide the speed of a run, and how well exact averaging keeps its digits, but not which models
+it sums.
+"""
 
 import numpy as np
 
-from clusterbf.engines.full.index import members
+from clusterbf.engines.common.indices import members
 from clusterbf.models import Models
 from clusterbf.problem.exact_averages import COLUMNS_IN_A_BLOCK, TERMS_IN_A_BLOCK
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.rank import dependencies
 
-_SHALLOWEST = 4
-WRITTEN_OUT = 6
-"""The most columns in the last levels, which the kernel writes out."""
+UNROLLED_COLUMNS = 6
+"""The most columns in the last levels of the tree, which the kernel unrolls."""
+MAX_RECURSION_COLUMNS = 96
+"""Exact averaging of more independent columns than this is faster by `lapack_fallback`."""
+MIN_LAPACK_COLUMNS = 62
+"""Up to so many columns the recursion is used, however many of them are dependent."""
+_MIN_BLOCK_DEPTH = 4
 _COLLINEAR = 1e-3
-_ALWAYS_IN_LANES, _MOST_IN_LANES = 62, 96
+"""A column is nearly collinear if the others leave less than this of its length."""
 
 
-def is_wide(problem: Problem) -> bool:
-    """Whether the run averages so many columns, or dependent ones, that every block is handed over.
+def all_by_lapack(problem: Problem) -> bool:
+    """Whether exact averaging has so many columns that every block goes to `lapack_fallback`.
 
-    In lanes, a block costs the cube of all the columns, and their square for each null vector.
+    The kernel's recursion costs a block the cube of all the columns, and their square for each null
+    vector.
     """
     c = len(problem.columns)
     dependent = np.count_nonzero(problem.regression.factor.diagonal()[:-1] == 0)
-    costly = c**2 * (c + 8 * int(dependent)) > _MOST_IN_LANES**3
-    return problem.exact_averages and c > _ALWAYS_IN_LANES and costly
+    costly = c**2 * (c + 8 * int(dependent)) > MAX_RECURSION_COLUMNS**3
+    return problem.exact_averages and c > MIN_LAPACK_COLUMNS and costly
 
 
-def choose_order(problem: Problem, leaders: np.ndarray) -> np.ndarray:
+def choose_order(problem: Problem, incumbents: np.ndarray) -> np.ndarray:
     """The terms from the top of the tree down.
 
-    Main effects come before the terms that need them, and rivals and dependent columns before the
-    rest. Otherwise the most useful come first, so that leaving one out shows at once in the
-    bounds. With no bounds to serve, it is the main effects that the most terms need. Where each
-    block costs a fit, the widest come first, so that the blocks hold many terms. So does a term
-    that is too wide for a block, whose columns every node above it would have to rotate.
+    Main effects come before the terms that need them, and exclusive and dependent terms before the
+    rest. Otherwise those in the most incumbents come first, so that leaving one out shows at once
+    in the bounds. Without pruning, it is the main effects that the most terms need. Where each
+    block costs a LAPACK fit, the widest come first, so that the blocks hold many terms. So does a
+    term that is too wide for a block, whose columns every node above it would have to rotate.
     """
     main, dependent = _main_and_dependent(problem)
-    usefulness = members(leaders, problem.p).sum(axis=0)
+    usefulness = members(incumbents, problem.p).sum(axis=0)
     separation = _separation(problem)
     needed = Models.of(problem.space.needs).flags(problem.p).sum(axis=0) * (not problem.tolerance)
     widths = problem.widths * (_wants_large_blocks(problem) | (problem.widths > COLUMNS_IN_A_BLOCK))
     raised = _above_dependent(main, dependent, separation < _COLLINEAR)
-    upper, contested = _above_blocks(problem), np.array(list(map(bool, problem.space.rivals)))
-    by_merit = -usefulness, -needed, ~contested, -widths, separation
+    upper, exclusive = _above_blocks(problem), np.array(list(map(bool, problem.space.rivals)))
+    by_merit = -usefulness, -needed, ~exclusive, -widths, separation
     order = np.lexsort((*by_merit, ~dependent, ~raised, ~upper, ~main))
     free = ~upper & ~dependent & ~raised
     if problem.space.strong and not problem.tolerance:
         order = _spread_needs(problem, order, free & (separation == _COLLINEAR))
-    last = [term for term in order if free[term] and problem.widths[term] == 1][-WRITTEN_OUT:]
+    last = [term for term in order if free[term] and problem.widths[term] == 1][-UNROLLED_COLUMNS:]
     return np.array([term for term in order if term not in last] + last, np.int64)
 
 
@@ -56,13 +65,13 @@ def deepest_block(problem: Problem, order: np.ndarray) -> int:
     (_, dependent), upward = _main_and_dependent(problem), order[::-1]
     fits = ~(_above_blocks(problem) | dependent & problem.exact_averages)[upward]
     fits &= problem.widths[upward].cumsum() <= COLUMNS_IN_A_BLOCK
-    return min(int(np.cumprod(fits).sum()), TERMS_IN_A_BLOCK, max(problem.p - 7, _SHALLOWEST))
+    return min(int(np.cumprod(fits).sum()), TERMS_IN_A_BLOCK, max(problem.p - 7, _MIN_BLOCK_DEPTH))
 
 
 def deepest_in_run(problem: Problem, order: np.ndarray) -> int:
-    """`deepest_block`, but where each block costs a fit they are as large as can be.
+    """`deepest_block`, but where each block costs a LAPACK fit they are as large as can be.
 
-    Draws walk with `deepest_block`. They may differ in that only if nothing is skipped.
+    Further draws use `deepest_block`. The two may differ only if nothing is pruned.
     """
     if not _wants_large_blocks(problem):
         return deepest_block(problem, order)
@@ -81,10 +90,11 @@ def _above_blocks(problem: Problem) -> np.ndarray:
 
 
 def _wants_large_blocks(problem: Problem) -> bool:
-    return is_wide(problem) and not problem.tolerance
+    return all_by_lapack(problem) and not problem.tolerance
 
 
 def _main_and_dependent(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Flags the main effects, and the terms with a column in a linear dependency."""
     dependent = np.bincount(problem.owners, dependencies(problem.regression).any(axis=0)) > 0
     return np.isin(range(problem.p), problem.space.mains), dependent
 
@@ -98,7 +108,7 @@ def _above_dependent(main: np.ndarray, dependent: np.ndarray, collinear: np.ndar
 
 
 def _spread_needs(problem: Problem, order: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """Fills the blocks with terms that share few main effects, so that few are barred at once."""
+    """Fills the blocks with terms that share few main effects, so few are ruled out at once."""
     needs, load = Models.of(problem.space.needs).flags(problem.p), np.ones(problem.p)
     upper, block = order[::-1].tolist(), []
     for _ in range(min(TERMS_IN_A_BLOCK, free.sum())):
@@ -110,10 +120,10 @@ def _spread_needs(problem: Problem, order: np.ndarray, free: np.ndarray) -> np.n
 
 
 def _separation(problem: Problem) -> np.ndarray:
-    """By term, the length that its columns keep after all others, where that is very little.
+    """By term, the least 1/√VIF of its columns, up to _COLLINEAR.
 
-    A variance is carried up from those below it, and would lose its digits to their being huge.
-    So with averaging, nearly collinear columns go to the top.
+    A variance is carried up from those below it, and would lose its digits to their being huge. So
+    with exact averaging, nearly collinear columns go to the top.
     """
     separation = np.full(problem.p, _COLLINEAR)
     if problem.exact_averages:

@@ -1,19 +1,18 @@
-"""A Problem laid out as the kernel's tree, for a given order of the terms."""
+"""A Problem laid out as the kernel's tree for one order of the terms, and fits of single models."""
 
 from math import comb
 
 import numpy as np
 
+from clusterbf.engines.common.incumbents import Incumbents
+from clusterbf.engines.common.indices import as_models, index_of, members
 from clusterbf.engines.common.partial import summed_sets
-from clusterbf.engines.full.index import index_of, members
-from clusterbf.kernel.common.arrays import Blocks, Limits, Tree
+from clusterbf.engines.common.weight_tables import by_depth
+from clusterbf.kernel.common.loading import load_kernel
+from clusterbf.kernel.full import entries
+from clusterbf.kernel.full.arrays import Blocks, SubtreeBounds, Tree
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.rank import eliminate, exact_q
-
-
-def by_depth(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Values by term, along the last axis, rearranged by depth. Depth 0 gets a zero."""
-    return np.ascontiguousarray(np.insert(values[..., order[::-1]], 0, 0, axis=-1))
 
 
 def build_tree(problem: Problem, order: np.ndarray, deepest: int) -> Tree:
@@ -31,7 +30,7 @@ def build_tree(problem: Problem, order: np.ndarray, deepest: int) -> Tree:
     lengths = (widest + 1) * (widest + 2) // 2
     return Tree(
         root=packed[np.tril_indices(len(packed))],
-        floors=thresholds[::-1] ** 2,
+        min_pivot=thresholds[::-1] ** 2,
         edge=edge,
         narrowest=np.append(0, np.minimum.accumulate(np.diff(edge))),
         term=by_depth(np.arange(p), order),
@@ -52,47 +51,65 @@ def build_tree(problem: Problem, order: np.ndarray, deepest: int) -> Tree:
 
 
 def work_length(tree: Tree, depth: int) -> int:
-    """The room that the triangles of every depth up to `depth` need."""
+    """The length of a work array that holds the triangles of every depth up to `depth`."""
     return int(tree.buffer[depth] + (tree.edge[depth] + 1) * (tree.edge[depth] + 2) // 2)
 
 
-def build_blocks(tree: Tree, tilt: np.ndarray) -> Blocks:
-    """Sorts the leaves of a block of each depth into groups."""
+def rank_and_q(tree: Tree, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """k and Q of each of some models, by the kernel's rotations."""
+    p = len(tree.term) - 1
+    rank, q = np.empty(len(indices), np.int64), np.empty(len(indices))
+    work = np.empty(work_length(tree, p)), np.empty(p + 1, np.int64)
+    load_kernel(entries).fit_models(tree, *work, np.array(indices, np.int64), rank, q)
+    return rank, q
+
+
+def fitted(tree: Tree, indices: np.ndarray) -> Incumbents:
+    """Some allowed models with their fits."""
+    return Incumbents(as_models(indices), *rank_and_q(tree, indices))
+
+
+def build_blocks(tree: Tree, log_odds: np.ndarray) -> Blocks:
+    """Sorts the leaves of a block of each depth into groups. `log_odds` is (channels, depths)."""
     below = slice(1, tree.deepest + 1)
     held = members(np.arange(1 << tree.deepest), tree.deepest).astype(np.int64)
     shape = np.column_stack([held.sum(axis=1), held @ np.diff(tree.edge)[: tree.deepest]])
-    place, leaf, group = np.zeros((3, 2 << tree.deepest), np.int64)
+    position, leaf, group = np.zeros((3, 2 << tree.deepest), np.int64)
     groups: list[np.ndarray] = []
     first_group = [0]
     for depth in range(tree.deepest + 1):
         span = slice(1 << depth, 2 << depth)
         leaf[span] = np.lexsort(shape[: 1 << depth].T[::-1])
-        place[span] = np.argsort(leaf[span])
+        position[span] = np.argsort(leaf[span])
         kinds, counts = np.unique(shape[: 1 << depth], axis=0, return_counts=True)
-        group[span] = first_group[-1] + np.repeat(np.arange(len(counts)), counts)[place[span]]
+        group[span] = first_group[-1] + np.repeat(np.arange(len(counts)), counts)[position[span]]
         groups.append(np.column_stack([kinds, counts.cumsum() - counts, counts.cumsum()]))
         first_group.append(first_group[-1] + len(counts))
     return Blocks(
-        place=place,
+        position=position,
         leaf=leaf,
         group=group,
         first_group=np.array(first_group, np.int64),
         groups=np.ascontiguousarray(np.concatenate(groups)),
         model=held @ (1 << tree.term[below]),
         effective=held @ tree.effective[below],
-        tilt=np.ascontiguousarray(tilt[:, below] @ held.T),
+        log_odds=np.ascontiguousarray(log_odds[:, below] @ held.T),
     )
 
 
-def build_limits(problem: Problem, tree: Tree, tilt: np.ndarray, allowance: np.ndarray) -> Limits:
-    """What the ways to take i of the last t terms can come to."""
+def build_limits(
+    problem: Problem, tree: Tree, log_odds: np.ndarray, allowance: np.ndarray
+) -> SubtreeBounds:
+    """The extremes over the ways to take i of the last t terms, by dynamic programming in t."""
     p, widths = problem.p, np.diff(tree.edge)
     narrowest, widest = np.zeros((2, p + 1, p + 1), np.int64)
-    tilt_sum, tilt_peak = np.full((2, len(tilt), p + 1, p + 1), -np.inf)
-    tilt_sum[:, :, 0] = tilt_peak[:, :, 0] = 0
+    log_odds_sum, log_odds_max = np.full((2, len(log_odds), p + 1, p + 1), -np.inf)
+    log_odds_sum[:, :, 0] = log_odds_max[:, :, 0] = 0
     for t in range(1, p + 1):
         narrowest[t, 1 : t + 1] = np.sort(widths[:t]).cumsum()
         widest[t, 1 : t + 1] = np.sort(widths[:t])[::-1].cumsum()
-        for table, combine in ((tilt_sum, np.logaddexp), (tilt_peak, np.maximum)):
-            table[:, t, 1:] = combine(table[:, t - 1, 1:], table[:, t - 1, :-1] + tilt[:, t, None])
-    return Limits(allowance, narrowest, widest, tilt_sum, tilt_peak)
+        for table, combine in ((log_odds_sum, np.logaddexp), (log_odds_max, np.maximum)):
+            table[:, t, 1:] = combine(
+                table[:, t - 1, 1:], table[:, t - 1, :-1] + log_odds[:, t, None]
+            )
+    return SubtreeBounds(allowance, narrowest, widest, log_odds_sum, log_odds_max)

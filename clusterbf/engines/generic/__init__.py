@@ -1,1 +1,1 @@
-"""Exact enumeration by a fit of each model, for families that least squares does not serve."""
+"""Exact enumeration by a separate fit of each model, for any family."""

@@ -1,8 +1,12 @@
-"""Adds the models of a node to the moments of the coefficients.
+"""Exact model averaging: adds each model's posterior moments to sums about a common centre.
 
-Row l of `roots` says how level l's part of the span is made from the model's columns. With the
-levels' slopes and inverse squares, β̂ = Σ slope·row and (VᵀV)⁻¹ = Σ inverse·row·rowᵀ. A dependent
-level's row is a null vector, and with those projected out they are the Moore-Penrose solution.
+With t = g/(1 + g) and u = 1 − t, a model with the columns V and the least-squares estimate β̂ has
+
+    E[β] = E[t] β̂,    Var[β] = Var[u] β̂β̂ᵀ + E[t (u + tQ)]/(n − k0 − 2) · (VᵀV)⁻¹.
+
+The factorisation VᵀV = LDLᵀ is at hand from the fit. With r_l the rows of L⁻¹, which are kept in
+`scratch.roots`, β̂ = Σ slope_l r_l and (VᵀV)⁻¹ = Σ r_l r_lᵀ/D_l. A dependent level's row is a null
+vector, and projecting those out gives the Moore-Penrose solution.
 """
 
 import math
@@ -15,9 +19,9 @@ from clusterbf.kernel.capped.arrays import (
     MULTIPLES,
     NO_TERM,
     SLOPE,
+    CappedScratch,
+    CentredMoments,
     Heads,
-    Moments,
-    Scratch,
     Strip,
     Terms,
 )
@@ -43,13 +47,14 @@ from clusterbf.kernel.common.lanes import (
 
 
 @inlined
-def column_at(scratch: Scratch, level: int, lane: int) -> int:
+def column_at(scratch: CappedScratch, level: int, lane: int) -> int:
+    """The column of a level in one lane, or −1."""
     return scratch.column[level, lane if level < scratch.path[0, LEVELS] else 0]
 
 
 @step
-def drop_null(scratch: Scratch, rows: np.ndarray, at: int, null: int, levels: int) -> None:
-    """Projects a null vector out of a row."""
+def project_out(scratch: CappedScratch, rows: np.ndarray, at: int, null: int, levels: int) -> None:
+    """Makes a row orthogonal to one of the null vectors."""
     out_of_line()
     nulls, first = scratch.nulls, null * levels
     square = dot(nulls, first, nulls, first, levels)
@@ -59,8 +64,12 @@ def drop_null(scratch: Scratch, rows: np.ndarray, at: int, null: int, levels: in
 
 
 @step
-def least_length(terms: Terms, scratch: Scratch, levels: int) -> None:
-    """Only tied columns take part, or rounding would let large coefficients leak into theirs."""
+def project_minimum_norm(terms: Terms, scratch: CappedScratch, levels: int) -> None:
+    """Orthogonalises the null vectors, and projects them out of every row of `scratch.roots`.
+
+    Only columns that can be in a dependency take part, or rounding would let the large coefficients
+    of others leak into theirs.
+    """
     out_of_line()
     found = 0
     for level in range(levels):
@@ -77,15 +86,15 @@ def least_length(terms: Terms, scratch: Scratch, levels: int) -> None:
                 tied = terms.tied[column_at(scratch, j, lane)]
                 scratch.nulls[found * levels + j, lane] = entry * tied
         for turn in range(2 * found):
-            drop_null(scratch, scratch.nulls, found * levels, turn % found, levels)
+            project_out(scratch, scratch.nulls, found * levels, turn % found, levels)
         found += 1
     for level in range(levels):
         for null in range(found):
-            drop_null(scratch, scratch.roots, level * levels, null, levels)
+            project_out(scratch, scratch.roots, level * levels, null, levels)
 
 
 @step
-def solve(terms: Terms, scratch: Scratch, levels: int, dependent: bool) -> None:
+def solve(terms: Terms, scratch: CappedScratch, levels: int, dependent: bool) -> None:
     """Puts β̂ in `scratch.estimate`, and the lower half of (VᵀV)⁻¹ in `scratch.within`."""
     out_of_line()
     roots, steps, rows = scratch.roots, scratch.steps, scratch.step_rows
@@ -97,7 +106,7 @@ def solve(terms: Terms, scratch: Scratch, levels: int, dependent: bool) -> None:
                 entry -= multiple * load(roots, earlier * levels + j)
             store(roots, level * levels + j, entry)
     if dependent:
-        least_length(terms, scratch, levels)
+        project_minimum_norm(terms, scratch, levels)
     for a in range(levels):
         first, estimate = 0 if dependent else a, spread(0.0)
         for level in range(first, levels):
@@ -113,8 +122,12 @@ def solve(terms: Terms, scratch: Scratch, levels: int, dependent: bool) -> None:
 
 @step
 def add_coefficients(
-    terms: Terms, scratch: Scratch, moments: Moments, pair: int, levels: int, lane: int
+    terms: Terms, scratch: CappedScratch, moments: CentredMoments, pair: int, levels: int, lane: int
 ) -> None:
+    """Adds one lane's model to the sums of δ and of δδᵀ + Var[β].
+
+    δ is nonzero only on the model's own columns and the best model's.
+    """
     out_of_line()
     weight, t = scratch.weight[0, lane], 1.0 - scratch.shrinkage[0, lane]
     variance, within = weight * scratch.shrinkage[1, lane], scratch.weight[1, lane]
@@ -126,7 +139,6 @@ def add_coefficients(
             continue
         column, estimate = terms.source[column], scratch.estimate[level, lane]
         listed[count], shifts[count] = column, t * estimate - centre[column]
-        moments.mean[pair, column] += weight * t * estimate
         row, other, shift = moments.second[pair, column], 0, weight * shifts[count]
         for earlier in range(level + 1):
             if earlier < scratch.path[0, LEVELS] and scratch.column[earlier, lane] < 0:
@@ -153,12 +165,13 @@ def add_coefficients(
 def add_terms(
     terms: Terms,
     heads: Heads,
-    scratch: Scratch,
-    moments: Moments,
+    scratch: CappedScratch,
+    moments: CentredMoments,
     strip: Strip,
     pair: int,
     lane: int,
 ) -> None:
+    """Adds one lane's model to the joint inclusion probabilities."""
     out_of_line()
     listed, count, weight = scratch.listed, strip.size, scratch.weight[0, lane]
     for at in range(count):
@@ -179,12 +192,12 @@ def average(
     terms: Terms,
     heads: Heads,
     weights: Weights,
-    scratch: Scratch,
-    moments: Moments,
+    scratch: CappedScratch,
+    moments: CentredMoments,
     strip: Strip,
     depth: int,
 ) -> None:
-    """For a strip of one place, which is the node at `depth`."""
+    """Adds the node at `depth`, as a strip of one position, to every pair's moments."""
     out_of_line()
     levels = scratch.path[depth, LEVELS]
     solve(terms, scratch, levels, strip.least_rank < levels)
@@ -194,7 +207,7 @@ def average(
             log_weights(terms, weights, scratch, strip, channel)
         if by_size == -math.inf:
             continue
-        exponentiate(scratch, strip.places, moments.log_normalizer[pair] - by_size)
+        exponentiate(scratch, strip.positions, moments.log_normalizer[pair] - by_size)
         weight, q = load(scratch.weight, 0), smaller(load(scratch.q, 0), 1.0)
         u, variance = load(scratch.shrinkage, 0), load(scratch.shrinkage, 1)
         noise = u + (1.0 - u) * q

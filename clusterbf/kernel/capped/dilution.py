@@ -1,4 +1,4 @@
-"""The stage that takes a power of the product of a model's pivots, for its weight."""
+"""Dilution priors, which multiply a model's weight by det(VᵀV)^power, the product of its pivots."""
 
 import math
 
@@ -9,23 +9,23 @@ from clusterbf.kernel.capped.arrays import (
     INVERSE,
     LEVELS,
     NODE,
-    PLACES,
-    Scratch,
+    STRIP_LENGTH,
+    CappedScratch,
 )
 from clusterbf.kernel.common.arrays import Int, Real
 from clusterbf.kernel.common.elementary import log
 from clusterbf.kernel.common.lanes import load, out_of_line, spread, store, where
 
 
-def dilute(scratch: Scratch, power: Real, depth: Int, place: Int, column: Int) -> float:
-    """Puts a log factor at a place of `scratch.dilution`.
+def dilute(scratch: CappedScratch, power: Real, depth: Int, position: Int, column: Int) -> float:
+    """The stage that puts a log dilution factor at a position of `scratch.dilution`.
 
-    It is that of the NODE at `depth`, of its CHILD, or of it with one column. The last two need
-    the node's own, at the place PLACES.
+    It is that of the NODE at `depth`, of its CHILD, or of the node with one more `column`. The last
+    two need the node's own factor, at the position STRIP_LENGTH.
     """
     out_of_line()
     path = scratch.path
-    value = spread(0.0) if column == NODE else load(scratch.dilution, PLACES)
+    value = spread(0.0) if column == NODE else load(scratch.dilution, STRIP_LENGTH)
     first, last = 0, path[depth, LEVELS]
     if column == CHILD:
         first, last = last, path[depth + 1, LEVELS]
@@ -37,5 +37,5 @@ def dilute(scratch: Scratch, power: Real, depth: Int, place: Int, column: Int) -
         if level < path[0, LEVELS]:
             inverse = where(load(scratch.head, HEAD_COLUMNS) > level, inverse, 1.0)
         value = where(inverse > 0.0, value - log(inverse) * power, -math.inf)
-    store(scratch.dilution, place, value)
+    store(scratch.dilution, position, value)
     return 0.0

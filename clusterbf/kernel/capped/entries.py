@@ -1,31 +1,31 @@
-"""The entry points. `clusterbf.kernel.common.loading` compiles them for these annotations."""
+"""The capped enumeration's entry point, which `loading` compiles for these annotations."""
 
 from clusterbf.kernel.capped.arrays import (
     BASE,
     BATCH,
-    Chunk,
+    CappedScratch,
+    CappedSums,
+    CentredMoments,
     Heads,
-    Heaps,
-    Moments,
-    Scratch,
-    Sums,
+    ModelHeaps,
+    TailRange,
     Terms,
 )
-from clusterbf.kernel.capped.tree import walk_batch
+from clusterbf.kernel.capped.traversal import enumerate_batch
 from clusterbf.kernel.common.arrays import Weights
 from clusterbf.kernel.common.references import refer
 
 
-def walk(
+def enumerate_tails(
     terms: Terms,
     heads: Heads,
     weights: Weights,
-    chunk: Chunk,
-    scratch: Scratch,
-    sums: Sums,
-    top: Heaps,
-    draws: Heaps,
-    moments: Moments,
+    chunk: TailRange,
+    scratch: CappedScratch,
+    sums: CappedSums,
+    top: ModelHeaps,
+    draws: ModelHeaps,
+    moments: CentredMoments,
 ) -> None:
     """Adds up every model of a chunk, unless it is stopped or meets an exact fit.
 
@@ -39,7 +39,7 @@ def walk(
         if sums.exact[0] or sums.stop[0]:
             return
         scratch.state[BATCH] = batch
-        walk_batch(terms, heads, weights, chunk, scratch, sums, top, draws, moments)
+        enumerate_batch(terms, heads, weights, chunk, scratch, sums, top, draws, moments)
 
 
-ENTRIES = (walk,)
+ENTRIES = (enumerate_tails,)

@@ -1,6 +1,8 @@
-"""Fits from the columns themselves, by Gram and Schmidt's method done twice, in every lane.
+"""Least-squares fits by modified Gram-Schmidt with one reorthogonalisation, in every lane.
 
-They serve the heads, and the models whose quick fit would lose digits.
+They work on the columns themselves, so they don't square the condition number. They fit the heads,
+and the models whose Cholesky update would lose digits, and they decide every rank and exact fit.
+The basis is orthogonal but not normalised.
 """
 
 import numpy as np
@@ -15,8 +17,8 @@ from clusterbf.kernel.capped.arrays import (
     PIVOT_ERROR,
     RANK,
     SLOPE,
+    CappedScratch,
     Q,
-    Scratch,
     Terms,
 )
 from clusterbf.kernel.common.lanes import (
@@ -43,10 +45,10 @@ def dot(left: np.ndarray, at: int, right: np.ndarray, other: int, rows: int) -> 
 
 
 @step
-def take_out(
-    scratch: Scratch, vectors: np.ndarray, at: int, rows: int, level: int, to: int
+def subtract_projection(
+    scratch: CappedScratch, vectors: np.ndarray, at: int, rows: int, level: int, to: int
 ) -> None:
-    """Makes a vector orthogonal to a level's, and adds the multiple to the row `to` of `steps`."""
+    """Makes a vector orthogonal to a level's, and adds the coefficient to row `to` of `steps`."""
     out_of_line()
     basis, first = scratch.basis, level * rows
     inverse = load(scratch.steps, level * scratch.step_rows + BASIS_INVERSE)
@@ -57,10 +59,10 @@ def take_out(
 
 
 @step
-def orthogonalise(terms: Terms, scratch: Scratch, level: int) -> None:
-    """Turns the column in the level's rows of `basis` into what it adds to the span.
+def orthogonalise(terms: Terms, scratch: CappedScratch, level: int) -> None:
+    """Orthogonalises the column in a level's rows of `basis`, and updates the residual of y.
 
-    The row BASIS_INVERSE of its step holds its floor on entry.
+    On entry, the level's row BASIS_INVERSE holds the column's `min_pivot`.
     """
     out_of_line()
     rows, steps, at = terms.vectors.shape[1], scratch.steps, level * scratch.step_rows
@@ -68,19 +70,21 @@ def orthogonalise(terms: Terms, scratch: Scratch, level: int) -> None:
     for earlier in range(level):
         store(steps, at + MULTIPLES + earlier, 0.0)
     for turn in range(2 * level):
-        take_out(scratch, basis, level * rows, rows, turn % level, at + MULTIPLES + turn % level)
+        subtract_projection(
+            scratch, basis, level * rows, rows, turn % level, at + MULTIPLES + turn % level
+        )
     square = dot(basis, level * rows, basis, level * rows, rows)
     inverse = where(square > load(steps, at + BASIS_INVERSE), 1.0 / square, 0.0)
     store(steps, at + BASIS_INVERSE, inverse)
     store(steps, at + SLOPE, 0.0)
     for row in range(level * rows, (level + 1) * rows):
         store(residuals, row + rows, load(residuals, row))
-    take_out(scratch, residuals, (level + 1) * rows, rows, level, at + SLOPE)
+    subtract_projection(scratch, residuals, (level + 1) * rows, rows, level, at + SLOPE)
     scratch.state[BUILT] = level + 1
 
 
 @step
-def build_basis(terms: Terms, scratch: Scratch, level: int, depth: int) -> None:
+def build_basis(terms: Terms, scratch: CappedScratch, level: int, depth: int) -> None:
     """Brings the basis up to date as far as a tail's level, which is the next at this depth."""
     out_of_line()
     rows = terms.vectors.shape[1]
@@ -89,22 +93,24 @@ def build_basis(terms: Terms, scratch: Scratch, level: int, depth: int) -> None:
         vector = terms.vectors[terms.source[column]]
         for row in range(rows):
             store(scratch.basis, each * rows + row, load(vector, row))
-        floor = spread(terms.floors[column])
+        min_pivot = spread(terms.min_pivot[column])
         if each == level:
-            floor = unless_saturated(terms, scratch, depth, floor)
-        store(scratch.steps, each * scratch.step_rows + BASIS_INVERSE, floor)
+            min_pivot = unless_saturated(terms, scratch, depth, min_pivot)
+        store(scratch.steps, each * scratch.step_rows + BASIS_INVERSE, min_pivot)
         orthogonalise(terms, scratch, each)
 
 
 @inlined
-def unless_saturated(terms: Terms, scratch: Scratch, depth: int, floor: Lanes) -> Lanes:
-    """A saturated model leaves nothing of any column."""
-    return where(load(scratch.nodes, depth * NODE_ROWS + RANK) < terms.residual_df, floor, np.inf)
+def unless_saturated(terms: Terms, scratch: CappedScratch, depth: int, min_pivot: Lanes) -> Lanes:
+    """`min_pivot`, or ∞ where the node is saturated, as every further column is then dependent."""
+    return where(
+        load(scratch.nodes, depth * NODE_ROWS + RANK) < terms.residual_df, min_pivot, np.inf
+    )
 
 
 @step
-def settle(terms: Terms, scratch: Scratch, level: int, depth: int) -> None:
-    """Adds the basis's last level to the node at `depth`."""
+def commit_level(terms: Terms, scratch: CappedScratch, level: int, depth: int) -> None:
+    """Updates the rank and Q of the node at `depth` for the basis's last level."""
     out_of_line()
     rows, steps, at = terms.vectors.shape[1], scratch.steps, level * scratch.step_rows
     nodes, node, left = scratch.nodes, depth * NODE_ROWS, (level + 1) * rows
@@ -140,13 +146,19 @@ def project(
 
 
 @step
-def renew_crosses(
-    terms: Terms, scratch: Scratch, levels: int, depth: int, first: int, last: int
+def refresh_crosses(
+    terms: Terms, scratch: CappedScratch, levels: int, depth: int, first: int, last: int
 ) -> None:
-    """Takes the products with y from the node's residual, whose small size is then their scale."""
+    """Recomputes the columns' products with y from the node's residual.
+
+    Their errors then scale with that small residual, so the models below a close fit can use
+    Cholesky updates again.
+    """
     out_of_line()
     rows = terms.vectors.shape[1]
     for level in range(levels):
-        take_out(scratch, scratch.residuals, levels * rows, rows, level, len(scratch.steps) - 1)
+        subtract_projection(
+            scratch, scratch.residuals, levels * rows, rows, level, len(scratch.steps) - 1
+        )
     to = depth * scratch.span - scratch.state[BASE]
     project(terms, scratch.residuals, levels * rows, scratch.crosses, to, first, last)

@@ -1,13 +1,16 @@
-"""The best entries of each pair. Equal scores go to the lower model index."""
+"""Binary heaps of the best models or the earliest draws, with the worst at the root.
+
+Equal scores go to the model that is lower when term j counts 2^j.
+"""
 
 from clusterbf.kernel.capped.arrays import (
     BATCH,
     NO_TERM,
     SIZE,
     TERM,
+    CappedScratch,
     Heads,
-    Heaps,
-    Scratch,
+    ModelHeaps,
     Strip,
     Terms,
 )
@@ -16,27 +19,29 @@ from clusterbf.kernel.common.lanes import inlined, out_of_line, step
 
 
 @inlined
-def term_of(heads: Heads, scratch: Scratch, strip: Strip, place: int, lane: int, at: int) -> int:
-    """One of a model's terms, from the highest down."""
+def term_of(
+    heads: Heads, scratch: CappedScratch, strip: Strip, position: int, lane: int, at: int
+) -> int:
+    """The `at`-th highest term of the model at a position and lane of a strip."""
     depth = at + 1 - scratch.state[SIZE]
     if depth <= 0:
         return heads.terms[scratch.state[BATCH], lane, at]
-    return scratch.path[depth, TERM] if depth <= strip.depth else strip.first + place
+    return scratch.path[depth, TERM] if depth <= strip.depth else strip.first + position
 
 
 @step
-def spell(
-    terms: Terms, heads: Heads, scratch: Scratch, strip: Strip, place: int, lane: int
+def write_model(
+    terms: Terms, heads: Heads, scratch: CappedScratch, strip: Strip, position: int, lane: int
 ) -> None:
-    """Puts a model in `scratch.model`."""
+    """Writes a model's rank and its terms, ascending in the user's order, to `scratch.model`."""
     out_of_line()
     model, mixed = scratch.model, strip.least_rank < strip.most_rank
-    model[0] = int(scratch.rank[place, lane]) if mixed else strip.least_rank
+    model[0] = int(scratch.rank[position, lane]) if mixed else strip.least_rank
     start = len(model) - strip.size
     for at in range(1, start):
         model[at] = NO_TERM
     for at in range(strip.size):
-        term, hole = terms.user[term_of(heads, scratch, strip, place, lane, at)], start + at
+        term, hole = terms.user[term_of(heads, scratch, strip, position, lane, at)], start + at
         while hole > start and model[hole - 1] > term:
             model[hole] = model[hole - 1]
             hole -= 1
@@ -44,8 +49,8 @@ def spell(
 
 
 @inlined
-def worse(heaps: Heaps, pair: int, at: int, score: float, slot: int) -> bool:
-    """Whether the entry at a place in the heap is worse than one with this score and slot."""
+def worse(heaps: ModelHeaps, pair: int, at: int, score: float, slot: int) -> bool:
+    """Whether the heap's entry at `at` ranks below the one with this score and slot."""
     if heaps.score[pair, at] != score:
         return bool(heaps.score[pair, at] < score)
     one, other = heaps.models[pair, heaps.slot[pair, at]], heaps.models[pair, slot]
@@ -56,8 +61,10 @@ def worse(heaps: Heaps, pair: int, at: int, score: float, slot: int) -> bool:
 
 
 @step
-def push(heaps: Heaps, scratch: Scratch, pair: int, score: float, fit: tuple[float, float]) -> None:
-    """Offers `scratch.model`. The slot after the heap's last place is spare."""
+def push(
+    heaps: ModelHeaps, scratch: CappedScratch, pair: int, score: float, fit: tuple[float, float]
+) -> None:
+    """Inserts `scratch.model` if it ranks high enough. The slot after the heap's last is spare."""
     out_of_line()
     scores, slots, count = heaps.score[pair], heaps.slot[pair], heaps.filled[pair]
     slot = slots[count]
@@ -83,4 +90,4 @@ def push(heaps: Heaps, scratch: Scratch, pair: int, score: float, fit: tuple[flo
             return
     scores[hole], slots[hole] = score, slot
     if heaps.filled[pair] == len(scores):
-        heaps.floor[pair] = scores[0]
+        heaps.threshold[pair] = scores[0]

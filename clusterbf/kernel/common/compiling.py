@@ -1,4 +1,8 @@
-"""Hints to the compiler."""
+"""Control over how numba and LLVM compile a kernel, and calls to separately compiled stages.
+
+numba optimises a callee again within every caller, so compile time grows with the depth of calls
+and with loop unrolling. Most of these tools exist to keep it down.
+"""
 
 from typing import Any
 
@@ -9,21 +13,21 @@ from clusterbf.kernel.common.lanes import OPTIONS, intrinsic
 
 _REORDERING: dict[str, Any] = {"fastmath": {"contract", "reassoc"}, "no_cpython_wrapper": True}
 in_any_order = njit(forceinline=False, **OPTIONS | _REORDERING)
-"""Like `step`, but a sum over a flat array may be reordered into vector instructions."""
+"""Decorates a compiled function whose floating-point sums may be reassociated, to vectorise."""
 spliced = njit(inline="always", **OPTIONS)
-"""For a function with one caller. Each level of real calls optimises all below it once more."""
+"""Decorates a function with one caller, which numba inlines before it optimises either."""
 
 
 @intrinsic
 def variable(typing: Any, constant: Any) -> Any:
-    """numba would compile a function anew for each constant that it is given."""
+    """A constant without its literal type, for which numba would compile a callee anew."""
     kind = types.unliteral(constant)
     return kind(kind), lambda context, builder, _, values: values[0]
 
 
 @intrinsic
 def compact(typing: Any) -> Any:
-    """Like `out_of_line`, and the caller's loops are not unrolled, so that it compiles sooner."""
+    """Marks the calling function `noinline` and `optsize`: no unrolling, so it compiles sooner."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.function.attributes.add("noinline")
@@ -34,18 +38,25 @@ def compact(typing: Any) -> Any:
 
 @intrinsic
 def copy_into(typing: Any, record: Any, room: Any) -> Any:
-    """Writes a record into an array, whose address can then be given to a stage as a reference."""
+    """Stores a record in an array, whose address can then be given to a stage as a reference.
+
+    Raises a ValueError, and writes nothing, if the array has fewer bytes than the record.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        data = context.make_array(room)(context, builder, values[1]).data
-        builder.store(values[0], builder.bitcast(data, values[0].type.as_pointer()))
+        array, needed = context.make_array(room)(context, builder, values[1]), values[0].type
+        have, want = builder.mul(array.nitems, array.itemsize), context.get_abi_sizeof(needed)
+        with builder.if_then(builder.icmp_signed("<", have, have.type(want)), likely=False):
+            message = f"The array is too small for a record of {want} bytes."
+            context.call_conv.return_user_exc(builder, ValueError, (message,))
+        builder.store(values[0], builder.bitcast(array.data, needed.as_pointer()))
 
     return types.none(record, room), lower
 
 
 @intrinsic
 def call(typing: Any, address: Any, arguments: Any) -> Any:
-    """Calls a stage at the address that `loading.load_stage` gave. No type is checked."""
+    """Calls the stage at an address that `loading.load_stage` gave. No type is checked."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given = [builder.extract_value(values[1], j) for j in range(len(arguments))]

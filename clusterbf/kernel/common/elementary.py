@@ -1,4 +1,9 @@
-"""log and exp in lanes, from arithmetic and operations on bits alone."""
+"""Vectorised log and exp: range reduction on the bits of a float, then a polynomial.
+
+The polynomials are Taylor series shortened by Chebyshev economisation, and evaluated by Estrin's
+scheme. Both functions take one float or a vector of lanes, and are good to a few units in the last
+place.
+"""
 
 import math
 from collections.abc import Callable
@@ -21,7 +26,7 @@ _WORD = ir.IntType(64)
 
 
 def _on_words(emit: Callable[..., Any]) -> Any:
-    """An operation on the bit patterns of floats."""
+    """Defines an operation on the IEEE 754 bit patterns of floats, from code that emits LLVM."""
 
     @intrinsic
     def operate(typing: Any, kind: Any) -> Any:
@@ -54,7 +59,7 @@ _power_of_two = _on_words(lambda b, x, word: b.shl(x, word(52)))
 
 
 def _economised(taylor: list[float], low: float, high: float, terms: int) -> tuple[float, ...]:
-    """A shorter series that is as good from `low` to `high`, lowest power first."""
+    """Chebyshev economisation of a power series on [low, high]. The lowest power comes first."""
     series = Polynomial(taylor).convert((low, high), Chebyshev).truncate(terms)
     return tuple(map(float, series.convert(kind=Polynomial).coef.real))
 
@@ -65,12 +70,12 @@ _LOG_TWO = math.log(2)
 _ATANH = _economised([2 / (2 * j + 3) for j in range(14)], 0, (3 - math.sqrt(8)) ** 2, 7)
 _EXP = _economised([1 / math.factorial(j) for j in range(18)], -_LOG_TWO / 2, _LOG_TWO / 2, 12)
 NEGLIGIBLE = -600.0
-"""`exp` is zero below this, which keeps slow subnormal numbers out of the sums."""
+"""`exp` returns zero below this, which keeps slow subnormal numbers out of the sums."""
 
 
 @inlined
 def _cubic(c: tuple[float, ...], first: int, x: Lanes, square: Lanes) -> Lanes:
-    """Four terms of a series, by Estrin's scheme: its short chains keep the processor busy."""
+    """c[first] + … + c[first + 3]·x³ by Estrin's scheme, whose chains of dependency are short."""
     return (c[first + 3] * x + c[first + 2]) * square + (c[first + 1] * x + c[first])
 
 

@@ -1,10 +1,11 @@
-"""Sixteen floats that move as one number.
+"""A SIMD vector type for numba: sixteen float64 lanes.
 
-`Lanes` is an LLVM vector, so its arithmetic is vector instructions by construction, of whatever
-width the processor has: NEON, AVX2 or AVX-512. A row of a (rows, 16) array loads as Lanes, and an
-element of a flat array as a float, so one function can serve both.
+`Lanes` is an LLVM vector, so its arithmetic compiles to vector instructions of whatever width the
+processor has: NEON, AVX2 or AVX-512. A row of a (rows, 16) array loads as Lanes, and an element of
+a flat array as a float, so one function can serve both. A comparison gives a mask, which converts
+to and from an integer with a bit for each lane.
 
-The only liberty taken with IEEE arithmetic is fusing a multiplication with an addition.
+The only liberty taken with IEEE arithmetic is the fused multiply-add.
 """
 
 import operator
@@ -21,13 +22,15 @@ PARTS = 2
 ALL_LANES = (1 << WIDTH) - 1
 
 Lanes = Any
-"""In annotations: sixteen floats, or one."""
+"""In annotations: a vector of sixteen floats, or one float."""
 
 # Without numba's runtime nothing can allocate, and threads share no reference counts.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **OPTIONS}
 step = njit(forceinline=False, **_INTERNAL)
+"""Decorates a function that only compiled code calls."""
 inlined = njit(forceinline=True, **_INTERNAL)
+"""Decorates such a function for LLVM to inline always."""
 intrinsic: Any = extending.intrinsic
 """numba's own annotation has callers pass the first argument, which the compiler supplies."""
 
@@ -52,11 +55,13 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def shuffle(builder: Any, vector: Any, picks: list[int], second: Any = None) -> Any:
+    """Emits LLVM's `shufflevector`: the elements `picks` of `vector` followed by `second`."""
     mask = ir.VectorType(_INDEX, len(picks))(picks)
     return builder.shuffle_vector(vector, vector if second is None else second, mask)
 
 
 def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Emits the broadcast of a scalar to all lanes. A vector stays as it is."""
     if isinstance(kind, _Vector):
         return value
     number = context.cast(builder, value, kind, types.float64)
@@ -66,7 +71,7 @@ def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 
 def _define(function: Any, emit: Callable[..., Any], result: _Vector | None = None) -> None:
-    """Gives a two-argument function a meaning for Lanes, with each other or with a number."""
+    """Overloads a binary operator for two vectors, or for a vector and a scalar."""
 
     @type_callable(function)
     def infer(context: Any) -> Any:
@@ -103,6 +108,8 @@ for _name, _word in {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
 
 
 def _choice(sign: str) -> Any:
+    """Defines the elementwise minimum or maximum. It is the second argument if either is NaN."""
+
     @intrinsic
     def choose(typing: Any, left: Any, right: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -119,6 +126,8 @@ smaller, larger = _choice("<"), _choice(">")
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
+    """Defines a horizontal reduction of the lanes to one float, by repeated halving."""
+
     @intrinsic
     def reduce(typing: Any, kind: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -167,12 +176,13 @@ def store(typing: Any, array: Any, index: Any, kind: Any) -> Any:
 
 @inlined
 def add(array: Any, index: int, value: Lanes) -> None:
+    """array[index] += value, unchecked."""
     store(array, index, load(array, index) + value)
 
 
 @intrinsic
 def spread(typing: Any, kind: Any) -> Any:
-    """One number in every lane."""
+    """Broadcasts a scalar to all lanes."""
     return lanes_type(kind), lambda context, builder, _, values: _widen(
         context, builder, kind, *values
     )
@@ -180,6 +190,8 @@ def spread(typing: Any, kind: Any) -> Any:
 
 @intrinsic
 def where(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """Elementwise selection by a mask, as in `numpy.where`."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if condition == _mask:
             pairs = zip((yes, no), values[1:], strict=True)
@@ -191,7 +203,7 @@ def where(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
 
 @intrinsic
 def to_bits(typing: Any, mask: Any) -> Any:
-    """A comparison's outcome as an integer: lane j is bit j, on a little-endian machine."""
+    """A mask as an integer: lane j is bit j, on a little-endian machine."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(WIDTH)), _WORD)
@@ -201,6 +213,8 @@ def to_bits(typing: Any, mask: Any) -> Any:
 
 @intrinsic
 def from_bits(typing: Any, bits: Any) -> Any:
+    """The mask whose lane j is bit j of an integer."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.bitcast(builder.trunc(values[0], ir.IntType(WIDTH)), _FLAGS)
 

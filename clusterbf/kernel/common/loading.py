@@ -1,14 +1,18 @@
-"""Compiles a kernel once for each kind of processor, and keeps it for later runs.
+"""Compiles kernels with numba, and caches the machine code for each kind of processor.
 
-A kernel is a module whose `ENTRIES` are its entry points. A *stage* is a function that compiled
-code calls by its address, so that a run compiles only the stages that it needs. Each is compiled
-when it is first asked for. It can import only from this package, and the files that it imports go
-into the name of its cache.
+A kernel is a module whose `ENTRIES` are its entry points. A *stage* is a function that is compiled
+on its own and called through its address, so that a run compiles only the stages that it needs.
+Each is compiled when it is first asked for, for the types in its annotations.
+
+Each has one file in the cache, named by a hash of all that its code depends on: its own source file
+and those that it imports, directly or not; this file and its imports, which set the compiler's
+options; the constants that a stage closes over; the libraries' versions; and the processor. So an
+edit recompiles only the kernels that import the edited file.
 
 numba's own cache has no lock, needs a folder that it can write to, trusts a damaged file, and
 notices edits to one file only. So numba only ever sees a private temporary folder. A process that
-had to compile publishes that folder as one ZIP file, in one rename, under a name made from all that
-the code depends on. Others unpack it, or compile and replace it if it fails its checksums.
+had to compile publishes that folder as one ZIP file, in one atomic rename. Others unpack it, or
+compile and replace it if it fails its checksums.
 """
 
 import contextlib
@@ -41,11 +45,14 @@ _COMPILING = (
     "Compiling the kernel for this processor. This happens once, and takes 10 to 20 seconds."
 )
 _SWITCHES = "ENABLE_AVX OPT LOOP_VECTORIZE SLP_VECTORIZE BOUNDSCHECK DEBUGINFO_DEFAULT USING_SVML"
-"""numba's settings that change the code, beside the processor."""
+"""numba's settings that change the machine code."""
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^ *from clusterbf\.kernel\.([\w.]+) import ", re.MULTILINE)
-"""The one form of import within the kernel. It names a module, and not a folder."""
+"""The one form of import within the kernels, which names a module and not a folder.
+
+Parsing the files instead would slow every start-up. A test checks that no import escapes this.
+"""
 
 _config: Any = numba.config
 _lock = threading.Lock()
@@ -54,7 +61,7 @@ Say = Callable[[str], None] | None
 
 
 def load_kernel(entries: ModuleType, say: Say = None) -> SimpleNamespace:
-    """The module's entry points, by name. `say` is told if they have to be compiled first."""
+    """The module's compiled entry points, by name. `say` is told if that means compiling."""
 
     def compile() -> SimpleNamespace:
         options: Any = OPTIONS | {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
@@ -68,7 +75,7 @@ def load_kernel(entries: ModuleType, say: Say = None) -> SimpleNamespace:
 
 
 def load_stage(stage: Callable[..., float], say: Say = None) -> int:
-    """Its address. It takes its first argument by reference."""
+    """The address of a compiled stage, which takes its first argument by reference."""
 
     def compile() -> Any:
         first, *others = _arguments(stage)
@@ -79,20 +86,23 @@ def load_stage(stage: Callable[..., float], say: Say = None) -> int:
 
 
 def cache_file(code: ModuleType | Callable[..., float]) -> Path:
-    """Its name has no path and no time in it, so a copy of the package has the same one."""
-    file, package = Path(inspect.getfile(code)), _PACKAGE
-    if not file.is_relative_to(package):
+    """Where a kernel or stage is cached. A copy of the package elsewhere gives the same name."""
+    file = Path(inspect.getfile(code))
+    if not file.is_relative_to(_PACKAGE):
         raise ValueError(f"{file} is outside the kernel package, whose files name the cache")
     constants = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
-    which = file.relative_to(package).parts, getattr(code, "__qualname__", ""), constants
+    if not all(isinstance(constant, int | float | str) for constant in constants):
+        raise ValueError("a stage may close over numbers and text alone, which name its cache")
+    which = file.relative_to(_PACKAGE).parts, getattr(code, "__qualname__", ""), constants
+    sources = hashlib.sha256(b"".join(_read(each)[0] for each in source_files(file))).hexdigest()
     versions = numba.__version__, llvmlite.__version__, np.__version__, sys.version
-    setting = which, _sources(file), versions, _target()
+    setting = which, sources, versions, _target()
     home = os.environ.get("CLUSTERBF_CACHE") or platformdirs.user_cache_dir("clusterbf")
     return Path(home) / f"{hashlib.sha256(repr(setting).encode()).hexdigest()[:24]}.zip"
 
 
 def _target() -> tuple[Any, ...]:
-    """What numba compiles for. Empty features are those that the processor's name implies."""
+    """The processor that numba compiles for. Empty features are those that its name implies."""
     host, features = llvmlite.binding, _config.CPU_FEATURES
     return (
         host.get_process_triple(),
@@ -102,13 +112,13 @@ def _target() -> tuple[Any, ...]:
     )
 
 
-def _sources(file: Path) -> str:
-    """A hash of the file, and of those that it imports, directly or not."""
-    found, waiting = set(), {file}
+def source_files(file: Path) -> list[Path]:
+    """The files that the code in `file` is compiled from: it, this one, and all their imports."""
+    found, waiting = set(), {file, Path(__file__)}
     while waiting:
         found |= waiting
         waiting = {imported for each in waiting for imported in _read(each)[1]} - found
-    return hashlib.sha256(b"".join(_read(each)[0] for each in sorted(found))).hexdigest()
+    return sorted(found)
 
 
 @functools.cache
@@ -127,6 +137,7 @@ def _load(code: Any, compile: Callable[[], Any], say: Say) -> Any:
 
 
 def _through_cache(published: Path, compile: Callable[[], Any], say: Say) -> Any:
+    """Runs `compile` on a private copy of the cached files, and publishes any that it adds."""
     with tempfile.TemporaryDirectory() as temporary:
         private = Path(temporary, published.stem)
         if not _unpack(published, private):
@@ -152,6 +163,7 @@ class _Locator(UserProvidedCacheLocator):
 
 @contextlib.contextmanager
 def _compiling_in(private: Path) -> Iterator[None]:
+    """Points numba's cache at a private folder for the while."""
     before, collecting = (_config.CACHE_DIR, _config.CACHE_LOCATOR_CLASSES), gc.isenabled()
     _config.CACHE_DIR, _config.CACHE_LOCATOR_CLASSES = str(private), f"{__name__}._Locator"
     gc.disable()  # Collections would take an eighth of the time.
@@ -164,7 +176,7 @@ def _compiling_in(private: Path) -> Iterator[None]:
 
 
 def _listing(private: Path) -> dict[str, tuple[int, int]]:
-    """It changes when numba saves a file."""
+    """The identity of each file in the folder, which changes when numba saves it."""
     found = {file.name: file.stat() for file in private.iterdir()}
     return {name: (stat.st_ino, stat.st_mtime_ns) for name, stat in found.items()}
 
@@ -176,6 +188,7 @@ def _say_once(say: Say, message: str) -> None:
 
 
 def _arguments(function: Callable[..., Any]) -> tuple[Any, ...]:
+    """The numba types of a function's arguments."""
     hints = get_type_hints(function, include_extras=True)
     return tuple(_kind(hints[name]) for name in hints if name != "return")
 
@@ -191,7 +204,7 @@ def _kind(hint: Any) -> Any:
 
 
 def _unpack(published: Path, private: Path) -> bool:
-    """All of its files, or none: numba would run damaged code."""
+    """Extracts all of the archive's files or none, as numba would run damaged code."""
     private.mkdir()
     try:
         with zipfile.ZipFile(published) as archive:

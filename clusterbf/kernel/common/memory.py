@@ -14,4 +14,5 @@ def aligned(*shape: int) -> np.ndarray:
 
 
 def in_lanes(*shape: int) -> np.ndarray:
+    """Aligned zeros with a last axis of WIDTH lanes, so that each row loads as one vector."""
     return aligned(*shape, WIDTH)

@@ -1,7 +1,9 @@
-"""Piecewise polynomials that each lane reads from a bin of its own.
+"""Piecewise polynomials on geometrically spaced bins, indexed by the bits of a float.
 
-The bits of a positive float rise with its value. So the bits above the last `shift` number its
-bin, one of 2^(52 − shift) in each octave, and the rest give its place z in the bin, from −½ to ½.
+The bit pattern of a positive float rises with its value. So the bits above the last `shift` number
+its bin, one of 2^(52 − shift) in each octave, and the rest give its offset z within the bin, from
+−½ to ½. No logarithm or search is needed. Each lane reads a bin of its own.
+
 Nothing is checked: the caller keeps its points within the table.
 """
 
@@ -22,6 +24,7 @@ from clusterbf.kernel.common.lanes import (
 )
 
 BIN_TERMS = 8
+"""The coefficients of each bin's polynomial, which fill one cache line."""
 _WORD = ir.IntType(64)
 _FOUR = ir.VectorType(ir.DoubleType(), 4)
 
@@ -32,7 +35,7 @@ def _bits(typing: Any, kind: Any) -> Any:
 
 
 @intrinsic
-def _place_in_bin(typing: Any, kind: Any, shift: Any) -> Any:
+def _offset_in_bin(typing: Any, kind: Any, shift: Any) -> Any:
     """z + 3/2: the point's last `shift` bits, as the fraction of a float from 1 to 2."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -47,7 +50,7 @@ def _place_in_bin(typing: Any, kind: Any, shift: Any) -> Any:
 
 @intrinsic
 def _four_terms(typing: Any, series: Any, points: Any, first: Any, shift: Any, half: Any) -> Any:
-    """Half of the coefficients of each point's bin, by plain loads and 4 × 4 transposes."""
+    """Gathers half of the coefficients of each lane's bin, by plain loads and 4 × 4 transposes."""
     result = types.UniTuple(lanes_type, 4)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -79,8 +82,8 @@ def _four_terms(typing: Any, series: Any, points: Any, first: Any, shift: Any, h
 
 @inlined
 def interpolate(series: np.ndarray, first: int, shift: int, points: np.ndarray, row: int) -> Lanes:
-    """The value at a row of points. Bin j's coefficients, highest first, are series[first + j]."""
-    z = _place_in_bin(load(points, row), shift) - 1.5
+    """The values at points[row]. Bin j's coefficients, highest first, are series[first + j]."""
+    z = _offset_in_bin(load(points, row), shift) - 1.5
     a, b, c, d = _four_terms(series, points[row], first, shift, 0)
     high = ((a * z + b) * z + c) * z + d
     a, b, c, d = _four_terms(series, points[row], first, shift, 1)

@@ -1,8 +1,8 @@
-"""Named tuples that are passed by address.
+"""Named tuples that compiled code passes by reference.
 
-numba passes a tuple of arrays as hundreds of words, which costs more than a small block's models
-do. `refer(record)` has the same attributes as the record, and is one word. A record within it
-reads as a reference too.
+numba passes a tuple of arrays by value, as hundreds of words, which costs more than fitting a small
+subtree of models. `refer(record)` has the same attributes as the record, and is one pointer. A
+record within it reads as a reference too.
 """
 
 from typing import Any
@@ -16,6 +16,8 @@ from clusterbf.kernel.common.lanes import intrinsic
 
 
 class Reference(types.Type):
+    """The numba type of a pointer to a named tuple."""
+
     def __init__(self, record: Any) -> None:
         super().__init__(f"Reference({record.name})")
         self.record = record

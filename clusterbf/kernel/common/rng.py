@@ -1,4 +1,7 @@
-"""Random numbers that are a function of a key, so that they don't depend on who asks, or when."""
+"""Counter-based random numbers (SplitMix64).
+
+A number is a hash of a key, so it does not depend on which worker asks for it, or when.
+"""
 
 import numpy as np
 
@@ -11,7 +14,7 @@ _GOLDEN, _FIRST, _SECOND = map(
 
 @inlined
 def mix(key: int, number: int) -> int:
-    """SplitMix64's output, `number` + 2 steps on from the state `key`."""
+    """A new key: the output of SplitMix64, `number` + 2 steps on from the state `key`."""
     z = np.uint64(key) + np.uint64(number + 2) * _GOLDEN
     z = (z ^ z >> np.uint64(30)) * _FIRST
     z = (z ^ z >> np.uint64(27)) * _SECOND
@@ -20,5 +23,5 @@ def mix(key: int, number: int) -> int:
 
 @inlined
 def uniform(key: int) -> float:
-    """Strictly between 0 and 1."""
+    """A uniform number strictly between 0 and 1, from the low 52 bits of a key."""
     return ((key & (1 << 52) - 1) + 0.5) * 2.0**-52

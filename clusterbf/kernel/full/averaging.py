@@ -1,11 +1,16 @@
-"""A batch's part in the posterior moments: its states climb from the leaves to the root."""
+"""Exact model averaging of a batch, by a recursion from the leaves of the tree to its root.
+
+`kernel.full.moments` has the recursion's formulas. Each leaf starts a state, a node's state is the
+mixture of its two children's, and every included column on the way up adds one coefficient. Within
+a block that costs O(1) for each model, and from a block to the root O(c³) for c columns.
+"""
 
 import math
 from functools import cache
 
 import numpy as np
 
-from clusterbf.kernel.common.arrays import KEY_DEPTH, KEY_SIZE, Int, Run, Scratch, Tree, start
+from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.compiling import call, compact, variable
 from clusterbf.kernel.common.lanes import (
     PARTS,
@@ -17,61 +22,69 @@ from clusterbf.kernel.common.lanes import (
     store,
     where,
 )
+from clusterbf.kernel.full.arrays import KEY_DEPTH, KEY_SIZE, Tree, TreeRun, TreeScratch, start
+from clusterbf.kernel.full.givens import advance, begin
 from clusterbf.kernel.full.leaf_moments import average_leaves
 from clusterbf.kernel.full.leaves import Stage
-from clusterbf.kernel.full.states import (
+from clusterbf.kernel.full.moments import (
+    MIN_WEIGHT,
     NOISE,
-    SPREAD,
-    TINY,
     WEIGHT,
+    WITHIN,
     StateRows,
-    cross,
+    add_joint,
+    combine,
     extend,
     join,
-    mix,
     rows_of,
 )
-from clusterbf.kernel.full.triangle import advance, begin
 
 
 @inlined
-def one_model(run: Run, rows: StateRows, at: int, leaf: int) -> None:
-    """The state of a leaf, which is an index into the arrays of `Blocks`: −t alone."""
-    scratch, place = run.scratch, load(run.blocks.place, leaf)
-    weight = load(scratch.weight, place) * scratch.factors[load(run.blocks.group, leaf)]
-    weight = where(weight > TINY, weight, 0.0)
-    q = smaller(load(scratch.q, place), 1.0)
-    u, variance = load(scratch.mean, place), weight * load(scratch.variance, place)
+def one_model(run: TreeRun, rows: StateRows, at: int, leaf: int) -> None:
+    """Writes the state of one leaf, whose only variable is −t, at the row `at`.
+
+    `leaf` is an index into the arrays of `Blocks`. Given u = 1 − t, E[σ²] = (u + tQ)/(n − k0 − 2).
+    """
+    scratch, position = run.scratch, load(run.blocks.position, leaf)
+    weight = load(scratch.weight, position) * scratch.factors[load(run.blocks.group, leaf)]
+    weight = where(weight > MIN_WEIGHT, weight, 0.0)
+    q = smaller(load(scratch.q, position), 1.0)
+    u, variance = load(scratch.mean, position), weight * load(scratch.variance, position)
     noise = weight * (u + (1.0 - u) * q)
     scatter = ((1.0 - u) * noise - variance * (1.0 - q)) * run.moments.inverse_df[0]
     store(scratch.states, at, u - 1.0)
     store(scratch.states, at + rows.sums + WEIGHT, weight)
     store(scratch.states, at + rows.sums + NOISE, noise)
-    store(scratch.states, at + rows.sums + SPREAD, scatter)
+    store(scratch.states, at + rows.sums + WITHIN, scatter)
     store(scratch.states, at + rows.covariance, variance)
 
 
 @cache
-def climbing(digits: str) -> Stage:
-    """The stage that leaves a block's state first in `scratch.states`, which it uses as a stack.
+def recursion_stage(digits: str) -> Stage:
+    """The stage that computes a block's state, in post-order, with `scratch.states` as its stack.
 
-    The terms of these widths are written out.
+    The result is first on the stack. The last terms, whose widths are the `digits`, are unrolled.
     """
-    written = len(digits)
+    unrolled_terms = len(digits)
 
-    def climb(run: Run, slot: Int, pair: Int) -> float:
+    def recurse(run: TreeRun, slot: Int, pair: Int) -> float:
         compact()
         tree, blocks, scratch, rows = run.tree, run.blocks, run.scratch, rows_of(run)
         joint, states = run.moments.joint[pair * 3 * start(len(tree.edge)) :], scratch.states
         depth = run.queue.key[slot, KEY_DEPTH]
-        bottom, leaves, at = written if depth >= written else 0, 1 << depth, variable(0)
+        bottom, leaves, at = (
+            unrolled_terms if depth >= unrolled_terms else 0,
+            1 << depth,
+            variable(0),
+        )
         begin(run, slot, depth)
         for leaf in range(leaves - (1 << bottom), -1, -(1 << bottom)):
             if leaf + (1 << bottom) < leaves:
                 advance(tree, scratch, leaf, bottom, False)
                 at += rows.length
             if bottom:
-                node = scratch.lower[scratch.source[bottom] :], blocks.place[leaves + leaf :]
+                node = scratch.lower[scratch.source[bottom] :], blocks.position[leaves + leaf :]
                 units = blocks.group[leaves + leaf :], scratch.factors
                 weighed = scratch.q, scratch.weight, scratch.mean, scratch.variance
                 own = states[at:]
@@ -92,14 +105,14 @@ def climbing(digits: str) -> Stage:
                     extend(states, at, rows, row, column)
         return 0.0
 
-    return climb
+    return recurse
 
 
 @inlined
 def add_decided_terms(
-    tree: Tree, scratch: Scratch, joint: np.ndarray, rows: StateRows, depth: int
+    tree: Tree, scratch: TreeScratch, joint: np.ndarray, rows: StateRows, depth: int
 ) -> None:
-    """Adds the weight with and without each term that the lanes had decided, and each pair."""
+    """Adds a block's weight to the marginal and joint inclusion sums of the decided terms."""
     states, weight = scratch.states, load(scratch.states, rows.sums)
     for upper in range(depth + 1, len(tree.edge)):
         held = from_bits(scratch.holds[upper])
@@ -107,16 +120,17 @@ def add_decided_terms(
             inside = load(states, rows.terms + 2 * lower)
             outside = load(states, rows.terms + 2 * lower + 1)
             both, alone = where(held, inside, 0.0), where(held, outside, 0.0)
-            cross(joint, start(upper) + lower, both, alone, where(held, 0.0, inside))
+            add_joint(joint, start(upper) + lower, both, alone, where(held, 0.0, inside))
         store(states, rows.terms + 2 * upper, where(held, weight, 0.0))
         store(states, rows.terms + 2 * upper + 1, where(held, 0.0, weight))
 
 
 @inlined
-def set_factors(run: Run, slot: int, pair: int) -> float:
-    """Finds each group's factor in a pair's unit, which may have to rise.
+def set_factors(run: TreeRun, slot: int, pair: int) -> float:
+    """Fills `scratch.factors`, which take each group's weights to a pair's common unit.
 
-    Returns that unit, or −∞ if the batch weighs nothing.
+    Returns the log of that unit, which rises if the batch needs it, or −∞ if the batch has no
+    weight.
     """
     blocks, scratch, peak = run.blocks, run.scratch, -math.inf
     depth, size = run.queue.key[slot, KEY_DEPTH], run.queue.key[slot, KEY_SIZE]
@@ -133,8 +147,8 @@ def set_factors(run: Run, slot: int, pair: int) -> float:
     return scale
 
 
-def average(run: Run, slot: Int, pair: Int) -> float:
-    """The stage that adds a slot's weighed batch to a pair's moments."""
+def average(run: TreeRun, slot: Int, pair: Int) -> float:
+    """The stage that adds a batch, whose weights have been computed, to a pair's moments."""
     compact()
     tree, scratch, moments, stages, rows = (
         run.tree,
@@ -155,17 +169,17 @@ def average(run: Run, slot: Int, pair: Int) -> float:
             store(state, row, load(state, row) * shrink)
         for row in range(cells):
             store(joint, row, load(joint, row) * shrink)
-    call(stages.climb, (run, slot, pair))
+    call(stages.recurse, (run, slot, pair))
     add_decided_terms(tree, scratch, joint, rows, depth)
     for row in range(rows.terms + 2, rows.covariance):
         add(state, row, load(scratch.states, row))
-    if stages.hand_over and call(stages.hand_over, (run, slot, pair)):
+    if stages.export_blocks and call(stages.export_blocks, (run, slot, pair)):
         return 0.0
     # The rows of the columns that a lane had excluded are zero.
     decided, top = run.queue.triangles[slot], variable(0)
     for column in range(tree.edge[depth] + 1, tree.edge[-1] + 1):
         extend(scratch.states, top, rows, decided[start(column) :], column)
-    if stages.shorten:
-        call(stages.shorten, (run, slot))
-    mix(state, top, scratch.states, top, rows, n, n)
+    if stages.project_minimum_norm:
+        call(stages.project_minimum_norm, (run, slot))
+    combine(state, top, scratch.states, top, rows, n, n)
     return 0.0

@@ -1,25 +1,14 @@
-"""Everything that is done with one batch: sixteen blocks in step, from triangles to sums."""
+"""Evaluates a batch: sixteen subtrees in SIMD lanes, from their triangular factors to the sums.
+
+First Q = SSE/SSE0 is computed for every leaf, by Cholesky updates where they are accurate enough
+and by Givens rotations otherwise. Then each group of leaves with one size and rank gets its
+weights, from a window or a table, and goes into the sums, the top K, the draws and the moments. B
+falls as Q rises, so a group or a batch whose least Q gives a negligible weight is only counted.
+"""
 
 import math
 
-from clusterbf.kernel.common.arrays import (
-    COLUMNS,
-    EFFECTIVE,
-    FILLED,
-    KEY_DEPTH,
-    KEY_SIZE,
-    LANE_TOTAL,
-    LEVEL,
-    LOW,
-    NEXT,
-    TILT,
-    Group,
-    Int,
-    Real,
-    Run,
-    Tree,
-    start,
-)
+from clusterbf.kernel.common.arrays import LEVEL, LOW, NEXT, Int, Real
 from clusterbf.kernel.common.compiling import call, compact, spliced, variable
 from clusterbf.kernel.common.lanes import (
     WIDTH,
@@ -35,19 +24,39 @@ from clusterbf.kernel.common.lanes import (
     total,
     where,
 )
-from clusterbf.kernel.common.weights import ceiling, exponentiate, leaf_at, tilt_of
-from clusterbf.kernel.full.draws import arrive
-from clusterbf.kernel.full.tally import tally
-from clusterbf.kernel.full.top import entry_level, offer
+from clusterbf.kernel.full.arrays import (
+    COLUMNS,
+    EFFECTIVE,
+    FILLED,
+    KEY_DEPTH,
+    KEY_SIZE,
+    LANE_TOTAL,
+    LOG_ODDS,
+    Group,
+    Tree,
+    TreeRun,
+    start,
+)
+from clusterbf.kernel.full.draws import add_arrivals
+from clusterbf.kernel.full.sums import accumulate
+from clusterbf.kernel.full.top import top_threshold, update_top
+from clusterbf.kernel.full.weights import (
+    decided_log_odds,
+    exponentiate,
+    leaf_at,
+    max_log_bayes_factor,
+)
 
-_ROUNDING = 1e-6
-_TRUSTED = 1.0
-"""From this far above a negligible log weight, a window's weights can tell the best models."""
+_BOUND_SLACK = 1e-6
+"""Added to a bound on a log weight, to cover its rounding error."""
+_WINDOW_MARGIN = 1.0
+"""So far above a negligible log weight, a window can screen for the top K.
+"""
 
 
 @inlined
-def set_out(run: Run, slot: int) -> None:
-    """Readies a slot's lanes. An empty lane copies the first, with an infinite Q."""
+def prepare_lanes(run: TreeRun, slot: int) -> None:
+    """Sums each lane's decided terms. An empty lane copies the first, with an infinite Q."""
     tree, queue, scratch = run.tree, run.queue, run.scratch
     depth, filled = queue.key[slot, KEY_DEPTH], queue.key[slot, FILLED]
     triangles = queue.triangles[slot]
@@ -72,55 +81,60 @@ def set_out(run: Run, slot: int) -> None:
 
 @inlined
 def may_fit(tree: Tree, size: int, independent: int) -> bool:
-    """Whether a model of this size, and with so many independent columns, can be allowed."""
+    """Whether a model of this size and rank can be within the limits on terms and columns."""
     return size <= tree.max_size and independent <= tree.max_columns
 
 
 @inlined
-def count(run: Run, slot: int) -> bool:
+def count(run: TreeRun, slot: int) -> bool:
     """Counts the batch's models by size, and makes Q infinite for those that are ruled out singly.
 
-    That is by heredity, by rivals, or by dependent columns, of which one lane can have more than
-    another. Returns whether any may have been.
+    Heredity, exclusive sets and the limit on columns can each rule a leaf out in some lanes only.
+    Returns whether any may have been.
     """
     tree, blocks, queue, scratch, sums = run.tree, run.blocks, run.queue, run.scratch, run.sums
     depth, size, rank, filled = queue.key[slot]
-    forbidden, columns = 0, load(scratch.by_lane, COLUMNS)
+    ruled_out_bits, columns = 0, load(scratch.by_lane, COLUMNS)
     singly = False
     for lane in range(filled):
-        forbidden |= queue.forbidden[slot, lane]
+        ruled_out_bits |= queue.ruled_out_bits[slot, lane]
     for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
         added, width, first, last = blocks.groups[index]
         models = filled * (last - first)
         ruled_out = 0 if may_fit(tree, size + added, rank + width) else models
         too_wide = to_bits(columns > float(tree.max_columns - width))
-        if (forbidden or too_wide) and not ruled_out:
+        if (ruled_out_bits or too_wide) and not ruled_out:
             singly = True
-            for place in range(first, last):
-                leaf, lanes = blocks.leaf[(1 << depth) + place], 0
+            for position in range(first, last):
+                leaf, lanes = blocks.leaf[(1 << depth) + position], 0
                 for lane in range(filled):
-                    barred = leaf & queue.forbidden[slot, lane] | too_wide >> lane & 1 != 0
+                    barred = leaf & queue.ruled_out_bits[slot, lane] | too_wide >> lane & 1 != 0
                     lanes |= barred << lane
                     ruled_out += barred
-                store(scratch.q, place, where(from_bits(lanes), math.inf, load(scratch.q, place)))
-        sums.walked[size + added] += models - ruled_out
-        sums.passed[size + added] += ruled_out
+                store(
+                    scratch.q,
+                    position,
+                    where(from_bits(lanes), math.inf, load(scratch.q, position)),
+                )
+        sums.evaluated[size + added] += models - ruled_out
+        sums.skipped[size + added] += ruled_out
     return singly
 
 
 @inlined
-def find_lowest(run: Run, depth: int) -> None:
+def find_lowest(run: TreeRun, depth: int) -> None:
+    """Fills `scratch.lowest` with each group's least Q."""
     blocks, scratch = run.blocks, run.scratch
     for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
         lowest, (_, _, first, last) = spread(math.inf), blocks.groups[index]
-        for place in range(first, last):
-            lowest = smaller(lowest, load(scratch.q, place))
+        for position in range(first, last):
+            lowest = smaller(lowest, load(scratch.q, position))
         store(scratch.lowest, index, lowest)
 
 
 @inlined
-def group_at(run: Run, slot: int, channel: int, index: int, lost: int) -> Group:
-    """Its rank is −1 if it can hold no allowed model."""
+def group_at(run: TreeRun, slot: int, channel: int, index: int, lost: int) -> Group:
+    """A group's models of `lost` ranks below full. Its rank is −1 if none can be allowed."""
     depth, size, rank, _ = run.queue.key[slot]
     added, width, first, last = run.blocks.groups[index]
     k = min(rank + width, run.tree.residual_df) - lost
@@ -129,72 +143,81 @@ def group_at(run: Run, slot: int, channel: int, index: int, lost: int) -> Group:
 
 
 @inlined
-def heaviest(run: Run, group: Group, q: float) -> float:
-    """A bound on the log weight of the group's models, if none has a smaller Q."""
+def max_log_weight(run: TreeRun, group: Group, q: float) -> float:
+    """An upper bound on the log weight of the group's models, if none has a Q below `q`."""
     added = group.size - run.queue.key[group.slot, KEY_SIZE]
-    tilt = run.limits.tilt_peak[group.channel, group.depth, added]
-    tilt += greatest(load(run.scratch.by_lane, TILT))
-    return ceiling(run.tree, run.weights, group.channel, group.rank, q) + tilt + _ROUNDING
+    log_odds = run.limits.log_odds_max[group.channel, group.depth, added]
+    log_odds += greatest(load(run.scratch.by_lane, LOG_ODDS))
+    return (
+        max_log_bayes_factor(run.tree, run.weights, group.channel, group.rank, q)
+        + log_odds
+        + _BOUND_SLACK
+    )
 
 
 @inlined
-def set_tilts(run: Run, slot: int, channel: int) -> None:
+def set_log_odds(run: TreeRun, slot: int, channel: int) -> None:
+    """Sums the prior log odds of each lane's decided terms."""
     depth = run.queue.key[slot, KEY_DEPTH]
     for lane in range(WIDTH):
         model = run.queue.model[slot, lane]
-        run.scratch.by_lane[TILT, lane] = tilt_of(run.tree, run.weights, channel, model, depth)
+        run.scratch.by_lane[LOG_ODDS, lane] = decided_log_odds(
+            run.tree, run.weights, channel, model, depth
+        )
 
 
 @inlined
-def is_negligible(run: Run, slot: int) -> bool:
+def is_negligible(run: TreeRun, slot: int) -> bool:
     """Whether a batch of full rank can add nothing to any sum or top K, going by its least Q."""
     depth, q = run.queue.key[slot, KEY_DEPTH], least(load(run.queue.triangles[slot], 0))
     for channel in range(len(run.weights.plain)):
-        set_tilts(run, slot, channel)
+        set_log_odds(run, slot, channel)
         for index in range(run.blocks.first_group[depth], run.blocks.first_group[depth + 1]):
             group = group_at(run, slot, channel, index, variable(0))
             if group.rank < 0:
                 continue
             negligible = run.weights.negligible[channel, group.size]
-            wanted = min(negligible, entry_level(run, channel, group.size))
-            if group.rank == run.tree.residual_df or not heaviest(run, group, q) < wanted:
+            wanted = min(negligible, top_threshold(run, channel, group.size))
+            if group.rank == run.tree.residual_df or not max_log_weight(run, group, q) < wanted:
                 return False
     return True
 
 
 @inlined
-def find_exact_fit(run: Run, group: Group) -> None:
-    for place in range(group.first, group.last):
+def find_exact_fit(run: TreeRun, group: Group) -> None:
+    """Records a model of the group that fits exactly, which ends the enumeration."""
+    for position in range(group.first, group.last):
         for lane in range(WIDTH):
-            if run.scratch.q[place, lane] < run.tree.exact_fit:
-                leaf = leaf_at(run, group, place)
+            if run.scratch.q[position, lane] < run.tree.exact_fit:
+                leaf = leaf_at(run, group, position)
                 run.sums.exact[0] = run.queue.model[group.slot, lane] | run.blocks.model[leaf]
 
 
-def weigh(run: Run, group: Group, lowest: Real) -> float:
-    """The stage that sums a group's weights, by window or by table, and offers its best models.
+def weigh(run: TreeRun, group: Group, lowest: Real) -> float:
+    """The stage that computes and sums a group's weights, and updates the top K from it.
 
-    Returns the log of the sums' unit, or −∞ if they count as none. What the top K wants, which
-    depends on timing, changes no sum.
+    Returns the log of the sums' unit, or −∞ if they are negligible. The top K's threshold depends
+    on the timing of other chunks, so it must never decide whether the sums come from window or
+    table.
     """
     compact()
     weights, channel, saturated = run.weights, group.channel, group.rank == run.tree.residual_df
     negligible = -math.inf if saturated else weights.negligible[channel, group.size]
     wanted, row = (
-        entry_level(run, channel, group.size),
+        top_threshold(run, channel, group.size),
         weights.window[channel, group.size, group.rank],
     )
     if lowest < run.tree.exact_fit and not saturated:
         find_exact_fit(run, group)
-    peak = heaviest(run, group, lowest)
+    peak = max_log_weight(run, group, lowest)
     counts, contends = peak >= negligible, peak >= wanted
     in_window = row >= 0 and lowest >= weights.windows[row, LOW]
     level = -math.inf
-    if (counts and not in_window) or (contends and wanted < negligible + _TRUSTED):
+    if (counts and not in_window) or (contends and wanted < negligible + _WINDOW_MARGIN):
         level = call(run.stages.table[channel], (run, group, group.first))
         exponentiate(run, group, level)
         if level >= wanted:
-            offer(run, group, level)
+            update_top(run, group, level)
         contends = False
     if counts and in_window:
         while lowest >= weights.windows[row, NEXT]:
@@ -202,16 +225,16 @@ def weigh(run: Run, group: Group, lowest: Real) -> float:
         level = weights.windows[row, LEVEL]
         call(run.stages.window[channel], (run, group, row))
         if contends:
-            offer(run, group, level)
+            update_top(run, group, level)
     return level if counts else -math.inf
 
 
 @spliced
-def weigh_batch(run: Run, slot: int, lost: int) -> None:
-    """Under every channel, the models whose rank is `lost` below their group's."""
+def weigh_batch(run: TreeRun, slot: int, lost: int) -> None:
+    """Adds up the models whose rank is `lost` below their group's, under every channel."""
     depth, weights, stages = run.queue.key[slot, KEY_DEPTH], run.weights, run.stages
     for channel in range(len(weights.plain)):
-        set_tilts(run, slot, channel)
+        set_log_odds(run, slot, channel)
         for index in range(run.blocks.first_group[depth], run.blocks.first_group[depth + 1]):
             group = group_at(run, slot, channel, index, lost)
             lowest, level = least(load(run.scratch.lowest, index)), -math.inf
@@ -222,25 +245,25 @@ def weigh_batch(run: Run, slot: int, lost: int) -> None:
             if whole and stages.locate:
                 call(stages.locate, (run, group, level))
             elif whole:
-                tally(run, group, level, whole)
-                arrive(run, group, level, whole)
+                accumulate(run, group, level, whole)
+                add_arrivals(run, group, level, whole)
         for pair in range(len(run.moments.scale)):
             if weights.channel[pair] == channel:
                 call(stages.average, (run, slot, pair))
 
 
-def run_batch(run: Run, slot: Int) -> float:
+def run_batch(run: TreeRun, slot: Int) -> float:
     """The stage that evaluates the blocks in a slot, and empties it."""
     compact()
     depth, stages, dependent = run.queue.key[slot, KEY_DEPTH], run.stages, 0
     triangles = run.queue.triangles[slot]
-    set_out(run, slot)
+    prepare_lanes(run, slot)
     for column in range(1, run.tree.edge[depth] + 1):
         dependent |= to_bits(load(triangles, start(column) + column) <= 0.0)
     wanted = dependent or not is_negligible(run, slot)
-    quick = wanted and not dependent and stages.fit_by_products != 0
-    quick = quick and call(stages.fit_by_products, (run, slot, depth)) > 0
-    if wanted and not quick:
+    by_cholesky = wanted and not dependent and stages.fit_by_cholesky != 0
+    by_cholesky = by_cholesky and call(stages.fit_by_cholesky, (run, slot, depth)) > 0
+    if wanted and not by_cholesky:
         call(stages.fit_dependent if dependent else stages.fit, (run, slot, depth))
     if wanted and stages.dilute:
         call(stages.dilute, (run, slot, depth))
@@ -249,7 +272,7 @@ def run_batch(run: Run, slot: Int) -> float:
     while wanted and lost <= most:
         if dependent:
             most = int(call(stages.select_rank, (run, slot, lost)))
-        if singly or not quick:
+        if singly or not by_cholesky:
             find_lowest(run, depth)
         weigh_batch(run, slot, lost)
         lost += 1

@@ -1,8 +1,8 @@
-"""Straight-line vector code, written by Python's own loops and recursion.
+"""Generates unrolled vector code by tracing Python functions.
 
-Arithmetic on a `Value` adds an instruction to the function that is being compiled. So the last
-levels of a tree can be written out for any widths of their terms, and stay in registers. The
-compiler drops whatever is not stored.
+Arithmetic on a `Value` emits an LLVM instruction into the function that is being compiled. So
+Python's own loops and recursion unroll the last levels of the tree, for any widths of their terms,
+and the intermediate results stay in registers. The compiler drops whatever is not stored.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def _arithmetic(name: str, swapped: bool = False) -> Callable[..., "Value"]:
 
 
 class Value:
-    """One part of the lanes, or a comparison's outcome in them."""
+    """A traced vector: one of the PARTS of the lanes, or a mask over it."""
 
     def __init__(self, builder: Any, code: Any) -> None:
         self.builder, self.code = builder, code
@@ -43,9 +43,11 @@ class Value:
         return Value(self.builder, self.builder.fcmp_ordered(">", self.code, _code(other)))
 
     def smaller(self, other: "Value") -> "Value":
+        """The elementwise minimum."""
         return (other > self).choose(self, other)
 
     def choose(self, yes: "Value | float", no: "Value | float") -> "Value":
+        """Elementwise selection, with this value as the mask."""
         return Value(self.builder, self.builder.select(self.code, _code(yes), _code(no)))
 
 
@@ -54,9 +56,9 @@ def _code(value: Value | float) -> Any:
 
 
 class Array:
-    """An array of the kernel. A row of lanes reads as a Value, and so does a float, spread out.
+    """A traced array. A row of lanes reads as a Value, and so does a float, which is broadcast.
 
-    An element of an array of integers reads as an index into others.
+    An element of an array of integers reads as an index into other arrays.
     """
 
     def __init__(self, builder: Any, kind: Any, data: Any, part: Any) -> None:
@@ -83,8 +85,8 @@ class Array:
         self.builder.store(_code(value), self._address(index), align=8)
 
 
-def written_out(write: Callable[..., None]) -> Any:
-    """`write(widths, *arrays)`, for compiled code to call as `f(digits, part, arrays)`.
+def unrolled(write: Callable[..., None]) -> Any:
+    """Traces `write(widths, *arrays)`, which compiled code calls as `f(digits, part, arrays)`.
 
     `digits` is a constant string: the widths of the terms, from the bottom of the tree up.
     """

@@ -1,12 +1,18 @@
-"""Averages of dependent columns, and of very many.
+"""Exact averaging with linearly dependent columns, and the export of blocks to LAPACK.
 
-The climb from a block to the root is cubic in all the columns, and its projection loses digits in
-a nearly singular model. So some blocks are *handed over*: the caller adds their decided columns.
+The recursion gives a dependent column the coefficient 0. With N an orthogonal basis of the model's
+null space, the minimum-norm (Moore-Penrose) solution follows from the projection
+
+    Π = I − N(NᵀN)⁻¹Nᵀ,    E[β] → Π E[β],    Var[β] → Π Var[β] Π.
+
+That loses digits if the model is also nearly singular, and the recursion from a block to the root
+is cubic in all the columns. In either case the block's state is *exported*, and
+`engines.full.lapack_fallback` adds its decided columns.
 """
 
 import numpy as np
 
-from clusterbf.kernel.common.arrays import KEY_DEPTH, Int, Run, Scratch, Tree, start
+from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.compiling import compact
 from clusterbf.kernel.common.lanes import (
     ALL_LANES,
@@ -22,15 +28,16 @@ from clusterbf.kernel.common.lanes import (
     to_bits,
     where,
 )
-from clusterbf.kernel.full.states import TINY, StateRows, apply_covariance, rows_of
+from clusterbf.kernel.full.arrays import KEY_DEPTH, Tree, TreeRun, TreeScratch, start
+from clusterbf.kernel.full.moments import MIN_WEIGHT, StateRows, apply_covariance, rows_of
 
 _SMALL_PIVOT = 1e-6
-"""Projecting costs a variance about ε over the least pivot, as a relative error."""
+"""The projection gives a variance a relative error of about ε divided by the least pivot."""
 
 
 @inlined
-def delicate_lanes(tree: Tree, scratch: Scratch, decided: np.ndarray, depth: int) -> int:
-    """Those whose decided columns are dependent, and nearly singular without the dependent ones."""
+def ill_conditioned_lanes(tree: Tree, scratch: TreeScratch, decided: np.ndarray, depth: int) -> int:
+    """The lanes whose included columns have both a zero pivot and a small positive one."""
     dependent = small = 0
     for upper in range(depth + 1, len(tree.edge)):
         for column in range(tree.edge[upper - 1] + 1, tree.edge[upper] + 1):
@@ -40,8 +47,12 @@ def delicate_lanes(tree: Tree, scratch: Scratch, decided: np.ndarray, depth: int
     return dependent & small
 
 
-def hand_over(run: Run, slot: Int, pair: Int) -> float:
-    """The stage that moves some blocks' states out of their lanes. Returns 1 if none is left."""
+def export_blocks(run: TreeRun, slot: Int, pair: Int) -> float:
+    """The stage that moves blocks' states from their lanes to `LaneMoments.records`.
+
+    It returns 1 if no lane is left. Blocks beyond the capacity are only counted, so that the caller
+    can try again with enough.
+    """
     compact()
     tree, queue, scratch, moments, rows = (
         run.tree,
@@ -52,16 +63,16 @@ def hand_over(run: Run, slot: Int, pair: Int) -> float:
     )
     depth, _, rank, _ = queue.key[slot]
     decided = queue.triangles[slot]
-    lanes = delicate_lanes(tree, scratch, decided, depth) if queue.decided else ALL_LANES
+    lanes = ill_conditioned_lanes(tree, scratch, decided, depth) if queue.decided else ALL_LANES
     if not lanes:
         return 0.0
     states, n = scratch.states, tree.edge[depth] + 1
     for lane in range(WIDTH):
         if not lanes >> lane & 1 or states[rows.sums, lane] <= 0:
             continue
-        blocks, numbers = moments.handed
-        moments.handed[0], moments.handed[1] = blocks + 1, numbers + 4 + n + start(n)
-        if blocks >= len(moments.nodes) or moments.handed[1] > len(moments.records):
+        blocks, numbers = moments.exported
+        moments.exported[0], moments.exported[1] = blocks + 1, numbers + 4 + n + start(n)
+        if blocks >= len(moments.nodes) or moments.exported[1] > len(moments.records):
             continue
         node, block = moments.nodes[blocks], moments.records[numbers:]
         node[0], node[1], node[2], node[3] = pair, depth, rank, queue.model[slot, lane]
@@ -87,8 +98,11 @@ def dot(left: np.ndarray, right: np.ndarray, n: int) -> Lanes:
 
 
 @inlined
-def project(scratch: Scratch, rows: StateRows, n: int, found: int) -> None:
-    """Takes the direction of the last null vector, less the `found` before it, out of the state."""
+def project(scratch: TreeScratch, rows: StateRows, n: int, found: int) -> None:
+    """Projects the newest null vector out of the state.
+
+    The vector is first orthogonalised, twice, against the `found` earlier ones.
+    """
     states, null = scratch.states, scratch.nulls[2 * found * n :]
     for _ in range(2):
         for earlier in range(found):
@@ -97,7 +111,7 @@ def project(scratch: Scratch, rows: StateRows, n: int, found: int) -> None:
             for i in range(n):
                 add(null, i, 0.0 - overlap * load(other, i))
     dual, image = null[n:], null[2 * n :]
-    inverse = 1.0 / larger(dot(null, null, n), TINY)
+    inverse = 1.0 / larger(dot(null, null, n), MIN_WEIGHT)
     for i in range(n):
         store(dual, i, load(null, i) * inverse)
     for i in range(n):
@@ -111,8 +125,8 @@ def project(scratch: Scratch, rows: StateRows, n: int, found: int) -> None:
             add(states, rows.covariance + start(i) + j, 0.0 - change)
 
 
-def shorten(run: Run, slot: Int) -> float:
-    """The stage that goes from dependent coefficients of zero to the Moore-Penrose solution."""
+def project_minimum_norm(run: TreeRun, slot: Int) -> float:
+    """The stage that takes a state from the basic solution to the Moore-Penrose solution."""
     compact()
     tree, scratch, rows = run.tree, run.scratch, rows_of(run)
     depth, decided = run.queue.key[slot, KEY_DEPTH], run.queue.triangles[slot]

@@ -1,15 +1,27 @@
-"""The walk's entry points. `loading` compiles them for these annotations."""
+"""The full enumeration's entry points, which `loading` compiles for these annotations."""
 
-from clusterbf.kernel.common.arrays import FILLED, Chunk, Ints, Reals, Run, Tree
+from clusterbf.kernel.common.arrays import Ints, Reals
 from clusterbf.kernel.common.compiling import call, compact, variable
 from clusterbf.kernel.common.lanes import WIDTH
 from clusterbf.kernel.common.references import refer
-from clusterbf.kernel.full.triangle import reach
-from clusterbf.kernel.full.upper import block_depth, enqueue, find_slot, go_to, next_block, node_at
+from clusterbf.kernel.full.arrays import FILLED, Subtree, Tree, TreeRun
+from clusterbf.kernel.full.givens import reach
+from clusterbf.kernel.full.traversal import (
+    block_depth,
+    enqueue,
+    find_slot,
+    go_to,
+    next_block,
+    node_at,
+)
 
 
-def walk(arrays: Run, chunk: Chunk) -> None:
-    """Adds up every model of a chunk, unless it is stopped or meets an exact fit."""
+def enumerate_subtree(arrays: TreeRun, chunk: Subtree) -> None:
+    """Adds up every model of a chunk, unless it is stopped or meets an exact fit.
+
+    The upper tree yields blocks, which wait in the queue until their batch is full or its slot is
+    needed. The slots that are left are drained at the end.
+    """
     compact()
     run = refer(arrays)
     tree, queue, scratch, sums = run.tree, run.queue, run.scratch, run.sums
@@ -36,10 +48,8 @@ def walk(arrays: Run, chunk: Chunk) -> None:
             call(run.stages.batch, (run, slot))
 
 
-def reach_models(
-    tree: Tree, work: Reals, sources: Ints, models: Ints, rank: Ints, q: Reals
-) -> None:
-    """The rank and Q of each of some models."""
+def fit_models(tree: Tree, work: Reals, sources: Ints, models: Ints, rank: Ints, q: Reals) -> None:
+    """Writes the rank and Q of each of some models, by rotations from the root."""
     compact()
     tree = refer(tree)
     for j in range(len(models)):
@@ -47,4 +57,4 @@ def reach_models(
         q[j] = work[sources[0]]
 
 
-ENTRIES = walk, reach_models
+ENTRIES = enumerate_subtree, fit_models

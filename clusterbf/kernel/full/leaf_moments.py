@@ -1,19 +1,25 @@
-"""The state of a node whose last levels are written out.
+"""The recursion of `kernel.full.moments`, unrolled for the last levels of the tree.
 
-Within it the moments are plain sums about zero, which need no division. Taking them about their
-mean then costs a variance up to ε (n − k0)/Q as a relative error, so close fits don't come here.
+Here the moments are raw sums about zero, which need no division. Centring them at the end gives a
+variance a relative error of up to ε(n − k0)/Q, so runs with a close fit don't use this.
 """
 
 from typing import NamedTuple
 
-from clusterbf.kernel.common.arrays import row_start
-from clusterbf.kernel.full.codegen import Array, Value, written_out
+from clusterbf.kernel.full.arrays import row_start
+from clusterbf.kernel.full.codegen import Array, Value, unrolled
 from clusterbf.kernel.full.leaves import Triangle, read_triangle, without
-from clusterbf.kernel.full.states import TINY
+from clusterbf.kernel.full.moments import MIN_WEIGHT
 
 
-class _Sums(NamedTuple):
-    """Of w, w E[u + tQ] and w E[t σ²]; of w x and w x xᵀ; and of w with and without each term."""
+class _RawMoments(NamedTuple):
+    """Weighted sums over the models of a subtree, for x = (−t, β₁, …, β_c).
+
+    sums    Σ w, Σ w E[u + tQ] and (n − k0 − 2) Σ w E[tσ²]
+    first   Σ w E[x]
+    second  the lower triangle of Σ w E[xxᵀ]
+    terms   Σ w with and without each term
+    """
 
     sums: list[Value]
     first: list[Value]
@@ -22,6 +28,7 @@ class _Sums(NamedTuple):
 
 
 def _added(inside: list[Value], outside: list[Value]) -> list[Value]:
+    """The elementwise sum, where `outside` is padded with zeros."""
     return [a + b for a, b in zip(inside, outside, strict=False)] + inside[len(outside) :]
 
 
@@ -30,7 +37,8 @@ def _dot(left: list[Value], right: list[Value]) -> Value:
     return sum(rest, first)
 
 
-def _extended(state: _Sums, row: list[Value], inverse_df: Value) -> _Sums:
+def _extended(state: _RawMoments, row: list[Value], inverse_df: Value) -> _RawMoments:
+    """Appends to x the coefficient of the column with this row of the triangle."""
     *u, pivot = row
     second, size = state.second, range(len(u))
     products = [_dot(u, [second[max(i, j)][min(i, j)] for j in size]) for i in size]
@@ -39,11 +47,11 @@ def _extended(state: _Sums, row: list[Value], inverse_df: Value) -> _Sums:
     return state._replace(first=[*state.first, -_dot(u, state.first)], second=[*second, last])
 
 
-@written_out
+@unrolled
 def average_leaves(
     widths: tuple[int, ...],
     entries: Array,
-    place: Array,
+    position: Array,
     group: Array,
     factors: Array,
     q: Array,
@@ -57,20 +65,23 @@ def average_leaves(
     terms: Array,
     covariance: Array,
 ) -> None:
-    """The last four are the parts of the state."""
+    """Computes a node's state, and writes it to the last four arrays."""
 
-    def one_model(leaf: int) -> _Sums:
-        at = place[leaf]
+    def one_model(leaf: int) -> _RawMoments:
+        at = position[leaf]
         w, ratio, u = weight[at] * factors[group[leaf]], q[at], mean[at]
-        w, ratio = (w > TINY).choose(w, 0), (ratio > 1).choose(1, ratio)
-        t, doubt, explained = 1 - u, w * variance[at], 1 - ratio
+        w, ratio = (w > MIN_WEIGHT).choose(w, 0), (ratio > 1).choose(1, ratio)
+        t, weighted_variance, explained = 1 - u, w * variance[at], 1 - ratio
         shrunk = w * t
         noise = w * u + shrunk * ratio
-        return _Sums(
-            [w, noise, t * noise - doubt * explained], [-shrunk], [[doubt + shrunk * t]], []
+        return _RawMoments(
+            [w, noise, t * noise - weighted_variance * explained],
+            [-shrunk],
+            [[weighted_variance + shrunk * t]],
+            [],
         )
 
-    def below(rows: Triangle, depth: int, leaf: int) -> _Sums:
+    def below(rows: Triangle, depth: int, leaf: int) -> _RawMoments:
         if not depth:
             return one_model(leaf)
         width = widths[depth - 1]
@@ -85,7 +96,7 @@ def average_leaves(
             for j, cell in enumerate(cells):
                 joint[at + j] += cell
         shared = map(_added, inside.second, outside.second)
-        return _Sums(
+        return _RawMoments(
             _added(inside.sums, outside.sums),
             _added(inside.first, outside.first),
             [*shared, *inside.second[len(outside.second) :]],
@@ -94,7 +105,7 @@ def average_leaves(
 
     state = below(read_triangle(entries, widths), len(widths), 0)
     whole, noise, spread = state.sums
-    inverse = 1 / (whole > TINY).choose(whole, TINY)
+    inverse = 1 / (whole > MIN_WEIGHT).choose(whole, MIN_WEIGHT)
     sums[0], sums[1], sums[2] = whole, noise, spread * inverse_df[0]
     for j, weighed in enumerate(state.terms):
         terms[2 + j] = weighed

@@ -1,13 +1,14 @@
-"""Q for every leaf of a batch. The last levels are written out, for the widths of their terms.
+"""Q = SSE/SSE0 for every leaf of a batch, by square-root-free Givens rotations.
 
-There a triangle is a list of rows (U[c, 0], …, U[c, c − 1], D[c]), and its first holds the least Q.
+The last levels of the tree are unrolled for the widths of their terms. There a triangle is a list
+of rows (U[c, 0], …, U[c, c − 1], D[c]), and its first row holds the least Q.
 """
 
 import math
 from collections.abc import Callable
 from functools import cache
 
-from clusterbf.kernel.common.arrays import KEY_DEPTH, KEY_RANK, Int, Run, row_start, start
+from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.lanes import (
     PARTS,
     greatest,
@@ -18,26 +19,31 @@ from clusterbf.kernel.common.lanes import (
     store,
     where,
 )
-from clusterbf.kernel.full.codegen import Array, Value, written_out
-from clusterbf.kernel.full.triangle import advance, begin, rotation
+from clusterbf.kernel.full.arrays import KEY_DEPTH, KEY_RANK, TreeRun, row_start, start
+from clusterbf.kernel.full.codegen import Array, Value, unrolled
+from clusterbf.kernel.full.givens import advance, begin, rotation
 
 Triangle = list[list[Value]]
 Stage = Callable[..., float]
 
 
 def read_triangle(entries: Array, widths: tuple[int, ...]) -> Triangle:
+    """Loads a packed triangle as a list of rows."""
     return [[entries[row_start(c) + j] for j in range(c + 1)] for c in range(sum(widths) + 1)]
 
 
-def without(rows: Triangle, width: int, floors: Array | None = None) -> Triangle:
-    """As `triangle.exclude`, for the last `width` rows. It is guarded if there are `floors`."""
+def without(rows: Triangle, width: int, min_pivot: Array | None = None) -> Triangle:
+    """The triangle with its last `width` columns excluded, as in `givens.exclude`.
+
+    With `min_pivot`, a pivot that stays at or below it is set to zero.
+    """
     kept = rows[:-width]
     for *x, weight in reversed(rows[-width:]):
         for c in range(len(kept) - 1, 0, -1):
             *staying, pivot = kept[c]
             grown, keep, take = rotation(weight, x[c], pivot)
-            if floors:
-                pivots = grown > floors[c]
+            if min_pivot:
+                pivots = grown > min_pivot[c]
                 grown, keep, take = (
                     pivots.choose(grown, 0),
                     pivots.choose(keep, 1),
@@ -50,12 +56,14 @@ def without(rows: Triangle, width: int, floors: Array | None = None) -> Triangle
     return kept
 
 
-@written_out
-def fit_leaves(widths: tuple[int, ...], entries: Array, q: Array, place: Array) -> None:
+@unrolled
+def fit_leaves(widths: tuple[int, ...], entries: Array, q: Array, position: Array) -> None:
+    """Writes the Q of every leaf of the unrolled levels."""
+
     def below(rows: Triangle, depth: int, leaf: int, bare: Value | None) -> Value:
         """Returns Q with none of the terms. That needs no rotation, and may be known as `bare`."""
         if not depth:
-            q[place[leaf]] = bare = bare or rows[0][0]
+            q[position[leaf]] = bare = bare or rows[0][0]
             return bare
         width = widths[depth - 1]
         excluded = without(rows, width)
@@ -66,22 +74,24 @@ def fit_leaves(widths: tuple[int, ...], entries: Array, q: Array, place: Array) 
     below(read_triangle(entries, widths), len(widths), 0, None)
 
 
-@written_out
+@unrolled
 def fit_dependent_leaves(
     widths: tuple[int, ...],
     entries: Array,
     q: Array,
-    place: Array,
-    floors: Array,
+    position: Array,
+    min_pivot: Array,
     above: Array,
     dependent: Array,
 ) -> None:
+    """Writes each leaf's Q, and its number of dependent columns, of which `above` are decided."""
+
     def below(rows: Triangle, depth: int, leaf: int, count: Value) -> None:
         if not depth:
-            q[place[leaf]], dependent[place[leaf]] = rows[0][0], count
+            q[position[leaf]], dependent[position[leaf]] = rows[0][0], count
             return
         width = widths[depth - 1]
-        excluded = without(rows, width, floors)
+        excluded = without(rows, width, min_pivot)
         more = sum(((row[-1] > 0).choose(0, 1) for row in rows[-width:]), count)
         below(rows[:-width], depth - 1, leaf + (1 << depth - 1), more)
         below(excluded, depth - 1, leaf, count)
@@ -90,14 +100,14 @@ def fit_dependent_leaves(
 
 
 @cache
-def fitting(digits: str) -> Stage:
-    """The stage that fills `scratch.q`, with the terms of these widths written out."""
-    written = len(digits)
+def givens_stage(digits: str) -> Stage:
+    """The stage that fills `scratch.q`. Terms with the widths `digits` are unrolled."""
+    unrolled_terms = len(digits)
 
-    def fit(run: Run, slot: Int, depth: Int) -> float:
+    def fit(run: TreeRun, slot: Int, depth: Int) -> float:
         out_of_line()
-        scratch, place = run.scratch, run.blocks.place[1 << depth :]
-        bottom = written if depth >= written else 0
+        scratch, position = run.scratch, run.blocks.position[1 << depth :]
+        bottom = unrolled_terms if depth >= unrolled_terms else 0
         begin(run, slot, depth)
         for leaf in range((1 << depth) - (1 << bottom), -1, -(1 << bottom)):
             if leaf + (1 << bottom) < 1 << depth:
@@ -105,23 +115,26 @@ def fitting(digits: str) -> Stage:
             triangle = scratch.lower[scratch.source[bottom] :]
             if bottom:
                 for part in range(PARTS):
-                    fit_leaves(digits, part, (triangle, scratch.q, place[leaf:]))
+                    fit_leaves(digits, part, (triangle, scratch.q, position[leaf:]))
             else:
-                store(scratch.q, place[leaf], load(triangle, 0))
+                store(scratch.q, position[leaf], load(triangle, 0))
         return 0.0
 
     return fit
 
 
 @cache
-def fitting_dependent(digits: str) -> Stage:
-    """Likewise for blocks with dependent columns, which it counts in `scratch.dependent`."""
-    written = len(digits)
+def guarded_givens_stage(digits: str) -> Stage:
+    """`givens_stage` for blocks with dependent columns, which it counts in `scratch.dependent`."""
+    unrolled_terms = len(digits)
 
-    def fit_dependent(run: Run, slot: Int, depth: Int) -> float:
+    def fit_dependent(run: TreeRun, slot: Int, depth: Int) -> float:
         out_of_line()
-        tree, scratch, place = run.tree, run.scratch, run.blocks.place[1 << depth :]
-        bottom, above = written if depth >= written else 0, scratch.dependent[len(scratch.q) :]
+        tree, scratch, position = run.tree, run.scratch, run.blocks.position[1 << depth :]
+        bottom, above = (
+            unrolled_terms if depth >= unrolled_terms else 0,
+            scratch.dependent[len(scratch.q) :],
+        )
         begin(run, slot, depth)
         store(above, depth + 1, 0.0)
         for leaf in range((1 << depth) - (1 << bottom), -1, -(1 << bottom)):
@@ -135,18 +148,18 @@ def fitting_dependent(digits: str) -> Stage:
                     count += where(load(triangle, start(c) + c) > 0.0, 0.0, 1.0)
             store(above, bottom, count)
             if bottom:
-                given = triangle, scratch.q, place[leaf:], tree.floors, above[bottom:]
+                given = triangle, scratch.q, position[leaf:], tree.min_pivot, above[bottom:]
                 for part in range(PARTS):
                     fit_dependent_leaves(digits, part, (*given, scratch.dependent))
             else:
-                store(scratch.q, place[leaf], load(triangle, 0))
-                store(scratch.dependent, place[leaf], count)
+                store(scratch.q, position[leaf], load(triangle, 0))
+                store(scratch.dependent, position[leaf], count)
         return 0.0
 
     return fit_dependent
 
 
-def select_rank(run: Run, slot: Int, lost: Int) -> float:
+def select_rank(run: TreeRun, slot: Int, lost: Int) -> float:
     """The stage that leaves in `scratch.q` the models whose rank is `lost` below their group's.
 
     It is called with 0 first, and returns the most that any model has lost.
@@ -157,19 +170,21 @@ def select_rank(run: Run, slot: Int, lost: Int) -> float:
     for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
         _, width, first, last = blocks.groups[index]
         due, peak = float(max(width - room, 0)), spread(0.0)
-        for place in range(first, last):
-            peak = larger(peak, load(scratch.dependent, place))
+        for position in range(first, last):
+            peak = larger(peak, load(scratch.dependent, position))
         most = larger(most, peak - due)
     if greatest(most) == 0:
         return 0.0
     for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
         _, width, first, last = blocks.groups[index]
         wanted = max(width - room, 0) + lost
-        for place in range(first, last):
+        for position in range(first, last):
             if not lost:
-                store(scratch.every_q, place, load(scratch.q, place))
-            apart = load(scratch.dependent, place) - wanted
+                store(scratch.every_q, position, load(scratch.q, position))
+            apart = load(scratch.dependent, position) - wanted
             store(
-                scratch.q, place, where(apart * apart < 0.5, load(scratch.every_q, place), math.inf)
+                scratch.q,
+                position,
+                where(apart * apart < 0.5, load(scratch.every_q, position), math.inf),
             )
     return greatest(most)

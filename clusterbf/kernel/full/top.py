@@ -1,25 +1,39 @@
-"""The best models of each pair. Equal scores go to the lower model index."""
+"""The top K models of each pair of priors, in binary heaps with the worst at the root.
+
+A score is log B + log P(model). Equal scores go to the lower model index.
+"""
 
 import math
 
-from clusterbf.kernel.common.arrays import INDEX, LOG_B, LOG_BAYES, SCORE, Group, Heaps, K, Q, Run
 from clusterbf.kernel.common.compiling import compact, variable
 from clusterbf.kernel.common.elementary import NEGLIGIBLE
 from clusterbf.kernel.common.lanes import WIDTH, inlined, load, step, to_bits
-from clusterbf.kernel.common.weights import leaf_at, log_weights_at
+from clusterbf.kernel.full.arrays import (
+    INDEX,
+    LOG_B,
+    LOG_BAYES,
+    SCORE,
+    Group,
+    IndexHeaps,
+    K,
+    Q,
+    TreeRun,
+)
+from clusterbf.kernel.full.weights import leaf_at, log_weights_at
 
-_SLACK = 0.9
-"""Less than a window may make of a weight, as a share, above where it is negligible."""
+_WINDOW_SLACK = 0.9
+"""A window gives at least this share of any weight that is not negligible."""
 
 
 @inlined
-def worse(heaps: Heaps, pair: int, at: int, score: float, model: int) -> bool:
+def worse(heaps: IndexHeaps, pair: int, at: int, score: float, model: int) -> bool:
+    """Whether the heap's entry at `at` ranks below a model with this score."""
     other = heaps.reals[pair, at, SCORE]
     return other < score or (other == score and heaps.ints[pair, at, INDEX] > model)
 
 
 @inlined
-def move(heaps: Heaps, pair: int, source: int, target: int) -> None:
+def move(heaps: IndexHeaps, pair: int, source: int, target: int) -> None:
     for j in range(3):
         heaps.reals[pair, target, j] = heaps.reals[pair, source, j]
     for j in range(2):
@@ -27,8 +41,8 @@ def move(heaps: Heaps, pair: int, source: int, target: int) -> None:
 
 
 @inlined
-def make_room(heaps: Heaps, pair: int, score: float, model: int) -> int:
-    """Opens the place in the heap where a model belongs. It is −1 if the model is not wanted."""
+def make_room(heaps: IndexHeaps, pair: int, score: float, model: int) -> int:
+    """Sifts the heap to open a hole for a model. Returns the hole, or −1 if it is not wanted."""
     count = heaps.filled[pair]
     if count < heaps.reals.shape[1]:
         heaps.filled[pair] += 1
@@ -49,8 +63,10 @@ def make_room(heaps: Heaps, pair: int, score: float, model: int) -> int:
 
 
 @step
-def push(heaps: Heaps, pair: int, score: float, model: int, fit: tuple[int, float, float]) -> None:
-    """Offers a model, whose `fit` is k, log B and Q."""
+def push(
+    heaps: IndexHeaps, pair: int, score: float, model: int, fit: tuple[int, float, float]
+) -> None:
+    """Inserts a model if it ranks high enough. Its `fit` is k, log B and Q."""
     compact()
     at = make_room(heaps, pair, score, model)
     if at < 0:
@@ -59,42 +75,50 @@ def push(heaps: Heaps, pair: int, score: float, model: int, fit: tuple[int, floa
     reals[SCORE], ints[INDEX] = score, model
     ints[K], reals[LOG_B], reals[Q] = fit
     if heaps.filled[pair] == heaps.reals.shape[1]:
-        heaps.floor[pair] = heaps.reals[pair, 0, SCORE]
+        heaps.threshold[pair] = heaps.reals[pair, 0, SCORE]
 
 
 @inlined
-def entry_level(run: Run, channel: int, size: int) -> float:
-    """A log weight below which no pair wants a model of this size, with room for rounding."""
+def top_threshold(run: TreeRun, channel: int, size: int) -> float:
+    """The log weight below which no pair's top K wants a model of this size, less rounding."""
     weights, level = run.weights, math.inf
     for pair in range(len(weights.channel)):
         by_size = weights.by_size[pair, size]
         if weights.channel[pair] == channel and by_size > -math.inf:
-            floor = run.top.floor[pair]
-            level = min(level, floor - by_size - 1e-9 - 1e-13 * abs(floor))
+            threshold = run.top.threshold[pair]
+            level = min(level, threshold - by_size - 1e-9 - 1e-13 * abs(threshold))
     return level
 
 
 @step
-def offer(run: Run, group: Group, level: float) -> None:
-    """Offers the best models of a group whose totals by place are in units of exp(level)."""
+def update_top(run: TreeRun, group: Group, level: float) -> None:
+    """Pushes the best models of a group whose totals by position are in units of exp(level).
+
+    The totals screen the positions, and the scores themselves are then read from the table.
+    """
     compact()
     weights, scratch, channel = run.weights, run.scratch, group.channel
-    wanted = entry_level(run, channel, group.size)
-    least = _SLACK * math.exp(wanted - level) if wanted - level > NEGLIGIBLE + 1 else 0.0
-    for place in range(group.first, group.last):
-        if scratch.totals[place] < least:
+    wanted = top_threshold(run, channel, group.size)
+    least = _WINDOW_SLACK * math.exp(wanted - level) if wanted - level > NEGLIGIBLE + 1 else 0.0
+    for position in range(group.first, group.last):
+        if scratch.totals[position] < least:
             continue
-        row, _ = log_weights_at(run, group, place)
+        row, _ = log_weights_at(run, group, position)
         lanes = to_bits(load(scratch.weight, row) >= wanted)
         if not lanes:
             continue
         for lane in range(WIDTH):
             if not lanes >> lane & 1:
                 continue
-            model = run.queue.model[group.slot, lane] | run.blocks.model[leaf_at(run, group, place)]
-            fit = group.rank, scratch.by_lane[LOG_BAYES, lane], min(scratch.q[place, lane], 1.0)
+            model = (
+                run.queue.model[group.slot, lane] | run.blocks.model[leaf_at(run, group, position)]
+            )
+            fit = group.rank, scratch.by_lane[LOG_BAYES, lane], min(scratch.q[position, lane], 1.0)
             for pair in range(len(weights.channel)):
                 score = scratch.weight[row, lane] + weights.by_size[pair, group.size]
-                if weights.channel[pair] == channel and -math.inf < score >= run.top.floor[pair]:
+                if (
+                    weights.channel[pair] == channel
+                    and -math.inf < score >= run.top.threshold[pair]
+                ):
                     push(run.top, pair, score, model, fit)
-        wanted = entry_level(run, channel, group.size)
+        wanted = top_threshold(run, channel, group.size)

@@ -1,20 +1,20 @@
-"""Puts the walk behind the gate, in every Python process that has this folder on its path."""
+"""Puts every chunk behind the gate, in each Python process that has this folder on its path."""
 
 import os
 import sys
 
 
-def install():
+def install_for_enumerations():
     from holding import passes
 
-    from clusterbf.engines.full.enumerator import Walker
+    from clusterbf.engines.common.enumerator import Enumerator
 
-    walk = Walker.walk
+    ungated = Enumerator.walk
 
-    def gated(self, chunk, floor, stop):
-        return walk(self, chunk, floor, stop) if passes(chunk, stop) else None
+    def gated(self, chunk, hint, stop):
+        return ungated(self, chunk, hint, stop) if passes(chunk, stop) else None
 
-    Walker.walk = gated
+    Enumerator.walk = gated
 
 
 def install_for_chains():
@@ -34,19 +34,8 @@ def install_for_chains():
     _Worker.run = gated
 
 
-def install_for_fits():
-    from holding import passes
-
-    from clusterbf.engines.generic.enumerator import Walker
-
-    walk = Walker.walk
-
-    def gated(self, chunks, floors, stop):
-        through = all(passes(chunk, stop) for chunk in chunks)
-        return walk(self, chunks, floors, stop) if through else None
-
-    Walker.walk = gated
-
-
 if "GATE" in os.environ and "resource_tracker" not in " ".join(sys.orig_argv):
-    {"chains": install_for_chains, "fits": install_for_fits}.get(os.environ.get("GATED"), install)()
+    if os.environ.get("GATED") == "chains":
+        install_for_chains()
+    else:
+        install_for_enumerations()

@@ -1,4 +1,4 @@
-"""Whole runs with more terms than the full walk takes: files, draws, resumes and refusals."""
+"""Whole capped runs, with more terms than the full engine takes: files, draws and resumes."""
 
 import math
 import pickle
@@ -12,16 +12,19 @@ from scipy.stats import chisquare
 
 from clusterbf.analysis import pipeline
 from clusterbf.engines.capped.cost import nominal_seconds
-from clusterbf.engines.capped.enumerator import Walker
-from clusterbf.engines.capped.heads import LANES
+from clusterbf.engines.capped.enumerator import CappedEnumerator
 from clusterbf.engines.capped.job import CappedEnumeration
-from clusterbf.engines.capped.partial import DRAWS
+from clusterbf.engines.capped.plan import LANES
+from clusterbf.engines.capped.planner import make_plan
 from clusterbf.engines.choice import CAPPED, engine_for
+from clusterbf.engines.common.enumerator import Hint
+from clusterbf.engines.common.exponential_race import DRAWS
 from clusterbf.errors import InputError, RunError
 from clusterbf.kernel.common.lanes import WIDTH
 from clusterbf.problem import regression as sizes
 from tests.builders import (
     MODEL_PRIORS,
+    carry_out,
     fit,
     frame,
     planted_table,
@@ -33,9 +36,10 @@ from tests.builders import (
 )
 from tests.closeness import assert_allclose
 from tests.comparing import assert_matches, assert_same
-from tests.engines.capped.ways import capped, carry_out, full
+from tests.engines.capped.ways import capped, full
+from tests.engines.sweeps import sweep
 
-OPTIONS = {"max_size": 3, "model_prior": MODEL_PRIORS, "chunk_bits": 12}
+OPTIONS = {"max_size": 3, "model_prior": MODEL_PRIORS, "chunk_bits": 13}
 
 
 def table(p=70, n=50):
@@ -61,6 +65,7 @@ def test_a_plan_fills_the_kernels_lanes():
     assert LANES == WIDTH
 
 
+@pytest.mark.slow
 def test_more_terms_than_an_index_holds(tmp_path):
     data = table(66, 20)
     result = reloaded(fit(data, max_size=2, model_prior=MODEL_PRIORS, workers=1), tmp_path)
@@ -71,6 +76,7 @@ def test_more_terms_than_an_index_holds(tmp_path):
     assert result.predict(data[:2], count=200).notna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_large_result_keeps_the_columns_that_it_needs(tmp_path, monkeypatch):
     X, y = regression(60, 600, effects=np.r_[2, np.zeros(598), -2])
     data = frame(X, y)
@@ -91,36 +97,32 @@ def test_workers_change_nothing(backend):
     assert_the_answer(fit(table(), **OPTIONS, backend=backend, workers=2))
 
 
-@pytest.mark.parametrize("share", [0.6, 1.5])
+@pytest.mark.parametrize("share", sweep([0.6, 1.5], [1.5]))
 def test_a_run_resumes_in_either_round(share, tmp_path, monkeypatch):
-    out, walk, walked, chunks = (
-        tmp_path / "out.h5",
-        Walker.walk,
-        [],
-        answer().estimate.record.chunks,
-    )
+    out, chunks, done = tmp_path / "out.h5", answer().estimate.record.chunks, []
+    compute = CappedEnumerator.compute
 
     def counted(self, some, *rest):
-        if len(walked) >= most:
+        if len(done) >= most:
             raise OSError("the machine is gone")
-        walked.extend(some)
-        return walk(self, some, *rest)
+        done.extend(some)
+        return compute(self, some, *rest)
 
-    monkeypatch.setattr(Walker, "walk", counted)
+    monkeypatch.setattr(CappedEnumerator, "compute", counted)
     most = share * chunks
     with pytest.raises(OSError, match="gone"):
         fit(table(), **OPTIONS, workers=1, out=out)
     assert pipeline.progress_of(out)[1] == answer().models
     most = math.inf
     assert_the_answer(fit(table(), **OPTIONS, workers=1, out=out))
-    assert len(walked) == 2 * chunks
+    assert len(done) == 2 * chunks
     assert pipeline.progress_of(out)[0].chunks == chunks
 
 
-@pytest.mark.parametrize("count", [DRAWS, 3 * DRAWS])
+@pytest.mark.parametrize("count", sweep([DRAWS, 3 * DRAWS], [DRAWS]))
 @pytest.mark.parametrize(("kind", "average"), [("plain", False), ("copies", True)])
 def test_draws_follow_the_posterior(kind, average, count):
-    """Those that were stored, and new ones. So do their first few."""
+    """New draws do, and so do their first few."""
     blocks, y, _ = sample(kind, 2, 12, signal=0.3)
     options = {"max_size": 5, "top": "all", "average": average, "model_prior": MODEL_PRIORS}
     result = capped(problem_of(blocks, y, **options), 7).under(model_prior="uniform")
@@ -151,7 +153,7 @@ def test_an_exact_fit_above_the_cap_is_no_obstacle():
     assert set(result.top_models["terms"][0]) < {"x1", "x2", "x3"}
 
 
-def test_a_tolerance_skips_nothing():
+def test_a_tolerance_prunes_nothing():
     result = fit(table(), **OPTIONS, tolerance=1e-3, workers=1)
     assert_same(result, answer(), 1e-12)
     assert result.omitted_mass_bound == 0
@@ -159,22 +161,19 @@ def test_a_tolerance_skips_nothing():
 
 
 def test_a_chunk_that_is_lost_is_noticed():
-    job = CappedEnumeration.planned(answer().problem, 12)
-    plan = replace(job.plan, chunks=job.plan.chunks[1:], shares=job.plan.shares[1:])
+    plan = make_plan(answer().problem, 12)
     with pytest.raises(RunError, match="count of models"):
-        carry_out(CappedEnumeration(plan))
+        carry_out(CappedEnumeration(replace(plan, ranges=plan.ranges[1:], work=plan.work[1:])))
 
 
-def test_a_walk_stops_when_told():
-    job = CappedEnumeration.planned(answer().problem, None)
-    hint = job.hint(job.merge([]), job.merge([]))
-    assert job.worker(print)([0], hint, np.ones(1, np.int64)) is None
+def test_a_chunk_stops_when_told():
+    assert CappedEnumerator(make_plan(answer().problem)).walk(0, stop=np.ones(1, np.int64)) is None
 
 
 def test_a_partial_has_only_its_own_terms():
     X, y = regression(12, 20_000)
-    job = CappedEnumeration.planned(problem_of(list(X.T), y, max_size=2, top=5, average=False), 20)
-    part = job.worker(print)([0], np.full((2, 1), np.inf), np.zeros(1, np.int64))
+    plan = make_plan(problem_of(list(X.T), y, max_size=2, top=5, average=False), 20)
+    part = CappedEnumerator(plan).walk(0, Hint(*np.full((2, 1), np.inf)))
     assert part.walked[2] > 10**5
     assert len(pickle.dumps(part)) < 10**5
 

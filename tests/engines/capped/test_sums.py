@@ -1,6 +1,4 @@
-"""Probabilities, top models and averages against the oracle and the full walk."""
-
-from itertools import product
+"""The capped engine's probabilities and averages, against the oracle and the full engine."""
 
 import numpy as np
 import pytest
@@ -8,27 +6,19 @@ import pytest
 from clusterbf.engines.capped import planner
 from clusterbf.engines.capped.planner import make_plan
 from clusterbf.problem import regression as sizes
-from tests.acceptance.test_averages import assert_close
 from tests.builders import KINDS, MODEL_PRIORS, oracle_of, problem_of, regression, sample
 from tests.closeness import assert_allclose
-from tests.comparing import assert_matches, assert_same
+from tests.comparing import assert_averages, assert_close, assert_matches, assert_same
 from tests.engines.capped.ways import capped, full
+from tests.engines.sweeps import sweep
 from tests.oracle import PRIORS, Oracle
 
-TILTED = "bernoulli(0.3, x1=0.9, x4=0.05)"
+BY_TERM = "bernoulli(0.3, x1=0.9, x4=0.05)"
 
 
-def assert_averages(result, oracle, priors, model_priors):
-    for pair in product(priors, model_priors):
-        seen, posterior = result.under(*pair), oracle.posterior(*pair)
-        expected, table = posterior.average(), seen.coefficients
-        assert_close(table["mean"], expected.mean, expected.sd, pair)
-        assert_close(table["sd_given_inclusion"], expected.sd_given_inclusion, 0, pair)
-        assert_close(seen.covariance, expected.covariance, np.outer(expected.sd, expected.sd), pair)
-        assert_close(seen.joint_inclusion, posterior.joint, 1e-8, pair)
-
-
-@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS)))
+@pytest.mark.parametrize(
+    ("seed", "kind"), sweep(enumerate(KINDS), [(3, "copies"), (7, "products")])
+)
 def test_every_kind_matches_the_oracle(seed, kind):
     blocks, y, parents = sample(kind, seed, 9)
     space = {"max_size": 4 + seed % 2, "heredity": "weak" if parents else None}
@@ -36,23 +26,26 @@ def test_every_kind_matches_the_oracle(seed, kind):
     result = capped(problem_of(blocks, y, parents, prior=priors, model_prior=MODEL_PRIORS, **space))
     oracle = oracle_of(blocks, y, parents, **space)
     assert_matches(result, oracle, priors)
-    assert_averages(result, oracle, priors, MODEL_PRIORS)
+    assert_averages(result, oracle)
 
 
+@pytest.mark.slow
 def test_every_prior_matches_the_oracle():
     blocks, y, _ = sample("factors", 3, 6)
     problem = problem_of(blocks, y, prior=list(PRIORS), max_size=3, average=False)
     assert_matches(capped(problem), oracle_of(blocks, y, max_size=3), PRIORS, MODEL_PRIORS[:1])
 
 
-@pytest.mark.parametrize(("seed", "kind"), list(enumerate(2 * KINDS)))
-def test_every_kind_matches_the_full_walk(seed, kind):
-    """With longer heads, full batches, tilts and windows, and at times no cap or no averages."""
+@pytest.mark.parametrize(
+    ("seed", "kind"), sweep(enumerate(2 * KINDS), [(0, "plain"), (12, "factors")])
+)
+def test_every_kind_matches_the_full_engine(seed, kind):
+    """With longer heads, prior log odds and windows, and at times no cap or no averages."""
     p, first = 16 + seed % 3, seed < len(KINDS)
     blocks, y, parents = sample(kind, seed, p, n=80, signal=1 + 3 * (seed % 3))
     options = {"max_size": (6, p, 7)[seed % 3] if kind != "factors only" else 5, "average": first}
     options |= {"heredity": ("strong" if first else "weak") if parents else None, "top": 50}
-    problem = problem_of(blocks, y, parents, model_prior=["scott-berger", TILTED], **options)
+    problem = problem_of(blocks, y, parents, model_prior=["scott-berger", BY_TERM], **options)
     result, expected = capped(problem, 11), full(problem)
     assert_same(result, expected, 1e-10)
     assert result.saturated_probability == pytest.approx(expected.saturated_probability, abs=1e-10)
@@ -64,7 +57,8 @@ def test_every_kind_matches_the_full_walk(seed, kind):
         scale = expected.coefficients["sd"].to_numpy()
         assert_close(result.coefficients["mean"], expected.coefficients["mean"], scale, kind)
         assert_close(result.covariance, expected.covariance, np.outer(scale, scale), kind)
-        assert_allclose(result.jointness, expected.jointness, 1e-6)
+        pairs = ~np.eye(p, dtype=bool)
+        assert_allclose(*(each.jointness.to_numpy()[pairs] for each in (result, expected)), 1e-6)
 
 
 def test_the_limit_on_columns():
@@ -73,7 +67,7 @@ def test_the_limit_on_columns():
     assert problem.space.binding_columns == 6
     result, oracle = capped(problem, 4), oracle_of(blocks, y)
     assert_matches(result, oracle, ["robust"])
-    assert_averages(result, oracle, ["robust"], MODEL_PRIORS)
+    assert_averages(result, oracle)
 
 
 def test_saturated_models():
@@ -82,10 +76,10 @@ def test_saturated_models():
     oracle = oracle_of(blocks, y, max_size=7)
     assert result.saturated_probability > 0.01
     assert_matches(result, oracle, ["robust"], MODEL_PRIORS[:1])
-    assert_averages(result, oracle, ["robust"], MODEL_PRIORS[:1])
+    assert_averages(result, oracle)
 
 
-@pytest.mark.parametrize("noise", [1e-2, 1e-4, 1e-6])
+@pytest.mark.parametrize("noise", sweep([1e-2, 1e-4, 1e-6], [1e-4]))
 @pytest.mark.parametrize("hard", ["close fit", "close pair", "powers"])
 def test_cross_products_cost_no_digits(hard, noise):
     X, y = regression(40, 8, noise=noise, effects=[1, 0, 0, 1, 0, 0, 0, 0])
@@ -101,11 +95,11 @@ def test_cross_products_cost_no_digits(hard, noise):
     largest = 1e5 if hard == "close pair" else 100
     assert_matches(result, oracle, ["robust"], MODEL_PRIORS[:1], 1e-9 + 1e-14 * largest / noise)
     if hard == "close fit" and noise > 1e-5:
-        assert_averages(result, oracle, ["robust"], MODEL_PRIORS[:1])
+        assert_averages(result, oracle)
 
 
-@pytest.mark.parametrize("cap", [1, 2, 3, 4, 6])
-@pytest.mark.parametrize("kind", ["factors", "copies", "products"])
+@pytest.mark.parametrize("cap", sweep([1, 2, 3, 4, 6], [2, 3]))
+@pytest.mark.parametrize("kind", sweep(["factors", "copies", "products"], ["products"]))
 def test_tiles_and_chunks_change_nothing(kind, cap, monkeypatch):
     """A large regression, in tiles of a few columns and with no whole VᵀV."""
     blocks, y, parents = sample(kind, cap, 22, n=19)
@@ -113,7 +107,7 @@ def test_tiles_and_chunks_change_nothing(kind, cap, monkeypatch):
     whole = capped(problem_of(blocks, y, parents, **options))
     assert_same(capped(whole.problem, 7), whole, 1e-12)
     monkeypatch.setattr(sizes, "MOST_PAIRED", 5)
-    for name in "TILE_COLUMNS", "WHOLE_GRAM", "_FEWEST_GRAM_ROWS":
+    for name in "TILE_COLUMNS", "MAX_GRAM_ROWS", "MIN_GRAM_ROWS":
         monkeypatch.setattr(planner, name, 10)
     problem = problem_of(blocks, y, parents, **options)
     assert problem.regression.large

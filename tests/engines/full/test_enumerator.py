@@ -1,6 +1,7 @@
-"""The walk against the oracle, and against itself under other chunks, blocks and leaders."""
+"""The full enumeration against the oracle, and under other chunks and depths of blocks."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from clusterbf.engines.full.planner import make_plan
 from clusterbf.errors import InputError, RunError
 from tests.builders import KINDS, oracle_of, posteriors, problem_of, sample, solve, walk_all
 from tests.closeness import assert_allclose
-from tests.comparing import assert_same_sums
+from tests.comparing import assert_moments, assert_same_sums
+from tests.engines.sweeps import sweep
 
 PRIORS = ["robust", "tess2", "zellner-siow", "eb-local", "bic"]
 
@@ -28,20 +30,28 @@ def restrictions(kind):
 CASES = [(kind, limits) for kind in KINDS for limits in restrictions(kind)]
 
 
-@pytest.mark.parametrize(("kind", "limits"), CASES)
+@pytest.mark.parametrize(
+    ("kind", "limits"),
+    sweep(CASES, [("products", {"heredity": "strong"}), ("copies", {"max_size": 3})]),
+)
 def test_blocks_of_every_depth_agree_with_the_oracle(kind, limits):
+    """Only TESS has code of its own. The other priors differ in their tables alone."""
     data = sample(kind, 1, p=9)
     oracle, q = oracle_of(*data, **limits), np.linspace(0.1, 0.8, 9)
-    tilted = f"bernoulli({', '.join(map(str, q))})"
+    by_term = f"bernoulli({', '.join(map(str, q))})"
+    priors = PRIORS if kind == "factors" else PRIORS[:2]
+    expected = [oracle.posterior(a, b) for a in priors for b in ("scott-berger", by_term)]
+    moments = {pair: expected[pair].average() for pair in (0, 3)}
     for average in (False, True):
-        settings = {"prior": PRIORS, "model_prior": ["scott-berger", tilted], "average": average}
+        settings = {"prior": priors, "model_prior": ["scott-berger", by_term], "average": average}
         problem = problem_of(*data, top=20, **settings, **limits)
-        plan = make_plan(problem)
-        expected = [oracle.posterior(a, b) for a in PRIORS for b in ("scott-berger", tilted)]
+        plan = replace(make_plan(problem), draws=16)
         most = {"products": 5, "copies": 3 if average else 9, "wide": 0 if average else 9}
         shapes = {(0, False), (min(2, plan.deepest), False)}
-        for deepest, tuned in shapes | {(most.get(kind, 9), tuned) for tuned in (False, True)}:
-            total = walk_all(replace(plan, deepest=deepest, tuned=tuned))
+        for deepest, specialised in shapes | {
+            (most.get(kind, 9), specialised) for specialised in (False, True)
+        }:
+            total = walk_all(replace(plan, deepest=deepest, specialised=specialised))
             for pair, (ours, true) in enumerate(
                 zip(posteriors(problem, total), expected, strict=True)
             ):
@@ -55,31 +65,25 @@ def test_blocks_of_every_depth_agree_with_the_oracle(kind, limits):
                 assert_allclose(top, [model.probability for model in true.ranked[:20]], rtol=1e-8)
                 if average:
                     assert_allclose(total.averages.both[pair], true.joint, atol=1e-10)
-                if average and pair in (0, 3):
-                    check_moments(problem, total.averages, pair, true.average())
+                if average and pair in moments:
+                    assert_moments(problem, total.averages, pair, moments[pair], 1e-8)
 
 
-def check_moments(problem, averages, pair, true):
-    unit = problem.regression.lengths[-1] / problem.regression.lengths[:-1]
-    sd = true.sd[1:]
-    assert_allclose(averages.mean[pair] * unit / sd, true.mean[1:] / sd, rtol=1e-8, atol=1e-9)
-    covariance = averages.covariance[pair] * np.outer(unit / sd, unit / sd)
-    assert_allclose(covariance, true.covariance[1:, 1:] / np.outer(sd, sd), atol=1e-8)
-
-
-@pytest.mark.parametrize("average", [False, True])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "average"), sweep(product(KINDS, [False, True]), [("products", True), ("wide", False)])
+)
 def test_chunking_changes_nothing(kind, average):
     limits = restrictions(kind)[0]
     settings = {"prior": ["robust", "tess1"], "model_prior": ["uniform", "scott-berger"]}
     problem = problem_of(*sample(kind, 2, p=14), average=average, top=50, **settings, **limits)
-    whole = solve(problem)
-    for bits in (8, 11):
-        cut = solve(problem, bits)
+    whole, *cuts = (walk_all(replace(make_plan(problem, bits), draws=16)) for bits in (None, 8, 11))
+    for cut in cuts:
         assert len(cut.chunks) > 1
         assert_same_sums(problem, whole, cut, 1e-12)
-        assert_allclose(cut.averages.mean, whole.averages.mean, rtol=1e-10, atol=1e-13)
-        assert_allclose(cut.averages.covariance, whole.averages.covariance, rtol=1e-9, atol=1e-13)
+        if average:
+            ours, true = cut.averages, whole.averages
+            assert_allclose(ours.mean, true.mean, rtol=1e-10, atol=1e-13)
+            assert_allclose(ours.covariance, true.covariance, rtol=1e-9, atol=1e-13)
         if kind not in ("copies", "wide"):
             assert_array_equal(cut.top.model, whole.top.model)
 
@@ -94,7 +98,7 @@ def test_equal_scores_go_to_the_lower_index():
     assert_array_equal(some.model, every.model[:top])
 
 
-def test_the_walk_finds_an_exact_fit_that_the_search_missed():
+def test_the_enumeration_finds_an_exact_fit_that_the_search_missed():
     rng = np.random.default_rng(5)
     blocks = list(rng.normal(size=(10, 30)))
     plan = make_plan(problem_of(blocks, rng.normal(size=30)))
@@ -111,19 +115,19 @@ def test_an_exact_fit_beyond_the_size_cap_is_no_obstacle():
     assert_allclose(posteriors(problem, solve(problem))[0].inclusion, expected, atol=1e-10)
 
 
-def test_a_stopped_walk_gives_nothing_and_spoils_nothing():
+def test_a_stopped_chunk_gives_nothing_and_spoils_nothing():
     plan = make_plan(problem_of(*sample("plain", 7, p=12)))
-    walker = Walker(plan)
-    assert walker.walk(0, stop=np.ones(1, np.int64)) is None
-    assert_array_equal(walker.walk(0).inclusion, Walker(plan).walk(0).inclusion)
+    enumerator = Walker(plan)
+    assert enumerator.walk(0, stop=np.ones(1, np.int64)) is None
+    assert_array_equal(enumerator.walk(0).inclusion, Walker(plan).walk(0).inclusion)
 
 
 def test_a_chunk_missing_or_twice_or_miscounted_is_refused():
     problem = problem_of(*sample("plain", 8, p=8))
-    walker = Walker(make_plan(problem, 6))
-    parts = [walker.walk(chunk) for chunk in range(4)]
-    check_complete(problem, merge(walker.plan, [empty(problem), *parts]))
+    enumerator = Walker(make_plan(problem, 6))
+    parts = [enumerator.walk(chunk) for chunk in range(4)]
+    check_complete(problem, merge(enumerator.plan, [empty(enumerator.plan), *parts]))
     relabelled = replace(parts[0], chunks=np.array([3]))
     for wrong in (parts[1:], [*parts, parts[0]], [*parts[:3], relabelled]):
         with pytest.raises(RunError, match="No result was written"):
-            check_complete(problem, merge(walker.plan, wrong))
+            check_complete(problem, merge(enumerator.plan, wrong))

@@ -1,4 +1,9 @@
-"""The walk through the tails of one batch, depth first, from the highest terms down."""
+"""Depth-first search through the tails of one batch of heads, from the highest terms down.
+
+Heredity, exclusive sets, the limit on columns and heads that end at different terms are all masks
+on the lanes. At the last level but one, the elimination of a node's column from the others is
+*deferred*, so that `cholesky.fit_last` can fuse it with the fits of the node's children.
+"""
 
 import math
 
@@ -12,42 +17,42 @@ from clusterbf.kernel.capped.arrays import (
     LANES,
     LEAST_RANK,
     LEVELS,
+    LOG_ODDS,
     LOWEST,
     MOST_RANK,
     NO_TERM,
     NODE,
     NODE_ROWS,
-    PLACES,
     RANK,
     SIZE,
+    STRIP_LENGTH,
     TERM,
-    TILT,
-    Chunk,
+    CappedScratch,
+    CappedSums,
+    CentredMoments,
     Heads,
-    Heaps,
-    Moments,
+    ModelHeaps,
     Q,
-    Scratch,
     Strip,
-    Sums,
+    TailRange,
     Terms,
 )
 from clusterbf.kernel.capped.averaging import average
-from clusterbf.kernel.capped.fits import (
-    INNER,
-    Move,
+from clusterbf.kernel.capped.cholesky import (
+    INNER_ERROR_SHARE,
+    Elimination,
+    cholesky_step,
     enter,
     extend,
     fit_heads,
     fit_last,
     fit_one,
-    left_of,
     list_heads,
     open_node,
-    quick_step,
+    residual_products,
 )
-from clusterbf.kernel.capped.heaps import spell
-from clusterbf.kernel.capped.tally import close_batch, tally
+from clusterbf.kernel.capped.heaps import write_model
+from clusterbf.kernel.capped.sums import accumulate, close_batch
 from clusterbf.kernel.common.arrays import Weights
 from clusterbf.kernel.common.compiling import call, spliced, variable
 from clusterbf.kernel.common.lanes import (
@@ -67,7 +72,8 @@ from clusterbf.kernel.common.rng import mix
 
 
 @inlined
-def count_of(lanes: int) -> int:
+def popcount(lanes: int) -> int:
+    """The number of lanes in a mask."""
     lanes -= lanes >> 1 & 0x5555
     lanes = (lanes & 0x3333) + (lanes >> 2 & 0x3333)
     lanes = lanes + (lanes >> 4) & 0x0F0F
@@ -75,7 +81,7 @@ def count_of(lanes: int) -> int:
 
 
 @inlined
-def admitted(terms: Terms, scratch: Scratch, depth: int, term: int) -> int:
+def admitted(terms: Terms, scratch: CappedScratch, depth: int, term: int) -> int:
     """The lanes in which the node at `depth` may take a term."""
     lanes = scratch.path[depth, LANES]
     if not depth:
@@ -94,27 +100,34 @@ def admitted(terms: Terms, scratch: Scratch, depth: int, term: int) -> int:
 
 
 @inlined
-def dilute(terms: Terms, scratch: Scratch, depth: int, place: int, column: int) -> None:
+def dilute(terms: Terms, scratch: CappedScratch, depth: int, position: int, column: int) -> None:
+    """Calls the stage `dilution.dilute`, if the run has one."""
     if terms.dilute:
-        call(terms.dilute, (scratch, terms.dilution, depth, place, column))
+        call(terms.dilute, (scratch, terms.dilution, depth, position, column))
 
 
 @step
 def take_node(
-    terms: Terms, heads: Heads, scratch: Scratch, sums: Sums, strip: Strip, place: int, depth: int
+    terms: Terms,
+    heads: Heads,
+    scratch: CappedScratch,
+    sums: CappedSums,
+    strip: Strip,
+    position: int,
+    depth: int,
 ) -> None:
-    """Puts the node at `depth` at a place of the strip, and notes an exact fit."""
+    """Copies the node at `depth` to a position of the strip, and records an exact fit."""
     out_of_line()
     q, rank = (
         load(scratch.nodes, depth * NODE_ROWS + Q),
         load(scratch.nodes, depth * NODE_ROWS + RANK),
     )
-    store(scratch.q, place, q)
-    store(scratch.rank, place, rank)
+    store(scratch.q, position, q)
+    store(scratch.rank, position, rank)
     exact = to_bits(q < terms.exact_fit) & to_bits(rank < terms.residual_df)
     for lane in range(WIDTH if exact else 0):
         if exact >> lane & 1:
-            spell(terms, heads, scratch, strip, place, lane)
+            write_model(terms, heads, scratch, strip, position, lane)
             for j in range(len(sums.exact)):
                 sums.exact[j] = scratch.model[j] if j else 1
 
@@ -123,65 +136,67 @@ def take_node(
 def fit_strip(
     terms: Terms,
     heads: Heads,
-    chunk: Chunk,
-    scratch: Scratch,
-    sums: Sums,
+    chunk: TailRange,
+    scratch: CappedScratch,
+    sums: CappedSums,
     strip: Strip,
-    behind: bool,
+    deferred: bool,
     whole: bool,
 ) -> Strip:
-    """Fits a strip's models place by place, and returns it with their ranks.
+    """Fits a strip's models one position at a time, and returns it with their range of ranks.
 
-    The node's last level is still to be taken out of the columns if they are `behind`. If `whole`,
-    each model is made as a node.
+    If `deferred`, the node's last level has yet to be eliminated from the columns. If `whole`, each
+    model gets its whole factorisation, as averaging needs.
     """
     out_of_line()
     depth, path = strip.depth, scratch.path[strip.depth]
     least_rank, most_rank = terms.residual_df + 1, 0
-    dilute(terms, scratch, depth, variable(PLACES), variable(NODE))
-    for place in range(strip.places):
-        term = strip.first + place
+    dilute(terms, scratch, depth, variable(STRIP_LENGTH), variable(NODE))
+    for position in range(strip.positions):
+        term = strip.first + position
         lanes = admitted(terms, scratch, depth, term)
         if not lanes:
-            store(scratch.q, place, math.inf)
+            store(scratch.q, position, math.inf)
             continue
-        sums.walked[strip.size] += count_of(lanes)
+        sums.evaluated[strip.size] += popcount(lanes)
         first, last = terms.edge[term], terms.edge[term + 1]
-        if behind:
+        if deferred:
             extend(
                 terms,
                 chunk,
                 scratch,
-                Move(path[LEVELS] - 1, depth - 1, depth, not behind),
+                Elimination(path[LEVELS] - 1, depth - 1, depth, not deferred),
                 first,
                 last,
             )
         if last - first == 1 and not whole:
-            q, _, _, margin = fit_one(terms, scratch, depth, left_of(scratch, depth, first), 1.0)
+            q, _, _, margin = fit_one(
+                terms, scratch, depth, residual_products(scratch, depth, first), 1.0
+            )
             if not lanes & ~to_bits(margin > 0.0):
-                store(scratch.q, place, where(from_bits(lanes), q, math.inf))
-                store(scratch.rank, place, load(scratch.nodes, depth * NODE_ROWS + RANK) + 1.0)
+                store(scratch.q, position, where(from_bits(lanes), q, math.inf))
+                store(scratch.rank, position, load(scratch.nodes, depth * NODE_ROWS + RANK) + 1.0)
                 least_rank = min(least_rank, path[LEAST_RANK] + 1)
                 most_rank = max(most_rank, min(path[MOST_RANK] + 1, terms.residual_df))
-                dilute(terms, scratch, depth, place, first)
+                dilute(terms, scratch, depth, position, first)
                 continue
         enter(terms, chunk, scratch, depth, term, lanes, first)
-        take_node(terms, heads, scratch, sums, strip, place, depth + 1)
-        dilute(terms, scratch, depth, place, variable(CHILD))
+        take_node(terms, heads, scratch, sums, strip, position, depth + 1)
+        dilute(terms, scratch, depth, position, variable(CHILD))
         least_rank = min(least_rank, scratch.path[depth + 1, LEAST_RANK])
         most_rank = max(most_rank, min(scratch.path[depth + 1, MOST_RANK], terms.residual_df))
-    return Strip(depth, strip.first, strip.places, strip.size, least_rank, most_rank)
+    return Strip(depth, strip.first, strip.positions, strip.size, least_rank, most_rank)
 
 
 @spliced
 def next_strip(
     terms: Terms,
     heads: Heads,
-    chunk: Chunk,
-    scratch: Scratch,
-    sums: Sums,
+    chunk: TailRange,
+    scratch: CappedScratch,
+    sums: CappedSums,
     span: tuple[int, int, int],
-    behind: bool,
+    deferred: bool,
     averaging: bool,
 ) -> Strip:
     """Fits the first strip of those that add a term from `first` to `last` − 1 to a node."""
@@ -189,42 +204,44 @@ def next_strip(
     path, size = scratch.path[depth], scratch.state[SIZE] + depth + 1
     if first == NO_TERM:
         strip = Strip(depth, first, variable(1), size - 1, path[LEAST_RANK], path[MOST_RANK])
-        sums.walked[strip.size] += count_of(path[LANES])
+        sums.evaluated[strip.size] += popcount(path[LANES])
         take_node(terms, heads, scratch, sums, strip, depth, depth)
         dilute(terms, scratch, depth, depth, variable(NODE))
         return strip
-    places = 1 if averaging else min(min(last, terms.run_end[first]) - first, PLACES)
+    positions = 1 if averaging else min(min(last, terms.run_end[first]) - first, STRIP_LENGTH)
     rank, column = path[LEAST_RANK] + 1, terms.edge[first]
-    strip = Strip(depth, first, places, size, rank, path[MOST_RANK] + 1)
-    free = terms.first_need[first] == terms.first_need[first + places] and not terms.max_columns
-    free &= terms.first_rival[first] == terms.first_rival[first + places]
+    strip = Strip(depth, first, positions, size, rank, path[MOST_RANK] + 1)
+    free = terms.first_need[first] == terms.first_need[first + positions] and not terms.max_columns
+    free &= terms.first_rival[first] == terms.first_rival[first + positions]
     single = terms.edge[first + 1] == column + 1 and strip.most_rank < terms.residual_df
     if (
-        behind
+        deferred
         and free
         and single
-        and fit_last(terms, chunk, scratch, depth, column, column + places)
+        and fit_last(terms, chunk, scratch, depth, column, column + positions)
     ):
-        sums.walked[size] += places * count_of(path[LANES])
-        for place in range(places if rank < strip.most_rank else 0):
-            store(scratch.rank, place, load(scratch.nodes, depth * NODE_ROWS + RANK) + 1.0)
+        sums.evaluated[size] += positions * popcount(path[LANES])
+        for position in range(positions if rank < strip.most_rank else 0):
+            store(scratch.rank, position, load(scratch.nodes, depth * NODE_ROWS + RANK) + 1.0)
         return strip
-    return fit_strip(terms, heads, chunk, scratch, sums, strip, behind, averaging)
+    return fit_strip(terms, heads, chunk, scratch, sums, strip, deferred, averaging)
 
 
 @spliced
-def open_batch(terms: Terms, heads: Heads, weights: Weights, chunk: Chunk, scratch: Scratch) -> int:
+def open_batch(
+    terms: Terms, heads: Heads, weights: Weights, chunk: TailRange, scratch: CappedScratch
+) -> int:
     """Fits the heads. Returns the term below which the tails start."""
     batch, path = scratch.state[BATCH], scratch.path[0]
     size = scratch.state[SIZE] = heads.size[batch]
     path[LANES], path[KEY] = (1 << heads.filled[batch]) - 1, mix(chunk.seed, batch)
     levels, high = list_heads(terms, heads, scratch), chunk.low
     for channel in range(len(weights.plain)):
-        store(scratch.head, TILT + channel, 0.0)
+        store(scratch.head, LOG_ODDS + channel, 0.0)
         for lane in range(heads.filled[batch]):
-            for place in range(size):
-                term = heads.terms[batch, lane, place]
-                scratch.head[TILT + channel, lane] += weights.tilt[channel, term + 1]
+            for position in range(size):
+                term = heads.terms[batch, lane, position]
+                scratch.head[LOG_ODDS + channel, lane] += weights.log_odds[channel, term + 1]
     if size == heads.longest < terms.max_size:
         high = min(chunk.high, int(greatest(load(scratch.head, LOWEST))))
     fit_heads(terms, chunk, scratch, levels, terms.edge[high])
@@ -232,33 +249,33 @@ def open_batch(terms: Terms, heads: Heads, weights: Weights, chunk: Chunk, scrat
 
 
 @spliced
-def walk_batch(
+def enumerate_batch(
     terms: Terms,
     heads: Heads,
     weights: Weights,
-    chunk: Chunk,
-    scratch: Scratch,
-    sums: Sums,
-    top: Heaps,
-    draws: Heaps,
-    moments: Moments,
+    chunk: TailRange,
+    scratch: CappedScratch,
+    sums: CappedSums,
+    top: ModelHeaps,
+    draws: ModelHeaps,
+    moments: CentredMoments,
 ) -> None:
-    """Weighs all the children of a node, and then goes into each in turn."""
+    """Evaluates all the children of a node, strip by strip, and then descends into each in turn."""
     path, holds = scratch.path, scratch.holds
     high = open_batch(terms, heads, weights, chunk, scratch)
     deepest, averaging = terms.max_size - heads.longest - 1, len(moments.mass) > 0
     lowest = 0 if deepest > 0 else chunk.low
-    depth, behind = variable(0), variable(False)
+    depth, deferred = variable(0), variable(False)
     first, term = chunk.low if chunk.low else NO_TERM, high
     while not sums.exact[0] and not sums.stop[0]:
         while first < term:
             span = depth, first, term
-            strip = next_strip(terms, heads, chunk, scratch, sums, span, behind, averaging)
-            first += strip.places
+            strip = next_strip(terms, heads, chunk, scratch, sums, span, deferred, averaging)
+            first += strip.positions
             if strip.least_rank > strip.most_rank or sums.exact[0]:
                 continue
             if not averaging:
-                tally(terms, heads, weights, scratch, top, draws, strip, lowest)
+                accumulate(terms, heads, weights, scratch, top, draws, strip, lowest)
             elif strip.first == NO_TERM:
                 average(terms, heads, weights, scratch, moments, strip, depth)
             else:
@@ -279,16 +296,16 @@ def walk_batch(
         if not lanes:
             break
         column = terms.edge[term]
-        behind = depth + 1 == deepest and terms.edge[term + 1] == column + 1 and not averaging
-        behind &= not terms.dilute
-        if behind:
+        deferred = depth + 1 == deepest and terms.edge[term + 1] == column + 1 and not averaging
+        deferred &= not terms.dilute
+        if deferred:
             open_node(terms, scratch, depth, term, lanes)
-            behind = quick_step(terms, scratch, depth, depth + 1, column, INNER)
-        if not behind:
+            deferred = cholesky_step(terms, scratch, depth, depth + 1, column, INNER_ERROR_SHARE)
+        if not deferred:
             enter(terms, chunk, scratch, depth, term, lanes, scratch.state[BASE])
         holds[term] |= lanes
         depth, first = depth + 1, 0
     close_batch(heads, scratch, sums, lowest, high)
     for lane in range(heads.filled[scratch.state[BATCH]]):
-        for place in range(scratch.state[SIZE]):
-            holds[heads.terms[scratch.state[BATCH], lane, place]] = 0
+        for position in range(scratch.state[SIZE]):
+            holds[heads.terms[scratch.state[BATCH], lane, position]] = 0

@@ -1,4 +1,8 @@
-"""Adds a strip to the batch's sums, the top K and the draws, and a batch to the chunk's sums."""
+"""Adds a strip to its batch's sums, the top K and the draws, and a batch to its chunk's sums.
+
+Each size's sums are kept in a unit exp(scale) that rises as heavier models are met, as in a
+streaming log-sum-exp.
+"""
 
 import math
 
@@ -7,15 +11,15 @@ from clusterbf.kernel.capped.arrays import (
     KEY,
     SIZE,
     TERM,
+    CappedScratch,
+    CappedSums,
     Heads,
-    Heaps,
-    Scratch,
+    ModelHeaps,
     Strip,
-    Sums,
     Terms,
 )
-from clusterbf.kernel.capped.draws import arrive
-from clusterbf.kernel.capped.heaps import push, spell
+from clusterbf.kernel.capped.draws import add_arrivals
+from clusterbf.kernel.capped.heaps import push, write_model
 from clusterbf.kernel.capped.weights import exponentiate, log_weights, weigh_in_window
 from clusterbf.kernel.common.arrays import LEVEL, LOW, Weights
 from clusterbf.kernel.common.compiling import spliced
@@ -38,7 +42,10 @@ _HEADROOM = 32.0
 
 
 @step
-def raise_scale(weights: Weights, scratch: Scratch, channel: int, size: int, level: float) -> None:
+def raise_scale(
+    weights: Weights, scratch: CappedScratch, channel: int, size: int, level: float
+) -> None:
+    """Rescales a batch's sums for one channel and size to the unit exp(level)."""
     out_of_line()
     scale, row = scratch.scale[channel, size], channel * scratch.scale.shape[1] + size
     scratch.scale[channel, size] = level
@@ -53,49 +60,54 @@ def raise_scale(weights: Weights, scratch: Scratch, channel: int, size: int, lev
 
 
 @step
-def offer(
+def update_top(
     terms: Terms,
     heads: Heads,
     weights: Weights,
-    scratch: Scratch,
-    top: Heaps,
+    scratch: CappedScratch,
+    top: ModelHeaps,
     strip: Strip,
     channel: int,
 ) -> None:
-    """Offers the strip's models, whose `log_weights` have been taken.
+    """Pushes the strip's best models on the top K. `log_weights` must have been called.
 
-    For a weight that falls with Q, a model that nobody wants lowers the bar on Q.
+    Where the weight depends on Q alone, a model that is not wanted lowers `scratch.q_threshold`.
     """
     out_of_line()
-    wanted, bar = math.inf, scratch.bar[channel, strip.size]
+    wanted, q_threshold = math.inf, scratch.q_threshold[channel, strip.size]
     for pair in range(len(weights.channel)):
         by_size = weights.by_size[pair, strip.size]
         if weights.channel[pair] != channel or by_size == -math.inf:
             continue
-        for place in range(strip.places):
-            scores = load(scratch.log_weight, place) + by_size
-            lanes = to_bits(scores >= top.floor[pair]) & to_bits(scores > -math.inf)
+        for position in range(strip.positions):
+            scores = load(scratch.log_weight, position) + by_size
+            lanes = to_bits(scores >= top.threshold[pair]) & to_bits(scores > -math.inf)
             for lane in range(WIDTH if lanes else 0):
-                score = scratch.log_weight[place, lane] + by_size
-                if lanes >> lane & 1 and score >= top.floor[pair]:
-                    spell(terms, heads, scratch, strip, place, lane)
-                    fit = scratch.log_bayes[place, lane], min(scratch.q[place, lane], 1.0)
+                score = scratch.log_weight[position, lane] + by_size
+                if lanes >> lane & 1 and score >= top.threshold[pair]:
+                    write_model(terms, heads, scratch, strip, position, lane)
+                    fit = scratch.log_bayes[position, lane], min(scratch.q[position, lane], 1.0)
                     push(top, scratch, pair, score, fit)
-        wanted = min(wanted, top.floor[pair] - by_size - 1e-9 - 1e-13 * abs(top.floor[pair]))
+        wanted = min(
+            wanted, top.threshold[pair] - by_size - 1e-9 - 1e-13 * abs(top.threshold[pair])
+        )
     if weights.window[channel, strip.size, strip.least_rank] < 0:
         return
-    for place in range(strip.places if strip.least_rank == strip.most_rank else 0):
+    for position in range(strip.positions if strip.least_rank == strip.most_rank else 0):
         for lane in range(WIDTH):
-            if -math.inf < scratch.log_weight[place, lane] < wanted:
-                bar[strip.least_rank] = min(bar[strip.least_rank], scratch.q[place, lane])
+            if -math.inf < scratch.log_weight[position, lane] < wanted:
+                q_threshold[strip.least_rank] = min(
+                    q_threshold[strip.least_rank], scratch.q[position, lane]
+                )
 
 
 @inlined
-def is_wanted(weights: Weights, top: Heaps, channel: int, size: int, peak: float) -> bool:
+def is_wanted(weights: Weights, top: ModelHeaps, channel: int, size: int, peak: float) -> bool:
+    """Whether a model with the log weight `peak` would enter some pair's top K."""
     for pair in range(len(weights.channel)):
         if (
             weights.channel[pair] == channel
-            and peak + weights.by_size[pair, size] >= top.floor[pair]
+            and peak + weights.by_size[pair, size] >= top.threshold[pair]
         ):
             return True
     return False
@@ -106,22 +118,25 @@ def weigh(
     terms: Terms,
     heads: Heads,
     weights: Weights,
-    scratch: Scratch,
-    top: Heaps,
+    scratch: CappedScratch,
+    top: ModelHeaps,
     strip: Strip,
     channel: int,
 ) -> float:
-    """By window or else by table. Returns the weights' unit, in that of the batch's sums."""
+    """Computes a strip's weights, by window or else by table, and updates the top K.
+
+    Returns the weights' unit, in that of the batch's sums.
+    """
     size, rank = strip.size, strip.least_rank
     row = weights.window[channel, size, rank] if rank == strip.most_rank else -1
     if row >= 0:
         window = weights.windows[row]
-        lowest = weigh_in_window(window, scratch, strip.places)
+        lowest = weigh_in_window(window, scratch, strip.positions)
         if lowest >= window[LOW]:
-            if lowest < scratch.bar[channel, size, rank]:
+            if lowest < scratch.q_threshold[channel, size, rank]:
                 log_weights(terms, weights, scratch, strip, channel)
-                offer(terms, heads, weights, scratch, top, strip, channel)
-                weigh_in_window(window, scratch, strip.places)
+                update_top(terms, heads, weights, scratch, top, strip, channel)
+                weigh_in_window(window, scratch, strip.positions)
             if window[LEVEL] > scratch.scale[channel, size] + _HEADROOM:
                 raise_scale(weights, scratch, channel, size, window[LEVEL])
             apart = window[LEVEL] - scratch.scale[channel, size]
@@ -130,30 +145,30 @@ def weigh(
     if peak == -math.inf:
         return 0.0
     if is_wanted(weights, top, channel, size, peak):
-        offer(terms, heads, weights, scratch, top, strip, channel)
+        update_top(terms, heads, weights, scratch, top, strip, channel)
     if peak > scratch.scale[channel, size] + _HEADROOM:
         raise_scale(weights, scratch, channel, size, peak)
-    exponentiate(scratch, strip.places, scratch.scale[channel, size])
+    exponentiate(scratch, strip.positions, scratch.scale[channel, size])
     return 1.0
 
 
 @step
-def tally(
+def accumulate(
     terms: Terms,
     heads: Heads,
     weights: Weights,
-    scratch: Scratch,
-    top: Heaps,
-    draws: Heaps,
+    scratch: CappedScratch,
+    top: ModelHeaps,
+    draws: ModelHeaps,
     strip: Strip,
     lowest: int,
 ) -> None:
-    """`lowest` is the first term of `scratch.by_term`."""
+    """Adds a strip to the batch's sums and the draws. `scratch.by_term` starts at term `lowest`."""
     out_of_line()
     size = strip.size
     for channel in range(len(weights.plain)):
         unit = weigh(terms, heads, weights, scratch, top, strip, channel)
-        by_lane = load(scratch.weight, strip.places)
+        by_lane = load(scratch.weight, strip.positions)
         whole = total(by_lane)
         if not unit * whole > 0:
             continue
@@ -161,12 +176,12 @@ def tally(
         by_term = scratch.by_term[channel, size]
         for depth in range(1, strip.depth + 1):
             add(by_term, scratch.path[depth, TERM] - lowest, unit * whole)
-        for place in range(strip.places if strip.first >= 0 else 0):
-            add(by_term, strip.first - lowest + place, unit * load(scratch.totals, place))
-        for place in range(strip.places if strip.most_rank == terms.residual_df else 0):
-            weight = load(scratch.weight, place)
+        for position in range(strip.positions if strip.first >= 0 else 0):
+            add(by_term, strip.first - lowest + position, unit * load(scratch.totals, position))
+        for position in range(strip.positions if strip.most_rank == terms.residual_df else 0):
+            weight = load(scratch.weight, position)
             if strip.least_rank < terms.residual_df:
-                weight = where(load(scratch.rank, place) < terms.residual_df, 0.0, weight)
+                weight = where(load(scratch.rank, position) < terms.residual_df, 0.0, weight)
             scratch.saturated[channel, size] += unit * total(weight)
         for pair in range(len(weights.channel)):
             if weights.channel[pair] != channel:
@@ -174,12 +189,14 @@ def tally(
             key = mix(scratch.path[strip.depth, KEY], (pair + 1 << 32) + strip.first)
             if uniform(key) < unit * whole * scratch.rate[pair, size]:
                 level = scratch.scale[channel, size] + weights.by_size[pair, size]
-                arrive(terms, heads, scratch, draws, strip, (pair, key, whole, level, unit))
+                add_arrivals(terms, heads, scratch, draws, strip, (pair, key, whole, level, unit))
 
 
 @step
-def close_batch(heads: Heads, scratch: Scratch, sums: Sums, lowest: int, highest: int) -> None:
-    """Moves the batch's sums, whose tails have the terms from `lowest` to `highest` − 1."""
+def close_batch(
+    heads: Heads, scratch: CappedScratch, sums: CappedSums, lowest: int, highest: int
+) -> None:
+    """Moves a batch's sums to the chunk's. Its tails have the terms `lowest` to `highest` − 1."""
     out_of_line()
     batch, (channels, sizes) = scratch.state[BATCH], scratch.scale.shape
     for row in range(channels * sizes):
@@ -202,7 +219,7 @@ def close_batch(heads: Heads, scratch: Scratch, sums: Sums, lowest: int, highest
             inclusion[term] += unit * by_term[term - lowest]
             by_term[term - lowest] = 0.0
         for lane in range(heads.filled[batch]):
-            for place in range(scratch.state[SIZE]):
-                inclusion[heads.terms[batch, lane, place]] += unit * scratch.by_lane[row, lane]
+            for position in range(scratch.state[SIZE]):
+                inclusion[heads.terms[batch, lane, position]] += unit * scratch.by_lane[row, lane]
         store(scratch.by_lane, row, 0.0)
         scratch.scale[channel, size], scratch.saturated[channel, size] = -math.inf, 0.0

@@ -1,14 +1,22 @@
-"""Steps down the tree. Including a term is free: its rows are dropped. Excluding it is here."""
+"""Updates of a node's triangular factor by Gentleman's square-root-free Givens rotations.
+
+Including the next term is free: its rows are dropped. Excluding it deletes its columns, so its rows
+are rotated into those below. A row x of weight w enters a row U with the pivot D as
+
+    D' = D + w x_c²,    U' = (D U + w x_c x)/D',    x' = x − x_c U,    w' = w D/D'.
+
+No model is more than p such steps from the root, so rounding errors don't build up.
+"""
 
 import numpy as np
 
-from clusterbf.kernel.common.arrays import Run, Scratch, Tree, start
 from clusterbf.kernel.common.compiling import compact
 from clusterbf.kernel.common.lanes import Lanes, inlined, load, out_of_line, step, store, where
+from clusterbf.kernel.full.arrays import Tree, TreeRun, TreeScratch, start
 
 
 def rotation(weight: Lanes, x: Lanes, pivot: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Gentleman's rotation, with no square root: the new pivot, and what it keeps and takes."""
+    """One rotation: the new pivot D', and the multiples of U and of x that make U'."""
     pull = weight * x
     grown = pivot + pull * x
     inverse = 1.0 / grown
@@ -22,8 +30,8 @@ _rotation = inlined(rotation)
 def exclude(work: np.ndarray, tree: Tree, source: int, depth: int, guarded: bool) -> int:
     """Rotates the rows of the term at `depth` into the rows below. Returns where the result is.
 
-    The start of `work` holds the row in flight. If `guarded`, there may be dependent columns. Such
-    a column has a row of zeros until enough is rotated into it.
+    The start of `work` holds the row that is being rotated. If `guarded`, there may be dependent
+    columns. Such a column has a row of zeros until its pivot passes `Tree.min_pivot`.
     """
     columns, target = tree.edge[depth - 1], tree.buffer[depth - 1]
     old = source
@@ -35,7 +43,7 @@ def exclude(work: np.ndarray, tree: Tree, source: int, depth: int, guarded: bool
             x = load(work, row + column)
             grown, keep, take = _rotation(weight, x, load(work, old + at + column))
             if guarded:
-                pivots = grown > tree.floors[column]
+                pivots = grown > tree.min_pivot[column]
                 grown, take = where(pivots, grown, 0.0), where(pivots, take, 0.0)
                 keep = where(pivots, keep, 1.0)
             store(work, target + at + column, grown)
@@ -53,7 +61,7 @@ def exclude(work: np.ndarray, tree: Tree, source: int, depth: int, guarded: bool
 
 @step
 def exclude_one(work: np.ndarray, tree: Tree, source: int, depth: int) -> int:
-    """For one node, in a flat `work`."""
+    """`exclude` for a single node, in a flat `work`."""
     out_of_line()
     return exclude(work, tree, source, depth, True)
 
@@ -69,7 +77,7 @@ def rank_gain(work: np.ndarray, source: int, first: int, last: int) -> int:
 
 @step
 def reach(tree: Tree, work: np.ndarray, sources: np.ndarray, model: int, depth: int) -> int:
-    """Walks from the root to a node, noting each triangle's place by depth. Returns its rank."""
+    """Descends from the root to a node, and returns its rank. `sources` gets the offsets."""
     compact()
     p = len(tree.edge) - 1
     source, rank = tree.buffer[p], 0
@@ -86,7 +94,7 @@ def reach(tree: Tree, work: np.ndarray, sources: np.ndarray, model: int, depth: 
 
 
 @inlined
-def advance(tree: Tree, scratch: Scratch, leaf: int, bottom: int, guarded: bool) -> int:
+def advance(tree: Tree, scratch: TreeScratch, leaf: int, bottom: int, guarded: bool) -> int:
     """Moves a batch to the node at depth `bottom` above `leaf`, from the one after it.
 
     Leaves are visited from the last to the first, so the lowest zero bit is the term that
@@ -102,7 +110,7 @@ def advance(tree: Tree, scratch: Scratch, leaf: int, bottom: int, guarded: bool)
 
 
 @inlined
-def begin(run: Run, slot: int, depth: int) -> None:
+def begin(run: TreeRun, slot: int, depth: int) -> None:
     """Puts a batch at its last leaf, which includes every term."""
     top = run.tree.buffer[depth]
     for entry in range(start(run.tree.edge[depth] + 1)):

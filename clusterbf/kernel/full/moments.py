@@ -1,26 +1,29 @@
-"""Posterior moments, carried up the tree.
+"""The recursion that carries model-averaged moments of the coefficients up the tree.
 
-Given t = g/(1 + g), an included column's coefficient is linear in those below it:
+Let t = g/(1 + g) and u = 1 − t. By back substitution in the triangle D^½ U, an included column's
+coefficient is linear in those below it:
 
-    β_c = t U[c, 0] − Σ_i U[c, i] β_i + noise of variance t σ² / D[c].
+    β_c = t U[c, 0] − Σ_i U[c, i] β_i + an independent error of variance t σ² / D[c].
 
-So the mean and covariance of (−t, β_1, …, β_c) over a subtree's models follow from those of its
-two children. Each is kept about its own mean, so no digits are lost however close the fit.
+So the mean and covariance of (−t, β_1, …, β_c) over a subtree's models follow from those of its two
+children, by the law of total covariance. Each subtree keeps its covariance about its own mean, so
+no digits are lost however close the fit.
 
-A *state* is a run of rows: the means; WEIGHT, NOISE = Σ w E[u + tQ] and SPREAD = Σ w E[t σ²];
-the weight with and without each term; and the packed triangle of w times the covariance.
+A *state* is a run of rows, with w the models' weights: the means; WEIGHT = Σ w, NOISE = Σ w E[u +
+tQ] and WITHIN = Σ w E[t σ²]; the weight with and without each term; and the packed lower triangle
+of Σ w times the covariance.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.kernel.common.arrays import Run, start
 from clusterbf.kernel.common.lanes import Lanes, add, inlined, larger, load, spread, store, where
+from clusterbf.kernel.full.arrays import TreeRun, start
 
-WEIGHT, NOISE, SPREAD = range(3)
-TINY = 1e-280
-"""A weight below this, in its pair's unit, counts as none."""
+WEIGHT, NOISE, WITHIN = range(3)
+MIN_WEIGHT = 1e-280
+"""A weight below this, in its pair's unit, counts as zero."""
 
 
 class StateRows(NamedTuple):
@@ -33,6 +36,7 @@ class StateRows(NamedTuple):
 
 
 def state_rows(p: int, columns: int) -> StateRows:
+    """The layout of a state for p terms and so many columns."""
     terms = columns + 4
     covariance = terms + 2 * (p + 1)
     end = covariance + (columns + 1) * (columns + 2) // 2
@@ -43,7 +47,7 @@ _rows = inlined(state_rows)
 
 
 @inlined
-def rows_of(run: Run) -> StateRows:
+def rows_of(run: TreeRun) -> StateRows:
     return _rows(len(run.tree.edge) - 1, run.moments.columns)
 
 
@@ -58,9 +62,9 @@ def apply_covariance(states: np.ndarray, at: int, i: int, vector: np.ndarray, n:
 
 @inlined
 def extend(states: np.ndarray, at: int, rows: StateRows, row: np.ndarray, column: int) -> None:
-    """Adds a column's coefficient to a state. One with no pivot is zero."""
+    """Appends a column's coefficient to the state at `at`. That of a dependent column is zero."""
     pivot = load(row, column)
-    variance = where(pivot > 0.0, load(states, at + rows.sums + SPREAD) / pivot, 0.0)
+    variance = where(pivot > 0.0, load(states, at + rows.sums + WITHIN) / pivot, 0.0)
     mean = spread(0.0)
     covariance = at + rows.covariance
     for i in range(column):
@@ -74,16 +78,17 @@ def extend(states: np.ndarray, at: int, rows: StateRows, row: np.ndarray, column
 
 
 @inlined
-def mix(
+def combine(
     into: np.ndarray, a: int, states: np.ndarray, b: int, rows: StateRows, n: int, m: int
 ) -> None:
-    """Mixes state b, of m variables, into state a, of n ≥ m. The variables that b lacks are zero.
+    """Pools state b, of m variables, into state a, of n ≥ m. The variables that b lacks are zero.
 
-    b's means are overwritten with the differences.
+    With weights w_a and w_b, and d the difference of the means, the sum of squares gains b's and
+    ddᵀ w_a w_b/(w_a + w_b). b's means are overwritten with d.
     """
     first, second = load(into, a + rows.sums), load(states, b + rows.sums)
-    inverse = 1.0 / larger(first + second, TINY)
-    keep, take, tension = first * inverse, second * inverse, first * (second * inverse)
+    inverse = 1.0 / larger(first + second, MIN_WEIGHT)
+    keep, take, between = first * inverse, second * inverse, first * (second * inverse)
     for j in range(3):
         add(into, a + rows.sums + j, load(states, b + rows.sums + j))
     for i in range(n):
@@ -91,15 +96,18 @@ def mix(
         other = load(states, b + i) if i < m else spread(0.0)
         store(into, a + i, keep * mean + take * other)
         store(states, b + i, other - mean)
-        pull = tension * (other - mean)
+        scaled = between * (other - mean)
         at = rows.covariance + start(i)
         for j in range(i + 1):
-            apart = pull * load(states, b + j)
+            apart = scaled * load(states, b + j)
             add(into, a + at + j, apart + load(states, b + at + j) if i < m else apart)
 
 
 @inlined
-def cross(joint: np.ndarray, at: int, both: Lanes, upper_only: Lanes, lower_only: Lanes) -> None:
+def add_joint(
+    joint: np.ndarray, at: int, both: Lanes, upper_only: Lanes, lower_only: Lanes
+) -> None:
+    """Adds to the three sums of one pair of terms in `LaneMoments.joint`."""
     add(joint, 3 * at, both)
     add(joint, 3 * at + 1, upper_only)
     add(joint, 3 * at + 2, lower_only)
@@ -117,9 +125,9 @@ def join(
     for lower in range(1, depth):
         at = rows.terms + 2 * lower
         inside, outside = load(states, a + at), load(states, a + at + 1)
-        cross(joint, start(depth) + lower, inside, outside, load(states, b + at))
+        add_joint(joint, start(depth) + lower, inside, outside, load(states, b + at))
         store(states, a + at, inside + load(states, b + at))
         store(states, a + at + 1, outside + load(states, b + at + 1))
     store(states, a + rows.terms + 2 * depth, load(states, a + rows.sums))
     store(states, a + rows.terms + 2 * depth + 1, load(states, b + rows.sums))
-    mix(states, a, states, b, rows, n, m)
+    combine(states, a, states, b, rows, n, m)

@@ -1,17 +1,25 @@
-"""With a tolerance, the true error never passes the reported bound."""
+"""Branch and bound: with a tolerance, the true error never passes the reported bound."""
+
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
 from clusterbf.engines.common.estimate import posterior
-from clusterbf.engines.full.index import as_models
-from clusterbf.engines.full.job import size_sums
+from clusterbf.engines.common.indices import as_models
+from clusterbf.engines.common.partial import size_sums
 from clusterbf.engines.full.planner import make_plan
-from tests.builders import KINDS, posteriors, problem_of, sample, solve, walk_all
+from tests.builders import KINDS, posteriors, problem_of, sample, walk_all
 from tests.closeness import assert_allclose
+from tests.engines.sweeps import sweep
 
 P = 16
-TILTED = f"bernoulli({', '.join(map(str, np.linspace(0.9, 0.02, P)))})"
+BY_TERM = f"bernoulli({', '.join(map(str, np.linspace(0.9, 0.02, P)))})"
+
+
+def solve(problem, chunk_bits=None):
+    return walk_all(replace(make_plan(problem, chunk_bits), draws=16))
 
 
 def log_weights(total):
@@ -19,13 +27,14 @@ def log_weights(total):
         return total.scale + np.log(total.total)
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "seed"), sweep(product(KINDS, range(3)), [("copies", 2), ("products", 1)])
+)
 def test_the_bound_holds_for_every_pair_and_size(kind, seed):
     data = sample(kind, seed, P, n=(50, 80, 400)[seed])
     settings = {
         "prior": (["robust"], ["tess1", "tess2"], ["zellner-siow", "bric"])[seed],
-        "model_prior": ["scott-berger", TILTED],
+        "model_prior": ["scott-berger", BY_TERM],
         "heredity": ("weak", "strong", None)[seed] if kind == "products" else None,
         "max_size": 9 if seed == 1 else P,
         "average": False,
@@ -61,7 +70,7 @@ def check_within_bound(ours, true):
 
 
 def test_clear_effects_settle_sixty_terms_in_any_order():
-    """Given the clear effects, the answer is that of a full walk with those terms forced in."""
+    """Only the models with all of the clear effects are evaluated."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(60, 2000))
     effects = rng.permutation(60)[:44]

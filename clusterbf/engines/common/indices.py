@@ -1,4 +1,4 @@
-"""Within the full walk, a model is one integer, its *index*, in which term j counts 2^j."""
+"""A model of up to 62 terms as one integer, its *index*, in which term j counts 2^j."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ def index_of(terms: Iterable[int]) -> int:
 
 
 def members(indices: np.ndarray, p: int) -> np.ndarray:
-    """A row of p flags for each index."""
+    """(models, p) whether each model holds each term."""
     octets = np.ascontiguousarray(indices, "<i8").view(np.uint8).reshape(-1, 8)
     return np.unpackbits(octets, axis=1, count=p, bitorder="little").view(bool)
 
@@ -23,7 +23,7 @@ def as_models(indices: Any) -> Models:
     return Models.from_flags(members(indices, 64))
 
 
-def columns_of(widths: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def column_counts(widths: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """The number of columns in each model."""
     columns = np.zeros(indices.shape, np.int64)
     for width in np.unique(widths):
@@ -38,6 +38,6 @@ def admits(space: ModelSpace, indices: np.ndarray, term: int) -> np.ndarray:
     return indices & need == need if space.strong or not need else indices & need != 0
 
 
-def bars(space: ModelSpace, indices: np.ndarray, term: int) -> np.ndarray:
-    """Whether each model holds a rival of `term`."""
+def excludes(space: ModelSpace, indices: np.ndarray, term: int) -> np.ndarray:
+    """Whether each model holds a term that shares an exclusive set with `term`."""
     return indices & index_of(space.rivals[term]) != 0

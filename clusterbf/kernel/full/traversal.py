@@ -1,35 +1,38 @@
-"""The upper tree, one node at a time: it deals with what is allowed, dependent or skipped.
+"""Depth-first traversal of the upper tree, one node at a time, with an explicit stack.
 
-What it hands on are blocks, queued until sixteen of one depth, size and rank can go in step.
+It applies heredity, exclusive sets, the limits on terms and columns, and pruning. It stops at
+blocks, which it queues until sixteen of one depth, size and rank can be evaluated together. Lanes
+are filled from a queue, and not by fixing four terms, so they stay full when subtrees are pruned.
 """
 
 from typing import NamedTuple
 
-from clusterbf.kernel.common.arrays import (
+from clusterbf.kernel.common.compiling import call, compact, variable
+from clusterbf.kernel.common.lanes import inlined, step
+from clusterbf.kernel.full.arrays import (
     FILLED,
     KEY_DEPTH,
     KEY_RANK,
     KEY_SIZE,
-    Chunk,
-    Queue,
-    Run,
-    Scratch,
-    Sums,
+    BlockQueue,
+    Subtree,
     Tree,
+    TreeRun,
+    TreeScratch,
+    TreeSums,
     start,
 )
-from clusterbf.kernel.common.compiling import call, compact, variable
-from clusterbf.kernel.common.lanes import inlined, step
-from clusterbf.kernel.full.triangle import exclude_one, rank_gain, reach
+from clusterbf.kernel.full.givens import exclude_one, rank_gain, reach
 
-# The rows of `scratch.path`. A node's stage is the number of its children that have been started.
-MODEL, SIZE, COLUMNS, RANK, SOURCE, STAGE = range(6)
+# The rows of `scratch.path`. STARTED counts the children of a node that have been entered.
+MODEL, SIZE, COLUMNS, RANK, SOURCE, STARTED = range(6)
 PATH_ROWS = 6
-_MOST_FORBIDDEN = 3
+_MAX_RULED_OUT_TERMS = 3
+"""Each halves the useful leaves of a block, so with more the node is split further."""
 
 
 class Node(NamedTuple):
-    """`width` counts the included columns. `source` is its triangle's place in the work array."""
+    """`width` counts the included columns. `source` is its triangle's offset in the work array."""
 
     model: int
     depth: int
@@ -40,22 +43,24 @@ class Node(NamedTuple):
 
 
 @inlined
-def node_at(scratch: Scratch, depth: int) -> Node:
+def node_at(scratch: TreeScratch, depth: int) -> Node:
+    """The node at this depth of the stack."""
     path = scratch.path
     size, width, rank = path[SIZE, depth], path[COLUMNS, depth], path[RANK, depth]
     return Node(path[MODEL, depth], depth, size, width, rank, path[SOURCE, depth])
 
 
 @inlined
-def enter(scratch: Scratch, node: Node) -> None:
+def enter(scratch: TreeScratch, node: Node) -> None:
+    """Pushes a node on the stack."""
     path, depth = scratch.path, node.depth
     path[MODEL, depth], path[SIZE, depth], path[RANK, depth] = node.model, node.size, node.rank
-    path[COLUMNS, depth], path[SOURCE, depth], path[STAGE, depth] = node.width, node.source, 0
+    path[COLUMNS, depth], path[SOURCE, depth], path[STARTED, depth] = node.width, node.source, 0
 
 
 @step
-def go_to(tree: Tree, scratch: Scratch, model: int, depth: int) -> Node:
-    """Walks from the root to a node."""
+def go_to(tree: Tree, scratch: TreeScratch, model: int, depth: int) -> Node:
+    """Descends from the root to a node, and pushes it."""
     compact()
     rank = reach(tree, scratch.upper, scratch.path[SOURCE], model, depth)
     size = width = 0
@@ -70,16 +75,17 @@ def go_to(tree: Tree, scratch: Scratch, model: int, depth: int) -> Node:
 
 @inlined
 def admits(tree: Tree, model: int, depth: int) -> bool:
+    """Whether heredity and the exclusive sets let the term at `depth` join a model."""
     need = tree.needs[depth]
     inherits = model & need == need or (not tree.strong and model & need != 0)
     return inherits and not model & tree.rivals[depth]
 
 
 @inlined
-def pass_over(tree: Tree, sums: Sums, size: int, depth: int, fewest: int) -> None:
-    """Counts the models that add at least `fewest` terms to a node as not walked."""
+def count_skipped(tree: Tree, sums: TreeSums, size: int, depth: int, fewest: int) -> None:
+    """Counts the models that add at least `fewest` terms to a node as skipped."""
     for added in range(fewest, depth + 1):
-        sums.passed[size + added] += tree.binomial[depth, added]
+        sums.skipped[size + added] += tree.binomial[depth, added]
 
 
 @inlined
@@ -89,7 +95,7 @@ def is_full(tree: Tree, node: Node) -> bool:
 
 
 @inlined
-def barred(tree: Tree, model: int, depth: int) -> tuple[int, int]:
+def ruled_out_terms(tree: Tree, model: int, depth: int) -> tuple[int, int]:
     """The undecided terms that a node rules out: their number, and their bits in a leaf."""
     count = bits = 0
     for below in range(1, depth + 1):
@@ -99,14 +105,14 @@ def barred(tree: Tree, model: int, depth: int) -> tuple[int, int]:
 
 
 @inlined
-def is_block(run: Run, node: Node) -> bool:
+def is_block(run: TreeRun, node: Node) -> bool:
     """Whether enough of the node's subtree is allowed, and the run's stages can fit it."""
     tree = run.tree
     if node.depth > tree.deepest or 4 * (tree.max_size - node.size) < node.depth:
         return False
     if 4 * (tree.max_columns - node.width) < tree.edge[node.depth]:
         return False
-    if barred(tree, node.model, node.depth)[0] > _MOST_FORBIDDEN:
+    if ruled_out_terms(tree, node.model, node.depth)[0] > _MAX_RULED_OUT_TERMS:
         return False
     if run.stages.fit_dependent or (node.rank == tree.residual_df and not run.stages.average):
         return True
@@ -115,30 +121,30 @@ def is_block(run: Run, node: Node) -> bool:
 
 
 @inlined
-def next_block(run: Run, chunk: Chunk, depth: int) -> int:
-    """Walks on from the node at `depth` to the next block, or the next node that is full.
+def next_block(run: TreeRun, chunk: Subtree, depth: int) -> int:
+    """Goes on from the node at `depth` to the next block, or the next node that is full.
 
-    Returns its depth, which is past the chunk's when there are no more. `scratch.reserve[0]` is
-    the budget in hand: a node's first child may spend half, and its second all that is left.
+    Returns its depth, which is past the chunk's when there are no more. `scratch.reserve[0]` is the
+    pruning budget in hand: a node's first child may spend half, and its second all that is left.
     """
     tree, scratch, sums = run.tree, run.scratch, run.sums
     path, reserve = scratch.path, scratch.reserve
     while depth <= chunk.depth and not sums.stop[0]:
-        node, stage = node_at(scratch, depth), path[STAGE, depth]
+        node, started = node_at(scratch, depth), path[STARTED, depth]
         model, _, size, width, rank, source = node
-        path[STAGE, depth] += 1
-        if stage == 0:
-            if run.stages.skip and depth >= tree.deepest and call(run.stages.skip, (run, depth)):
+        path[STARTED, depth] += 1
+        if started == 0:
+            if run.stages.prune and depth >= tree.deepest and call(run.stages.prune, (run, depth)):
                 depth += 1
                 continue
             if is_full(tree, node) or is_block(run, node):
-                path[STAGE, depth] = 2
+                path[STARTED, depth] = 2
                 return depth
             reserve[depth] = reserve[0] = reserve[0] / 2
             source = exclude_one(scratch.upper, tree, source, depth)
             depth -= 1
             enter(scratch, Node(model, depth, size, width, rank, source))
-        elif stage == 1:
+        elif started == 1:
             reserve[0] += reserve[depth]
             width += tree.edge[depth] - tree.edge[depth - 1]
             if admits(tree, model, depth) and width <= tree.max_columns:
@@ -147,7 +153,7 @@ def next_block(run: Run, chunk: Chunk, depth: int) -> int:
                 depth -= 1
                 enter(scratch, Node(model, depth, size + 1, width, rank, source))
             else:
-                pass_over(tree, sums, size + 1, depth - 1, variable(0))
+                count_skipped(tree, sums, size + 1, depth - 1, variable(0))
         else:
             depth += 1
     return chunk.depth + 1
@@ -155,13 +161,13 @@ def next_block(run: Run, chunk: Chunk, depth: int) -> int:
 
 @inlined
 def block_depth(tree: Tree, node: Node) -> int:
-    """A node that is full is one model, whatever is undecided."""
+    """The depth of a node's block. A node that is full is one model, whatever is undecided."""
     return 0 if is_full(tree, node) else node.depth
 
 
 @inlined
-def find_slot(queue: Queue, depth: int, size: int, rank: int) -> tuple[int, bool]:
-    """The block's slot, and whether blocks of another kind have to leave it first."""
+def find_slot(queue: BlockQueue, depth: int, size: int, rank: int) -> tuple[int, bool]:
+    """The slot that a block hashes to, and whether another kind of block must leave it first."""
     slot = (size + 17 * (rank - size + 64) + 29 * depth) % len(queue.key)
     key = queue.key[slot]
     return slot, key[FILLED] > 0 and (
@@ -170,18 +176,20 @@ def find_slot(queue: Queue, depth: int, size: int, rank: int) -> tuple[int, bool
 
 
 @inlined
-def enqueue(tree: Tree, queue: Queue, scratch: Scratch, sums: Sums, node: Node, slot: int) -> None:
+def enqueue(
+    tree: Tree, queue: BlockQueue, scratch: TreeScratch, sums: TreeSums, node: Node, slot: int
+) -> None:
     """Copies a block into the next lane of its slot."""
     depth, key, work = block_depth(tree, node), queue.key[slot], scratch.upper
     lane, triangles = key[FILLED], queue.triangles[slot]
     key[KEY_DEPTH], key[KEY_SIZE], key[KEY_RANK] = depth, node.size, node.rank
     key[FILLED] = lane + 1
     queue.model[slot, lane] = node.model
-    queue.forbidden[slot, lane] = barred(tree, node.model, depth)[1]
+    queue.ruled_out_bits[slot, lane] = ruled_out_terms(tree, node.model, depth)[1]
     for entry in range(start(tree.edge[depth] + 1)):
         triangles[entry, lane] = work[node.source + entry]
     if depth < node.depth:
-        pass_over(tree, sums, node.size, node.depth, variable(1))
+        count_skipped(tree, sums, node.size, node.depth, variable(1))
         for column in range(1, tree.edge[node.depth] + 1):
             row = node.source + start(column)
             triangles[0, lane] += work[row + column] * work[row] ** 2

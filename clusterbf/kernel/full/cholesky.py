@@ -1,8 +1,12 @@
-"""Q for every leaf of a batch, from the cross-products of its undecided columns and y.
+"""Q = SSE/SSE0 for every leaf of a batch, by Cholesky updates of cross-products.
 
-Leaving a term out is then free, and taking it in is a step of Cholesky's method, with half the
-work of a rotation. That squares the condition number, so a batch comes here only if it can spare
-the digits. Cross-products are packed as a triangle is.
+With A the cross-products of the undecided columns and y, excluding a term is free, and including
+column c is the Schur complement
+
+    A[i, j] − A[i, c] A[j, c]/A[c, c],
+
+at half the work of a Givens rotation. Cross-products square the condition number, so a batch comes
+here only if an error bound allows it. They are packed as a triangle is.
 """
 
 import math
@@ -10,20 +14,21 @@ from functools import cache
 
 import numpy as np
 
-from clusterbf.kernel.common.arrays import Int, Run, start
+from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.compiling import compact, variable
 from clusterbf.kernel.common.lanes import PARTS, add, inlined, load, spread, store, to_bits
-from clusterbf.kernel.full.codegen import Array, Value, written_out
+from clusterbf.kernel.full.arrays import TreeRun, start
+from clusterbf.kernel.full.codegen import Array, Value, unrolled
 from clusterbf.kernel.full.leaves import Stage, Triangle, read_triangle
 
-_ROUNDING = 2.0**-53
-_LOG_B_ERROR, _ROWS_AT_THAT = 1e-10, 10_000
-"""With more rows, log B's own rounding error is larger, and this grows with it."""
+_UNIT_ROUNDOFF = 2.0**-53
+_MAX_LOG_B_ERROR, _REFERENCE_ROWS = 1e-10, 10_000
+"""The error allowed in log B. With more rows it grows, as log B's own rounding error does."""
 
 
 @inlined
-def multiply_out(run: Run, slot: int, target: int, columns: int) -> None:
-    """The cross-products of a slot's triangles."""
+def form_cross_products(run: TreeRun, slot: int, target: int, columns: int) -> None:
+    """Writes UᵀDU, for a slot's triangles, to `scratch.lower` from the row `target` on."""
     triangle, work = run.queue.triangles[slot], run.scratch.lower[target:]
     store(work, 0, load(triangle, 0))
     for c in range(1, columns + 1):
@@ -37,8 +42,8 @@ def multiply_out(run: Run, slot: int, target: int, columns: int) -> None:
 
 
 @inlined
-def keeps_digits(run: Run, slot: int, source: int, columns: int) -> bool:
-    """Whether no log B of the batch would move by more than is allowed.
+def is_well_conditioned(run: TreeRun, slot: int, source: int, columns: int) -> bool:
+    """Whether Cholesky updates keep every log B of the batch within the allowed error.
 
     Rounding moves a Q by about ε (Q₀ + Σ β²‖v‖²), with Q₀ that of the block's smallest model. The
     sum is at most the fall in Q times the sum of the columns' variance inflation factors.
@@ -56,13 +61,13 @@ def keeps_digits(run: Run, slot: int, source: int, columns: int) -> bool:
             squares += load(products, start(j) + j) * value * value
         inflation += squares / load(triangle, start(c) + c)
     least, most, residual_df = load(triangle, 0), load(products, 0), run.tree.residual_df
-    error = (most + (most - least) * inflation) * (_ROUNDING * residual_df / 2)
-    return not to_bits(error > least * (_LOG_B_ERROR * max(residual_df / _ROWS_AT_THAT, 1.0)))
+    error = (most + (most - least) * inflation) * (_UNIT_ROUNDOFF * residual_df / 2)
+    return not to_bits(error > least * (_MAX_LOG_B_ERROR * max(residual_df / _REFERENCE_ROWS, 1.0)))
 
 
 @inlined
-def take_in(work: np.ndarray, source: int, target: int, c: int, first: int) -> None:
-    """One step of Cholesky's method, for column c, on the rows from `first` on."""
+def eliminate(work: np.ndarray, source: int, target: int, c: int, first: int) -> None:
+    """The Schur complement of column c, on the rows from `first` on."""
     row = work[source + start(c) :]
     inverse = 1.0 / load(row, c)
     for i in range(first, c):
@@ -72,10 +77,10 @@ def take_in(work: np.ndarray, source: int, target: int, c: int, first: int) -> N
 
 
 @inlined
-def take_in_three(work: np.ndarray, source: int, target: int, c: int) -> None:
-    """Three steps, with one pass over the rows that are left."""
-    take_in(work, source, target, c, c - 2)
-    take_in(work, target, target, c - 1, c - 2)
+def eliminate_three(work: np.ndarray, source: int, target: int, c: int) -> None:
+    """Eliminates columns c, c − 1 and c − 2, with one pass over the rows that are left."""
+    eliminate(work, source, target, c, c - 2)
+    eliminate(work, target, target, c - 1, c - 2)
     one, two = work[source + start(c) :], work[target + start(c - 1) :]
     three = work[target + start(c - 2) :]
     inverses = 1.0 / load(one, c), 1.0 / load(two, c - 1), 1.0 / load(three, c - 2)
@@ -92,8 +97,8 @@ def take_in_three(work: np.ndarray, source: int, target: int, c: int) -> None:
 
 
 @inlined
-def include(run: Run, source: int, depth: int) -> int:
-    """Takes in the term at `depth`. Returns where the result is.
+def include(run: TreeRun, source: int, depth: int) -> int:
+    """Eliminates the columns of the term at `depth`. Returns where the result is.
 
     A wide term's own rows come after that result, and `Tree.buffer` leaves room for them.
     """
@@ -101,24 +106,25 @@ def include(run: Run, source: int, depth: int) -> int:
     c, last = run.tree.edge[depth], run.tree.edge[depth - 1]
     while c > last:
         if c - last >= 3:
-            take_in_three(work, source, target, c)
+            eliminate_three(work, source, target, c)
             c -= 3
         else:
-            take_in(work, source, target, c, variable(0))
+            eliminate(work, source, target, c, variable(0))
             c -= 1
         source = target
     return target
 
 
-@written_out
-def fit_leaves_by_products(
-    widths: tuple[int, ...], entries: Array, q: Array, place: Array, lowest: Array, group: Array
+@unrolled
+def cholesky_leaves(
+    widths: tuple[int, ...], entries: Array, q: Array, position: Array, lowest: Array, group: Array
 ) -> None:
+    """Writes the Q of every leaf of the unrolled levels, and lowers each group's least Q."""
     least: dict[tuple[int, ...], tuple[int, Value]] = {}
 
     def below(rows: Triangle, depth: int, leaf: int) -> None:
         if not depth:
-            q[place[leaf]] = value = rows[0][0]
+            q[position[leaf]] = value = rows[0][0]
             held = tuple(sorted(width for j, width in enumerate(widths) if leaf >> j & 1))
             least[held] = leaf, (value.smaller(least[held][1]) if held in least else value)
             return
@@ -140,17 +146,20 @@ def fit_leaves_by_products(
 
 
 @cache
-def fitting_by_products(digits: str) -> Stage:
-    """As `leaves.fitting`. It fills `scratch.lowest` too, or returns 0 to decline the batch."""
+def cholesky_stage(digits: str) -> Stage:
+    """The stage that fills `scratch.q` and `scratch.lowest`, or returns 0 to decline the batch.
+
+    Terms with the widths `digits` are unrolled.
+    """
     bottom = len(digits)
 
-    def fit_by_products(run: Run, slot: Int, depth: Int) -> float:
+    def fit_by_cholesky(run: TreeRun, slot: Int, depth: Int) -> float:
         compact()
         if depth < bottom:
             return 0.0
-        tree, scratch, place = run.tree, run.scratch, run.blocks.place[1 << depth :]
-        multiply_out(run, slot, tree.buffer[depth], tree.edge[depth])
-        if not keeps_digits(run, slot, tree.buffer[depth], tree.edge[depth]):
+        tree, scratch, position = run.tree, run.scratch, run.blocks.position[1 << depth :]
+        form_cross_products(run, slot, tree.buffer[depth], tree.edge[depth])
+        if not is_well_conditioned(run, slot, tree.buffer[depth], tree.edge[depth]):
             return 0.0
         for below in range(depth + 1):
             scratch.source[below] = tree.buffer[depth]
@@ -164,10 +173,10 @@ def fitting_by_products(digits: str) -> Stage:
                 target = include(run, scratch.source[enters], enters)
                 for below in range(bottom, enters):
                     scratch.source[below] = target
-            given = scratch.lower[scratch.source[bottom] :], scratch.q, place[leaf:]
+            given = scratch.lower[scratch.source[bottom] :], scratch.q, position[leaf:]
             groups = scratch.lowest, run.blocks.group[(1 << depth) + leaf :]
             for part in range(PARTS):
-                fit_leaves_by_products(digits, part, given + groups)
+                cholesky_leaves(digits, part, given + groups)
         return 1.0
 
-    return fit_by_products
+    return fit_by_cholesky

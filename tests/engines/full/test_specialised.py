@@ -1,6 +1,10 @@
-"""What only large runs use, against the plain way, which `test_walker` holds to the oracle."""
+"""Windows, Cholesky updates and unrolled code, against the tables and rotations of a small run.
+
+`test_enumerator` holds those to the oracle.
+"""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,12 +16,13 @@ from clusterbf.engines.full.planner import make_plan
 from clusterbf.kernel.common.arrays import NEXT
 from tests.builders import factor, oracle_of, posteriors, problem_of, sample, walk_all
 from tests.closeness import assert_allclose
+from tests.engines.sweeps import sweep
 
 
 def both_ways(data, **settings):
-    plan = make_plan(problem_of(*data, **{"average": False} | settings))
-    assert not plan.tuned
-    return replace(plan, tuned=True), walk_all(plan)
+    plan = replace(make_plan(problem_of(*data, **{"average": False} | settings)), draws=16)
+    assert not plan.specialised
+    return replace(plan, specialised=True), walk_all(plan)
 
 
 def assert_same_in_every_size(found, plain, error):
@@ -30,16 +35,20 @@ def assert_same_in_every_size(found, plain, error):
     assert_allclose(found.top.score, plain.top.score, rtol=1e-12, atol=100 * error)
 
 
-@pytest.mark.parametrize("n", [50, 200, 100_000])
-@pytest.mark.parametrize("prior", ["robust", "hyper-g-n", "bric", "eb-local", "bic", "tess2"])
+PRIORS = ["robust", "hyper-g-n", "bric", "eb-local", "bic", "tess2"]
+
+
+@pytest.mark.parametrize(
+    ("prior", "n"), sweep(product(PRIORS, [50, 200, 100_000]), [("robust", 100_000), ("tess2", 50)])
+)
 def test_windows_agree_with_tables_in_every_size(prior, n, monkeypatch):
-    """With poor leaders, better models overshoot the windows."""
-    monkeypatch.setattr(windows, "_STEPS_FROM", 0)
+    """With poor incumbents, better models overshoot the windows."""
+    monkeypatch.setattr(windows, "LINKED_FROM", 0)
     plan, plain = both_ways(sample("correlated", 3, 18, n), prior=prior)
-    fitted = Walker(plan).prepare().weights.windows
+    fitted = Walker(plan).weights.windows
     assert len(fitted) >= 9
     assert np.isfinite(fitted[:, NEXT]).any() == (prior != "tess2")
-    for each in plan, replace(plan, leaders=2 ** np.arange(19) - 1):
+    for each in plan, replace(plan, incumbents=2 ** np.arange(19) - 1):
         found = walk_all(each)
         assert_same_in_every_size(found, plain, 3e-11 + 2e-14 * n)
         assert_array_equal(found.top.model, plain.top.model)
@@ -47,10 +56,10 @@ def test_windows_agree_with_tables_in_every_size(prior, n, monkeypatch):
 
 @pytest.mark.parametrize("top", [1, 30_000])
 def test_negligible_models_still_enter_a_long_top(top):
-    tilted = f"bernoulli({', '.join(map(str, np.linspace(0.01, 0.9, 17)))})"
-    settings = {"prior": ["robust", "tess1"], "model_prior": ["uniform", tilted], "top": top}
+    by_term = f"bernoulli({', '.join(map(str, np.linspace(0.01, 0.9, 17)))})"
+    settings = {"prior": ["robust", "tess1"], "model_prior": ["uniform", by_term], "top": top}
     plan, plain = both_ways(sample("plain", 1, 17, 400, signal=3), **settings)
-    negligible = Walker(plan).prepare().weights.negligible[0]
+    negligible = Walker(plan).weights.negligible[0]
     assert top == 1 or plain.top.log_bayes_factor[top - 1] < negligible[8:12].min()
     found = walk_all(plan)
     assert_same_in_every_size(found, plain, 1e-10)
@@ -70,7 +79,7 @@ def test_cross_products_are_not_used_where_they_would_lose_digits(gap, noise):
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", sweep(range(4), [0]))
 def test_blocks_of_dependent_columns_take_each_model_s_own_rank(seed):
     """Few rows of zeros and ones have many small dependencies."""
     rng = np.random.default_rng(seed)
@@ -78,7 +87,7 @@ def test_blocks_of_dependent_columns_take_each_model_s_own_rank(seed):
     data = blocks, rng.normal(size=7)
     priors = {"prior": ["robust", "tess1"], "model_prior": "scott-berger"}
     problem = problem_of(*data, max_size=10, average=False, top="all", **priors)
-    total = walk_all(replace(make_plan(problem), tuned=True, deepest=8))
+    total = walk_all(replace(make_plan(problem), specialised=True, deepest=8))
     true = oracle_of(*data, max_size=10).posterior()
     ours = posteriors(problem, total)[0]
     assert_allclose(ours.inclusion, true.inclusion, atol=1e-10)
@@ -91,7 +100,7 @@ def test_blocks_of_dependent_columns_take_each_model_s_own_rank(seed):
     ("kind", "n", "signal"),
     [("correlated", 60, 1), ("plain", 400, 1), ("plain", 2000, 5), ("factors", 200, 1)],
 )
-@pytest.mark.parametrize("prior", ["robust", "bric", "bic"])
+@pytest.mark.parametrize("prior", sweep(["robust", "bric", "bic"], ["robust"]))
 def test_exact_averages_keep_the_digits_of_their_smallest_sums(prior, kind, n, signal):
     settings = {"prior": prior, "model_prior": ["uniform", "scott-berger"], "average": True}
     plan, plain = both_ways(sample(kind, 4, 16, n, signal), **settings)

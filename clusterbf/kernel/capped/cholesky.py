@@ -1,8 +1,14 @@
-"""Steps down the tree, by Cholesky's method on VᵀV, with no square root.
+"""Least-squares fits by square-root-free Cholesky updates of VᵀV, with running error estimates.
 
-Cross-products lose digits where a column, or y, is nearly spanned by others. So each square comes
-with an estimate of its rounding error: the sum of the squared multiples that were taken from it.
-Where that is too large beside the square, the step is made by `careful` instead.
+For each column a node keeps s, the squared length of its residual, and c, that residual's product
+with y. Adding the column gives Q − c²/s. When a column with s₀ and c₀ is added, another whose
+residual has the product a with it is updated to
+
+    s − a²/s₀,    c − a c₀/s₀,    e + (a/s₀)² e₀,
+
+where e estimates the rounding error of s, in units of ε. Cross-products lose digits where a column,
+or y, is nearly spanned by others. Where the estimate is too large beside s or Q, the step is made
+by `gram_schmidt` instead.
 """
 
 from typing import NamedTuple
@@ -32,18 +38,18 @@ from clusterbf.kernel.capped.arrays import (
     SIZE,
     SLOPE,
     TERM,
-    Chunk,
+    CappedScratch,
     Heads,
     Q,
-    Scratch,
+    TailRange,
     Terms,
 )
 from clusterbf.kernel.capped.gram_schmidt import (
     build_basis,
+    commit_level,
     orthogonalise,
     project,
-    renew_crosses,
-    settle,
+    refresh_crosses,
     unless_saturated,
 )
 from clusterbf.kernel.common.compiling import in_any_order, variable
@@ -65,13 +71,17 @@ from clusterbf.kernel.common.lanes import (
 )
 from clusterbf.kernel.common.rng import mix
 
-INNER = 0.125
-"""The share of the allowed loss that a node may have if it has children."""
-_WORTH_RENEWING = 8.0
+INNER_ERROR_SHARE = 0.125
+"""The share of the allowed error that a node may have if it has children."""
+_REFRESH_ABOVE = 8.0
+"""The products with y are computed afresh once Q's error is so many times ε·Q."""
 
 
-class Move(NamedTuple):
-    """A level to take out of columns, the depths read and written, and if the basis has it."""
+class Elimination(NamedTuple):
+    """A level to eliminate from some columns, with the depths that are read and written.
+
+    If `direct`, its products come from the Gram-Schmidt basis, and else from VᵀV.
+    """
 
     level: int
     source: int
@@ -80,7 +90,8 @@ class Move(NamedTuple):
 
 
 @in_any_order
-def fill_row(terms: Terms, scratch: Scratch, column: int, first: int, last: int) -> None:
+def fill_row(terms: Terms, scratch: CappedScratch, column: int, first: int, last: int) -> None:
+    """Computes the entries `first` to `last` − 1 of a row of VᵀV, in `scratch.row`."""
     out_of_line()
     own = terms.vectors[terms.source[column]]
     for j in range(first, last):
@@ -92,7 +103,7 @@ def fill_row(terms: Terms, scratch: Scratch, column: int, first: int, last: int)
 
 @inlined
 def find_row(
-    terms: Terms, chunk: Chunk, scratch: Scratch, level: int, first: int, last: int
+    terms: Terms, chunk: TailRange, scratch: CappedScratch, level: int, first: int, last: int
 ) -> int:
     """The row of `chunk.gram` for a level's column. It is −1 if `scratch.row` had to be filled."""
     column = scratch.column[level, 0]
@@ -103,7 +114,8 @@ def find_row(
 
 
 @inlined
-def product_with(scratch: Scratch, row: np.ndarray, level: int, j: int, base: int) -> Lanes:
+def product_with(scratch: CappedScratch, row: np.ndarray, level: int, j: int, base: int) -> Lanes:
+    """The product of column j with a level's orthogonal vector, from the level's row of VᵀV."""
     product, at = spread(load(row, j)), level * scratch.step_rows + MULTIPLES
     for earlier in range(level):
         product -= load(scratch.steps, at + earlier) * load(
@@ -113,8 +125,10 @@ def product_with(scratch: Scratch, row: np.ndarray, level: int, j: int, base: in
 
 
 @inlined
-def reduced(scratch: Scratch, level: int, at: int, product: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """The square, cross and error in the row `at`, once the level is taken out."""
+def reduced(
+    scratch: CappedScratch, level: int, at: int, product: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    """s, c and e in the row `at`, once the level is eliminated."""
     steps, own = scratch.steps, level * scratch.step_rows
     multiple = product * load(steps, own + INVERSE)
     return (
@@ -126,38 +140,49 @@ def reduced(scratch: Scratch, level: int, at: int, product: Lanes) -> tuple[Lane
 
 @inlined
 def fit_one(
-    terms: Terms, scratch: Scratch, depth: int, left: tuple[Lanes, Lanes, Lanes], share: float
+    terms: Terms, scratch: CappedScratch, depth: int, left: tuple[Lanes, Lanes, Lanes], share: float
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Q with a column added to a node, its error, the pivot's inverse, and a margin.
+    """Q with a column added to a node, Q's error, the inverse of the pivot, and a margin.
 
-    The fit can be trusted in the lanes where the margin is positive.
+    `left` is the column's s, c and e. The errors are within their limits in the lanes where the
+    margin is positive.
     """
     square, cross, error = left
     inverse = 1.0 / square
     slope = cross * inverse
     q = load(scratch.nodes, depth * NODE_ROWS + Q) - cross * slope
     loss = load(scratch.nodes, depth * NODE_ROWS + ERROR) + slope * slope * error
-    margin = smaller(square * terms.most_pivot_loss - error, q * (share * terms.most_loss) - loss)
+    margin = smaller(square * terms.max_pivot_error - error, q * (share * terms.max_q_error) - loss)
     return q, loss, inverse, margin
 
 
 @inlined
-def least_error(terms: Terms) -> float:
-    """With this, a Q near that of an exact fit is never trusted."""
-    return 2.0 * terms.exact_fit * terms.most_loss
+def error_floor(terms: Terms) -> float:
+    """The least error that a Q is given, so that a nearly exact fit always goes to Gram-Schmidt."""
+    return 2.0 * terms.exact_fit * terms.max_q_error
 
 
 @inlined
-def left_of(scratch: Scratch, depth: int, column: int) -> tuple[Lanes, Lanes, Lanes]:
+def residual_products(
+    scratch: CappedScratch, depth: int, column: int
+) -> tuple[Lanes, Lanes, Lanes]:
+    """s, c and e of a column, at the node at `depth`."""
     at = depth * scratch.span + column - scratch.state[BASE]
     return load(scratch.squares, at), load(scratch.crosses, at), load(scratch.errors, at)
 
 
 @step
-def extend(terms: Terms, chunk: Chunk, scratch: Scratch, move: Move, first: int, last: int) -> None:
-    """Takes a level out of some columns."""
+def extend(
+    terms: Terms,
+    chunk: TailRange,
+    scratch: CappedScratch,
+    elimination: Elimination,
+    first: int,
+    last: int,
+) -> None:
+    """Eliminates a level from the columns `first` to `last` − 1."""
     out_of_line()
-    (level, source, target, direct), span, base = move, scratch.span, scratch.state[BASE]
+    (level, source, target, direct), span, base = elimination, scratch.span, scratch.state[BASE]
     products, to = scratch.products, level * span - base
     if direct:
         project(terms, scratch.basis, level * terms.vectors.shape[1], products, to, first, last)
@@ -176,13 +201,14 @@ def extend(terms: Terms, chunk: Chunk, scratch: Scratch, move: Move, first: int,
 
 @inlined
 def note_ranks(path: np.ndarray, rank: Lanes) -> None:
+    """Records the least and the greatest rank among a node's lanes."""
     present = from_bits(path[LANES])
     path[LEAST_RANK] = int(least(where(present, rank, np.inf)))
     path[MOST_RANK] = int(greatest(where(present, rank, 0.0)))
 
 
 @inlined
-def open_node(terms: Terms, scratch: Scratch, depth: int, term: int, lanes: int) -> None:
+def open_node(terms: Terms, scratch: CappedScratch, depth: int, term: int, lanes: int) -> None:
     """Starts the path's entry for a child of the node at `depth`, with none of its columns yet."""
     parent, child = scratch.path[depth], scratch.path[depth + 1]
     child[TERM], child[LANES], child[LEVELS] = term, lanes, parent[LEVELS]
@@ -195,13 +221,13 @@ def open_node(terms: Terms, scratch: Scratch, depth: int, term: int, lanes: int)
 
 
 @step
-def quick_step(
-    terms: Terms, scratch: Scratch, source: int, target: int, column: int, share: float
+def cholesky_step(
+    terms: Terms, scratch: CappedScratch, source: int, target: int, column: int, share: float
 ) -> bool:
-    """Adds a column to the node at the depth `source`, unless that would lose digits."""
+    """Adds a column to the node at the depth `source`, or returns False if that loses digits."""
     out_of_line()
     path, steps, nodes = scratch.path[target], scratch.steps, scratch.nodes
-    level, left = path[LEVELS], left_of(scratch, source, column)
+    level, left = path[LEVELS], residual_products(scratch, source, column)
     scratch.column[level, 0] = column
     q, loss, inverse, margin = fit_one(terms, scratch, source, left, share)
     if path[LANES] & ~to_bits(margin > 0.0):
@@ -224,14 +250,19 @@ def quick_step(
 
 
 @step
-def careful_step(
-    terms: Terms, chunk: Chunk, scratch: Scratch, move: Move, first: int, last: int
+def gram_schmidt_step(
+    terms: Terms,
+    chunk: TailRange,
+    scratch: CappedScratch,
+    elimination: Elimination,
+    first: int,
+    last: int,
 ) -> None:
-    """Adds the basis's last level to a node, and takes it out of some columns."""
+    """Adds the basis's last level to a node, and eliminates it from some columns."""
     out_of_line()
-    level, source, depth, _ = move
+    level, source, depth, _ = elimination
     path, nodes, node = scratch.path[depth], scratch.nodes, depth * NODE_ROWS
-    settle(terms, scratch, level, depth)
+    commit_level(terms, scratch, level, depth)
     note_ranks(path, load(nodes, node + RANK))
     path[LEVELS], present = level + 1, from_bits(path[LANES])
     q, error = (
@@ -239,46 +270,52 @@ def careful_step(
         load(nodes, source * NODE_ROWS + ERROR),
     )
     if first < last:
-        extend(terms, chunk, scratch, move, first, last)
-        if to_bits(error > q * _WORTH_RENEWING):
-            renew_crosses(terms, scratch, level + 1, depth, first, last)
-            error = q + least_error(terms)
+        extend(terms, chunk, scratch, elimination, first, last)
+        if to_bits(error > q * _REFRESH_ABOVE):
+            refresh_crosses(terms, scratch, level + 1, depth, first, last)
+            error = q + error_floor(terms)
     store(nodes, node + Q, q)
     store(nodes, node + ERROR, error)
 
 
 @step
 def enter(
-    terms: Terms, chunk: Chunk, scratch: Scratch, depth: int, term: int, lanes: int, first: int
+    terms: Terms,
+    chunk: TailRange,
+    scratch: CappedScratch,
+    depth: int,
+    term: int,
+    lanes: int,
+    first: int,
 ) -> None:
     """Makes the child that adds a term to the node at `depth`, with its columns from `first` up."""
     out_of_line()
     open_node(terms, scratch, depth, term, lanes)
-    source, share = depth, INNER if first < terms.edge[term] else 1.0
+    source, share = depth, INNER_ERROR_SHARE if first < terms.edge[term] else 1.0
     for column in range(terms.edge[term + 1] - 1, terms.edge[term] - 1, -1):
         level = scratch.path[depth + 1, LEVELS]
-        careful = not quick_step(terms, scratch, source, depth + 1, column, share)
-        move = Move(level, source, depth + 1, careful)
-        if careful:
+        reorthogonalise = not cholesky_step(terms, scratch, source, depth + 1, column, share)
+        elimination = Elimination(level, source, depth + 1, reorthogonalise)
+        if reorthogonalise:
             rank = load(scratch.nodes, source * NODE_ROWS + RANK)
             store(scratch.nodes, (depth + 1) * NODE_ROWS + RANK, rank)
             build_basis(terms, scratch, level, depth + 1)
-            careful_step(terms, chunk, scratch, move, first, column)
+            gram_schmidt_step(terms, chunk, scratch, elimination, first, column)
         elif first < column:
-            extend(terms, chunk, scratch, move, first, column)
+            extend(terms, chunk, scratch, elimination, first, column)
         source = depth + 1
 
 
 @step
-def list_heads(terms: Terms, heads: Heads, scratch: Scratch) -> int:
-    """Notes the terms and columns of the batch's heads. Returns the most columns that one has."""
+def list_heads(terms: Terms, heads: Heads, scratch: CappedScratch) -> int:
+    """Records the terms and columns of the batch's heads. Returns the most columns that one has."""
     batch, head, levels = scratch.state[BATCH], scratch.head, 0
     for lane in range(WIDTH):
         columns, effective, lowest = 0, 0.0, 0
         for level in range(len(scratch.column)):
             scratch.column[level, lane] = -1
-        for place in range(scratch.state[SIZE] if lane < heads.filled[batch] else 0):
-            lowest = heads.terms[batch, lane, place]
+        for position in range(scratch.state[SIZE] if lane < heads.filled[batch] else 0):
+            lowest = heads.terms[batch, lane, position]
             scratch.holds[lowest] |= 1 << lane
             effective += terms.effective[lowest]
             for column in range(terms.edge[lowest], terms.edge[lowest + 1]):
@@ -290,8 +327,10 @@ def list_heads(terms: Terms, heads: Heads, scratch: Scratch) -> int:
 
 
 @step
-def fit_heads(terms: Terms, chunk: Chunk, scratch: Scratch, levels: int, last: int) -> None:
-    """Makes the node at depth 0, with the columns from BASE to `last` − 1."""
+def fit_heads(
+    terms: Terms, chunk: TailRange, scratch: CappedScratch, levels: int, last: int
+) -> None:
+    """Makes the node at depth 0 by Gram-Schmidt, with the columns from BASE to `last` − 1."""
     out_of_line()
     rows, base, path = terms.vectors.shape[1], scratch.state[BASE], scratch.path[0]
     path[LEVELS] = path[COLUMNS] = path[LEAST_RANK] = path[MOST_RANK] = 0
@@ -300,34 +339,38 @@ def fit_heads(terms: Terms, chunk: Chunk, scratch: Scratch, levels: int, last: i
     for j in range(base, last):
         store(scratch.squares, j - base, terms.squares[j])
         store(scratch.crosses, j - base, terms.crosses[j])
-        # So a pivot near its floor is never trusted.
-        store(scratch.errors, j - base, 1.0 + 2.0 * terms.floors[j] * terms.most_pivot_loss)
+        # So a pivot near the threshold for dependence always goes to Gram-Schmidt.
+        store(scratch.errors, j - base, 1.0 + 2.0 * terms.min_pivot[j] * terms.max_pivot_error)
     store(scratch.nodes, Q, where(from_bits(path[LANES]), 1.0, np.inf))
-    store(scratch.nodes, ERROR, 1.0 + least_error(terms))
+    store(scratch.nodes, ERROR, 1.0 + error_floor(terms))
     store(scratch.nodes, RANK, 0.0)
     root = variable(0)
     for level in range(levels):
-        floor = level * scratch.step_rows + BASIS_INVERSE
+        min_pivot = level * scratch.step_rows + BASIS_INVERSE
         for lane in range(WIDTH):
             column = scratch.column[level, lane]
             vector = terms.vectors[terms.source[column]]
-            scratch.steps[floor, lane] = terms.floors[column]
+            scratch.steps[min_pivot, lane] = terms.min_pivot[column]
             for row in range(rows):
                 scratch.basis[level * rows + row, lane] = vector[row] if column >= 0 else 0.0
         store(
-            scratch.steps, floor, unless_saturated(terms, scratch, root, load(scratch.steps, floor))
+            scratch.steps,
+            min_pivot,
+            unless_saturated(terms, scratch, root, load(scratch.steps, min_pivot)),
         )
         orthogonalise(terms, scratch, level)
-        careful_step(terms, chunk, scratch, Move(level, root, root, variable(True)), base, last)
+        gram_schmidt_step(
+            terms, chunk, scratch, Elimination(level, root, root, variable(True)), base, last
+        )
 
 
 @step
 def fit_last(
-    terms: Terms, chunk: Chunk, scratch: Scratch, depth: int, first: int, last: int
+    terms: Terms, chunk: TailRange, scratch: CappedScratch, depth: int, first: int, last: int
 ) -> bool:
-    """Fills `scratch.q` for single columns below a node whose last level isn't taken out of them.
+    """Fills `scratch.q` for single columns added to a node, whose last elimination was deferred.
 
-    Most models come this way. Returns whether all can be trusted.
+    This fused loop fits most models. Returns whether every error is within its limit.
     """
     out_of_line()
     level, base = scratch.path[depth, LEVELS] - 1, scratch.state[BASE]

@@ -1,8 +1,11 @@
-"""Adds a group's weights to the sums by size and by term."""
+"""Adds a group's weights to the sums by size, and by size and term.
+
+Each size's sums are kept in a unit exp(scale) that rises as heavier models are met, as in a
+streaming log-sum-exp.
+"""
 
 import math
 
-from clusterbf.kernel.common.arrays import BY_TERM, LANE_TOTAL, Group, Run, Sums
 from clusterbf.kernel.common.lanes import (
     ALL_LANES,
     WIDTH,
@@ -13,12 +16,13 @@ from clusterbf.kernel.common.lanes import (
     total,
     where,
 )
-from clusterbf.kernel.common.weights import leaf_at
+from clusterbf.kernel.full.arrays import BY_TERM, LANE_TOTAL, Group, TreeRun, TreeSums
+from clusterbf.kernel.full.weights import leaf_at
 
 
 @inlined
-def unit_of(sums: Sums, channel: int, size: int, level: float) -> float:
-    """exp(level) in the unit of a size's sums, which rises to it if it is larger."""
+def unit_of(sums: TreeSums, channel: int, size: int, level: float) -> float:
+    """exp(level) in the unit of a size's sums, which are first rescaled if it is above 1."""
     scale = sums.scale[channel, size]
     if level <= scale:
         return math.exp(level - scale)
@@ -32,23 +36,32 @@ def unit_of(sums: Sums, channel: int, size: int, level: float) -> float:
 
 
 @inlined
-def split_by(run: Run, group: Group, terms: int) -> tuple[float, float]:
-    """The weight of the models with any of some terms, and with none. It needs single weights."""
+def split_by(run: TreeRun, group: Group, terms: int) -> tuple[float, float]:
+    """The weight of the group's models with any of some terms, and with none.
+
+    It reads each model's own weight, which `by_window` does not keep.
+    """
     lanes = 0
     for lane in range(WIDTH):
         lanes |= (run.queue.model[group.slot, lane] & terms != 0) << lane
     some, none = spread(0.0), spread(0.0)
-    for place in range(group.first, group.last):
-        in_leaf = run.blocks.model[leaf_at(run, group, place)] & terms != 0
-        held, weight = from_bits(ALL_LANES if in_leaf else lanes), load(run.scratch.weight, place)
+    for position in range(group.first, group.last):
+        in_leaf = run.blocks.model[leaf_at(run, group, position)] & terms != 0
+        held, weight = (
+            from_bits(ALL_LANES if in_leaf else lanes),
+            load(run.scratch.weight, position),
+        )
         some += where(held, weight, 0.0)
         none += where(held, 0.0, weight)
     return total(some), total(none)
 
 
 @inlined
-def tally(run: Run, group: Group, level: float, whole: float) -> None:
-    """A decided term gets the weight of the lanes that hold it; a block's term, of the leaves."""
+def accumulate(run: TreeRun, group: Group, level: float, whole: float) -> None:
+    """Adds a group that weighs `whole`·exp(`level`) to the sums.
+
+    A decided term gets the weight of the lanes that hold it, and a block's term that of the leaves.
+    """
     tree, scratch, sums = run.tree, run.scratch, run.sums
     by_lane = load(scratch.by_lane, LANE_TOTAL)
     unit = unit_of(sums, group.channel, group.size, level)

@@ -1,10 +1,11 @@
-"""The draws that a walk keeps, and the coefficients that every run has from them."""
+"""The draws of the exponential race, and the coefficients that every run has from them."""
 
 import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from scipy import stats
 import clusterbf as cbf
 from clusterbf.engines.common.partial import merge
 from clusterbf.engines.full.enumerator import Walker
-from clusterbf.engines.full.index import as_models
 from clusterbf.engines.full.planner import make_plan
 from clusterbf.problem import exact_averages
 from tests.builders import (
@@ -28,24 +28,27 @@ from tests.builders import (
     walk_all,
 )
 from tests.closeness import assert_allclose
+from tests.engines.sweeps import sweep
 
 LIMITS = {"products": {"heredity": "strong"}, "wide": {"max_size": 9}, "factors": {"max_size": 4}}
 
 
-@pytest.mark.parametrize("tuned", [False, True])
-@pytest.mark.parametrize("kind", ["correlated", "copies", *LIMITS])
-def test_they_are_independent_draws_from_each_pair_s_posterior(kind, tuned):
+@pytest.mark.parametrize(
+    ("kind", "specialised"),
+    sweep(product(["correlated", "copies", *LIMITS], [False, True]), [("factors", True)]),
+)
+def test_they_are_independent_draws_from_each_pair_s_posterior(kind, specialised):
     data, limits = sample(kind, 2, p=9, signal=0.3), LIMITS.get(kind, {})
     pairs = {"prior": ["robust", "tess1"], "model_prior": ["scott-berger", "uniform"]}
     problem = problem_of(*data, average=False, **pairs, **limits)
-    draws = walk_all(replace(make_plan(problem), tuned=tuned, draws=20_000)).draws
+    draws = walk_all(replace(make_plan(problem), specialised=specialised, draws=20_000)).draws
     oracle = oracle_of(*data, **limits)
     for pair, (prior, model_prior) in enumerate(problem.pairs):
         ranked = oracle.posterior(prior.name, model_prior.name).ranked
-        drawn = list(as_models(draws.model[draws.pair == pair]))
+        drawn = draws.model[draws.pair == pair].tolist()
         for some in drawn, drawn[:2000]:
             counts, expected = Counter(some), np.array([m.probability for m in ranked]) * len(some)
-            seen, often = np.array([counts[m.terms] for m in ranked]), expected > 8
+            seen, often = np.array([counts[m.index] for m in ranked]), expected > 8
             assert seen.sum() == len(some)
             cells = (np.append(each[often], each[~often].sum() + 1e-9) for each in (seen, expected))
             assert stats.chisquare(*cells).pvalue > 1e-4
@@ -53,13 +56,14 @@ def test_they_are_independent_draws_from_each_pair_s_posterior(kind, tuned):
 
 def test_they_do_not_depend_on_the_order_of_the_chunks_or_on_hints():
     problem = problem_of(*sample("factors", 1, p=17), average=False, top=50)
-    plan = replace(make_plan(problem, 14), tuned=True)
-    walker, hinted = Walker(plan), walk_all(plan)
-    alone = merge(plan, [walker.walk(chunk) for chunk in reversed(range(plan.chunks))])
+    plan = replace(make_plan(problem, 14), specialised=True)
+    enumerator, hinted = Walker(plan), walk_all(plan)
+    alone = merge(plan, [enumerator.walk(chunk) for chunk in reversed(range(plan.chunks))])
     assert len(hinted.draws.model) == plan.draws
     assert_array_equal(alone.draws.model, hinted.draws.model)
 
 
+@pytest.mark.slow
 def test_a_stored_result_draws_without_the_kernel(tmp_path):
     fit(table(), out=tmp_path / "r.h5", average=False)
     script = """
@@ -80,7 +84,7 @@ def test_another_seed_gives_new_models():
 @cache
 def large_table():
     data = planted_table(120, np.resize([0, 0.2, 0, 0.7, 0], 25), seed=3)
-    return data.assign(x4=np.resize(np.arange(24), 120).astype(str))
+    return data.assign(x4=[f"level {row % 24}" for row in range(120)])
 
 
 def assert_near(found, exact):
@@ -92,12 +96,18 @@ def assert_near(found, exact):
     assert_allclose(found.joint_inclusion, exact.joint_inclusion, atol=0.01)
 
 
+@cache
+def exactly_averaged(max_size):
+    return fit(large_table(), average=True, max_size=max_size)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"tolerance": 1e-9}, {"max_size": 16}])
 def test_a_large_run_has_coefficients_by_default(options, tmp_path):
-    data = large_table().assign(x4=lambda frame: "level " + frame.x4)
+    data = large_table()
     found, exact = (
         reloaded(fit(data, **options), tmp_path),
-        fit(data, average=True, **options | {"tolerance": 0}),
+        exactly_averaged(options.get("max_size")),
     )
     assert found.models > 2**24
     assert exact.inclusion["x4"] < 1e-9
@@ -109,8 +119,9 @@ def test_a_large_run_has_coefficients_by_default(options, tmp_path):
     )
 
 
-def test_the_capped_walk_has_them_too(monkeypatch):
-    data = planted_table(80, np.resize([0, 0.2, 0, 0.7, 0, 0, 0], 70))
+@pytest.mark.parametrize("p", [14, 70], ids=["full", "capped"])
+def test_either_engine_has_coefficients_from_its_draws(p, monkeypatch):
+    data = planted_table(80, np.resize([0, 0.2, 0, 0.7, 0, 0, 0], p))
     exact = fit(data, max_size=3)
     monkeypatch.setattr(exact_averages, "MOST_MODELS", 0)
     assert_near(fit(data, max_size=3), exact)

@@ -1,50 +1,46 @@
-"""A proved bound on the weight below a node.
+"""Branch and bound: an upper bound on the posterior weight below a node.
 
-No model below it has a smaller Q than the one that includes every undecided term, and B falls as
-Q rises. So a model with i more terms has at most the largest B(k, least Q) over the ranks k that
-it can have.
+No model below a node has a smaller Q than the one with every undecided term, and B falls as Q
+rises. So the models with i more terms together weigh at most
+
+    max_k B(k, least Q) · Σ P(model),
+
+where k runs over the ranks that they can have. The node is pruned if the sum of that over i, as a
+share of each pair's allowance, is within the budget in hand.
 """
 
 import math
 
 import numpy as np
 
-from clusterbf.kernel.common.arrays import (
-    Int,
-    Ints,
-    Limits,
-    Reals,
-    Reals3,
-    Run,
-    Scratch,
-    Tree,
-    Weights,
-)
+from clusterbf.kernel.common.arrays import Int, Ints, Reals, Reals3, Weights
 from clusterbf.kernel.common.compiling import compact, variable
 from clusterbf.kernel.common.lanes import step
 from clusterbf.kernel.common.references import refer
-from clusterbf.kernel.common.weights import ceiling, tilt_of
-from clusterbf.kernel.full.triangle import rank_gain
-from clusterbf.kernel.full.upper import Node, go_to, node_at, pass_over
+from clusterbf.kernel.full.arrays import SubtreeBounds, Tree, TreeRun, TreeScratch
+from clusterbf.kernel.full.givens import rank_gain
+from clusterbf.kernel.full.traversal import Node, count_skipped, go_to, node_at
+from clusterbf.kernel.full.weights import decided_log_odds, max_log_bayes_factor
 
-_ROUNDING = 1e-6
+_BOUND_SLACK = 1e-6
+"""Added to a bound on a log weight, to cover its rounding error."""
 
 
 @step
 def bound(
     tree: Tree,
     weights: Weights,
-    limits: Limits,
+    limits: SubtreeBounds,
     work: np.ndarray,
     node: Node,
     budget: float,
     bounds: np.ndarray,
 ) -> float:
-    """The largest share of a pair's allowance that skipping the node would spend.
+    """The largest share of any pair's allowance that pruning the node would spend.
 
-    It gives up as soon as that passes `budget`. Otherwise bounds[channel, i] is left as the bound
-    on the log weight of a model with i more terms, apart from the tilt of those terms. It is −∞
-    if they would all have too many columns.
+    It returns ∞ as soon as that passes `budget`. Otherwise bounds[channel, i] is left as the bound
+    on the log weight of one model with i more terms, apart from those terms' prior log odds. It is
+    −∞ if they would all have too many columns.
     """
     compact()
     depth, columns = node.depth, tree.edge[node.depth]
@@ -54,7 +50,7 @@ def bound(
     worst = 0.0
     for pair in range(len(weights.channel)):
         channel = weights.channel[pair]
-        tilt = tilt_of(tree, weights, channel, node.model, depth)
+        log_odds = decided_log_odds(tree, weights, channel, node.model, depth)
         share = 0.0
         for turn in range(sizes):
             i = (turn + sizes // 2) % sizes  # the middle first: it is the likeliest to be too heavy
@@ -65,9 +61,9 @@ def bound(
             best = -math.inf
             for rank in range(lowest, node.rank + gain + 1):
                 q = work[node.source]
-                best = max(best, ceiling(tree, weights, channel, rank, q))
-            bounds[channel, i] = best + tilt + _ROUNDING
-            prior = weights.by_size[pair, node.size + i] + limits.tilt_sum[channel, depth, i]
+                best = max(best, max_log_bayes_factor(tree, weights, channel, rank, q))
+            bounds[channel, i] = best + log_odds + _BOUND_SLACK
+            prior = weights.by_size[pair, node.size + i] + limits.log_odds_sum[channel, depth, i]
             share += math.exp(bounds[channel, i] + prior - limits.allowance[pair])
             if not share <= budget:
                 return math.inf
@@ -75,8 +71,8 @@ def bound(
     return worst
 
 
-def skip(run: Run, depth: Int) -> float:
-    """The stage that skips the node at `depth` if the budget in hand covers it, and returns 1."""
+def prune(run: TreeRun, depth: Int) -> float:
+    """The stage that prunes the node at `depth` if the budget covers it, and then returns 1."""
     compact()
     tree, limits, scratch, sums = run.tree, run.limits, run.scratch, run.sums
     node, budget = node_at(scratch, depth), scratch.reserve[0]
@@ -84,31 +80,31 @@ def skip(run: Run, depth: Int) -> float:
     if not cost <= budget:
         return 0.0
     scratch.reserve[0] -= cost
-    pass_over(tree, sums, node.size, depth, variable(0))
+    count_skipped(tree, sums, node.size, depth, variable(0))
     for channel in range(len(sums.omitted)):
         omitted, best = sums.omitted[channel], sums.omitted_best[channel]
         for i in range(min(depth, tree.max_size - node.size) + 1):
             one, size = scratch.bounds[channel, i], node.size + i
             if one == -math.inf:
                 continue
-            every = one + limits.tilt_sum[channel, depth, i]
+            every = one + limits.log_odds_sum[channel, depth, i]
             high, low = max(omitted[size], every), min(omitted[size], every)
             omitted[size] = high + math.log1p(math.exp(low - high))
-            best[size] = max(best[size], one + limits.tilt_peak[channel, depth, i])
+            best[size] = max(best[size], one + limits.log_odds_max[channel, depth, i])
     return 1.0
 
 
 def bound_nodes(
     tree: Tree,
     weights: Weights,
-    limits: Limits,
-    scratch: Scratch,
+    limits: SubtreeBounds,
+    scratch: TreeScratch,
     models: Ints,
     depth: Int,
     costs: Reals,
     bounds: Reals3,
 ) -> None:
-    """`bound` for each of some nodes. A cost above the whole allowance is infinite."""
+    """`bound` for each of some nodes of one depth. A cost above the whole allowance is ∞."""
     compact()
     tree, weights, limits, scratch = refer(tree), refer(weights), refer(limits), refer(scratch)
     for j in range(len(models)):

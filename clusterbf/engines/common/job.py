@@ -1,0 +1,161 @@
+"""An exact enumeration as a Job: a map-reduce of sums over the chunks of a plan.
+
+There is one round, and a second only if the plan computes exact averages in a pass of their own. A
+subclass names its engine, makes its enumerator, and says what its result keeps. Kernels are
+imported only to plan or to compute, and `status` and `merge` do neither.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Generic, Self
+
+import numpy as np
+
+from clusterbf._util.blas import one_thread
+from clusterbf._util.hdf import Nested
+from clusterbf._util.messages import Say, counted
+from clusterbf.engines.common import packing
+from clusterbf.engines.common.channels import normalise_dilution
+from clusterbf.engines.common.enumerator import Enumerator, FirstPass, Hint, PlanT, hint_from
+from clusterbf.engines.common.estimate import posteriors
+from clusterbf.engines.common.exponential_race import independent_draws, weighted_sample
+from clusterbf.engines.common.partial import PartialSums, check_complete, merge, size_sums
+from clusterbf.families.registry import marginal_likelihood_of
+from clusterbf.models import Models
+from clusterbf.posterior.estimate import Averages, DrawnAverages, Posterior, Ranking
+from clusterbf.posterior.records import EnumerationRecord
+from clusterbf.problem.problem import Problem
+from clusterbf.result import Result
+from clusterbf.run.job import Compute
+
+_BATCHES = 64
+"""The draws are split into so many, whose spread gives the standard errors of averages."""
+
+
+@dataclass(frozen=True, eq=False)
+class Enumeration(ABC, Generic[PlanT]):
+    """`run.job.Job` describes the methods that are not abstract."""
+
+    plan: PlanT
+
+    engine: ClassVar[str]
+    plan_type: ClassVar[type]
+    alternative: ClassVar[str] = (
+        "--method sample would estimate the same posterior, with standard errors of at most 0.001 "
+        "and with coefficients, most often within a minute."
+    )
+
+    @abstractmethod
+    def compile(self, say: Say) -> None:
+        """Fills the cache with the compiled code that the enumerator needs."""
+
+    @abstractmethod
+    def enumerator(self) -> Enumerator[PlanT]:
+        """A new one, for this process."""
+
+    @abstractmethod
+    def result(
+        self, problem: Problem, record: EnumerationRecord, total: PartialSums, shift: np.ndarray
+    ) -> Result:
+        """The result, whose record gains what the engine needs for further draws.
+
+        `shift` (pairs) is what normalising a dilution prior adds to the logs in `total`.
+        """
+
+    @property
+    def problem(self) -> Problem:
+        return self.plan.problem
+
+    @property
+    def analysis(self) -> str:
+        return self.problem.fingerprint
+
+    @property
+    def fingerprint(self) -> str:
+        return self.plan.fingerprint
+
+    @property
+    def subject(self) -> str:
+        return f"{self.problem.space.count:,} models of {counted(self.problem.p, 'term')}"
+
+    @property
+    def advice(self) -> str:
+        return "a smaller --max-size, or --heredity, which rule models out; fewer candidates"
+
+    def aim(self, before: PartialSums | None) -> str:
+        return f"Averaging over {self.subject}" if before and len(before.chunks) else self.subject
+
+    def work(self, before: PartialSums) -> np.ndarray:
+        if not len(before.chunks):
+            return self.plan.work
+        return np.zeros(0) if before.averages else self.plan.averaging_work
+
+    def hint(self, before: PartialSums, since: PartialSums) -> Hint:
+        if not len(before.chunks):
+            return hint_from(self.plan, since)
+        found = posteriors(self.problem, size_sums(self.problem, before))
+        best = before.top[np.searchsorted(before.top.pair, range(len(found)))].models
+        first_pass = FirstPass(np.array([each.log_normalizer for each in found]), best.positions)
+        return Hint(np.full(len(found), np.inf), np.full(len(found), np.inf), first_pass)
+
+    def worker(self, say: Say) -> Compute:
+        self.compile(say)
+        return self.enumerator().compute
+
+    def merge(self, partials: Sequence[PartialSums]) -> PartialSums:
+        return merge(self.plan, partials)
+
+    def conclude(self, before: PartialSums, whole: PartialSums) -> PartialSums:
+        check_complete(self.problem, whole)
+        return replace(before, averages=whole.averages) if len(before.chunks) else whole
+
+    def finish(self, total: PartialSums) -> Result:
+        problem, sums, shift = normalise_dilution(self.problem, size_sums(self.problem, total))
+        best = total.top
+        score = best.score + shift[best.pair]
+        every = Ranking(best.models, best.log_bayes_factor, score, best.q, best.rank)
+        top = tuple(every[best.pair == pair] for pair in range(len(problem.pairs)))
+        samples = [
+            self._draws_and_averages(problem, total, pair, posterior, top[pair])
+            for pair, posterior in enumerate(posteriors(problem, sums))
+        ]
+        record = EnumerationRecord(
+            sums=sums,
+            top=top,
+            averages=tuple(averages for _, averages in samples if averages),
+            draws=tuple(draws for draws, _ in samples),
+        )
+        return self.result(problem, record, total, shift)
+
+    def _draws_and_averages(
+        self, problem: Problem, total: PartialSums, pair: int, posterior: Posterior, top: Ranking
+    ) -> tuple[Models, Averages | DrawnAverages | None]:
+        """One pair's independent draws, if there are any, and its model-averaged coefficients."""
+        arrivals, count = total.draws[total.draws.pair == pair], self.plan.draws
+        marginal = marginal_likelihood_of(problem)
+        if not self.plan.with_replacement:
+            model_prior = problem.pairs[pair][1]
+            sample = weighted_sample(arrivals, count, model_prior, posterior.log_normalizer)
+            with one_thread():
+                return Models.of([]), marginal.average_sample(pair, sample, posterior, top)
+        draws = independent_draws(arrivals, count)
+        if total.averages:
+            return draws, total.averages.of_pair(pair)
+        if not problem.average:
+            return draws, None
+        batches = np.arange(count) % _BATCHES
+        return draws, marginal.average_draws(pair, draws, batches, posterior, top)
+
+    def pack(self) -> Nested:
+        return {"engine": self.engine, "plan": packing.pack(self.plan)}
+
+    @classmethod
+    def unpack(cls, packed: Nested) -> Self:
+        return cls(packing.unpack(packed["plan"], cls.plan_type))
+
+    def pack_partial(self, partial: PartialSums) -> Nested:
+        return packing.pack(partial)
+
+    def unpack_partial(self, packed: Nested) -> PartialSums:
+        return packing.unpack(packed, PartialSums)
