@@ -9,7 +9,7 @@ import numpy as np
 from clusterbf.engines.capped import layout, planner
 from clusterbf.engines.capped.moments import new_moments, read_moments
 from clusterbf.engines.capped.plan import CappedPlan, batches
-from clusterbf.engines.common.enumerator import Enumerator, Hint
+from clusterbf.engines.common.enumerator import Enumerator, FirstPass, Hint
 from clusterbf.engines.common.partial import PartialSums, ScoredModels, best, empty
 from clusterbf.engines.common.weight_tables import build_weights
 from clusterbf.engines.common.windows import add_windows
@@ -33,15 +33,26 @@ class CappedEnumerator(Enumerator[CappedPlan]):
         self._idle: dict[bool, list[arrays.CappedScratch]] = {False: [], True: []}
 
     def sum_chunk(self, chunk: int, hint: Hint, stop: np.ndarray) -> PartialSums | None:
+        return self._run(chunk, hint, None, stop)
+
+    def average_chunk(
+        self, chunk: int, first_pass: FirstPass, stop: np.ndarray
+    ) -> PartialSums | None:
+        nothing = np.full(len(first_pass.best), np.inf)
+        return self._run(chunk, Hint(nothing, nothing), first_pass, stop)
+
+    def _run(
+        self, chunk: int, hint: Hint, first_pass: FirstPass | None, stop: np.ndarray
+    ) -> PartialSums | None:
         plan, problem, cap = self.plan, self.plan.problem, self.terms.max_size
-        part, averaging = empty(plan), hint.first_pass is not None
+        part, averaging = empty(plan), first_pass is not None
         inclusion, exact = np.zeros((*part.total.shape, problem.p)), np.zeros(cap + 1, np.int64)
         sums = arrays.CappedSums(
             part.walked, part.scale, part.total, part.saturated, inclusion, exact, stop
         )
         top = layout.new_heaps(hint.top, problem.top, cap)
         draws = layout.new_heaps(hint.draws, plan.draws, cap)
-        moments = new_moments(plan, hint.first_pass)
+        moments = new_moments(plan, first_pass)
         terms = layout.for_averaging(self.terms) if averaging else self.terms
         try:
             scratch = self._idle[averaging].pop()
@@ -55,8 +66,8 @@ class CappedEnumerator(Enumerator[CappedPlan]):
         if stop[0]:
             return None
         self._idle[averaging].append(scratch)
-        if hint.first_pass:
-            return replace(part, averages=read_moments(problem, hint.first_pass, moments))
+        if first_pass:
+            return replace(part, averages=read_moments(problem, first_pass, moments))
         met = np.flatnonzero(inclusion.any(axis=(0, 1)))
         return replace(
             part,

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class FirstPass(NamedTuple):
-    """What a second pass is told of the first.
+    """The hint of a second pass: what the first one found.
 
     log_normalizer  (pairs) log Σ B·P(model)
     best            (pairs, width) the most probable model, as a row of `Models.positions`
@@ -42,7 +42,6 @@ class Hint(NamedTuple):
 
     top: np.ndarray
     draws: np.ndarray
-    first_pass: FirstPass | None = None
 
 
 def hint_from(plan: EnumerationPlan, partial: PartialSums) -> Hint:
@@ -69,12 +68,21 @@ class Enumerator(ABC, Generic[PlanT]):
         model's Bayes factor is infinite.
         """
 
-    def walk(
-        self, chunk: int, hint: Hint | None = None, stop: np.ndarray | None = None
+    def average_chunk(
+        self, chunk: int, first_pass: FirstPass, stop: np.ndarray
     ) -> PartialSums | None:
-        """`sum_chunk`, labelled with the chunk and its posterior mass."""
-        hint = hint or hint_from(self.plan, empty(self.plan))
-        part = self.sum_chunk(chunk, hint, np.zeros(1, np.int64) if stop is None else stop)
+        """A chunk's counts and `averages`. Only a plan with a second pass needs this."""
+        raise NotImplementedError
+
+    def walk(
+        self, chunk: int, hint: Hint | FirstPass | None = None, stop: np.ndarray | None = None
+    ) -> PartialSums | None:
+        """The chunk's part in the pass that the hint is for, with its number and its mass."""
+        stop = np.zeros(1, np.int64) if stop is None else stop
+        if isinstance(hint, FirstPass):
+            part = self.average_chunk(chunk, hint, stop)
+        else:
+            part = self.sum_chunk(chunk, hint or hint_from(self.plan, empty(self.plan)), stop)
         if part is None:
             return None
         with np.errstate(divide="ignore"):
@@ -82,17 +90,17 @@ class Enumerator(ABC, Generic[PlanT]):
         mass = np.logaddexp.reduce(logs, axis=1)
         return replace(part, chunks=np.array([chunk], np.int64), chunk_mass=mass[None])
 
-    def compute(self, chunks: Sequence[int], hint: Hint, stop: np.ndarray) -> PartialSums | None:
+    def compute(
+        self, chunks: Sequence[int], hint: Hint | FirstPass, stop: np.ndarray
+    ) -> PartialSums | None:
         """A worker's task: the sums over several chunks, each of which tightens the hint."""
         parts = []
         for chunk in chunks:
             if (part := self.walk(chunk, hint, stop)) is None:
                 return None
             parts.append(part)
-            own = hint_from(self.plan, part)
-            hint = hint._replace(
-                top=np.maximum(hint.top, own.top), draws=np.maximum(hint.draws, own.draws)
-            )
+            if isinstance(hint, Hint):
+                hint = Hint(*np.maximum(hint, hint_from(self.plan, part)))
         return parts[0] if len(parts) == 1 else merge(self.plan, parts)
 
 

@@ -91,13 +91,12 @@ class Enumeration(ABC, Generic[PlanT]):
             return self.plan.work
         return np.zeros(0) if before.averages else self.plan.averaging_work
 
-    def hint(self, before: PartialSums, since: PartialSums) -> Hint:
+    def hint(self, before: PartialSums, since: PartialSums) -> Hint | FirstPass:
         if not len(before.chunks):
             return hint_from(self.plan, since)
         found = posteriors(self.problem, size_sums(self.problem, before))
         best = before.top[np.searchsorted(before.top.pair, range(len(found)))].models
-        first_pass = FirstPass(np.array([each.log_normalizer for each in found]), best.positions)
-        return Hint(np.full(len(found), np.inf), np.full(len(found), np.inf), first_pass)
+        return FirstPass(np.array([each.log_normalizer for each in found]), best.positions)
 
     def worker(self, say: Say) -> Compute:
         self.compile(say)
