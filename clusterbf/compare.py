@@ -1,8 +1,12 @@
-"""`compare_models`: Bayes factors among a few models that the user writes out."""
+"""`compare_models`: Bayes factors and posterior probabilities of a few models that a user writes.
+
+With B_i as model i's Bayes factor against the common null model, and w_i as its prior weight, its
+posterior probability is w_i B_i / Σ_j w_j B_j.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,19 +15,22 @@ from numpy.typing import ArrayLike
 
 from clusterbf._util.checks import formula as check_formula
 from clusterbf._util.warn import warn, warn_of_cautions
-from clusterbf.analysis.pipeline import prepare
+from clusterbf.analysis.build import build_problem
 from clusterbf.design.effects.ids import columns_of
-from clusterbf.design.formula.missing import mark_missing, spell_codes
+from clusterbf.design.formula.build import build_design
 from clusterbf.design.formula.rows import as_floats, usable_rows
-from clusterbf.design.formula.syntax import Column, names_in
-from clusterbf.design.formula.terms import Model, parse_factors, parse_model
-from clusterbf.design.formula.weights import choose_weights, read_weights, weight_columns
+from clusterbf.design.formula.syntax import names_in
+from clusterbf.design.formula.terms import ParsedFormula, parse_factors, parse_formula
+from clusterbf.design.missing_codes import mark_missing, spell_codes
+from clusterbf.design.weights import choose_weights, read_weights, weight_columns
 from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.families.registry import (
     family_named,
     marginal_likelihood_of,
+    response_reader,
 )
-from clusterbf.io.columns import Names, row_labels
+from clusterbf.io.columns import Names, row_name_columns
+from clusterbf.io.memory import within_memory
 from clusterbf.io.table import read_table
 from clusterbf.models import Models
 from clusterbf.options import (
@@ -36,10 +43,6 @@ from clusterbf.options import (
 )
 from clusterbf.priors.names import parse_prior
 from clusterbf.problem.problem import Problem
-
-_SPARE = "clusterbf_spare_term"
-_NO_SEARCH = {"max_size": 10**9, "top": 1, "method": "sample", "quiet": True}
-"""Settings that rule out no model, and under which nothing is planned."""
 
 
 @refusing_unknown
@@ -60,14 +63,61 @@ def compare_models(
     sheet: str | int | None = None,
     skip_rows: int | None = None,
 ) -> pd.DataFrame:
-    """By name, each model's `log_bayes_factor` against the first, and its `probability`.
+    """Compare a few given models, which need not be nested, by their Bayes factors.
 
-        compare_models({"small": "y ~ a", "large": "y ~ a + b + c", "none": "y ~ 1"}, data)
+    Each model's Bayes factor is taken against the null model, which has only the intercept, the
+    ``always`` terms and the fixed effects. All are fitted to the same rows: those that every model
+    can use.
 
-    The models need not be nested. Each is weighed against the one that has only the intercept, the
-    `always` terms and the fixed effects of `absorb`, on the rows that all of them can use.
-    `model_prior` has a positive number for each model, by name or in order; they are equal by
-    default. The other options are those of `fit`.
+    Parameters
+    ----------
+    models : dict of str, or list of str
+        Two formulas or more, by name or in a list. They need the same response and offsets, and an
+        intercept in all or in none. ``"y ~ 1"`` is the null model.
+    data : DataFrame, dict or path
+        The table, as for :func:`fit`.
+    prior : str, default "robust"
+        The prior on the coefficients. One that depends on the number of candidate columns, such as
+        ``"ric"``, counts the distinct columns of all the models.
+    model_prior : dict or list of float, optional
+        A positive prior weight for each model, by name or in order. By default they are equal.
+    always, absorb, weights, missing
+        As for :func:`fit`, and the same in every model.
+    family : {"gaussian", "binomial", "poisson"}, optional
+        The distribution of the response. The quasi families are refused.
+    separator, decimal, encoding, sheet, skip_rows
+        How to read a file, as for :func:`fit`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each model. ``log_bayes_factor`` is the natural logarithm of its Bayes factor
+        against the first model, and ``probability`` is its posterior probability among these.
+
+    Raises
+    ------
+    InputError
+        If the data or an option can't be used, or the models can't be compared.
+
+    Warns
+    -----
+    ReliabilityWarning
+        If the response is overdispersed under every model.
+
+    See Also
+    --------
+    fit : Weigh every subset of a formula's terms.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> models = {"null": "y ~ 1", "small": "y ~ x1 + x2", "full": "y ~ ."}
+    >>> cbf.compare_models(models, "jobs/data/hald.csv").round(2)  # doctest: +NORMALIZE_WHITESPACE
+           log_bayes_factor  probability
+    model
+    null               0.00         0.00
+    small             14.72         0.99
+    full              10.53         0.01
     """
     reading = ReadOptions.among(locals())
     variables = Variables(always=always, absorb=absorb, weights=weights)
@@ -82,27 +132,61 @@ def compare_models(
     )
     table = read_table(data, reading, wanted=wanted)
     parsed, positions = _common_rows(formulas, table, variables, reading)
+    table = table.iloc[positions]
     if not (weights is None or isinstance(weights, str)):
-        weights = as_floats(weights, "The weights")[positions]
-    options = asdict(reading) | _NO_SEARCH | {"always": variables.always, "weights": weights}
-    options |= {"data": table.iloc[positions], "family": family, "prior": prior}
-    options["absorb"] = variables.absorb
+        variables = replace(variables, weights=as_floats(weights, "The weights")[positions])
     problems: dict[str, Problem] = {}
     for name in (name for name, model in parsed.items() if model.candidates):
         with _about(name):
-            problems[name] = prepare(options | {"formula": formulas[name]})[0]()
-    log_b = np.array(list(_log_bayes_factors(problems, list(formulas), Settings(prior).prior[0])))
+            problems[name] = _problem(formulas[name], table, variables, reading, settings)
+    columns = len({column for problem in problems.values() for column in problem.columns})
+    against_null = dict.fromkeys(formulas, 0.0)
+    for name, problem in problems.items():
+        with _about(name):
+            against_null[name] = _log_bayes_factor(problem, settings.prior[0], columns)
     _warn_of_overdispersion(list(problems.values()))
-    score = log_b + log_prior
-    table = {
-        "log_bayes_factor": log_b - log_b[0],
-        "probability": np.exp(score - np.logaddexp.reduce(score)),
-    }
-    return pd.DataFrame(table, pd.Index(list(formulas), name="model", tupleize_cols=False))
+    log_bayes_factors = np.array(list(against_null.values()))
+    log_posterior = log_bayes_factors + log_prior
+    return pd.DataFrame(
+        {
+            "log_bayes_factor": log_bayes_factors - log_bayes_factors[0],
+            "probability": np.exp(log_posterior - np.logaddexp.reduce(log_posterior)),
+        },
+        pd.Index(list(formulas), name="model", tupleize_cols=False),
+    )
+
+
+@within_memory()
+def _problem(
+    formula: str,
+    table: pd.DataFrame,
+    variables: Variables,
+    reading: ReadOptions,
+    settings: Settings,
+) -> Problem:
+    """The problem whose full model is `formula`. No engine is chosen, as nothing is searched."""
+    design = build_design(
+        formula,
+        table,
+        always=variables.always,
+        absorb=variables.absorb or (),
+        weights=variables.weights,
+        missing=reading.missing or (),
+        reader=response_reader(settings.family),
+    )
+    # With few rows, the default cap on a model's size would rule the full model out.
+    return build_problem(design, replace(settings, max_size=len(design.terms)))
+
+
+def _log_bayes_factor(problem: Problem, prior: str, columns: int) -> float:
+    """Of the full model against the null, under the prior for so many candidate `columns`."""
+    parsed = parse_prior(prior, problem.regression.n, problem.regression.k0, columns)
+    full = Models.of([range(problem.p)])
+    return float(marginal_likelihood_of(problem).log_bayes_factors(parsed, full)[0])
 
 
 def _warn_of_overdispersion(problems: list[Problem]) -> None:
-    """Only if every model shows it, since a model that lacks a real effect looks overdispersed."""
+    """Warns only if every model shows it, as one that lacks a real effect looks overdispersed."""
     likelihoods = [problem.likelihood for problem in problems]
     if likelihoods and all(each.warning for each in likelihoods):
         warn(min(likelihoods, key=lambda each: each.dispersion).warning, ReliabilityWarning)
@@ -120,6 +204,7 @@ def _by_name(models: Any) -> dict[str, str]:
 
 
 def _log_prior(given: Any, names: list[str]) -> np.ndarray:
+    """The models' log prior weights, unnormalised, in the order of `names`."""
     if given is None:
         return np.zeros(len(names))
     if isinstance(given, Mapping | pd.Series) and set(given.keys()) == set(names):
@@ -138,6 +223,7 @@ def _log_prior(given: Any, names: list[str]) -> np.ndarray:
 
 @contextmanager
 def _about(name: str) -> Iterator[None]:
+    """Adds the model's name to an InputError."""
     try:
         yield
     except InputError as error:
@@ -146,15 +232,21 @@ def _about(name: str) -> Iterator[None]:
 
 def _common_rows(
     formulas: dict[str, str], table: pd.DataFrame, variables: Variables, reading: ReadOptions
-) -> tuple[dict[str, Model], np.ndarray]:
+) -> tuple[dict[str, ParsedFormula], np.ndarray]:
     """The models' terms, and the positions of the rows that all of them can use."""
-    columns, unswept = Names.of(table), row_labels(table)
+    columns, row_names = Names.of(table), row_name_columns(table)
     table, weighting = choose_weights(table, variables.weights)
-    weighed = [] if weighting is None else weight_columns(weighting, Names.of(table))
+    in_weights = [] if weighting is None else weight_columns(weighting, Names.of(table))
     ids, parsed = columns_of(parse_factors(variables.absorb or (), columns)), {}
     for name, formula in formulas.items():
         with _about(name):
-            parsed[name] = _parse(formula, variables.always or (), columns, unswept + weighed + ids)
+            parsed[name] = parse_formula(
+                formula,
+                variables.always or (),
+                columns,
+                row_names + in_weights + ids,
+                allow_null=True,
+            )
     (one, first), *others = parsed.items()
     for name, model in others:
         if (model.response, model.intercept) != (first.response, first.intercept):
@@ -165,41 +257,9 @@ def _common_rows(
         if set(model.offsets) != set(first.offsets):
             raise InputError(f"The models {one!r} and {name!r} need the same offsets.")
     used = list(dict.fromkeys([*(name for each in parsed.values() for name in each.columns), *ids]))
-    table = mark_missing(table, used + weighed, spell_codes(reading.missing or (), Names.of(table)))
+    table = mark_missing(
+        table, used + in_weights, spell_codes(reading.missing or (), Names.of(table))
+    )
     positions, notes = usable_rows(table, used, read_weights(table, weighting, used))
     warn_of_cautions(notes, " No model uses them.")
     return parsed, positions
-
-
-def _parse(formula: str, always: Sequence[str], columns: Names, unswept: list[str]) -> Model:
-    """As for a fit, but a model may have no terms of its own."""
-    try:
-        return parse_model(formula, always, columns, unswept)
-    except InputError as error:
-        wider = Names([*columns, _SPARE])
-        try:
-            model = parse_model(f"{formula} + {_SPARE}", always, wider, [*unswept, _SPARE])
-        except InputError:
-            raise error from None
-        if model.candidates != [(Column(_SPARE),)] or not formula.partition("~")[2].strip():
-            raise
-        model.candidates = []
-        return model
-
-
-def _log_bayes_factors(
-    problems: dict[str, Problem], names: list[str], prior: str
-) -> Iterator[float]:
-    """A prior that depends on the number of candidate columns counts those of all the models."""
-    columns = len({column for problem in problems.values() for column in problem.columns})
-    for name in names:
-        if (problem := problems.get(name)) is None:
-            yield 0.0
-            continue
-        own = parse_prior(prior, problem.regression.n, problem.regression.k0, columns)
-        with _about(name):
-            yield float(
-                marginal_likelihood_of(problem).log_bayes_factors(
-                    own, Models.of([range(problem.p)])
-                )[0]
-            )

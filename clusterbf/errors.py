@@ -1,66 +1,72 @@
 """The errors that users see as one message, with no traceback, and the package's warning."""
 
-import re
 from collections.abc import Iterable
-from itertools import takewhile
-from operator import eq
+from difflib import get_close_matches
 
-_MOST_CHOICES = 40
-_SIGNS = re.compile(r"[\d\W]")
-"""Another digit or sign makes another name."""
+_MAX_CHOICES_SHOWN = 40
+_MIN_SIMILARITY = 0.75
+"""difflib's ratio for one wrong letter in four. In a shorter name, that makes another name."""
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the fix; the command line exits with 2."""
+    """The data, the formula or an option can't be used.
+
+    The message names the cause and the fix. The command line prints it, and exits with status 2.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> try:
+    ...     cbf.fit("y ~ x1 + x5", "jobs/data/hald.csv")
+    ... except cbf.InputError as error:
+    ...     print(error)
+    Unknown column 'x5'. Choose from: x1, x2, x3, x4, y.
+    """
 
 
 class RunError(RuntimeError):
-    """A run that could not finish, such as on a full disk; the command line exits with 1."""
+    """A run could not finish, for a reason other than its input, such as a full disk.
+
+    The command line prints the message, and exits with status 1. A run with ``out`` keeps its
+    checkpoints, so the same call resumes it once the cause is removed.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> try:
+    ...     result = cbf.fit("y ~ .", "jobs/data/hald.csv", quiet=True)
+    ... except cbf.RunError as error:
+    ...     print(f"The run stopped: {error}")
+    """
 
 
 class ReliabilityWarning(UserWarning):
-    """A result's numbers may mislead, as when the sampler didn't converge or counts are
-    overdispersed. The message gives the reason and the remedy, and `Result.notes` keeps it.
+    """A result's numbers may mislead.
+
+    It is raised when the sampler has not converged, for example, or when counts are overdispersed.
+    The message gives the reason and the remedy, and ``Result.notes`` keeps it.
+
+    Examples
+    --------
+    To stop a script at such a result, make the warning an error:
+
+    >>> import warnings
+    >>> import clusterbf as cbf
+    >>> with warnings.catch_warnings(action="error", category=cbf.ReliabilityWarning):
+    ...     result = cbf.fit("y ~ .", "jobs/data/hald.csv", quiet=True)
     """
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that isn't known, with the one that it misspells, or else the choice."""
+    """The error for a name that isn't `known`: it has the nearest, if one is near, and the choices.
+
+    The choices are given in either case, since a near name such as `gdp70` for `gdp60` may be no
+    misspelling.
+    """
     choices = list(dict.fromkeys(known))
-    signs = _SIGNS.findall(_bare(name))
-    alike = [choice for choice in choices if _SIGNS.findall(_bare(choice)) == signs]
-    for edits in range(3):
-        for choice in alike:
-            if _misspells(name, choice, edits):
-                return InputError(f"Unknown {kind} {name!r}. Did you mean {choice!r}?")
-    more = f" and {len(choices) - _MOST_CHOICES:,} more" * (len(choices) > _MOST_CHOICES)
-    return InputError(
-        f"Unknown {kind} {name!r}. Choose from: {', '.join(choices[:_MOST_CHOICES])}{more}."
-    )
-
-
-def _bare(name: str) -> str:
-    return re.sub(r"[\s_.-]", "", name.casefold())
-
-
-def _misspells(name: str, choice: str, edits: int) -> bool:
-    """One letter of a short name makes another name."""
-    typed, meant = _bare(name), _bare(choice)
-    letters = max(sum(map(str.isalpha, each)) for each in (typed, meant))
-    if typed[:1] == meant[:1]:
-        allowed = (letters >= 4 or sorted(typed) == sorted(meant)) + (letters >= 9)
-    else:
-        allowed = letters >= 6
-    return _within(typed, meant, min(edits, allowed))
-
-
-def _within(one: str, other: str, edits: int) -> bool:
-    """An edit adds, drops or changes a letter, or swaps two neighbours."""
-    if one == other or not edits:
-        return one == other
-    same = len(list(takewhile(bool, map(eq, one, other))))
-    one, other = one[same:], other[same:]
-    rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
-    if one[:2] == other[:2][::-1]:
-        rests.append((one[2:], other[2:]))
-    return any(_within(*rest, edits - 1) for rest in rests)
+    folded = {choice.casefold(): choice for choice in reversed(choices)}
+    nearest = get_close_matches(name.casefold(), folded, n=1, cutoff=_MIN_SIMILARITY)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    shown, hidden = choices[:_MAX_CHOICES_SHOWN], len(choices) - _MAX_CHOICES_SHOWN
+    more = f" and {hidden:,} more" if hidden > 0 else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(shown)}{more}.")

@@ -1,7 +1,8 @@
-"""Keeps BLAS to one thread for as long as any run in this process wants that.
+"""Limits BLAS to one thread for as long as any run in this process asks for that.
 
-The setting is the process's. Runs that overlap, and each put back what they found, would leave it
-at one.
+The setting belongs to the process. If overlapping runs each restored what they had found, as
+`threadpoolctl.threadpool_limits` does, it could stay at one. So the holders are counted, and the
+last to leave restores it.
 """
 
 import threading
@@ -17,6 +18,7 @@ _before: dict[str, tuple[Any, int]] = {}
 
 
 def hold(holder: object) -> None:
+    """Sets every loaded library to one thread, until `holder` and all others are released."""
     libraries = ThreadpoolController().lib_controllers
     with _lock:
         _holders.add(holder)
@@ -26,7 +28,7 @@ def hold(holder: object) -> None:
 
 
 def release(holder: object) -> None:
-    """It may be called twice."""
+    """Ends a hold. Releasing a holder twice is harmless."""
     with _lock:
         _holders.discard(holder)
         while _before and not _holders:
@@ -34,10 +36,11 @@ def release(holder: object) -> None:
 
 
 def _set(library: Any, threads: int) -> None:
-    """threadpoolctl 3.8 leaves OpenBLAS to the first thread that sets it, for as long as it lives.
+    """Sets a library's threads, first from a short-lived thread and then, if need be, from this.
 
-    A Dask worker holds on one thread and releases on another, so the first is a passing one. Some
-    libraries have a setting for each thread instead.
+    threadpoolctl 3.8 ties OpenBLAS's setting to the first thread that sets it, while that lives,
+    and a Dask worker holds on one thread and releases on another. Some libraries have a setting for
+    each thread instead.
     """
     if library.num_threads != threads:
         passing = threading.Thread(target=library.set_num_threads, args=[threads])

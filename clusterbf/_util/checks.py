@@ -1,4 +1,8 @@
-"""Checks of single values. Each returns the value in one form, or says what `name` takes."""
+"""Validators of single options, shared by Python, the command line and job files.
+
+Each takes the option's `name` and its value. It returns the value in a canonical form, or raises an
+InputError that says what the option takes.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -34,7 +38,7 @@ def _is_collection(value: object) -> bool:
 
 
 def anything(name: str, value: Any) -> Any:
-    """For what can be judged only beside the data, or by another library."""
+    """Accepts any value: for what can be judged only beside the data, or by another library."""
     return value
 
 
@@ -45,7 +49,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def whole(name: str, value: Any, least: int = 1, most: float = float("inf"), also: str = "") -> int:
-    """`also` ends the list of what `name` takes."""
+    """An integer from `least` to `most`. `also` adds to the message what else `name` takes."""
     if isinstance(value, str) and value.strip().isdecimal() and len(value) < 100:
         value = int(value)
     if not (_is_number(value) and isinstance(value, Integral) and least <= int(value) <= most):
@@ -110,6 +114,7 @@ def formula(name: str, value: Any) -> str:
 
 
 def texts(name: str, value: Any) -> tuple[str, ...]:
+    """One string or several, as a tuple."""
     items = [value] if isinstance(value, str) else _plain(value)
     if _is_collection(items):
         items = list(items)
@@ -119,14 +124,14 @@ def texts(name: str, value: Any) -> tuple[str, ...]:
 
 
 def weights(name: str, value: Any) -> Any:
-    """Their number and their values are judged beside the table."""
+    """A column, an expression or an array, whose length and values are judged beside the table."""
     if isinstance(value, Mapping | Real):
         raise _refusal(name, "a column, an expression, or a list with a number for each row", value)
     return value
 
 
 def codes(name: str, value: Any) -> tuple[str, ...]:
-    """Each as `CODE` or `COLUMN=CODE`. A table has the codes of each column."""
+    """Codes for missing values, each as `CODE` or `COLUMN=CODE`. A mapping has them by column."""
 
     def each(given: Any) -> list[str]:
         items = list(_plain(given)) if _is_collection(_plain(given)) else [given]
@@ -141,7 +146,7 @@ def codes(name: str, value: Any) -> tuple[str, ...]:
 
 
 def model_priors(name: str, value: Any) -> tuple[Any, ...]:
-    """A list of numbers is one model prior, and any other list is several."""
+    """A tuple of model priors. A list of numbers is one prior, and any other list is several."""
 
     def is_one(item: Any) -> bool:
         masses = isinstance(item, Sequence) and len(item) > 0 and all(map(_is_number, item))
@@ -154,6 +159,8 @@ def model_priors(name: str, value: Any) -> tuple[Any, ...]:
 
 
 def one_of(*choices: str) -> Check:
+    """A check that takes one of `choices`, in any letter case."""
+
     def check(name: str, value: Any) -> str:
         if text(name, value).casefold() not in choices:
             raise InputError(f"{name}: {unknown('choice', value, choices)}")

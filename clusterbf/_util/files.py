@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic, durable writes: a temporary file, fsync, a rename, and fsync of the folder."""
 
 import errno
 import os
@@ -10,13 +10,13 @@ from pathlib import Path
 
 from clusterbf.errors import RunError
 
-_CANNOT_FLUSH = errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF
+_FSYNC_UNSUPPORTED = errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF
 """How SMB, FUSE and others say that they have no fsync, as against one that failed."""
-_PAUSES = 0.05, 0.2, 1.0
+_RETRY_SECONDS = 0.05, 0.2, 1.0
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    """Puts `content` at `path` in one step, once it is on the disk. A failure harms nothing."""
+    """Puts `content` at `path` in one step. After a failure, any earlier file is intact."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("xb") as file:
@@ -43,13 +43,13 @@ def _where_supported() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _CANNOT_FLUSH:
+        if error.errno not in _FSYNC_UNSUPPORTED:
             raise
 
 
 def _replace(new: Path, path: Path) -> None:
-    """Windows and SMB refuse while either file is open, as it is to a virus scanner."""
-    for pause in _PAUSES:
+    """Renames, with retries: Windows and SMB refuse while a virus scanner has a file open."""
+    for pause in _RETRY_SECONDS:
         with suppress(PermissionError):
             return os.replace(new, path)
         time.sleep(pause)
@@ -57,12 +57,13 @@ def _replace(new: Path, path: Path) -> None:
 
 
 def drop(path: Path) -> None:
-    """Deletes a file that does no harm by staying, as it must on Windows while it is open."""
+    """Deletes a file if that is possible. On Windows it isn't while the file is open."""
     with suppress(OSError):
         path.unlink()
 
 
 def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    """Whether both paths lead to one existing file."""
     try:
         return os.path.samefile(os.path.expanduser(one), os.path.expanduser(other))
     except (OSError, ValueError):

@@ -1,8 +1,8 @@
 """Nested dictionaries of numbers and text, as HDF5 groups and datasets.
 
-A leaf is a number, an array of numbers, a string, or a tuple or list of strings. Flags are stored
-as 0 and 1, as R reads HDF5's enumerations as factors. Text has a fixed length: that of variable
-length lives in a heap which, if it is damaged, HDF5 reads without end.
+A leaf is a number, an array of numbers, a string, or a tuple or list of strings. Booleans are
+stored as 0 and 1, since R reads HDF5's enumerations as factors. Strings have a fixed length: those
+of variable length live in a heap, on which HDF5 can loop forever if it is damaged.
 """
 
 import hashlib
@@ -58,7 +58,7 @@ def read(node: h5py.Group | h5py.Dataset) -> Any:
 
 
 def paths(content: Nested, above: str = "") -> Iterator[str]:
-    """Of every group, with a slash at its end, and of every leaf. A group precedes its members."""
+    """The path of every leaf and, with a final slash, of every group, before its members."""
     for name, value in content.items():
         if isinstance(value, Mapping):
             yield f"{above}{name}/"
@@ -68,7 +68,7 @@ def paths(content: Nested, above: str = "") -> Iterator[str]:
 
 
 def read_listed(file: h5py.File, listed: Iterable[str]) -> Nested:
-    """What these `paths` name, whatever else the file holds."""
+    """The groups and leaves at the `listed` paths, as `paths` gives them, and nothing else."""
     groups: dict[str, dict[str, Any]] = {"": {}}
     for path in listed:
         above, _, name = path.removesuffix("/").rpartition("/")
@@ -78,7 +78,7 @@ def read_listed(file: h5py.File, listed: Iterable[str]) -> Nested:
 
 
 def attribute(file: h5py.File, name: str) -> Any:
-    """Text as a string, and None if there is no such attribute."""
+    """An attribute of the file, with text as a string, or None if there is none."""
     value = file.attrs.get(name)
     return value.decode() if isinstance(value, bytes) else value
 
@@ -104,7 +104,7 @@ def members_of(group: Nested, names: Iterable[str]) -> dict[str, Any]:
 
 
 def checksum(content: Nested) -> str:
-    """SHA-256 of every leaf's path, shape and values. HDF5's own leave out text and scalars."""
+    """SHA-256 of every leaf's path, shape and values. HDF5's Fletcher-32 omits text and scalars."""
     digest = hashlib.sha256()
     for path, array in _leaves(content, ""):
         digest.update(f"{path}\0{','.join(map(str, array.shape))}\0".encode())

@@ -1,7 +1,7 @@
-"""The share of the machine that this process has, within a container or a scheduler's job.
+"""The processors and memory that this process may use, in a container or a scheduler's job.
 
-Linux sets such limits on a control group, and on any of the groups above it. `dask.system` reads
-only one group, which misses a SLURM job's memory, and is slow to import.
+Linux sets such limits on the process's control group (cgroup), or on any of its ancestors.
+`dask.system` reads only one group, which misses a SLURM job's memory, and is slow to import.
 """
 
 import math
@@ -13,19 +13,20 @@ MEMBERSHIP, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def cpu_quota() -> int | None:
-    """In cores, rounded up."""
+    """The tightest limit on processor time, in cores rounded up, or None."""
     found = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
     return min((math.ceil(quota / period) for quota, period in found), default=None)
 
 
 def total_memory() -> int:
-    """In bytes."""
+    """The machine's memory, or the tightest limit on it, in bytes."""
     import psutil
 
     return int(min([psutil.virtual_memory().total, *_memory_limits()]))
 
 
 def free_memory() -> int:
+    """The bytes that this process can still take."""
     import psutil
 
     used = psutil.Process().memory_info().rss
@@ -48,7 +49,11 @@ def _limits(controller: str, *names: str) -> Iterator[list[int]]:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """Version 2 has one tree, and version 1 one for each controller. A container's is the root."""
+    """The folders of this process's cgroup and its ancestors.
+
+    cgroup v2 has one tree, and v1 has one for each controller. A container sees its own as the
+    root.
+    """
     with suppress(OSError, ValueError):
         for line in MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)

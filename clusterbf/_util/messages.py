@@ -1,4 +1,4 @@
-"""Lines for standard error, and the numbers in them."""
+"""Messages for standard error, and the durations, counts and lists in them."""
 
 import math
 import sys
@@ -18,6 +18,7 @@ def say_nothing(message: str) -> None:
 
 
 def duration(seconds: float) -> str:
+    """A rough length of time, such as "90 seconds" or "3 days"."""
     for unit, length in _UNITS:
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
@@ -25,7 +26,7 @@ def duration(seconds: float) -> str:
 
 
 def count_text(count: int) -> str:
-    """Exactly up to 10^15, and else as in 1.5e+2400. Python won't print over 4,300 digits."""
+    """A count in full up to 10^15, and above that as in 1.5e+2400, however many digits it has."""
     if count <= 10**15:
         return f"{count:,}"
     exponent, fraction = divmod(math.log10(count), 1)
@@ -34,4 +35,5 @@ def count_text(count: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 row" and "1,200 rows"."""
     return f"{count:,} {noun}" + "s" * (count != 1)

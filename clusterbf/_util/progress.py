@@ -1,4 +1,8 @@
-"""Says on standard error how far a long task has come."""
+"""The progress of a long task, on standard error.
+
+A terminal gets rich's bar. A notebook gets one line that is overwritten, since there rich shows
+nothing without ipywidgets. A log file, as under SLURM, gets lines at growing intervals.
+"""
 
 import errno
 import os
@@ -16,18 +20,22 @@ SHORT = 1.0
 
 @contextmanager
 def read_or_not() -> Iterator[None]:
-    """For what goes to standard error. A run outlives its terminal, its pipe and its log's disk."""
+    """Ignores a failed write to standard error: a run outlives its terminal, pipe or log's disk."""
     try:
         yield
     except OSError as error:
-        # Those two don't come back, and Python would exit with 120 for what it couldn't flush.
+        # A closed terminal or pipe stays so, and Python would exit with 120 if it can't flush.
         if error.errno in (errno.EIO, errno.EPIPE):
             with suppress(OSError, ValueError), open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 class Progress:
-    """The share of the work that is done: a bar on a screen, and lines in a log file."""
+    """The share of `total` work that is done, and the time left at the rate so far.
+
+    `done` is what earlier runs did. `say` writes a line to the log, and `say_nothing` hides the bar
+    too.
+    """
 
     def __init__(self, total: float, done: float, say: Say) -> None:
         self.total, self.done, self.at_start = total, done, done
@@ -39,6 +47,7 @@ class Progress:
         self.line = ""
 
     def advance(self, work: float) -> None:
+        """Adds finished work, and shows the progress if an update is due."""
         elapsed = time.monotonic() - self.started
         if self.done == self.at_start:
             # The wait for workers to start says nothing about their speed.
@@ -72,11 +81,13 @@ class Progress:
         self.bar.refresh()
 
     def overwrite(self, line: str) -> None:
+        """Replaces the notebook's line."""
         print(f"\r{line.ljust(len(self.line))}", end="", file=sys.stderr, flush=True)
         self.line = line
 
     @read_or_not()
     def close(self) -> None:
+        """Removes the bar."""
         if self.line:
             self.overwrite("")
             print(end="\r", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""Python's warnings, shown at the line that called into this package."""
+"""Python warnings that point at the user's line, however deep in this package they arise."""
 
 import inspect
 import traceback
@@ -22,6 +22,7 @@ class Caution(str):
 
 
 def warn_of_cautions(notes: Iterable[str], ending: str = "") -> None:
+    """Raises a warning for each note that is a Caution, with `ending` after it."""
     for note in notes:
         if isinstance(note, Caution):
             warn(note + ending)

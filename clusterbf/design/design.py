@@ -1,4 +1,4 @@
-"""The numbers that a table and a formula come to."""
+"""The response and the design matrix of an analysis, before any reduction."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from clusterbf.design.formula.coding import Coding
-from clusterbf.io.wide import Gathered
+from clusterbf.design.lazy_matrix import LazyMatrix
 
 
 @dataclass(frozen=True, slots=True)
 class Term:
-    """A candidate: one column, or several that enter and leave together.
+    """A candidate: one column, or several that enter and leave a model together.
 
-    `parents` are the positions, among the candidates, of its main effects. `anchored` says that
-    one of its main effects is an `always` term.
+    parents   the positions, among the candidates, of its main effects
+    anchored  whether one of its main effects is an `always` term
     """
 
     name: str
@@ -25,19 +25,24 @@ class Term:
 
 @dataclass(frozen=True)
 class Design:
-    """Finite float64 arrays with one row for each row used; weights are not yet applied.
+    """The model y = X0 α + X β + ε on the rows used. Arrays are finite float64, and unweighted.
 
-    `fixed` is X0: the intercept first, if there is one, and then the `always` columns.
-    `candidates` holds the terms' columns, in the order of `terms`: very many stay in the table
-    until they are asked for. `weights` are positive.
-    From `coding`, `encode` makes the same columns for new rows.
-    `rounding` gives the weighted cross-products of the errors that storing the table left in some
-    columns of [X0 X y].
-    `always_products` says that an `always` term has main effects, and so is subject to heredity.
-    `levels` has each absorbed factor's level in each row. Once their effects are taken out, `taken`
-    has the length that each column of [X0 X y] had, which sets its rounding error, and
-    `absorbed_columns` are those of which nothing is left.
-    A binomial `y` counts the `event`, among the row's `trials` or in one.
+    y                 (rows,) the response. If binomial, it counts the `event`, in the row's
+                      `trials` or in one
+    fixed             (rows, c0) X0: the intercept first, if any, and then the `always` columns
+    candidates        (rows, c) X: the columns of `terms`, in their order
+    weights           (rows,) positive
+    offset            (rows,) added to the linear predictor
+    coding            makes the same columns for new rows
+    rounding          `Rounding.products`: the cross-products of the storage errors in [X0 X y]
+    always_products   whether an `always` term has main effects, and so is subject to heredity
+    levels            for each factor of the fixed effects, (rows,) each row's level
+
+    The within transformation, which removes the fixed effects, sets two more:
+
+    original_norms    (c0 + c + 1,) the norm that each column of [X0 X y] had before, which
+                      sets its rounding error
+    absorbed_columns  the positions of the columns that the fixed effects explain wholly
     """
 
     formula: str
@@ -47,7 +52,7 @@ class Design:
     fixed_names: tuple[str, ...]
     fixed: np.ndarray
     terms: tuple[Term, ...]
-    candidates: np.ndarray | Gathered
+    candidates: np.ndarray | LazyMatrix
     weights: np.ndarray | None
     coding: Coding
     notes: tuple[str, ...]
@@ -62,5 +67,5 @@ class Design:
 
     @property
     def n(self) -> int:
-        """The rows that the analysis counts: those that the fixed effects leave."""
+        """The sample size of the analysis: the rows, less the fixed effects' degrees of freedom."""
         return len(self.y) - self.coding.spent

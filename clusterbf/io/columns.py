@@ -1,9 +1,9 @@
-"""The columns of a table: finding one, reading it, and naming it and its rows in a message."""
+"""The columns of a table: finding one by name, and naming it and its rows in a message."""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
 
@@ -11,20 +11,27 @@ import numpy as np
 import pandas as pd
 
 from clusterbf.errors import InputError, unknown
-from clusterbf.io.labelled import codes_of, texts_of
-from clusterbf.io.missing import is_missing_word
-from clusterbf.io.values import EXACT_INTEGERS, Labels, label
+from clusterbf.io.cells import FLOAT_INTEGER_LIMIT, FORMATTED_NUMBER, is_missing_word
+from clusterbf.io.labelled import codes_of
 
 LINE = "line of the file"
 """The name of the index of a table whose rows are labelled with their place in a file."""
 
+REPEATED = "clusterbf repeated names"
+"""The key, in a table's `attrs`, of how many columns had each name that several had."""
+
 UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.\d+")
+"""What pandas and R's readr call a column that has no name."""
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-DRESSED_NUMBER = r"[-+−(]?\s*[$€£¥]?\s*[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s*[%$€£)]?"
+
+
+def fold(name: str) -> str:
+    """One spelling for names that differ only in letter case, or in how an accent is encoded."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 class Names(tuple[str, ...]):
-    """A table's names, among which one is found at once however many there are."""
+    """A table's column names, with look-up in constant time."""
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Names":
@@ -39,18 +46,15 @@ class Names(tuple[str, ...]):
 
     @cached_property
     def folded(self) -> dict[str, list[str]]:
-        """Those that differ only in letter case, or in how an accent is written."""
+        """The names, grouped by their `fold`."""
         alike = defaultdict(list)
         for name in self:
-            alike[unicodedata.normalize("NFC", name).casefold()].append(name)
+            alike[fold(name)].append(name)
         return dict(alike)
 
 
 def spellings(name: str, columns: Sequence[str]) -> list[str]:
-    """The columns that `name` stands for: itself, or else those in another letter case.
-
-    An accent may be one character or two.
-    """
+    """The columns that `name` may mean: itself, or else those that have its `fold`."""
     if name in columns:
         return [name]
     wanted = unicodedata.normalize("NFC", name.strip())
@@ -60,7 +64,7 @@ def spellings(name: str, columns: Sequence[str]) -> list[str]:
 
 
 def find_column(name: str, columns: Sequence[str]) -> str:
-    """The table's spelling of `name`."""
+    """The table's spelling of `name`. Raises an InputError unless exactly one column matches."""
     found = spellings(name, columns)
     if len(found) == 1:
         return found[0]
@@ -77,6 +81,22 @@ def find_column(name: str, columns: Sequence[str]) -> str:
     raise unknown("column", name, columns)
 
 
+def unnamed(position: int, names: Collection[str]) -> str:
+    """As pandas names a column that has no name."""
+    return f"Unnamed: {position}" + ".1" * (f"Unnamed: {position}" in names)
+
+
+def check_unrepeated(table: pd.DataFrame, used: Iterable[str]) -> None:
+    """Refuses a `used` name that several of the source's columns had."""
+    repeated = table.attrs.get(REPEATED, {})
+    for name in used:
+        if name in repeated:
+            raise InputError(
+                f"Duplicate column names: {repeated[name]} columns are called {name!r}. "
+                "Rename them, or leave that name out."
+            )
+
+
 def where(index: pd.Index, position: int) -> str:
     """A row for a message: counted from 1, and as the user's file or frame knows it."""
     known_as = "line {} of the file" if index.name == LINE else "index {}"
@@ -89,33 +109,17 @@ def quoted(name: str) -> str:
 
 
 def is_numeric(column: pd.Series) -> bool:
-    """Real numbers or booleans."""
+    """Whether the column holds real numbers or booleans."""
     return column.dtype.kind in "fiub"
-
-
-def read_column(column: pd.Series, rows: np.ndarray | slice) -> np.ndarray | Labels:
-    """The values in `rows`, none of them missing. Levels that those rows don't use are gone."""
-    if is_numeric(column):
-        return column.to_numpy(dtype=np.float64, na_value=np.nan)[rows]
-    return read_labels(column, rows)
 
 
 def has_long_integers(column: pd.Series) -> bool:
     """Whether the column holds whole numbers that float64 can't be trusted to keep apart."""
-    return column.dtype.kind in "iu" and bool((column.abs() >= EXACT_INTEGERS).any())
-
-
-def read_labels(column: pd.Series, rows: np.ndarray | slice) -> Labels:
-    """The values in `rows` as a factor, whatever their type."""
-    categories = column.iloc[rows].astype("category").cat.remove_unused_categories().cat
-    names = tuple(unicodedata.normalize("NFC", label(level)) for level in categories.categories)
-    stored = codes_of(column) or None, texts_of(column)
-    labels = Labels(categories.codes.to_numpy(), names, str(column.name), *stored)
-    return labels.reordered(list(dict.fromkeys(names)))
+    return column.dtype.kind in "iu" and bool((column.abs() >= FLOAT_INTEGER_LIMIT).any())
 
 
 def not_numbers(column: pd.Series) -> InputError:
-    """The error for a column that must hold numbers, and doesn't."""
+    """The error for a column that must hold numbers and doesn't, with the first bad cell."""
     name = quoted(str(column.name))
     if codes_of(column):
         return InputError(f"Column {name} has labels. For its numbers, write as.numeric({name}).")
@@ -132,7 +136,7 @@ def not_numbers(column: pd.Series) -> InputError:
         )
     value = text.iloc[stray[0]]
     advice = "Correct it, or write NA for a missing value."
-    if re.fullmatch(DRESSED_NUMBER, value):
+    if re.fullmatch(FORMATTED_NUMBER, value):
         advice = (
             "Save plain numbers, without units or marks between the thousands; "
             "if a comma is the decimal mark, give --decimal ','."
@@ -144,7 +148,7 @@ def not_numbers(column: pd.Series) -> InputError:
     )
 
 
-def row_labels(table: pd.DataFrame) -> list[str]:
+def row_name_columns(table: pd.DataFrame) -> list[str]:
     """The unnamed columns that lead the table, in which R and pandas write the rows' names."""
 
     def labels_rows(name: str) -> bool:

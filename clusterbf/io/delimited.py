@@ -1,116 +1,116 @@
-"""Text files of separated values. pandas reads them, once the layout is known."""
+"""Text files of separated values, which may be compressed.
+
+`layout.py` finds the separator, the header and the decimal mark in the first lines, and pandas then
+parses the file. Two things are added to it. A row with too few cells is refused, where pandas would
+pad it. And a wide file is parsed into one block of floats, in half the time and memory that pandas
+takes for its many columns.
+"""
 
 import csv
+import io
 import re
+import sys
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
+from numpy.lib import NumpyVersion
 from pandas.api.types import infer_dtype
+from pandas.io.common import get_handle, infer_compression
 
+from clusterbf._util.messages import counted
 from clusterbf.errors import InputError
-from clusterbf.io import dialect, missing
+from clusterbf.io import layout
+from clusterbf.io.cells import (
+    ALWAYS_MISSING,
+    FLOAT_INTEGER_LIMIT,
+    MISSING_AMONG_NUMBERS,
+    NUMBER,
+    holds_numbers,
+    is_missing_word,
+    parse_number,
+)
 from clusterbf.io.columns import LINE
-from clusterbf.io.compressed import is_compressed, open_text
-from clusterbf.io.header import check_one_row
-from clusterbf.io.limits import is_wide
-from clusterbf.io.many_columns import read_rows
-from clusterbf.io.memory import check_room, room
-from clusterbf.io.request import Request
-from clusterbf.io.values import EXACT_INTEGERS
-from clusterbf.options import ReadOptions
+from clusterbf.io.memory import BYTES_PER_CELL, check_room, memory_limit
+from clusterbf.io.request import RawTable, ReadRequest
+from clusterbf.io.wide import is_wide, with_replaced
 
 _LONG_ID = re.compile(r"[-+]?[0-9]{16,}")
+_CELLS_PER_BATCH = 1 << 15
+_READ_CSV: dict[str, Any] = {"skip_blank_lines": False, "keep_default_na": False}
+if NumpyVersion(pd.__version__) < "3.1.0":  # By default it loses the last digits of a number.
+    _READ_CSV["float_precision"] = "round_trip"
 
 
-def read_delimited(request: Request) -> dialect.Cells:
-    """The table, with each row's line as its index."""
-    path, options = request.path, request.options
+def read_delimited(request: ReadRequest) -> RawTable:
+    """The table, indexed by each row's line in the file."""
     try:
-        return _read(path, options, set(request.text))
+        return _read(request)
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(
-            f"Can't read {path}: {str(error).strip()}. Check its quotation marks, or give "
+            f"Can't read {request.path}: {str(error).strip()}. Check its quotation marks, or give "
             "--separator or --skip-rows."
         ) from None
 
 
-def _open(path: Path, options: ReadOptions) -> AbstractContextManager[TextIO]:
-    encoding = options.encoding or "utf-8"
+@contextmanager
+def _open(request: ReadRequest, skipped: int) -> Iterator[TextIO]:
+    """The text after `skipped` lines, decompressed if the suffix says so."""
+    path, encoding = request.path.absolute(), request.options.encoding or "utf-8"
     encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
-    return open_text(path, encoding)
+    compression = infer_compression(path, "infer")
+    with get_handle(path, "r", encoding=encoding, compression=compression) as opened:
+        for _ in islice(opened.handle, skipped):
+            pass
+        yield opened.handle
 
 
-def _read(path: Path, options: ReadOptions, text: Collection[str]) -> dialect.Cells:
-    skipped = options.skip_rows or 0
-    with _open(path, options) as file:
-        lines = dialect.sample(islice(file, skipped, None))
+def _read(request: ReadRequest) -> RawTable:
+    options, text = request.options, set(request.text)
+    skipped, separator = options.skip_rows or 0, options.separator
+    with _open(request, skipped) as file:
+        lines = layout.first_lines(file)
     if any("\0" in line for line in lines):
-        raise UnicodeError
-    separator = options.separator
-    if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
+        raise UnicodeError  # UTF-16 can be valid UTF-8, and would be split into nonsense.
+    if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # Excel's convention.
         separator, lines, skipped = separator or declared[1], lines[1:], skipped + 1
-    separator = separator or dialect.find_separator(lines)
-    rows = list(dialect.split(lines, separator))
-    if not any(map(any, rows)):
-        raise InputError(f"{path} holds no table: it is empty.")
+    separator = separator or layout.find_separator(lines)
+    rows = layout.split(lines, separator)
     filled = [i for i, row in enumerate(rows) if any(row)]
-    top = dialect.find_header(rows) if options.skip_rows is None else filled[0]
-    header, body = rows[top], rows[top + 1 :]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    skipped += max(reader.line_num for _ in islice(reader, top + 1))
-    names = _names(header, body, path)
+    if not filled:
+        raise InputError(f"{request.path} holds no table: it is empty.")
+    top = layout.find_header(rows) if options.skip_rows is None else filled[0]
+    reader = layout.csv_reader(lines, separator)
+    skipped += max(reader.line_num for _ in islice(reader, top + 1))  # A cell can span lines.
+    sample = rows[top + 1 :]
+    names = _column_names(rows[top], sample, request.path)
     above = rows[top - 1] if top and options.skip_rows is None else []
-    check_one_row(above, [names, *body], skipped, text)
-    decimal = options.decimal or dialect.find_decimal(body, separator)
-    source = _Body(path, options, skipped, separator, decimal, names)
-    source.check_size()
-    table = _typed(source, body, [j for j, name in enumerate(names) if name in text])
+    layout.check_one_header_row(above, [names, *sample], skipped, text)
+    decimal = options.decimal or layout.find_decimal(sample, separator)
+    body = _Body(request, skipped, separator, decimal, names)
+    body.check_size()
+    table = body.read(sample, [j for j, name in enumerate(names) if name in text])
     table.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(table), name=LINE)
-    blank, empty = source.check_rows() if table[source.needed - 1].hasnans else ([], [])
-    notes = dialect.title_notes(filled.index(top))
-    return dialect.Cells(table.set_axis(names, axis=1), notes, decimal, blank, empty)
+    table.columns = pd.Index(names)
+    if table.iloc[:, body.required - 1].hasnans:  # As it has if any row is short or empty.
+        table = body.without_empty_rows(table)
+    return RawTable(table, layout.title_notes(filled.index(top)), decimal)
 
 
-def _typed(source: "_Body", sample: list[list[str]], text: list[int]) -> pd.DataFrame:
-    """A column that starts as numbers is read as numbers, and again as text if it is not.
-
-    Long ids are read as text too, where they would otherwise pass through float64.
-    """
-    columns = enumerate(zip_longest(*sample, fillvalue=""))
-    numbers = {j for j, cells in columns if dialect.holds_numbers(cells)}.difference(text)
-    if is_wide(width := len(source.names)):
-        ids = {j for row in sample for j, cell in enumerate(row) if _LONG_ID.fullmatch(cell)}
-        others = set(range(width)) - (numbers - ids)
-        return read_rows(source.padded_rows, (source.count_lines(), width), others, source.decimal)
-    table = source.parse(text, numbers)
-    # pandas types each stretch of a long file by itself, and so can read 01 as 1 in only some.
-    again = [
-        j
-        for j in table
-        if (table[j].dtype.kind not in "fiu" and j in numbers)
-        or infer_dtype(table[j]).startswith("mixed")
-        or (table[j].dtype.kind == "f" and max(table[j].max(), -table[j].min()) >= EXACT_INTEGERS)
-    ]
-    if not again:
-        return table
-    del table
-    return source.parse(text + again, numbers.difference(again))
-
-
-def _names(header: list[str], body: list[list[str]], path: Path) -> list[str]:
+def _column_names(header: list[str], sample: list[list[str]], path: Path) -> list[str]:
     """The header, with a blank name for R's row names or for separators that end each row."""
-    width = dialect.usual_width(body)
+    width = layout.modal_width(sample)
     if width <= len(header):
         return header
-    if not any(cell for row in body for cell in row[len(header) :]):
+    if not any(cell for row in sample for cell in row[len(header) :]):
         return header + [""] * (width - len(header))
-    if width == len(header) + 1 and _are_row_names([row[0] for row in body if any(row)]):
+    if width == len(header) + 1 and _are_row_names([row[0] for row in sample if any(row)]):
         return ["", *header]
     raise InputError(
         f"The header of {path} has {len(header)} names, but its rows have {width} cells. "
@@ -119,111 +119,181 @@ def _names(header: list[str], body: list[list[str]], path: Path) -> list[str]:
 
 
 def _are_row_names(cells: list[str]) -> bool:
+    """Whether these are increasing integers, or distinct words."""
     if all(map(str.isdecimal, cells)):
         return all(int(before) < int(after) for before, after in pairwise(cells))
-    return len(set(cells)) == len(cells) and not any(map(dialect.NUMBER.fullmatch, cells))
+    return len(set(cells)) == len(cells) and not any(map(NUMBER.fullmatch, cells))
 
 
 @dataclass(frozen=True)
 class _Body:
-    """The lines below the header."""
+    """The lines below the header, which ends on line `skipped`. Columns are given by position."""
 
-    path: Path
-    options: ReadOptions
+    request: ReadRequest
     skipped: int
     separator: str
     decimal: str
     names: list[str]
 
     @property
-    def needed(self) -> int:
-        """The cells that a row must have: up to the last one with a name."""
+    def required(self) -> int:
+        """The number of cells that a row must have: up to the last column with a name."""
         return max(j for j, name in enumerate(self.names) if name) + 1
 
     def check_size(self) -> None:
-        """Count the lines of a file that may be too large, which is far quicker than parsing."""
-        most = room() // 16
-        if not is_compressed(self.path) and self.path.stat().st_size < most:
+        """Refuses a file that can't fit in memory, by a count that is far quicker than parsing."""
+        path, limit = self.request.path, memory_limit() // BYTES_PER_CELL
+        if not infer_compression(path, "infer") and path.stat().st_size < limit:
             return
-        lines = separators = 0
-        with _open(self.path, self.options) as file:
-            while min(lines * len(self.names), lines + separators) <= most:
-                if not (block := file.read(1 << 20)):
-                    return
+        cells = lines = separators = 0
+        with _open(self.request, 0) as file:
+            while cells <= limit and (block := file.read(1 << 20)):
                 lines += block.count("\n") or block.count("\r")
                 separators += block.count(self.separator)
-        check_room(min(lines * len(self.names), lines + separators))
+                cells = min(lines * len(self.names), lines + separators)
+        check_room(cells)
 
-    def count_lines(self) -> int:
-        with _open(self.path, self.options) as file:
-            return sum(1 for _ in islice(file, self.skipped, None))
+    def read(self, sample: list[list[str]], text: list[int]) -> pd.DataFrame:
+        """A column that is numeric in `sample` is read as numbers, and again as text if it isn't.
 
-    def padded_rows(self) -> Iterator[list[str]]:
-        """Each with a cell for every name."""
-        width = len(self.names)
-        with _open(self.path, self.options) as file:
-            # The added blank line is a row of its own, unless an open quotation takes it in.
-            lines = chain(islice(file, self.skipped, None), ["\n"])
-            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
-            row = next(reader)
-            for below in reader:
-                if any(row[width:]):
-                    self.check_rows()
-                yield row if len(row) == width else row[:width] + [""] * (width - len(row))
-                row = below
-        if row:
-            raise csv.Error("a quotation is never closed")
+        Long identifiers are read as text too, where they would otherwise pass through float64.
+        """
+        columns = enumerate(zip_longest(*sample, fillvalue=""))
+        numeric = {j for j, cells in columns if holds_numbers(cells)}.difference(text)
+        if is_wide(width := len(self.names)):
+            ids = {j for row in sample for j, cell in enumerate(row) if _LONG_ID.fullmatch(cell)}
+            return self._read_wide(set(range(width)) - (numeric - ids))
+        table = self._read_csv(text, numeric)
+        # pandas types each chunk of a long file by itself, and so can read 01 as 1 in only some.
+        again = [
+            j
+            for j, column in table.items()
+            if (column.dtype.kind not in "fiu" and j in numeric)
+            or infer_dtype(column).startswith("mixed")
+            or (
+                column.dtype.kind == "f" and max(column.max(), -column.min()) >= FLOAT_INTEGER_LIMIT
+            )
+        ]
+        if not again:
+            return table
+        del table
+        return self._read_csv(text + again, numeric.difference(again))
 
-    def parse(self, text: list[int], numbers: Collection[int]) -> pd.DataFrame:
-        words = {
-            j: missing.SPELLINGS if j in numbers else missing.ANYWHERE
-            for j in range(len(self.names))
-        }
-        with _open(self.path, self.options) as file, warnings.catch_warnings():
+    def without_empty_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Drops blank lines, and rows of empty cells unless the request keeps the inner ones."""
+        blank, empty = self._scan_rows()
+        keep = np.ones(len(table), bool)
+        keep[blank + empty] = False
+        if self.request.keep_empty_rows and keep.any():
+            last = np.flatnonzero(keep)[-1]
+            keep[[position for position in empty if position < last]] = True
+        return table if keep.all() else table[keep]
+
+    def _read_csv(self, text: list[int], numeric: Collection[int]) -> pd.DataFrame:
+        columns = range(len(self.names))
+        missing = {j: MISSING_AMONG_NUMBERS if j in numeric else ALWAYS_MISSING for j in columns}
+        with _open(self.request, self.skipped) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.simplefilter("error", pd.errors.ParserWarning)
-            for _ in range(self.skipped):
-                file.readline()
             try:
                 return pd.read_csv(
                     file,
                     sep=self.separator,
                     decimal=self.decimal,
-                    names=range(len(self.names)),
+                    names=columns,
                     dtype=dict.fromkeys(text, str),
                     index_col=False,
                     skipinitialspace=True,
-                    skip_blank_lines=False,
-                    keep_default_na=False,
-                    na_values=words,
-                    **dialect.EXACT,
+                    na_values=missing,
+                    **_READ_CSV,
                 )
             except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
                 if "out of memory" in str(error):
                     raise MemoryError from None
-                self.check_rows()
+                self._scan_rows()
                 raise csv.Error(str(error)) from None
 
-    def check_rows(self) -> tuple[list[int], list[int]]:
+    def _scan_rows(self) -> tuple[list[int], list[int]]:
         """The positions of the blank lines, and of the rows of empty cells.
 
-        A row with too few cells is refused: pandas pads it, though its values may have shifted.
+        Raises an InputError for a row with too few or too many cells, whose values may be shifted.
         """
-        blank: list[int] = []
-        empty: list[int] = []
-        with _open(self.path, self.options) as file:
-            lines = islice(file, self.skipped, None)
-            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        blank, empty, required = list[int](), list[int](), self.required
+        with _open(self.request, self.skipped) as file:
+            reader = layout.csv_reader(file, self.separator)
             for position, row in enumerate(reader):
                 if row == [""] and len(self.names) == 1:
                     continue  # How pandas writes a missing value in a table of one column.
                 if not any(map(str.strip, row)):
-                    (blank if max(len(row), 1) < self.needed else empty).append(position)
-                elif len(row) < self.needed or any(row[len(self.names) :]):
+                    (blank if max(len(row), 1) < required else empty).append(position)
+                elif len(row) < required or any(row[len(self.names) :]):
                     raise InputError(
-                        f"Line {self.skipped + reader.line_num} of {self.path}, which starts with "
-                        f"{row[0][:40]!r}, has {len(row)} cell{'s' * (len(row) > 1)}, but the "
-                        f"header has {self.needed}. Correct or remove that line, or give "
+                        f"Line {self.skipped + reader.line_num} of {self.request.path}, which "
+                        f"starts with {row[0][:40]!r}, has {counted(len(row), 'cell')}, but the "
+                        f"header has {required:,}. Correct or remove that line, or give "
                         "--separator or --skip-rows."
                     )
         return blank, empty
+
+    def _read_wide(self, text: set[int]) -> pd.DataFrame:
+        """One block of floats, beside the `text` columns and any others that hold a word."""
+        with _open(self.request, self.skipped) as file:
+            numbers = np.empty((sum(1 for _ in file), len(self.names)))
+        cells: dict[int, list[str]] = {j: [] for j in text}
+        rows, count, worded = self._padded_rows(), 0, set[int]()
+        while batch := list(islice(rows, _CELLS_PER_BATCH // len(self.names) + 1)):
+            for row in batch:
+                for j, column in cells.items():
+                    column.append(sys.intern(row[j]))
+                for j in chain(text, worded):
+                    row[j] = "0"
+            numbers[count : count + len(batch)] = _parse_batch(batch, self.decimal, worded)
+            count += len(batch)
+        if worded:
+            del numbers
+            return self._read_wide(text | worded)
+        columns = {j: pd.Series(column, dtype=str) for j, column in cells.items()}
+        return with_replaced(
+            pd.DataFrame(numbers[:count], copy=False),
+            {j: column.mask(column.isin(ALWAYS_MISSING)).array for j, column in columns.items()},
+        )
+
+    def _padded_rows(self) -> Iterator[list[str]]:
+        """The rows, each with exactly one cell for each name."""
+        width = len(self.names)
+        with _open(self.request, self.skipped) as file:
+            # The added blank line is a row of its own, unless an open quotation takes it in.
+            reader = layout.csv_reader(chain(file, ["\n"]), self.separator)
+            row = next(reader)
+            for below in reader:
+                if any(row[width:]):
+                    self._scan_rows()
+                yield row if len(row) == width else row[:width] + [""] * (width - len(row))
+                row = below
+        if row:
+            raise csv.Error("a quotation is never closed")
+
+
+def _parse_batch(rows: list[list[str]], decimal: str, worded: set[int]) -> np.ndarray:
+    """The cells as floats. Adds to `worded` each column with a cell that is no number or NA."""
+    with suppress(ValueError):  # pandas parses one long column far faster than Python its cells.
+        column = pd.read_csv(
+            io.StringIO("\n".join(map("\n".join, rows)) + "\n"),
+            sep="\x1f",
+            decimal=decimal,
+            names=[0],
+            dtype=float,
+            quoting=csv.QUOTE_NONE,
+            na_values=MISSING_AMONG_NUMBERS,
+            **_READ_CSV,
+        )
+        return column.to_numpy().reshape(len(rows), len(rows[0]))
+    numbers = np.full((len(rows), len(rows[0])), np.nan)
+    for i, row in enumerate(rows):
+        for j, cell in enumerate(row):
+            try:
+                numbers[i, j] = parse_number(cell, decimal)
+            except ValueError:
+                if not is_missing_word(cell):
+                    worded.add(j)
+    return numbers

@@ -1,4 +1,8 @@
-"""A hash of tables, arrays and options as they were given, before any arithmetic could round."""
+"""A SHA-256 hash of tables, arrays and options as given, before any arithmetic could round.
+
+It lets a run resume on a machine whose libraries round differently. It depends on values, types and
+shapes, and not on the layout in memory.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -11,12 +15,13 @@ import pandas as pd
 
 from clusterbf.io.table import read_table
 
-_CELLS_AT_ONCE = 1 << 18
+CELLS_PER_BLOCK = 1 << 18
+"""So many cells are copied at a time, to bound the memory."""
 Pieces = Iterator[str | np.ndarray]
 
 
 def digest(given: Any) -> str:
-    """What differs has another one. So may the same numbers in another type or container."""
+    """The hash in hexadecimal. The same numbers in another type or container may hash otherwise."""
     total = hashlib.sha256()
     for piece in _pieces(given):
         if isinstance(piece, str):
@@ -27,6 +32,7 @@ def digest(given: Any) -> str:
 
 
 def _pieces(given: Any) -> Pieces:
+    """The text and arrays that are hashed, with lengths, so that no two inputs share a stream."""
     if given is None or isinstance(given, str | int | float | range | PathLike):
         yield repr(given)
     elif isinstance(given, pd.DataFrame):
@@ -53,7 +59,7 @@ def _pieces(given: Any) -> Pieces:
 
 
 def _table(table: pd.DataFrame) -> Pieces:
-    """Columns of one of NumPy's types go in tiles, as there may be very many."""
+    """Columns of one NumPy type go in blocks, as there may be very many."""
     yield repr((table.shape, table.columns.tolist(), table.attrs))
     alike = defaultdict(list)
     for j, kind in enumerate(table.dtypes.tolist()):
@@ -62,7 +68,7 @@ def _table(table: pd.DataFrame) -> Pieces:
         else:
             yield f"column {j}"
             yield from _column(table.iloc[:, j])
-    step = max(_CELLS_AT_ONCE // max(len(table), 1), 1)
+    step = max(CELLS_PER_BLOCK // max(len(table), 1), 1)
     for positions in alike.values():
         yield repr(positions)
         for start in range(0, len(positions), step):
@@ -86,7 +92,7 @@ def _column(column: pd.Series) -> Pieces:
 def _array(array: np.ndarray) -> Pieces:
     yield f"{array.dtype.str} {array.shape}"
     rows = np.atleast_1d(array)
-    step = max(_CELLS_AT_ONCE * len(rows) // max(rows.size, 1), 1)
+    step = max(CELLS_PER_BLOCK * len(rows) // max(rows.size, 1), 1)
     for start in range(0, len(rows), step):
         some = rows[start : start + step]
         yield repr(some.tolist()) if array.dtype.hasobject else some

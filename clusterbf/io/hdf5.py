@@ -1,4 +1,8 @@
-"""Tables in HDF5 files: those that pandas writes, and plain ones."""
+"""Tables in HDF5 files: frames that pandas wrote, datasets of records, and groups of columns.
+
+pandas stores names and text as pickles, and loading a pickle can run code. So before pandas sees
+the file, each is tried with an unpickler that allows only plain values and NumPy arrays.
+"""
 
 import io
 import pickle
@@ -11,8 +15,9 @@ import pandas as pd
 
 from clusterbf.errors import InputError
 from clusterbf.io.memory import check_room
+from clusterbf.io.request import RawTable, ReadRequest
 
-_HARMLESS = {
+_ALLOWED_GLOBALS = {
     ("numpy", "ndarray"),
     ("numpy", "dtype"),
     *(
@@ -23,7 +28,11 @@ _HARMLESS = {
 }
 
 
-def table_keys(path: Path) -> list[str]:
+def read_hdf5(request: ReadRequest) -> RawTable:
+    return RawTable(_read_key(request.path, request.named(_table_keys(request.path), "table")))
+
+
+def _table_keys(path: Path) -> list[str]:
     """Where the tables are: frames, datasets of records, and groups of equally long columns."""
 
     def search(node: Any) -> list[str]:
@@ -40,7 +49,7 @@ def table_keys(path: Path) -> list[str]:
         return [key.lstrip("/") or "/" for key in search(file)]
 
 
-def read_key(path: Path, key: str) -> pd.DataFrame:
+def _read_key(path: Path, key: str) -> pd.DataFrame:
     with h5py.File(path, "r") as file:
         node = file[key]
         check_room(_bytes(node) // 8)
@@ -66,11 +75,12 @@ def _is_column(node: Any) -> bool:
 
 
 def _children(group: h5py.Group) -> dict[str, Any]:
+    """The members of a group, without links to other places or files."""
     return {k: group[k] for k in group if isinstance(group.get(k, getlink=True), h5py.HardLink)}
 
 
 def _check_pickles(node: Any, path: Path) -> None:
-    """pandas pickles names and text, and a pickle can run code: allow plain values and arrays."""
+    """Refuses a file in which an attribute or a dataset of objects holds any other pickle."""
     stored = [node.attrs[name] for name in node.attrs if _is_text(node.attrs.get_id(name).dtype)]
     if isinstance(node, h5py.Group):
         children = _children(node)
@@ -83,7 +93,7 @@ def _check_pickles(node: Any, path: Path) -> None:
     for value in stored:
         if isinstance(value, bytes | str):
             data = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
-            if name := _Screen(data).objection():
+            if name := _RestrictedUnpickler(data).forbidden_global():
                 raise InputError(
                     f"{path} holds a pickled Python object ({name}), and loading one can run "
                     "code. Save the table with plain columns and index, or as Parquet."
@@ -94,19 +104,19 @@ def _is_text(dtype: np.dtype) -> bool:
     return dtype.kind in "SO"
 
 
-class _Screen(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BytesIO(data), encoding="latin1")
         self.asked_for = ""
 
     def find_class(self, module: str, name: str) -> Any:
         self.asked_for = f"{module}.{name}"
-        if (module, name) not in _HARMLESS:
+        if (module, name) not in _ALLOWED_GLOBALS:
             raise pickle.UnpicklingError(self.asked_for)
         return super().find_class(module, name)
 
-    def objection(self) -> str:
-        """The object that stops this from loading. Text that is no pickle asks for none."""
+    def forbidden_global(self) -> str:
+        """The object that stops this from loading, or "". Text that is no pickle asks for none."""
         try:
             self.load()
         except Exception:

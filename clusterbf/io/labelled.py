@@ -1,4 +1,8 @@
-"""Numbers or text that have labels, as in Stata and SPSS."""
+"""Value labels, as in Stata and SPSS: a column stores numbers or text, and a label for each.
+
+Such a column becomes a pandas categorical whose categories keep both, so that a formula can use it
+as a factor or by its stored values.
+"""
 
 import unicodedata
 from collections import Counter
@@ -10,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterbf.io.values import label
+from clusterbf.io.cells import label
 
 
 @dataclass(frozen=True, order=True)
@@ -41,9 +45,10 @@ class CodedText:
 
 
 def with_labels(column: pd.Series, labels: Mapping[Any, str], factor: bool) -> pd.Series:
-    """A factor, if all the values have labels. Otherwise the stored values.
+    """A categorical if every value has a label, and otherwise the column as it is.
 
-    `factor` asks for a factor of numbers even so.
+    `factor` asks for a categorical of a numeric column even so. Values that share a label stay
+    separate levels, as in `other (3)` and `other (4)`.
     """
     text = column.dtype.kind not in "fiu"
     stored: Any = label if text else float

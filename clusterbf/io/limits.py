@@ -2,21 +2,15 @@
 
 from clusterbf.errors import InputError
 
-MOST_TERMS = 100_000
-MOST_CANDIDATE_COLUMNS = 200_000
-MOST_COLUMNS_TOGETHER = 2000
-"""Of one term, and of all the always terms: they are fitted together in a model."""
-MOST_ONE_BY_ONE = 500
-
-
-def is_wide(columns: int) -> bool:
-    """Whether so many columns are read in bulk, and the checks on them allow for chance."""
-    return columns > MOST_ONE_BY_ONE
+MAX_TERMS = 100_000
+MAX_CANDIDATE_COLUMNS = 200_000
+MAX_TERM_COLUMNS = 2000
+"""For one term, and for all the always terms together, since a model fits those at once."""
 
 
 def check_term_count(count: int) -> None:
-    if count > MOST_TERMS:
+    if count > MAX_TERMS:
         raise InputError(
-            f"There are {count:,} candidate terms, and the limit is {MOST_TERMS:,}. Take some out "
+            f"There are {count:,} candidate terms, and the limit is {MAX_TERMS:,}. Take some out "
             "of the formula."
         )

@@ -1,4 +1,4 @@
-"""Refusing input that doesn't fit in memory."""
+"""Refuses input that doesn't fit in memory, before the system would kill the process for it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +8,12 @@ import psutil
 from clusterbf._util.machine import total_memory
 from clusterbf.errors import InputError
 
+BYTES_PER_CELL = 16
+"""Reading a table takes at least twice its size as float64."""
 _ADVICE = "Save only the rows and columns that you need, or run with more memory."
 
 
-def room() -> int:
+def memory_limit() -> int:
     """The bytes that this process could still get: the machine's, or what its limit leaves."""
     process, total = psutil.Process(), total_memory()
     limit = process.rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
@@ -19,16 +21,17 @@ def room() -> int:
 
 
 def check_room(cells: int) -> None:
-    """Refuse a table before it is read. It takes twice its size as float64, or more."""
-    if 16 * cells > (free := room()):
+    """Refuses a table of so many cells, before it is read, if it can't fit."""
+    if (needed := BYTES_PER_CELL * cells) > (free := memory_limit()):
         raise InputError(
-            f"The data don't fit in memory: they need at least {16 * cells / 1e9:.3g} GB, "
+            f"The data don't fit in memory: they need at least {needed / 1e9:.3g} GB, "
             f"and there is room for {free / 1e9:.3g} GB. {_ADVICE}"
         )
 
 
 @contextmanager
 def within_memory() -> Iterator[None]:
+    """Turns a MemoryError into an InputError."""
     try:
         yield
     except MemoryError:

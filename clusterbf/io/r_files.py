@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 
 from clusterbf.errors import InputError
-from clusterbf.io.dates import DAY, from_seconds
-from clusterbf.io.dialect import Cells
+from clusterbf.io.cells import SECONDS_PER_DAY, from_seconds
 from clusterbf.io.labelled import with_labels
 from clusterbf.io.memory import check_room
-from clusterbf.io.request import Request
+from clusterbf.io.request import RawTable, ReadRequest
 
 _ATOMIC = "LGL", "INT", "REAL", "CPLX", "STR"
 
 
-def read_r(request: Request) -> Cells:
+def read_r(request: ReadRequest) -> RawTable:
+    """Reads a table from an .rds file, a named list or a workspace."""
     import rdata
 
     path = request.path
@@ -48,7 +48,7 @@ def read_r(request: Request) -> Cells:
         name, notes = request.choose({name: tables[name].names() for name in tables}, "table")
         columns = list(tables[name].columns())
     table = pd.DataFrame({j: values for j, (_, values) in enumerate(columns)}, copy=False)
-    return Cells(table.set_axis([name for name, _ in columns], axis=1), notes)
+    return RawTable(table.set_axis([name for name, _ in columns], axis=1), notes)
 
 
 class _Object:
@@ -73,7 +73,7 @@ class _Object:
         return "data.frame" in self.attribute("class") or (matrix and "dimnames" in self.attributes)
 
     def members(self) -> list[tuple[str, "_Object"]]:
-        """Those of a workspace or a named list."""
+        """The objects of a workspace or a named list, with their names."""
         if self.type != "VEC":
             return list(self._pairs(self.node))
         nodes = zip(self.attribute("names"), self.node.value, strict=False)
@@ -87,7 +87,7 @@ class _Object:
         return list(map(str, header.values() if header.type == "STR" else []))
 
     def columns(self) -> Iterator[tuple[str, Any]]:
-        """Those of a table. A column that is a matrix or a data frame comes as several."""
+        """A table's names and columns. A matrix or a data frame among them gives several."""
         if self.type != "VEC":
             matrix = self.values().reshape(-1, self.attribute("dim")[0])
             yield from zip(self.names() or map(str, range(len(matrix))), matrix, strict=True)
@@ -103,7 +103,7 @@ class _Object:
                 yield name, column.vector()
 
     def values(self) -> np.ndarray:
-        """Without attributes, and with NaN or None for a missing value. A list comes as text."""
+        """The vector without its attributes, with NaN or None for NA. A list comes as text."""
         if self.type == "VEC":
             items = (_Object(node, self.converter) for node in self.node.value)
             return np.array([str(item.values()) for item in items], dtype=object)
@@ -118,7 +118,7 @@ class _Object:
         return np.where(values.mask, absent, values.data)
 
     def vector(self) -> Any:
-        """The values, as their class means them."""
+        """The vector as its class means it: a factor, dates, 64-bit integers or labelled values."""
         classes = self.attribute("class")
         if "POSIXlt" in classes:
             return _from_fields({name: field.values() for name, field in self.members()})
@@ -132,11 +132,13 @@ class _Object:
             codes = np.nan_to_num(values).astype(int) - 1
             return pd.Categorical.from_codes(codes, levels, ordered="ordered" in classes)
         if "Date" in classes or "POSIXct" in classes:
-            return from_seconds(values.astype(np.float64) * (DAY if "Date" in classes else 1))
+            return from_seconds(
+                values.astype(np.float64) * (SECONDS_PER_DAY if "Date" in classes else 1)
+            )
         return self._labelled(pd.Series(values)) if "haven_labelled" in classes else values
 
     def _labelled(self, column: pd.Series) -> Any:
-        """What haven makes of a column of Stata or SPSS."""
+        """A `haven_labelled` vector, with its user-defined missing values marked."""
         column = column.mask(column.isin(self.attribute("na_values")))
         if na_range := self.attribute("na_range"):
             column = column.mask(column.between(*na_range))
@@ -150,4 +152,6 @@ def _from_fields(fields: dict[str, np.ndarray]) -> np.ndarray:
     """POSIXlt, which strptime returns, counts years from 1900 and months from 0."""
     months = (12.0 * (fields["year"] - 70) + fields["mon"]).astype("datetime64[M]")
     days = (months - np.datetime64("1970-01-01")) / np.timedelta64(1, "D") + fields["mday"] - 1
-    return from_seconds(DAY * days + 3600 * fields["hour"] + 60 * fields["min"] + fields["sec"])
+    return from_seconds(
+        SECONDS_PER_DAY * days + 3600 * fields["hour"] + 60 * fields["min"] + fields["sec"]
+    )

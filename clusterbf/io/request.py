@@ -1,17 +1,31 @@
-"""What is asked of a file, and so which of its tables is meant."""
+"""What a format's reader is given and returns, and the choice among a file's several tables."""
 
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
 
 from clusterbf.errors import InputError, unknown
-from clusterbf.io.columns import spellings
+from clusterbf.io.columns import fold, spellings
 from clusterbf.options import ReadOptions
 
 
+class RawTable(NamedTuple):
+    """A table as a reader returns it, before its names and types are tidied.
+
+    `decimal` is the decimal mark of any numbers that are still text. It is None for a format that
+    has types of its own, in which text is meant as text.
+    """
+
+    table: pd.DataFrame
+    notes: Sequence[str] = ()
+    decimal: str | None = None
+
+
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """A file, with the arguments of `read_table`."""
 
     path: Path
@@ -25,7 +39,7 @@ class Request:
         return bool(_folded(self.wanted) & _folded([column]))
 
     def named(self, tables: Sequence[str], kind: str) -> str:
-        """The table that --sheet names, or the only one."""
+        """The table that --sheet names, or the only one. `kind` is the format's word for one."""
         if not tables:
             raise InputError(f"{self.path} holds no table.")
         if self.options.sheet is None:
@@ -38,9 +52,10 @@ class Request:
         return alike[0]
 
     def choose(self, headers: Mapping[str, Iterable[str]], kind: str) -> tuple[str, list[str]]:
-        """As `named`, or the one table with the wanted columns, and then a note.
+        """The table that --sheet names, or else the only one with the wanted columns, and notes.
 
-        A name that no table has doesn't count: its own error says more.
+        `headers` has each table's column names. A wanted name that no table has doesn't count,
+        since its own error says more.
         """
         if self.options.sheet is None and len(headers) > 1:
             held = {name: _folded(self.wanted) & _folded(headers[name]) for name in headers}
@@ -58,4 +73,4 @@ class Request:
 
 
 def _folded(names: Iterable[str]) -> set[str]:
-    return {unicodedata.normalize("NFC", name).strip().casefold() for name in names}
+    return {fold(name.strip()) for name in names}

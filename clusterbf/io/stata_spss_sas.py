@@ -1,4 +1,8 @@
-"""The files of Stata, SPSS and SAS."""
+"""The files of Stata, which pandas reads, and of SPSS and SAS, which pyreadstat reads.
+
+Value labels are kept beside the stored values (`labelled.py`), and numbers with a date format
+become dates.
+"""
 
 import codecs
 import io
@@ -11,12 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterbf.io.dates import DAY, from_seconds
-from clusterbf.io.dialect import Cells
+from clusterbf.io.cells import SECONDS_PER_DAY, from_seconds, label
 from clusterbf.io.labelled import with_labels
 from clusterbf.io.memory import check_room
-from clusterbf.io.request import Request
-from clusterbf.io.values import label, listed
+from clusterbf.io.request import RawTable, ReadRequest
+from clusterbf.io.values import listed
 
 ValueLabels = Mapping[str, Mapping[Any, str]]
 """For each column that has labels, the label of each stored value."""
@@ -37,7 +40,8 @@ _SAS_DATES = re.compile(
 _TIMES = re.compile(r"D?TIME|HHMM|TOD|TIMEAMPM|([BE]|IS)8601TM")
 
 
-def read_stata(request: Request) -> Cells:
+def read_stata(request: ReadRequest) -> RawTable:
+    """Years in %ty stay numbers, and a first variable `index` of row names loses its name."""
     check_room(request.path.stat().st_size // 8)
     labels = _stata_labels(request.path)
     table = pd.read_stata(request.path, convert_categoricals=False)
@@ -64,7 +68,7 @@ def read_stata(request: Request) -> Cells:
 def _decoded(
     table: pd.DataFrame, labels: ValueLabels, encoding: str
 ) -> tuple[pd.DataFrame, ValueLabels]:
-    """pandas takes no encoding, and reads older formats as Latin-1, which keeps every byte."""
+    """The text in `encoding`. pandas reads older formats as Latin-1, which keeps every byte."""
 
     def decode(text: str) -> str:
         return text.encode("latin-1").decode(encoding)
@@ -79,9 +83,10 @@ def _decoded(
 
 
 def _stata_labels(path: Path) -> ValueLabels:
-    """pandas gives the sets of labels, but not which one a column has, and refuses repeated labels.
+    """Each column's value labels.
 
-    So it is made to label each value with the name of its set.
+    pandas gives the sets of labels, but not which one a column has, and refuses repeated labels. So
+    it is made to label each value with the name of its set.
     """
     with pd.read_stata(path, chunksize=50_000, convert_dates=False) as reader:
         sets = {name: dict(labels) for name, labels in reader.value_labels().items()}
@@ -98,8 +103,8 @@ def _stata_labels(path: Path) -> ValueLabels:
             }
 
 
-def _labelled(table: pd.DataFrame, labels: ValueLabels, request: Request) -> Cells:
-    """A note names the labels of columns that stay numbers, since they may mark missing values."""
+def _labelled(table: pd.DataFrame, labels: ValueLabels, request: ReadRequest) -> RawTable:
+    """Attaches the labels. A note names those of columns that stay numeric: they may mean NA."""
     partly = []
     for name in labels:
         if name in table and table[name].dtype.kind in "fiuO":
@@ -111,24 +116,24 @@ def _labelled(table: pd.DataFrame, labels: ValueLabels, request: Request) -> Cel
         f"These values have labels, but count as numbers: {listed(partly)}. If one stands for a "
         "missing value, name it with --missing."
     )
-    return Cells(table, [note] * bool(partly))
+    return RawTable(table, [note] * bool(partly))
 
 
-def read_spss(request: Request) -> Cells:
+def read_spss(request: ReadRequest) -> RawTable:
     """The values that SPSS is told to treat as missing come as missing values."""
     import pyreadstat
 
     return _read(pyreadstat.read_sav, request.path, request, _spss_dates)
 
 
-def read_sas7bdat(request: Request) -> Cells:
+def read_sas7bdat(request: ReadRequest) -> RawTable:
     import pyreadstat
 
     return _read(pyreadstat.read_sas7bdat, request.path, request, _sas_dates)
 
 
-def read_xport(request: Request) -> Cells:
-    """pyreadstat would read a library's later tables as rows of the first, so it gets only one."""
+def read_xport(request: ReadRequest) -> RawTable:
+    """One table of a transport file. pyreadstat would read the later ones as rows of the first."""
     import pyreadstat
 
     check_room(request.path.stat().st_size // 8)
@@ -142,16 +147,16 @@ def read_xport(request: Request) -> Cells:
         headers[about.table_name or ""] = about.column_names
     del content
     name, notes = request.choose(headers, "table")
-    return Cells(_read(pyreadstat.read_xport, members[name], request, _sas_dates).table, notes)
+    return RawTable(_read(pyreadstat.read_xport, members[name], request, _sas_dates).table, notes)
 
 
 def _read(
     read: Callable[..., Any],
     source: Path | io.BytesIO,
-    request: Request,
+    request: ReadRequest,
     as_dates: Callable[[np.ndarray, str], np.ndarray],
-) -> Cells:
-    """`as_dates` converts a column's numbers if their format, less its width, is one of dates.
+) -> RawTable:
+    """Reads with pyreadstat. `as_dates` converts a column's numbers if their format is a date's.
 
     pyreadstat's own conversion lacks many date formats, and fails on a year above 9999.
     """
@@ -175,11 +180,11 @@ def _spss_dates(numbers: np.ndarray, shown_as: str) -> np.ndarray:
 
 def _sas_dates(numbers: np.ndarray, shown_as: str) -> np.ndarray:
     if _SAS_DATES.fullmatch(shown_as):
-        return from_seconds(numbers * DAY, "1960-01-01")
+        return from_seconds(numbers * SECONDS_PER_DAY, "1960-01-01")
     return from_seconds(numbers, "1960-01-01") if _SAS_DATETIMES.fullmatch(shown_as) else numbers
 
 
-def _encoding(request: Request) -> str | None:
+def _encoding(request: ReadRequest) -> str | None:
     """--encoding takes Python's names, and pyreadstat those of iconv, which lacks latin-1."""
     if not request.options.encoding:
         return None

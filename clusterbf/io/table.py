@@ -1,34 +1,40 @@
-"""A file or a frame, as a pandas table with distinct names and with its missing values marked."""
+"""A file or a frame as a pandas table, with distinct names, settled types and marked NAs."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from clusterbf.errors import InputError
-from clusterbf.io.columns import UNNAMED, spellings
-from clusterbf.io.delimited import read_delimited
-from clusterbf.io.dialect import Cells, number
-from clusterbf.io.formats import READERS
-from clusterbf.io.header import REPEATED, unnamed
+from clusterbf.io.cells import label
+from clusterbf.io.columns import REPEATED, UNNAMED, spellings, unnamed
+from clusterbf.io.dtypes import with_inferred_type
 from clusterbf.io.memory import within_memory
-from clusterbf.io.missing import ANYWHERE, is_missing_word
-from clusterbf.io.request import Request
-from clusterbf.io.values import EXACT_INTEGERS, label
+from clusterbf.io.request import RawTable, ReadRequest
 from clusterbf.io.wide import plain_columns, side_by_side, with_replaced
 from clusterbf.options import ReadOptions
 
 NOTES = "clusterbf notes"
 """The key, in a table's `attrs`, of what the reader has to say about it."""
 
-_PADDED_CODE = re.compile(r"0\d")
-_WHOLE = re.compile(r"[-+]?[0-9]+")
-_TRUTH = {"TRUE": True, "True": True, "true": True, "FALSE": False, "False": False, "false": False}
+
+_READERS = {
+    **dict.fromkeys((".parquet", ".pq"), ("parquet:read_parquet", "parquet")),
+    **dict.fromkeys((".xlsx", ".xlsm"), ("workbook:read_xlsx", "excel")),
+    **dict.fromkeys((".xls", ".xlsb", ".ods"), ("workbook:read_with_calamine", "excel")),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), ("hdf5:read_hdf5", "hdf5")),
+    ".dta": ("stata_spss_sas:read_stata", ""),
+    **dict.fromkeys((".sav", ".zsav"), ("stata_spss_sas:read_spss", "spss")),
+    ".xpt": ("stata_spss_sas:read_xport", "sas"),
+    ".sas7bdat": ("stata_spss_sas:read_sas7bdat", "sas"),
+    **dict.fromkeys((".rds", ".rda", ".rdata"), ("r_files:read_r", "r")),
+}
+"""By suffix, the reader, which is imported on use, and the extra that installs its library."""
+_UNSUPPORTED = ".pkl", ".zst"
 
 
 @within_memory()
@@ -40,17 +46,20 @@ def read_table(
     wanted: Collection[str] = (),
     keep_empty_rows: bool = False,
 ) -> pd.DataFrame:
-    """Read a path, a pandas or polars frame, or a dict of columns. The source is not changed.
+    """Reads a path, a pandas or polars frame, or a dict of columns. The source is not changed.
 
-    The columns that are named in `text` are not read as numbers. Of several sheets, the one with
-    the `wanted` columns is read, and a pandas index with a `wanted` name becomes a column.
-    `keep_empty_rows` makes a row of empty cells between other rows a row of missing values.
-    Columns that share a name come as one, for `check_unrepeated` to refuse.
+    text             columns that must not be read as numbers
+    wanted           names that the analysis may use. Of several sheets, the one that has them is
+                     read, and a level of a pandas index with such a name becomes a column
+    keep_empty_rows  a row of empty cells between other rows stays, as a row of missing values
+
+    Of columns that share a name only the first is kept, and `check_unrepeated` refuses its use.
     """
     if isinstance(source, str | os.PathLike):
         path = Path(os.path.expanduser(source))
-        cells = _read_file(Request(path, options, text, wanted, keep_empty_rows))
-        table, decimal, notes = cells.rows(keep_empty_rows), cells.decimal, tuple(cells.notes)
+        table, notes, decimal = _read_file(
+            ReadRequest(path, options, text, wanted, keep_empty_rows)
+        )
     else:
         table, decimal = _frame(source), None
         notes = table.attrs.get(NOTES, ())
@@ -65,7 +74,8 @@ def read_table(
         if name in seen:
             columns[j] = None
         elif not plain or UNNAMED.fullmatch(name):
-            column = _tidy(table.iloc[:, j], decimal, typed or name in text, options.encoding)
+            is_text = typed or name in text
+            column = with_inferred_type(table.iloc[:, j], decimal, is_text, options.encoding)
             columns[j] = None if UNNAMED.fullmatch(name) and column.isna().all() else column.array
         if counts[name] > 1 and columns.get(j, name) is not None:
             seen.add(name)
@@ -74,11 +84,12 @@ def read_table(
     if names != result.columns.tolist():
         result.columns = pd.Index(names)
     repeated = {name: count for name, count in counts.items() if count > 1}
-    result.attrs = {NOTES: notes, REPEATED: table.attrs.get(REPEATED, {}) | repeated}
+    result.attrs = {NOTES: tuple(notes), REPEATED: table.attrs.get(REPEATED, {}) | repeated}
     return result
 
 
 def _with_wanted_index(table: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
+    """The table with each `wanted` level of its index as a further column."""
     levels = [name for name in table.index.names if isinstance(name, str)]
     added = [
         name
@@ -91,12 +102,18 @@ def _with_wanted_index(table: pd.DataFrame, wanted: Collection[str]) -> pd.DataF
     )
 
 
-def _read_file(request: Request) -> Cells:
+def _read_file(request: ReadRequest) -> RawTable:
+    """Calls the suffix's reader, and turns whatever its library raises into an InputError."""
     path = request.path
     if not path.is_file():
         raise InputError(f"There is no file {path}." + " It is a folder." * path.is_dir())
-    reader, extra = READERS.get(path.suffix.lower(), (read_delimited, ""))
+    if path.suffix.lower() in _UNSUPPORTED:
+        raise InputError(
+            f"Can't read {path.suffix} files. Save the table as CSV, Parquet, .xlsx or .dta."
+        )
+    name, extra = _READERS.get(path.suffix.lower(), ("delimited:read_delimited", ""))
     try:
+        reader: Callable[[ReadRequest], RawTable] = resolve_name(f"clusterbf.io.{name}")
         return reader(request)
     except (InputError, MemoryError):
         raise
@@ -131,7 +148,7 @@ def _frame(source: Any) -> pd.DataFrame:
 
 
 def _from_polars(column: Any) -> Any:
-    """Through NumPy, because polars's own conversion needs pyarrow."""
+    """A polars column for pandas, by way of NumPy, as polars's own conversion needs pyarrow."""
     kind = column.dtype.base_type().__name__
     if kind == "Enum":
         return pd.Categorical(column.to_list(), categories=column.dtype.categories.to_list())
@@ -146,77 +163,7 @@ def _from_polars(column: Any) -> Any:
 
 
 def tidy_names(header: Sequence[Any]) -> list[str]:
-    """With no space at either end, and none empty."""
+    """The names as text with no space at either end, and a blank one as `Unnamed: j`."""
     names = [label(name) for name in header]
     taken = set(names)
     return [name or unnamed(j, taken) for j, name in enumerate(names)]
-
-
-def _tidy(column: pd.Series, decimal: str | None, is_text: bool, encoding: str | None) -> pd.Series:
-    """Give a column of objects or text its type. With a `decimal` mark, text may be numbers."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_categories("") if "" in column.cat.categories else column
-    if column.dtype.kind == "f" and not isinstance(column.dtype, np.dtype):
-        return _floats(column)  # A nullable column can hold NaN besides its own missing values.
-    if column.dtype.kind not in "OSU":
-        return column
-    held = pd.api.types.infer_dtype(column, skipna=True)
-    if held in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
-        return _keeping_ids(column, _floats(column))
-    if held == "bytes" and encoding:
-        column = column.str.decode(encoding, "backslashreplace")
-    if held == "string":
-        text = column.str.strip()
-    else:
-        text = column.astype(object).map(label, na_action="ignore")
-    text = text.where(~text.isin(ANYWHERE))
-    distinct = text.dropna().unique()
-    if len(distinct) and all(value in _TRUTH for value in distinct):
-        return text.map(_TRUTH).astype("boolean")
-    if is_text:
-        if held == "string" and len(distinct):
-            return text
-        return as_numbers(text, None)
-    if decimal is None and held == "string" and _is_meant_as_text(distinct):
-        return text
-    return as_numbers(text, decimal, words=True)
-
-
-def _is_meant_as_text(distinct: Collection[str]) -> bool:
-    """In a typed source, only a word for a missing value explains why numbers would be text."""
-    if not len(distinct):
-        return False
-    return not any(map(is_missing_word, distinct)) or any(map(_PADDED_CODE.match, distinct))
-
-
-def as_numbers(text: pd.Series, decimal: str | None, words: bool = False) -> pd.Series:
-    """Numbers, if every cell is one or, with `words`, stands for a missing value."""
-    try:
-        numbers = {
-            cell: np.nan if words and is_missing_word(cell) else number(str(cell), decimal)
-            for cell in text.dropna().unique()
-        }
-    except ValueError:
-        return text
-    return _keeping_ids(text, _floats(text.map(numbers)))
-
-
-def _keeping_ids(cells: pd.Series, floats: pd.Series) -> pd.Series:
-    """`floats`, unless `cells` are whole numbers too long for float64, as ids can be.
-
-    Those become 64-bit integers. Still longer ones become text, if as floats some would merge.
-    """
-    present = floats.notna().to_numpy()
-    if not (floats.abs() >= EXACT_INTEGERS).any():
-        return floats
-    digits = cells.astype(object).where(present).map(str, na_action="ignore")
-    if not all(map(_WHOLE.fullmatch, digits[present])):
-        return floats
-    whole = [int(cell) if known else None for cell, known in zip(digits, present, strict=True)]
-    if floats.abs().max() < 2.0**63:
-        return pd.Series(pd.array(whole, dtype="Int64"))
-    return digits if len(set(whole) - {None}) > floats.nunique() else floats
-
-
-def _floats(column: pd.Series) -> pd.Series:
-    return pd.Series(column.to_numpy(dtype=np.float64, na_value=np.nan), copy=False)

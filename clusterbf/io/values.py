@@ -1,22 +1,28 @@
-"""What an expression comes to: numbers, or the labels of a factor."""
+"""The value of an expression on some rows: an array of float64, or a factor."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 
 import numpy as np
+import pandas as pd
 
-_LEGIBLE = 62
-EXACT_INTEGERS = 2**53
-"""From here on, different whole numbers can have the same float64."""
+from clusterbf.io.cells import label
+from clusterbf.io.columns import is_numeric
+from clusterbf.io.labelled import codes_of, texts_of
+
+_MAX_LISTED = 62
+"""A note names up to so many items in full."""
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A factor: `levels[codes[i]]` is the label of row i. `column` is its name in the table.
+    """A factor, as in R: row i has the level `levels[codes[i]]`.
 
-    `stored` has each level's number, if the file held numbers with labels, and `stored_text` has
-    each level's text, if it held text with labels.
+    codes        (rows,) positions in `levels`
+    column       its name in the table, if it is a column
+    stored       each level's number, if the file held numbers with value labels
+    stored_text  each level's text, if the file held text with value labels
     """
 
     codes: np.ndarray
@@ -26,7 +32,7 @@ class Labels:
     stored_text: Mapping[str, str] = field(default_factory=dict)
 
     def level_for(self, value: object) -> str:
-        """The level that a formula means by `value`: in a labelled column, a number is stored."""
+        """The level that a literal in a formula means. A number means the stored number, if any."""
         if self.stored is None or isinstance(value, str):
             text = label(value)
             named = (level for level, stored in self.stored_text.items() if stored == text)
@@ -70,35 +76,26 @@ class NotNumbersError(TypeError):
         self.labels = labels
 
 
-def label(value: object) -> str:
-    """The name of a level; 1.0 and 1 are the same one."""
-    if isinstance(value, float | np.floating):
-        return str(float(value) + 0.0).removesuffix(".0")
-    if isinstance(value, datetime):
-        return str(value).removesuffix(" 00:00:00")
-    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    return text.rstrip("\0").strip()
-
-
 def listed(items: Sequence[str], most: int = 8) -> str:
-    """The first few, for a message of one line."""
+    """The first `most` items, and a count of the others, for a message of one line."""
     shown = ", ".join(item if item.isprintable() else repr(item) for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def all_or_first(items: Sequence[str]) -> str:
-    """For a note: all of them if they are still legible, and else the first few and a count."""
-    return ", ".join(items) if len(items) <= _LEGIBLE else listed(items)
+    """All the items if a note can hold them, and else the first few and a count."""
+    return ", ".join(items) if len(items) <= _MAX_LISTED else listed(items)
 
 
 def first_notes(notes: Sequence[str], what: str) -> list[str]:
-    """Likewise for notes of one kind. `what` says what each of the others is about."""
-    if len(notes) <= _LEGIBLE:
+    """All the notes of one kind if they are few, and else three and a count of `what` is left."""
+    if len(notes) <= _MAX_LISTED:
         return list(notes)
     return [*notes[:3], f"There are {len(notes) - 3:,} more {what}."]
 
 
 def numbers(value: object) -> np.ndarray:
+    """The value as float64. A factor gives its stored numbers, or raises NotNumbersError."""
     if isinstance(value, Labels):
         if value.stored is None:
             raise NotNumbersError(value)
@@ -109,6 +106,7 @@ def numbers(value: object) -> np.ndarray:
 
 
 def finite(value: object) -> np.ndarray:
+    """The value as float64. Raises NotFiniteError for NaN or infinity."""
     array = numbers(value)
     good = np.isfinite(array)
     if not good.all():
@@ -118,8 +116,24 @@ def finite(value: object) -> np.ndarray:
 
 
 def value_of(text: str) -> float | str:
-    """The number that `text` spells, or else the text."""
+    """The number that `text` spells, with true as 1 and false as 0, or else the text."""
     try:
         return float({"true": "1", "false": "0"}.get(text.lower(), text))
     except ValueError:
         return text
+
+
+def read_column(column: pd.Series, rows: np.ndarray | slice) -> np.ndarray | Labels:
+    """The values in `rows`, none of them missing: numbers, or else a factor."""
+    if is_numeric(column):
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)[rows]
+    return read_labels(column, rows)
+
+
+def read_labels(column: pd.Series, rows: np.ndarray | slice) -> Labels:
+    """The values in `rows` as a factor, whatever their type, without unused levels."""
+    categories = column.iloc[rows].astype("category").cat.remove_unused_categories().cat
+    names = tuple(unicodedata.normalize("NFC", label(level)) for level in categories.categories)
+    stored = codes_of(column) or None, texts_of(column)
+    labels = Labels(categories.codes.to_numpy(), names, str(column.name), *stored)
+    return labels.reordered(list(dict.fromkeys(names)))

@@ -1,7 +1,11 @@
-"""Tables of very many columns, whose plain numbers are taken in tiles, not a Series at a time."""
+"""Operations on wide tables, in blocks of columns and without copies.
+
+pandas takes about 0.2 ms to hand over one column, so 100,000 of them can't be checked one at a
+time. A column is *plain* if NumPy holds it as integers or floats. Plain columns are screened a
+block at a time, and only the others, and those that the screen flags, are looked at singly.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -9,48 +13,57 @@ import numpy as np
 import pandas as pd
 from numpy.lib import NumpyVersion
 
-from clusterbf.io.limits import is_wide
+MAX_NARROW_COLUMNS = 500
+"""A table of more columns is wide."""
+_CELLS_PER_BLOCK = 1 << 18
+_NO_COPY = {"copy": False} if NumpyVersion(pd.__version__) < "3.0.0" else {}
 
-_NUMBERS_AT_ONCE = 1 << 18
-_SHARED = {"copy": False} if NumpyVersion(pd.__version__) < "3.0.0" else {}
+
+def is_wide(columns: int) -> bool:
+    """Whether so many columns are read in blocks, and their checks allow for multiple testing."""
+    return columns > MAX_NARROW_COLUMNS
 
 
 def plain_columns(table: pd.DataFrame) -> np.ndarray:
-    """Flags the columns that NumPy holds as real numbers."""
+    """(columns,) flags the plain columns."""
     kinds = (isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in table.dtypes.tolist())
     return np.fromiter(kinds, bool, table.shape[1])
 
 
-def tile(table: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
-    """The plain columns at these positions, as float64. It may be a view of the table."""
+def numeric_block(table: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
+    """(rows, positions) the plain columns at these positions, as float64. It may be a view."""
     run = len(positions) and (np.diff(positions) == 1).all()
     at = slice(positions[0], positions[-1] + 1) if run else positions
     return table.iloc[:, at].to_numpy(np.float64)
 
 
 def in_tiles(count: int, rows: int) -> Iterator[slice]:
-    step = max(_NUMBERS_AT_ONCE // max(rows, 1), 16)
+    """Cuts `count` columns of so many `rows` into consecutive blocks of about 2 MB."""
+    step = max(_CELLS_PER_BLOCK // max(rows, 1), 16)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def for_plain(
+def summarise_blocks(
     table: pd.DataFrame, names: list[str], summary: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Flags the named columns that are plain, and gives the `summary` of each tile of those."""
+    """Flags which named columns are plain, and gives the `summary` of each block of those."""
     positions = table.columns.get_indexer(names)
     plain = plain_columns(table)[positions]
     positions = positions[plain]
-    return plain, [summary(tile(table, positions[at])) for at in in_tiles(plain.sum(), len(table))]
+    return plain, [
+        summary(numeric_block(table, positions[at])) for at in in_tiles(plain.sum(), len(table))
+    ]
 
 
-def singled_out(
+def screen_columns(
     table: pd.DataFrame,
     names: Iterable[str],
     test: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> list[str]:
-    """The named columns that need a look of their own: all, if they are few.
+    """The named columns that have to be looked at singly: all of them, unless they are many.
 
-    Of many, it is those that are not plain numbers, and those that `test` flags in a tile.
+    Of many, it is those that aren't plain, and those that `test` flags. `test` maps a block (rows,
+    k) to flags (k,).
     """
     names = list(names)
     if not is_wide(len(names)):
@@ -58,14 +71,14 @@ def singled_out(
     if test is None:
         needed = ~plain_columns(table)[table.columns.get_indexer(names)]
     else:
-        plain, flags = for_plain(table, names, test)
+        plain, flags = summarise_blocks(table, names, test)
         needed = ~plain
         needed[plain] = np.concatenate([np.zeros(0, bool), *flags])
     return [names[j] for j in np.flatnonzero(needed)]
 
 
 def with_replaced(table: pd.DataFrame, columns: Mapping[int, Any]) -> pd.DataFrame:
-    """A table that shares this one's columns, but for arrays by position. None leaves one out."""
+    """A shallow copy in which `columns` replaces those at its positions. None drops a column."""
     if not columns:
         return table.copy(deep=False)
     parts = []
@@ -75,40 +88,12 @@ def with_replaced(table: pd.DataFrame, columns: Mapping[int, Any]) -> pd.DataFra
             parts.append(table.iloc[:, at[0] : at[-1] + 1])
         elif at := [j for j in at if columns[j] is not None]:
             part = pd.DataFrame({j: columns[j] for j in at}, table.index, copy=False)
-            parts.append(part.set_axis(table.columns[at], axis=1, **_SHARED))
+            parts.append(part.set_axis(table.columns[at], axis=1, **_NO_COPY))
     return side_by_side(parts or [table.iloc[:, :0]], table.attrs)
 
 
 def side_by_side(parts: list[pd.DataFrame], attrs: Mapping[Any, Any]) -> pd.DataFrame:
-    """They have the same rows, and are not copied."""
-    whole = pd.concat(parts, axis=1, **_SHARED)
+    """The columns of tables that have the same rows, as one table with these `attrs`, uncopied."""
+    whole = pd.concat(parts, axis=1, **_NO_COPY)
     whole.attrs = dict(attrs)
     return whole
-
-
-@dataclass(frozen=True, eq=False)
-class Gathered:
-    """A matrix that is made when part of it is asked for, as in `matrix[:, 5:9]`.
-
-    Its column j is the table's at `source[j]`, on the given `rows`, or else `made[:, ~source[j]]`.
-    """
-
-    table: pd.DataFrame
-    rows: np.ndarray
-    made: np.ndarray
-    source: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.rows), len(self.source)
-
-    def __getitem__(self, at: tuple[slice, slice | np.ndarray]) -> np.ndarray:
-        rows, source = self.rows[at[0]], self.source[at[1]]
-        first, end = rows[0], rows[-1] + 1
-        table = self.table if end - first == len(self.table) else self.table.iloc[first:end]
-        within = slice(None) if end - first == len(rows) else rows - first
-        part, plain = np.empty((len(rows), len(source)), order="F"), np.flatnonzero(source >= 0)
-        for some in in_tiles(len(plain), len(table)):
-            part[:, plain[some]] = tile(table, source[plain[some]])[within]
-        part[:, source < 0] = self.made[at[0], ~source[source < 0]]
-        return part

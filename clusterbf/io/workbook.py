@@ -1,5 +1,14 @@
-"""Workbooks, a row at a time, so that only the cells that hold something take memory."""
+"""Excel and OpenDocument workbooks, a row at a time.
 
+openpyxl reads `.xlsx`, because it streams: a stray cell far from the table costs nothing. calamine
+reads the formats that openpyxl can't. It allocates the whole rectangle up to the farthest cell, at
+32 bytes a cell, refuses over 10^8 of them, and aborts the process if the allocation fails.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
 import zipfile
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,34 +21,38 @@ import numpy as np
 import pandas as pd
 
 from clusterbf.errors import InputError
-from clusterbf.io import dialect
-from clusterbf.io.apart import call_apart
-from clusterbf.io.columns import LINE
-from clusterbf.io.header import check_one_row, unnamed
+from clusterbf.io import layout
+from clusterbf.io.cells import is_missing_word, label
+from clusterbf.io.columns import LINE, unnamed
 from clusterbf.io.memory import check_room
-from clusterbf.io.missing import is_missing_word
-from clusterbf.io.request import Request
-from clusterbf.io.values import label
+from clusterbf.io.request import RawTable, ReadRequest
 
 Row = tuple[int, dict[int, Any]]
 """A row's line, and by position its cells that aren't blank."""
 
-_XML_BYTES_A_CELL = 50
-_STRICT = b"purl.oclc.org/ooxml/"
-_ERRORS = {"#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A", "#SPILL!", "#CALC!"}
+_XML_BYTES_PER_CELL = 50
+_STRICT_NAMESPACE = b"purl.oclc.org/ooxml/"
+_ERROR_VALUES = {
+    "#NULL!",
+    "#DIV/0!",
+    "#VALUE!",
+    "#REF!",
+    "#NAME?",
+    "#NUM!",
+    "#N/A",
+    "#SPILL!",
+    "#CALC!",
+}
 
 
-def read_xlsx(request: Request) -> dialect.Cells:
-    """openpyxl streams. calamine holds every cell up to the farthest one, at 32 bytes each.
-
-    Only calamine reads Strict Open XML.
-    """
+def read_xlsx(request: ReadRequest) -> RawTable:
+    """Strict Open XML, which has the same suffix, goes to calamine."""
     import openpyxl
 
     with zipfile.ZipFile(request.path) as archive:
-        check_room(max(part.file_size for part in archive.infolist()) // _XML_BYTES_A_CELL)
-        if _STRICT in archive.read("_rels/.rels"):
-            return read_other_workbook(request)
+        check_room(max(part.file_size for part in archive.infolist()) // _XML_BYTES_PER_CELL)
+        if _STRICT_NAMESPACE in archive.read("_rels/.rels"):
+            return read_with_calamine(request)
     with closing(
         openpyxl.load_workbook(request.path, read_only=True, data_only=True, keep_links=False)
     ) as book:
@@ -48,12 +61,29 @@ def read_xlsx(request: Request) -> dialect.Cells:
         return _read({sheet.title: sheet.values for sheet in book.worksheets}, request)
 
 
-def read_other_workbook(request: Request) -> dialect.Cells:
-    import_module("python_calamine")  # Here, a missing extra gets its own error.
-    return call_apart(_read_with_calamine, request)
+def read_with_calamine(request: ReadRequest) -> RawTable:
+    """Runs this module as a child process, so that an abort there is a MemoryError here.
+
+    multiprocessing would run the user's script again, or fork a process that has threads.
+    """
+    import_module("python_calamine")  # A missing extra gets its own error.
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=pickle.dumps(request),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
+    )
+    if child.returncode:
+        said, killed = child.stderr.decode(errors="replace"), child.returncode == -9
+        if killed or "memory allocation of" in said or "MemoryError" in said:
+            raise MemoryError
+        raise RuntimeError(said)
+    if isinstance(outcome := pickle.loads(child.stdout), InputError):
+        raise outcome
+    return outcome
 
 
-def _read_with_calamine(request: Request) -> dialect.Cells:
+def _calamine(request: ReadRequest) -> RawTable | InputError:
     from python_calamine import load_workbook
 
     def rows(name: str) -> Iterator[Sequence[Any]]:
@@ -62,10 +92,14 @@ def _read_with_calamine(request: Request) -> dialect.Cells:
             yield from sheet.iter_rows()
 
     with load_workbook(request.path) as book:
-        return _read({name: rows(name) for name in book.sheet_names}, request)
+        try:
+            return _read({name: rows(name) for name in book.sheet_names}, request)
+        except InputError as error:
+            return error
 
 
-def _read(sheets: Mapping[str, Iterable[Sequence[Any]]], request: Request) -> dialect.Cells:
+def _read(sheets: Mapping[str, Iterable[Sequence[Any]]], request: ReadRequest) -> RawTable:
+    """The chosen one of the `sheets`, each of which yields its rows from line 1."""
     if request.options.sheet is not None:
         name = request.named(list(sheets), "sheet")
         sheets = {name: sheets[name]}
@@ -75,27 +109,27 @@ def _read(sheets: Mapping[str, Iterable[Sequence[Any]]], request: Request) -> di
         raise InputError(f"The sheet {next(iter(sheets))!r} of {request.path} is empty.")
     name, notes = request.choose(headers, "sheet")
     sheet = opened[name]
-    notes += dialect.title_notes(sheet.title)
-    return dialect.Cells(sheet.table(), notes, request.options.decimal or ".")
+    notes += layout.title_notes(sheet.title_rows)
+    return RawTable(sheet.table(), notes, request.options.decimal or ".")
 
 
 class _Sheet:
     """A sheet whose first rows have been read, to find its header."""
 
-    def __init__(self, rows: Iterable[Sequence[Any]], request: Request) -> None:
+    def __init__(self, rows: Iterable[Sequence[Any]], request: ReadRequest) -> None:
         skipped = request.options.skip_rows
         self.request, self.rest = request, _filled(rows, skipped or 0)
-        self.first = list(islice(self.rest, dialect.SAMPLE_LINES))
+        self.first = list(islice(self.rest, layout.SAMPLE_LINES))
         positions = sorted({0}.union(*(cells for _, cells in self.first)))
         self.words = [[label(cells.get(j, "")) for j in positions] for _, cells in self.first]
-        self.title = dialect.find_header(self.words) if skipped is None else 0
-        header = self.first[self.title][1] if self.first else {}
+        self.title_rows = layout.find_header(self.words) if skipped is None else 0
+        header = self.first[self.title_rows][1] if self.first else {}
         self.names = {j: label(cell) for j, cell in header.items()}
 
     def table(self) -> pd.DataFrame:
-        title, line = self.title, self.first[self.title][0]
+        title, line = self.title_rows, self.first[self.title_rows][0]
         above = self.words[title - 1] if title and self.first[title - 1][0] == line - 1 else []
-        check_one_row(above, self.words[title:], line, self.request.text)
+        layout.check_one_header_row(above, self.words[title:], line, self.request.text)
         lines, columns = _gather(chain(self.first[title + 1 :], self.rest), self.names)
         order = sorted(columns)
         names = [self.names.get(j) or unnamed(j, self.names.values()) for j in order]
@@ -111,17 +145,18 @@ class _Sheet:
 
 
 def _filled(rows: Iterable[Sequence[Any]], skipped: int) -> Iterator[Row]:
+    """The rows after the first `skipped` that have something in them."""
     for line, row in enumerate(islice(rows, skipped, None), skipped + 1):
-        if row and (cells := {j: c for j, c in enumerate(row) if c is not None and _shows(c)}):
+        if row and (cells := {j: c for j, c in enumerate(row) if c is not None and _is_visible(c)}):
             yield line, cells
 
 
-def _shows(cell: Any) -> bool:
+def _is_visible(cell: Any) -> bool:
     return not isinstance(cell, str) or bool(cell.strip())
 
 
 class _Column:
-    """Its numbers as float64, and beside them whatever else it holds."""
+    """A column as it is read: its numbers as float64, and its other cells with their positions."""
 
     def __init__(self) -> None:
         self.numbers = array("d")
@@ -133,7 +168,7 @@ class _Column:
             if len(self.numbers) < position:
                 self._pad(position)
             self.numbers.append(cell)
-        elif cell not in _ERRORS:
+        elif cell not in _ERROR_VALUES:
             self.positions.append(position)
             self.others.append(cell)
 
@@ -151,7 +186,7 @@ class _Column:
 
 
 def _gather(rows: Iterable[Row], names: Mapping[int, str]) -> tuple[np.ndarray, dict[int, _Column]]:
-    """The lines and the columns. Cells that stand alone to the right of the table are no row."""
+    """Each row's line, and the columns by position. Cells alone to the right are no row."""
     lines, columns, last = array("q"), {j: _Column() for j in names}, max(names)
     for line, cells in rows:
         if next(iter(cells)) > last:
@@ -163,3 +198,7 @@ def _gather(rows: Iterable[Row], names: Mapping[int, str]) -> tuple[np.ndarray, 
             columns[j].put(len(lines), cell)
         lines.append(line)
     return np.array(lines), columns
+
+
+if __name__ == "__main__":
+    pickle.dump(_calamine(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)

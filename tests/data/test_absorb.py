@@ -2,11 +2,12 @@
 
 import json
 import pickle
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.linalg import null_space, orth
+from scipy.linalg import orth
 from typer.testing import CliRunner
 
 import clusterbf as cbf
@@ -15,10 +16,8 @@ from clusterbf.design.effects import absorbed, equations
 from tests.builders import contrasts, fit, reloaded
 from tests.closeness import assert_allclose
 from tests.comparing import assert_same, assert_within_errors
-from tests.oracle import Oracle
+from tests.design.panel import FORMULA, X, dummies, panel, projected
 
-X = ["a", "b", "c"]
-FORMULA = "y ~ a + b + c"
 PRIORS = ["robust", "zellner-siow", "bic"]
 
 
@@ -26,35 +25,6 @@ PRIORS = ["robust", "zellner-siow", "bic"]
 def solver(request, monkeypatch):
     if request.param == "iterated":
         monkeypatch.setattr(equations, "MOST_DENSE", 0)
-
-
-def panel(n=90, seed=0):
-    """Firms 0 to 6 meet only the years 0 to 2, and the others only 3 to 5. Firm 99 has one row."""
-    rng = np.random.default_rng(seed)
-    firm = np.append(rng.integers(14, size=n - 1), 99)
-    year = rng.integers(3, size=n) + 3 * (firm > 6)
-    data = pd.DataFrame({"firm": firm, "year": year, "sector": firm % 3, "age": year - firm % 4})
-    data["shift"] = rng.choice(["early", "late", "night"], n)
-    for name in *X, "z":
-        data[name] = rng.normal(size=n) + np.sin(firm * rng.normal()) + year * rng.normal()
-    data["w"] = rng.uniform(0.2, 5, n)
-    data["y"] = 0.6 * data.a + 0.2 * data.b + 3 * np.cos(firm) + year + rng.normal(size=n)
-    return data
-
-
-def dummies(data, absorb):
-    keys = (data[term.split(":")].astype(str).agg("|".join, axis=1) for term in absorb.split(" + "))
-    return np.hstack([pd.get_dummies(key).to_numpy(float) for key in keys])
-
-
-def projected(data, absorb, blocks, always=(), weights=None, **options):
-    """The oracle of n − a rows: a basis of what the dummies leave, and the constant."""
-    root = np.sqrt(np.ones(len(data)) if weights is None else data[weights].to_numpy())
-    left = null_space((dummies(data, absorb) * root[:, None]).T)
-    turn = np.column_stack([root / np.linalg.norm(root), left]).T * root
-    fixed = np.column_stack([np.ones(len(data)), *(data[name] for name in always)])
-    blocks = [turn @ np.asarray(block) for block in blocks]
-    return Oracle(turn @ fixed, blocks, turn @ data.y.to_numpy(), **options)
 
 
 def assert_agrees(result, oracle, priors=("robust",)):
@@ -65,10 +35,20 @@ def assert_agrees(result, oracle, priors=("robust",)):
         assert seen.log_normalizer == pytest.approx(expected.log_normalizer, abs=1e-8)
 
 
-@pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize(
-    "absorb",
-    ["firm", "year + firm", "firm + sector", "firm + sector:shift", "firm + year + age + shift"],
+    ("absorb", "weights"),
+    [
+        ("firm", None),
+        ("firm + year + age + shift", "w"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("firm", "w"),
+                ("firm + year + age + shift", None),
+                *product(["year + firm", "firm + sector", "firm + sector:shift"], [None, "w"]),
+            ]
+        ),
+    ],
 )
 def test_posterior_and_predictions(absorb, weights, solver, tmp_path):
     data = panel()

@@ -1,4 +1,4 @@
-"""The columns of --absorb, which are factors whatever they hold."""
+"""Reads the id columns of --absorb, which are factors whatever their type."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -10,19 +10,21 @@ from clusterbf.design.effects.absorbed import Absorbed, combined
 from clusterbf.design.effects.basis import basis
 from clusterbf.design.formula.evaluate import Rows
 from clusterbf.errors import InputError
+from clusterbf.io.cells import FLOAT_INTEGER_LIMIT, label
 from clusterbf.io.columns import quoted
 from clusterbf.io.labelled import CodedText
-from clusterbf.io.values import EXACT_INTEGERS, Labels, label
+from clusterbf.io.values import Labels
 
 
 def columns_of(factors: Sequence[Sequence[str]]) -> list[str]:
+    """The distinct columns of these factors."""
     return list(dict.fromkeys(name for factor in factors for name in factor))
 
 
 def learn_levels(
     factors: Sequence[Sequence[str]], rows: Rows, weights: np.ndarray | None, intercept: bool
 ) -> tuple[Absorbed | None, tuple[np.ndarray, ...]]:
-    """The record, as yet without effects, and each factor's level in each row."""
+    """The fixed effects of these rows, with `effects` still empty, and each factor's levels."""
     if not factors:
         return None, ()
     if not intercept:
@@ -50,7 +52,7 @@ def learn_levels(
 
 
 def new_ids(absorbed: Absorbed, rows: Rows) -> np.ndarray:
-    """(columns, rows), with −1 for an id that the fit never saw."""
+    """(columns, rows) the fit's code for each id, or −1 for one that it never saw."""
     ids = []
     for name, known in zip(absorbed.columns, absorbed.labels, strict=True):
         new = _read(rows, name)
@@ -62,11 +64,11 @@ def new_ids(absorbed: Absorbed, rows: Rows) -> np.ndarray:
 
 
 def _read(rows: Rows, name: str) -> Labels:
-    """In the order of their first rows. Whole numbers never pass through floating point."""
+    """A factor whose levels are in order of first occurrence. Integers never become floats."""
     codes, values = pd.factorize(rows.table[name].iloc[rows.positions])
     if (
         values.dtype.kind == "f"
-        and (huge := np.abs(values.to_numpy(float)) >= EXACT_INTEGERS).any()
+        and (huge := np.abs(values.to_numpy(float)) >= FLOAT_INTEGER_LIMIT).any()
     ):
         raise InputError(
             f"Column {quoted(name)} has {values[huge.argmax()]:g} in "

@@ -1,1 +1,1 @@
-"""From a table and a formula, or from arrays, to columns."""
+"""Wilkinson-Rogers formulas: their terms, and the values of the expressions in them."""

@@ -1,4 +1,9 @@
-"""formulaic's algebra of terms, with R's meanings, and with limits on what it expands."""
+"""The operators of Wilkinson-Rogers formulas on sets of terms, by formulaic.
+
+Three things differ from its defaults. `%in%` and `^` have R's meaning, order and precedence. `.` is
+expanded only when an operator takes it. And a product that would have over `MAX_TERMS` terms is
+refused before it is expanded.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -10,24 +15,22 @@ from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term
 
 from clusterbf.errors import InputError
-from clusterbf.io.limits import MOST_TERMS
+from clusterbf.io.limits import MAX_TERMS
 
-MOST_EXPANDED_TERMS = MOST_TERMS
-"""How many terms a product may expand to, before any are taken out again."""
 DOT = "dot"
 """The placeholder of `.`, which is expanded only when an operator takes it."""
 
 
-class Algebra(DefaultOperatorResolver):
-    """`idle` gathers each `a - b` whose b was not there to remove, as the two placeholders.
+class TermAlgebra(DefaultOperatorResolver):
+    """`dot` gives the placeholders that `.` stands for.
 
-    `dot` gives the placeholders that `.` stands for.
+    `absent` gathers each `a - b` in which b was not there to remove, as the two placeholders.
     """
 
     def __init__(self, dot: Callable[[], Iterable[str]]) -> None:
         super().__init__()
         self.dot = dot
-        self.idle: list[tuple[str, str]] = []
+        self.absent: list[tuple[str, str]] = []
 
     @property
     def operators(self) -> list[Operator]:
@@ -58,13 +61,13 @@ class Algebra(DefaultOperatorResolver):
         before = [str(term.factors[-1]) for term in left if str(term) != "1"]
         if before and not any(term in left for term in right):
             alone = [str(term) for term in right if len(term.factors) == 1 and str(term) != "1"]
-            self.idle += [(before[-1], name) for name in alone]
+            self.absent += [(before[-1], name) for name in alone]
         return left - right
 
 
 def too_many() -> InputError:
     return InputError(
-        f"The formula comes to too many terms: at most {MOST_TERMS:,} can be candidates. "
+        f"The formula comes to too many terms: at most {MAX_TERMS:,} can be candidates. "
         "Name fewer columns or interactions."
     )
 
@@ -78,18 +81,20 @@ def _power(terms: Any, exponent: Any) -> Any:
         )
     result, order = terms, min(int(str(next(iter(exponent)))[:4]), len(terms))
     alone = sum(len(term.factors) == 1 for term in terms)
-    if any(comb(alone, size) > MOST_EXPANDED_TERMS for size in range(2, order + 1)):
+    if any(comb(alone, size) > MAX_TERMS for size in range(2, order + 1)):
         raise too_many()
     for _ in range(order - 1):
-        if len(result) * len(terms) > 10 * MOST_EXPANDED_TERMS:
+        if len(result) * len(terms) > 10 * MAX_TERMS:
             raise too_many()
         result = OrderedSet([*result, *(a * b for a in result for b in terms)])
     return result
 
 
 def _bounded(expand: Callable[..., Any]) -> Callable[..., Any]:
+    """The operator `expand`, with a check on the size of its result."""
+
     def to_terms(left: Any, right: Any) -> Any:
-        if len(left) * len(right) > MOST_EXPANDED_TERMS:
+        if len(left) * len(right) > MAX_TERMS:
             raise too_many()
         return expand(left, right)
 

@@ -1,4 +1,4 @@
-"""A Design from arrays, with no formula."""
+"""A Design from a matrix X and a response y, with no formula. X is not copied where possible."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,8 +13,6 @@ from clusterbf.design.effects.ids import columns_of, learn_levels
 from clusterbf.design.formula.build import check_distinct
 from clusterbf.design.formula.coding import Coding, Recipe, Variable
 from clusterbf.design.formula.evaluate import Rows
-from clusterbf.design.formula.missing import check_no_codes, mark_missing, spell_codes
-from clusterbf.design.formula.precision import Rounding
 from clusterbf.design.formula.response import DEFAULT_READER, ResponseReader
 from clusterbf.design.formula.rows import (
     as_floats,
@@ -25,22 +23,25 @@ from clusterbf.design.formula.rows import (
 )
 from clusterbf.design.formula.syntax import Column, names_in
 from clusterbf.design.formula.terms import parse_factors
-from clusterbf.design.formula.weights import choose_weights, read_weights
+from clusterbf.design.lazy_matrix import LazyMatrix
+from clusterbf.design.missing_codes import check_no_codes, mark_missing, spell_codes
+from clusterbf.design.rounding import Rounding
+from clusterbf.design.weights import choose_weights, read_weights
 from clusterbf.errors import InputError
 from clusterbf.io.columns import (
     Names,
+    check_unrepeated,
     find_column,
     is_numeric,
     not_numbers,
     quoted,
-    row_labels,
+    row_name_columns,
     spellings,
 )
-from clusterbf.io.header import check_unrepeated
 from clusterbf.io.labelled import codes_of
-from clusterbf.io.limits import check_term_count, is_wide
+from clusterbf.io.limits import check_term_count
 from clusterbf.io.table import read_table, tidy_names
-from clusterbf.io.wide import Gathered, side_by_side, singled_out
+from clusterbf.io.wide import is_wide, screen_columns, side_by_side
 
 
 def design_from_arrays(
@@ -55,9 +56,10 @@ def design_from_arrays(
     missing: Sequence[str] = (),
     reader: ResponseReader = DEFAULT_READER,
 ) -> Design:
-    """Each column of `X` is a term. `always` picks columns by name, or by position from 0.
+    """Each column of `X` is a term. The options are those of `fit_arrays`.
 
-    `absorb` names columns of `X`, or has columns of its own, which then follow those in new rows.
+    `always` picks columns by name, or by position from 0. `absorb` names columns of `X`, or has
+    columns of its own, which then follow those of `X` in new rows.
     """
     table, matrix, absorbing = as_table(X, names, absorb)
     ids = columns_of(absorbing)
@@ -100,7 +102,7 @@ def design_from_arrays(
     coding.missing = codes
     coding.weights = "" if weight is None else str(weight.name)
     coding.absorbed, levels = learn_levels(absorbing, rows, row_weights, coding.intercept)
-    candidates: np.ndarray | Gathered
+    candidates: np.ndarray | LazyMatrix
     if matrix is not None and not fixed and len(rows) == len(table) and _all_finite(matrix):
         fixed_columns, candidates = replace(coding, candidates=[]).matrices(rows)[0], matrix
     else:
@@ -127,7 +129,7 @@ def design_from_arrays(
 def as_table(
     X: Any, names: Sequence[str] | None, absorb: Any
 ) -> tuple[pd.DataFrame, np.ndarray | None, list[tuple[str, ...]]]:
-    """`X` and the ids under the fit's names, `X` as one array if that is free, and the factors."""
+    """`X` and the ids as one table, `X` as a matrix if that takes no copy, and the factors."""
     table, matrix = _table(X, names, Names(names_in(absorb) if isinstance(absorb, str) else ()))
     check_distinct(Names.of(table))
     if isinstance(absorb, str):
@@ -164,13 +166,13 @@ def _all_finite(matrix: np.ndarray) -> bool:
 def _table(
     X: Any, names: Sequence[str] | None, ids: Names
 ) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """`X` as a table of numbers but for the `ids`, and as one array too if that comes free."""
+    """`X` as a table, numeric but for the `ids`, and as a matrix too if that takes no copy."""
     matrix = None
     if hasattr(X, "columns"):
         table = read_table(X)
         check_unrepeated(table, Names.of(table))
-        table = table.iloc[:, len(row_labels(table)) :]
-        for name in singled_out(table, Names.of(table)):
+        table = table.iloc[:, len(row_name_columns(table)) :]
+        for name in screen_columns(table, Names.of(table)):
             if not (is_numeric(table[name]) or spellings(name, ids)):
                 raise InputError(f"{not_numbers(table[name])} For factors, use a formula.")
         whole = isinstance(X, pd.DataFrame) and X.shape == table.shape
@@ -206,6 +208,7 @@ def _response(y: ArrayLike, table: pd.DataFrame, reader: ResponseReader) -> pd.S
 
 
 def _always(always: str | int | Sequence[str | int] | None, columns: Names) -> list[int]:
+    """The positions of the `always` columns."""
     if isinstance(always, str):
         always = (
             [always] if spellings(always, columns) else [a.strip(" `") for a in always.split("+")]

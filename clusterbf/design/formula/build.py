@@ -1,43 +1,48 @@
-"""From a formula and a table to a Design."""
+"""From a formula and a table to a Design, as R's `model.frame` and `model.matrix` do.
+
+The steps are: parse the formula; mark codes for missing values; drop incomplete rows, once for all
+models (listwise deletion); read the response; check the columns; find each factor's levels and each
+transform's state; choose contrasts; and make the columns. Whatever is dropped or decided gets a
+note.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, groupby
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from clusterbf._util.messages import counted
-from clusterbf.design.design import Design, Term
-from clusterbf.design.effects.ids import columns_of, learn_levels
-from clusterbf.design.formula.bare_columns import (
-    can_be_swept,
+from clusterbf.design.column_checks import (
     check_always_column,
     check_bare_column,
-    in_doubt,
+    columns_to_check,
+    is_allowed_in_dot,
 )
-from clusterbf.design.formula.bases import check_bases
+from clusterbf.design.conditioning import check_bases
+from clusterbf.design.design import Design, Term
+from clusterbf.design.effects.ids import columns_of, learn_levels
 from clusterbf.design.formula.coding import Coding, Recipe, Variable
 from clusterbf.design.formula.evaluate import Rows, evaluate, is_logical
-from clusterbf.design.formula.groups import joined
-from clusterbf.design.formula.heredity import inherit, main_effects
-from clusterbf.design.formula.missing import check_no_codes, mark_missing, spell_codes
-from clusterbf.design.formula.precision import Rounding
+from clusterbf.design.formula.heredity import main_effects, promote_main_effects
 from clusterbf.design.formula.response import DEFAULT_READER, ResponseReader
 from clusterbf.design.formula.rows import check_no_total, usable_rows
 from clusterbf.design.formula.syntax import Call, Column, Expression, columns_in, numeric_columns
-from clusterbf.design.formula.terms import Model, parse_factors, parse_model
-from clusterbf.design.formula.weights import choose_weights, read_weights, weight_columns
+from clusterbf.design.formula.terms import ParsedFormula, parse_factors, parse_formula
+from clusterbf.design.missing_codes import check_no_codes, mark_missing, spell_codes
+from clusterbf.design.rounding import Rounding
+from clusterbf.design.weights import choose_weights, read_weights, weight_columns
 from clusterbf.errors import InputError
-from clusterbf.io.columns import LINE, Names, is_numeric, quoted, row_labels
-from clusterbf.io.header import check_unrepeated
+from clusterbf.io.cells import label
+from clusterbf.io.columns import LINE, Names, check_unrepeated, is_numeric, quoted, row_name_columns
 from clusterbf.io.labelled import codes_of
-from clusterbf.io.limits import check_term_count
+from clusterbf.io.limits import MAX_TERM_COLUMNS, check_term_count
 from clusterbf.io.table import NOTES, read_table
-from clusterbf.io.values import Labels, first_notes, label, listed
-from clusterbf.io.wide import singled_out
+from clusterbf.io.values import Labels, first_notes, listed
+from clusterbf.io.wide import screen_columns
 
 _DECLARING = "factor", "relevel", "as.numeric"
 
@@ -53,7 +58,10 @@ def build_design(
     reader: ResponseReader = DEFAULT_READER,
     heredity: str | None = None,
 ) -> Design:
-    """The response and the terms' columns, on rows with no missing value and a positive weight."""
+    """The design on the rows with no missing value and a positive weight.
+
+    `reader` is the family's. The other options are those of `fit`.
+    """
     if not isinstance(formula, str):
         raise InputError("The formula must be text, as in 'y ~ a + b', and it comes first.")
     table = read_table(table)
@@ -61,26 +69,26 @@ def build_design(
     fixed = [always] if isinstance(always, str) else list(always if always is not None else ())
     if not all(isinstance(text, str) for text in fixed):
         raise InputError("always takes terms as text, such as 'a + b' or ['a', 'b'].")
-    unswept = row_labels(table)
+    outside_dot = row_name_columns(table)
     table, weighting = choose_weights(table, weights)
-    weighed = [] if weighting is None else weight_columns(weighting, Names.of(table))
+    in_weights = [] if weighting is None else weight_columns(weighting, Names.of(table))
     try:
         absorbing = parse_factors(absorb, columns)
         ids = columns_of(absorbing)
-        model = parse_model(formula, fixed, columns, unswept + weighed + ids)
+        model = parse_formula(formula, fixed, columns, outside_dot + in_weights + ids)
     except InputError as error:
         raise InputError(f"{error}{_header_hint(table, formula)}") from None
-    _pass_over_declared_columns(model, table)
-    inherited = inherit(model, heredity)
+    _drop_declared_from_dot(model, table)
+    promoted = promote_main_effects(model, heredity)
     check_term_count(len(model.candidates))
     used = list(dict.fromkeys(model.columns + ids))
-    check_unrepeated(table, used + weighed)
+    check_unrepeated(table, used + in_weights)
     codes = spell_codes(missing, Names.of(table))
-    table = mark_missing(table, used + weighed, codes)
-    unusual = singled_out(table, used)
+    table = mark_missing(table, used + in_weights, codes)
+    unusual = screen_columns(table, used)
     factors = {Column(name) for name in unusual if codes_of(table[name])}
     as_numbers = [model.response, *model.offsets, *(v for v in model.variables if v not in factors)]
-    check_no_codes(table, numeric_columns(as_numbers) + weighed, codes)
+    check_no_codes(table, numeric_columns(as_numbers) + in_weights, codes)
     weight = read_weights(table, weighting, used)
     positions, row_notes = usable_rows(table, used, weight)
     rows = Rows(table, positions)
@@ -92,11 +100,11 @@ def build_design(
         rows = Rows(table, positions[tried])
         outcome = outcome._replace(y=outcome.y[tried], trials=outcome.trials[tried])
     notes = [*table.attrs[NOTES], *row_notes, *outcome.notes, *_check_columns(model, table)]
-    notes += _choice_notes(model, weighting, weighed, inherited)
+    notes += _choice_notes(model, weighting, in_weights, promoted)
 
     variables, level_notes = _variables(model, rows, set(used).difference(unusual))
     text = [name for name in unusual if not is_numeric(table[name])]
-    coding = Coding(model.intercept, variables, *_recipes(model, variables), text)
+    coding = Coding(model.intercept, variables, *_choose_contrasts(model, variables), text)
     coding.missing = codes
     coding.labels = {name: stored for name in text if (stored := codes_of(table[name]))}
     if weighting is not None:
@@ -111,7 +119,7 @@ def build_design(
             model.candidates, coding.candidates, main_effects(model.candidates, model), strict=True
         )
     )
-    terms = joined(terms, [model.groups.get(term, "") for term in model.candidates], heredity)
+    terms = _join_groups(terms, [model.groups.get(term, "") for term in model.candidates], heredity)
     fixed_names = tuple(n for recipe in coding.fixed_recipes for n in coding.column_names(recipe))
     check_distinct([term.name for term in terms])
     check_distinct([*fixed_names, *(name for term in terms for name in term.columns)])
@@ -142,6 +150,7 @@ def _at(weight: pd.Series | None, rows: Rows) -> np.ndarray | None:
 
 
 def check_distinct(names: Sequence[str]) -> None:
+    """Refuses two terms, or two columns, of one name."""
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"Two terms or columns would be called {name!r}. Rename the column.")
@@ -157,84 +166,94 @@ def _header_hint(table: pd.DataFrame, formula: str) -> str:
     return ""
 
 
-def _offsets(model: Model, rows: Rows, reader: ResponseReader) -> list[Variable]:
+def _offsets(model: ParsedFormula, rows: Rows, reader: ResponseReader) -> list[Variable]:
     if model.offsets and not reader.on_link_scale:
         raise InputError(
             "offset() is for families with a link, such as poisson. In a linear model, "
             "subtract it from the response: I(y - z) ~ x."
         )
-    offsets = [_learn(each, model.names[each], rows)[0] for each in model.offsets]
+    offsets = [_fit_variable(each, model.names[each], rows)[0] for each in model.offsets]
     for variable in offsets:
         if variable.width > 1:
             raise InputError(f"An offset is one number for each row, and {variable.name} is not.")
     return offsets
 
 
-def _pass_over_declared_columns(model: Model, table: pd.DataFrame) -> None:
-    """`.` leaves out a column that it would refuse, if another term says what to make of it."""
+def _drop_declared_from_dot(model: ParsedFormula, table: pd.DataFrame) -> None:
+    """Takes out of `.` a column that it would refuse, if another term says how to code it."""
     declaring = [variable for term in model.always for variable in term]
     declaring += [v for v in model.variables if isinstance(v, Call) and v.function in _DECLARING]
     declared = {Column(name) for variable in declaring for name in columns_in(variable)}
-    passed = {(c,) for c in declared if c in model.swept and not can_be_swept(table[c.name])}
+    passed = {
+        (c,) for c in declared if c in model.from_dot and not is_allowed_in_dot(table[c.name])
+    }
     model.candidates = [term for term in model.candidates if term not in passed]
 
 
 def _choice_notes(
-    model: Model, weighting: Variable | None, weighed: list[str], inherited: Sequence[str]
+    model: ParsedFormula, weighting: Variable | None, in_weights: list[str], promoted: Sequence[str]
 ) -> list[str]:
-    """On the columns that the user may have expected among the candidates."""
+    """Notes on the columns that the user may have expected among the candidates."""
     notes = []
-    if inherited:
-        notes.append(f"In every model, as main effects of always terms: {', '.join(inherited)}.")
-    left_out = [name for name in weighed if Column(name) not in model.names]
-    if weighting and not weighting.plain and left_out and model.swept & set(model.variables):
+    if promoted:
+        notes.append(f"In every model, as main effects of always terms: {', '.join(promoted)}.")
+    left_out = [name for name in in_weights if Column(name) not in model.names]
+    if weighting and not weighting.plain and left_out and model.from_dot & set(model.variables):
         notes.append(f"'.' leaves out the columns of the weights: {', '.join(left_out)}.")
     return notes
 
 
-def _check_columns(model: Model, table: pd.DataFrame) -> list[str]:
+def _check_columns(model: ParsedFormula, table: pd.DataFrame) -> list[str]:
+    """Refuses columns that are not what their terms take them for, and returns notes."""
     notes = []
-    if model.swept and row_labels(table):
+    if model.from_dot and row_name_columns(table):
         notes.append("The unnamed first column labels the rows, and is not a candidate.")
-    for variable in (v for term in model.always for v in term if v not in model.kept):
+    for variable in (v for term in model.always for v in term if v not in model.explicit):
         if isinstance(variable, Column):
             check_always_column(table[variable.name])
     variables = model.variables
-    doubtful = in_doubt(table, [v.name for v in map(_bare, variables) if isinstance(v, Column)])
+    doubtful = columns_to_check(
+        table, [v.name for v in map(_without_identity, variables) if isinstance(v, Column)]
+    )
     for variable in variables:
-        swept, variable = variable in model.swept, _bare(variable)
+        from_dot, variable = variable in model.from_dot, _without_identity(variable)
         if isinstance(variable, Column) and variable.name in doubtful:
             try:
-                notes += check_bare_column(table[variable.name], swept)
+                notes += check_bare_column(table[variable.name], from_dot)
             except InputError as error:
-                crossed = swept and any(variable in t and len(t) > 1 for t in model.candidates)
+                crossed = from_dot and any(variable in t and len(t) > 1 for t in model.candidates)
                 example = f"(. - {quoted(variable.name)})^2"
                 advice = f" Where '.' is in a product, that goes in brackets, as in {example}."
                 raise InputError(f"{error}{advice * crossed}") from None
     return first_notes(notes, "columns that count the rows")
 
 
-def _bare(variable: Expression) -> Expression:
+def _without_identity(variable: Expression) -> Expression:
     while isinstance(variable, Call) and variable.function == "I" and variable.arguments:
         variable = variable.arguments[0]
     return variable
 
 
-def _variables(model: Model, rows: Rows, plain: set[str]) -> tuple[list[Variable], list[str]]:
-    """With the notes on the factors. There is nothing to learn from the `plain` columns."""
+def _variables(
+    model: ParsedFormula, rows: Rows, plain: set[str]
+) -> tuple[list[Variable], list[str]]:
+    """The formula's variables, and notes on the factors. `plain` names the numeric columns."""
     variables, notes = [], []
     for expression in model.variables:
         if isinstance(expression, Column) and expression.name in plain:
             variables.append(Variable(expression.name))
         else:
-            variable, note = _learn(expression, model.names[expression], rows)
+            variable, note = _fit_variable(expression, model.names[expression], rows)
             variables.append(variable)
             notes += [note] * bool(note)
     return variables, first_notes(notes, "factors")
 
 
-def _learn(expression: Expression, name: str, rows: Rows) -> tuple[Variable, str]:
-    """The variable, and a note if it is a factor. A level that one row holds may be a typo."""
+def _fit_variable(expression: Expression, name: str, rows: Rows) -> tuple[Variable, str]:
+    """The variable with its levels, width and states, and a note if it is a factor.
+
+    The note names any level that only one row holds, since that may be a typo.
+    """
     variable = Variable(name, plain=isinstance(expression, Column))
     value = evaluate(expression, name, rows, variable.states)
     if isinstance(value, Labels):
@@ -253,11 +272,13 @@ def _learn(expression: Expression, name: str, rows: Rows) -> tuple[Variable, str
     return variable, note
 
 
-def _recipes(model: Model, variables: list[Variable]) -> tuple[list[Recipe], list[Recipe]]:
-    """The always terms and the candidates.
+def _choose_contrasts(
+    model: ParsedFormula, variables: list[Variable]
+) -> tuple[list[Recipe], list[Recipe]]:
+    """The coding of the always terms and of the candidates, by R's rule of marginality.
 
     A factor takes contrasts where the term without it is in the formula too. Elsewhere it takes an
-    indicator for each level, so that `f + f:x` has a slope for each, as in R.
+    indicator for each level, so that `f + f:x` has a slope for each.
     """
     position = {variable: i for i, variable in enumerate(model.variables)}
     factors = {variable for variable, i in position.items() if variables[i].levels is not None}
@@ -278,6 +299,41 @@ def _recipes(model: Model, variables: list[Variable]) -> tuple[list[Recipe], lis
             recipes.append([(position[term[0]], constant)])
             constant = constant or term[0] in factors
     return recipes[: len(model.always)], recipes[len(model.always) :]
+
+
+def _join_groups(
+    terms: Sequence[Term], groups: Sequence[str], heredity: str | None
+) -> tuple[Term, ...]:
+    """Makes one candidate of each group's members, which are next to each other.
+
+    `groups` has the name of each term's group, or "".
+    """
+    if not any(groups):
+        return tuple(terms)
+    runs = [list(run) for _, run in groupby(range(len(terms)), lambda j: groups[j] or j)]
+    place = {j: at for at, run in enumerate(runs) for j in run}
+    whole = []
+    for at, run in enumerate(runs):
+        parents = {place[parent] for j in run for parent in terms[j].parents}
+        term = Term(
+            groups[run[0]] or terms[run[0]].name,
+            tuple(column for j in run for column in terms[j].columns),
+            tuple(sorted(parents - {at})),
+            at in parents or any(terms[j].anchored for j in run),
+        )
+        if len(term.columns) > MAX_TERM_COLUMNS:
+            raise InputError(
+                f"{term.name[:60]} has {len(term.columns):,} columns, and the limit is "
+                f"{MAX_TERM_COLUMNS:,} for one term. Split the group."
+            )
+        whole.append(term)
+    both = [whole[parent] for term in whole for parent in term.parents if whole[parent].parents]
+    if both and heredity in ("strong", "weak"):
+        raise InputError(
+            f"{both[0].name} needs a main effect and is one itself, which --heredity can't count. "
+            "Put its products in a group of their own."
+        )
+    return tuple(whole)
 
 
 def _coding_notes(coding: Coding) -> list[str]:

@@ -1,4 +1,10 @@
-"""The columns of a design, made the same way for the rows of the fit and for new ones."""
+"""The coding of terms as columns, the same for the rows of the fit and for new ones.
+
+A factor of L levels has L − 1 sum-to-zero contrasts (R's `contr.sum`): the indicator of each level
+less that of the last. Their span, and so every Bayes factor, is the same for any order of the
+levels, in interactions too. Where the term lacks its margin, the factor has all L indicators. An
+interaction's columns are the row-wise products of its variables' columns, the last varying fastest.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,11 +20,12 @@ from clusterbf._util.machine import total_memory
 from clusterbf.design.formula.evaluate import Rows, evaluate, not_finite
 from clusterbf.design.formula.functions import FUNCTIONS, State
 from clusterbf.design.formula.syntax import Column, Expression, parse_expression
+from clusterbf.design.lazy_matrix import LazyMatrix
 from clusterbf.errors import InputError
 from clusterbf.io.columns import not_numbers
-from clusterbf.io.limits import MOST_CANDIDATE_COLUMNS, MOST_COLUMNS_TOGETHER, is_wide
+from clusterbf.io.limits import MAX_CANDIDATE_COLUMNS, MAX_TERM_COLUMNS
 from clusterbf.io.values import Labels, NotFiniteError, finite, listed
-from clusterbf.io.wide import Gathered, singled_out
+from clusterbf.io.wide import is_wide, screen_columns
 
 if TYPE_CHECKING:
     from clusterbf.design.effects.absorbed import Absorbed
@@ -29,7 +36,11 @@ Recipe = list[tuple[int, bool]]
 
 @dataclass(slots=True)
 class Variable:
-    """A column, if `plain`, or an expression: a factor with `levels`, or `width` numbers a row."""
+    """A factor with `levels`, or else `width` numeric columns.
+
+    `name` is a column of the table if `plain`, and otherwise the text of an expression, whose
+    stateful transforms have their `states` here.
+    """
 
     name: str
     plain: bool = True
@@ -50,7 +61,7 @@ class Variable:
         return [f"{self.name}[{j + 1}]" for j in range(self.width)]
 
     def columns(self, rows: Rows, contrasts: bool) -> np.ndarray:
-        """Sum-to-zero contrasts are a level's indicator less that of the last level."""
+        """(rows, k) the numbers, or a factor's contrasts or indicators."""
         value = evaluate(self.expression, self.name, rows, self.states)
         if self.levels is None:
             if isinstance(value, Labels):
@@ -77,11 +88,15 @@ class Variable:
 class Coding:
     """All that is needed to make a design's columns from a table.
 
-    `text` names the columns that held text, and `order` the columns of a fit from arrays.
-    `weights` names the fit's weights, if it had any, and `weight_states` is what their expression
-    learned. `missing` has the fit's codes for missing values. `labels` has, for each column of
-    labelled numbers, the number of each level. `absorbed` has the fixed effects.
-    A candidate that is a group has a recipe for each of its members.
+    fixed          the `always` terms, without the intercept
+    candidates     the candidates, with a group as its members
+    text           the columns that held text, which a file of new rows must keep as text
+    order          the names of the columns, in a fit from arrays
+    weights        the column or expression of the weights, or ""
+    weight_states  the states of that expression
+    missing        the fit's codes for missing values
+    labels         for each column with value labels, the stored number of each level
+    absorbed       the fixed effects
     """
 
     intercept: bool
@@ -99,18 +114,18 @@ class Coding:
 
     @property
     def spent(self) -> int:
-        """The rows that the fixed effects use up."""
+        """The degrees of freedom that the fixed effects take, beyond the intercept's."""
         return self.absorbed.spent if self.absorbed else 0
 
     @property
     def absorb(self) -> str:
-        """Their factors, as in `firm + year`."""
+        """The factors of the fixed effects, as in `firm + year`."""
         return " + ".join(self.absorbed.names) if self.absorbed else ""
 
     def check(self) -> None:
-        """Raise ValueError, TypeError or LookupError for sizes and positions that no fit has."""
+        """Raises ValueError, TypeError or LookupError for sizes and positions that no fit has."""
         for variable in self.variables:
-            if index(variable.width) not in range(1, MOST_COLUMNS_TOGETHER + 1):
+            if index(variable.width) not in range(1, MAX_TERM_COLUMNS + 1):
                 raise ValueError(f"a width of {variable.width}")
         for position, _ in chain(*self.fixed, *self.candidates):
             if position not in range(len(self.variables)):
@@ -118,6 +133,7 @@ class Coding:
         self.check_size(1)
 
     def width(self, recipe: Recipe) -> int:
+        """The number of the term's columns."""
         return prod(len(self.variables[i].column_names(contrasts)) for i, contrasts in recipe)
 
     def name(self, recipe: Recipe) -> str:
@@ -132,29 +148,31 @@ class Coding:
 
     @property
     def fixed_recipes(self) -> list[Recipe]:
-        """The intercept is the product of no variables."""
+        """The terms of X0. The intercept is the product of no variables."""
         return [[], *self.fixed] if self.intercept else self.fixed
 
-    def matrices(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | Gathered]:
-        """The fixed columns and the candidates'. Of very many, plain ones stay in the table."""
+    def matrices(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | LazyMatrix]:
+        """X0 (rows, c0) and X (rows, c). The X of very many candidates is lazy."""
         self.check_size(len(rows))
-        make = self._gathered if is_wide(len(self.candidates)) else self._matrix
+        make = self._lazy_matrix if is_wide(len(self.candidates)) else self._matrix
         return self._matrix(self.fixed_recipes, rows), make(self.candidates, rows)
 
     def offset(self, rows: Rows) -> np.ndarray:
+        """(rows,) the sum of the offsets."""
         return sum((each.columns(rows, False)[:, 0] for each in self.offsets), np.zeros(len(rows)))
 
     def check_size(self, rows: int) -> None:
+        """Refuses a design of so many rows whose columns pass a limit, or don't fit in memory."""
         recipes = self.fixed + self.candidates
         widths = list(map(self.width, recipes))
         fixed, total = sum(widths[: len(self.fixed)]), sum(widths)
-        if max(widths, default=0) > MOST_COLUMNS_TOGETHER:
-            excess = f"and the limit is {MOST_COLUMNS_TOGETHER:,} for one term"
-        elif fixed > MOST_COLUMNS_TOGETHER:
-            excess = f"and the limit is {MOST_COLUMNS_TOGETHER:,} for the always terms"
+        if max(widths, default=0) > MAX_TERM_COLUMNS:
+            excess = f"and the limit is {MAX_TERM_COLUMNS:,} for one term"
+        elif fixed > MAX_TERM_COLUMNS:
+            excess = f"and the limit is {MAX_TERM_COLUMNS:,} for the always terms"
             recipes = self.fixed
-        elif total - fixed > MOST_CANDIDATE_COLUMNS:
-            excess = f"and the limit is {MOST_CANDIDATE_COLUMNS:,} for the candidates"
+        elif total - fixed > MAX_CANDIDATE_COLUMNS:
+            excess = f"and the limit is {MAX_CANDIDATE_COLUMNS:,} for the candidates"
         elif 8 * rows * total > total_memory():
             excess = f"and {rows:,} rows of them don't fit in memory"
         else:
@@ -166,22 +184,24 @@ class Coding:
             "effects go in --absorb."
         )
 
-    def _gathered(self, recipes: list[Recipe], rows: Rows) -> Gathered:
+    def _lazy_matrix(self, recipes: list[Recipe], rows: Rows) -> LazyMatrix:
         def name(recipe: Recipe) -> str | None:
             variable = self.variables[recipe[0][0]]
             plain = variable.plain and variable.levels is None and variable.width == 1
             return variable.name if plain and len(recipe) == 1 else None
 
         table, names = rows.table, list(map(name, recipes))
-        unusual = set(singled_out(table, filter(None, names), lambda tile: np.isinf(tile).any(0)))
-        made = np.array([each is None or each in unusual for each in names])
-        others = list(compress(recipes, made))
+        unusual = set(
+            screen_columns(table, filter(None, names), lambda block: np.isinf(block).any(0))
+        )
+        computed = np.array([each is None or each in unusual for each in names])
+        others = list(compress(recipes, computed))
         widths, source = np.ones(len(recipes), int), np.full(len(recipes), -1)
-        widths[made] = list(map(self.width, others))
-        source[~made] = table.columns.get_indexer(list(compress(names, ~made)))
+        widths[computed] = list(map(self.width, others))
+        source[~computed] = table.columns.get_indexer(list(compress(names, ~computed)))
         source = np.repeat(source, widths)
-        source[source < 0] = ~np.arange(widths[made].sum())
-        return Gathered(table, rows.positions, self._matrix(others, rows), source)
+        source[source < 0] = ~np.arange(widths[computed].sum())
+        return LazyMatrix(table, rows.positions, self._matrix(others, rows), source)
 
     def _matrix(self, recipes: list[Recipe], rows: Rows) -> np.ndarray:
         matrix = np.ones((len(rows), sum(map(self.width, recipes))), order="F")

@@ -1,4 +1,4 @@
-"""The value of an expression on the rows in use."""
+"""Evaluates a syntax tree on some rows of a table, with errors that name the term and the row."""
 
 import inspect
 from collections.abc import Iterator
@@ -8,28 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterbf.design.formula.functions import FUNCTIONS, OPERATORS, TESTS, State
+from clusterbf.design.formula.functions import CONDITIONS, FUNCTIONS, OPERATORS, State
 from clusterbf.design.formula.syntax import Call, Column, Expression
 from clusterbf.errors import InputError
-from clusterbf.io.columns import (
-    Names,
-    find_column,
-    has_long_integers,
-    not_numbers,
-    quoted,
+from clusterbf.io.columns import Names, find_column, has_long_integers, not_numbers, quoted, where
+from clusterbf.io.values import (
+    Labels,
+    NotFiniteError,
+    NotNumbersError,
+    finite,
     read_column,
     read_labels,
-    where,
 )
-from clusterbf.io.values import Labels, NotFiniteError, NotNumbersError, finite
 
-_OF_LEVELS = "factor", "relevel", "==", "!=", "%in%"
+_EQUALITY_FUNCTIONS = "factor", "relevel", "==", "!=", "%in%"
 """The functions that only ask which values are the same."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The rows of `table` at `positions`."""
+    """The rows of `table` at `positions`, which increase."""
 
     table: pd.DataFrame
     positions: np.ndarray
@@ -38,10 +36,11 @@ class Rows:
         return len(self.positions)
 
     def where(self, position: int) -> str:
+        """The row at this position among them, as a message names it."""
         return where(self.table.index, int(self.positions[position]))
 
     def column(self, name: str, ids: bool = False) -> np.ndarray | Labels:
-        """With `ids`, whole numbers that are too long for float64 come as labels."""
+        """Finite numbers or a factor. With `ids`, integers too long for float64 are a factor."""
         every = len(self) == len(self.table)
         column = self.table[name if name in self.table else find_column(name, Names.of(self.table))]
         read = read_labels if ids and has_long_integers(column) else read_column
@@ -60,16 +59,16 @@ def is_logical(expression: Expression, table: pd.DataFrame) -> bool:
         return bool(table[expression.name].dtype.kind == "b")
     if isinstance(expression, Call) and expression.function == "I":
         return any(is_logical(argument, table) for argument in expression.arguments)
-    return isinstance(expression, Call) and expression.function in TESTS
+    return isinstance(expression, Call) and expression.function in CONDITIONS
 
 
 def evaluate(
     expression: Expression, name: str, rows: Rows, states: list[State]
 ) -> np.ndarray | Labels:
-    """Finite numbers, in one column or several, or labels.
+    """The expression's value: finite numbers, (rows,) or (rows, k), or a factor.
 
-    `states` holds what each function in the expression has learned, in the order of the calls.
-    An empty list is filled from these rows.
+    `name` is for messages. `states` has the state of each stateful transform in the expression, in
+    the order of the calls. An empty list is filled from these rows.
     """
     try:
         with np.errstate(all="ignore"):
@@ -101,6 +100,7 @@ def not_finite(name: str, rows: Rows, error: NotFiniteError) -> InputError:
 
 
 def _each_state(states: list[State]) -> Iterator[State]:
+    """The given states, and then new empty ones, which are appended to them."""
     yield from list(states)
     while True:
         states.append({})
@@ -113,7 +113,7 @@ def _value(expression: Expression, rows: Rows, states: Iterator[State]) -> Any:
     if not isinstance(expression, Call):
         return expression
     function = (FUNCTIONS | OPERATORS)[expression.function]
-    ids = expression.function in _OF_LEVELS
+    ids = expression.function in _EQUALITY_FUNCTIONS
     arguments = [
         rows.column(each.name, ids) if isinstance(each, Column) else _value(each, rows, states)
         for each in expression.arguments

@@ -1,8 +1,8 @@
-"""The only functions that a formula can call.
+"""The only functions that a formula can call: arithmetic, conditions, bases and factors.
 
-A function with a `state` argument learns from the rows of the fit. It keeps what it learned
-there, as floats and lists of floats, and uses that for new rows. Results store these states, so a
-key never changes its meaning:
+A function with a `state` argument is a stateful transform, as `scale` and the splines are. It keeps
+the statistics of the fit's rows there, as floats and lists of floats, and uses them for new rows.
+Results store these states, so a key never changes its meaning:
 
 value           mean, median, sd, min, max: the statistic
 center, scale   center, scale, poly: x becomes (x - center) / scale
@@ -23,14 +23,15 @@ import numpy as np
 
 from clusterbf.design.formula.polynomials import learn_basis, orthonormal
 from clusterbf.errors import InputError
-from clusterbf.io.values import Labels, finite, label, listed, numbers
+from clusterbf.io.cells import label
+from clusterbf.io.values import Labels, finite, listed, numbers
 
 State = dict[str, Any]
-MOST_BASIS_COLUMNS = 100
+_MAX_BASIS_COLUMNS = 100
 
 
 def _elementwise(function: np.ufunc) -> Callable[..., np.ndarray]:
-    """Take the operands alone, so that no argument reaches NumPy's `out`."""
+    """A ufunc that takes only its operands, so that no argument reaches NumPy's `out`."""
     if function.nin == 1:
         return lambda x: function(numbers(x))
     return lambda x, y: function(numbers(x), numbers(y))
@@ -44,6 +45,7 @@ def _truth(test: np.ufunc, *operands: Any) -> np.ndarray:
 
 
 def _equal(x: Any, y: Any, *, state: State) -> np.ndarray:
+    """`x == y`, for numbers, for two factors, or for a factor and a level."""
     if isinstance(y, Labels) and not isinstance(x, Labels):
         x, y = y, x
     if not isinstance(x, Labels) or (x.stored and isinstance(y, np.ndarray)):
@@ -54,7 +56,7 @@ def _equal(x: Any, y: Any, *, state: State) -> np.ndarray:
 
 
 def _among(x: Any, values: Any, *, state: State) -> np.ndarray:
-    """On a factor, the rows of the fit must have one of the levels."""
+    """`x %in% values`. On a factor, the rows of the fit must have one of the levels."""
     values = values if isinstance(values, tuple) else (values,)
     if not values or any(isinstance(value, Labels) or np.ndim(value) for value in values):
         raise ValueError("%in% takes a list of values, as in x %in% c(1, 2)")
@@ -113,6 +115,8 @@ def _code(x: Labels, level: Any, state: State) -> int:
 
 
 def _learned(statistic: Callable[[np.ndarray], Any]) -> Callable[..., float]:
+    """A stateful transform that gives this statistic of the fit's rows."""
+
     def function(x: Any, *, state: State) -> float:
         if not state:
             state["value"] = float(statistic(_one_column(x)))
@@ -133,6 +137,7 @@ def _scale(x: Any, center: Any = True, scale: Any = True, *, state: State) -> np
 
 
 def _poly(x: Any, degree: Any = 1, *, raw: Any = False, state: State) -> np.ndarray:
+    """The orthonormal polynomials of degree 1 to `degree`, or with `raw` the powers of x."""
     x, degree = _one_column(x), _count("degree", degree)
     if raw:
         return x[:, None] ** np.arange(1.0, degree + 1)
@@ -142,7 +147,7 @@ def _poly(x: Any, degree: Any = 1, *, raw: Any = False, state: State) -> np.ndar
 
 
 def _bs(x: Any, df: Any = None, knots: Any = None, degree: Any = 3, *, state: State) -> np.ndarray:
-    """B-splines without the first, as in R. Beyond the knots, the outer polynomials go on."""
+    """The B-spline basis without its first column, as in R. The outer polynomials extrapolate."""
     from formulaic import transforms
 
     x, degree = _one_column(x), _count("degree", degree)
@@ -152,9 +157,9 @@ def _bs(x: Any, df: Any = None, knots: Any = None, degree: Any = 3, *, state: St
 
 
 def _ns(x: Any, df: Any = None, knots: Any = None, *, state: State) -> np.ndarray:
-    """Natural cubic splines, each 1 at one knot and 0 at the rest, and straight beyond the knots.
+    """The cardinal basis of natural cubic splines: each is 1 at one knot and 0 at the others.
 
-    The first knot has none, which leaves the span of R's `ns`.
+    They are linear beyond the outer knots. The first is left out, which gives the span of R's `ns`.
     """
     from formulaic import transforms
 
@@ -190,7 +195,7 @@ def _knots(x: np.ndarray, inner: int, given: Any, state: State) -> list[float]:
 
 
 def _spline(basis: Callable[..., Any], x: np.ndarray, knots: list[float]) -> np.ndarray:
-    """The last bit of these columns is part of a stored result's fingerprint."""
+    """formulaic's basis on these knots. Even its last bits are part of a result's fingerprint."""
     columns = basis(
         x, knots=knots[1:-1], lower_bound=knots[0], upper_bound=knots[-1], extrapolation="extend"
     )
@@ -205,8 +210,8 @@ def _one_column(x: Any) -> np.ndarray:
 
 
 def _count(name: str, value: Any, least: int = 1) -> int:
-    if np.ndim(value) or value not in range(least, MOST_BASIS_COLUMNS + 1):
-        raise ValueError(f"{name} must be a whole number from {least} to {MOST_BASIS_COLUMNS}")
+    if np.ndim(value) or value not in range(least, _MAX_BASIS_COLUMNS + 1):
+        raise ValueError(f"{name} must be a whole number from {least} to {_MAX_BASIS_COLUMNS}")
     return int(value)
 
 
@@ -239,7 +244,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "offset": _elementwise(np.positive),
     "cbind": lambda successes, failures: np.column_stack([numbers(successes), numbers(failures)]),
 }
-TESTS: dict[str, Callable[..., Any]] = {
+CONDITIONS: dict[str, Callable[..., Any]] = {
     "<": partial(_truth, np.less),
     "<=": partial(_truth, np.less_equal),
     ">": partial(_truth, np.greater),
@@ -258,7 +263,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "/": _elementwise(np.divide),
     "^": _elementwise(np.power),
     "negative": _elementwise(np.negative),
-    **TESTS,
+    **CONDITIONS,
 }
 
 _INSTEAD = {

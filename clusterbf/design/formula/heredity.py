@@ -1,15 +1,21 @@
-"""The main effects of products and powers."""
+"""The main effects of interactions and powers, which heredity (the marginality principle) needs.
+
+Under strong heredity a model may hold `a:b` only with both a and b, and under weak heredity with
+one of them. `I(a*b)` and `I(a^2)` count as products too. Only terms of the formula can be main
+effects.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 
-from clusterbf.design.formula.groups import Product
 from clusterbf.design.formula.syntax import Call, Column, Expression, columns_in
-from clusterbf.design.formula.terms import Model
+from clusterbf.design.formula.terms import ParsedFormula, Product
 from clusterbf.errors import InputError
 
 
-def main_effects(terms: Iterable[Product], model: Model) -> Iterator[tuple[tuple[int, ...], bool]]:
-    """The positions of each term's main effects among the candidates, and if one is `always`."""
+def main_effects(
+    terms: Iterable[Product], model: ParsedFormula
+) -> Iterator[tuple[tuple[int, ...], bool]]:
+    """For each term, its main effects' positions among the candidates, and if one is `always`."""
     positions = {t[0]: i for i, t in enumerate(model.candidates) if len(t) == 1}
     always = {t[0] for t in model.always if len(t) == 1}
     alone = always.union(positions)
@@ -21,8 +27,8 @@ def main_effects(terms: Iterable[Product], model: Model) -> Iterator[tuple[tuple
             yield tuple(sorted(positions[e] for e in found - always)), bool(found & always)
 
 
-def inherit(model: Model, heredity: str | None) -> tuple[str, ...]:
-    """Makes always terms of the main effects that the always products need, and names them."""
+def promote_main_effects(model: ParsedFormula, heredity: str | None) -> tuple[str, ...]:
+    """Moves into `model.always` the main effects that its products need, and names them."""
     needed: set[int] = set()
     products = dict(zip(model.always, main_effects(model.always, model), strict=True))
     for parents, anchored in products.values():

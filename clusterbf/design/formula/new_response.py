@@ -1,4 +1,4 @@
-"""The response of a fit, read from a table after the run."""
+"""A fit's response, read from a table after the run, for residuals and predictive scores."""
 
 from collections.abc import Sequence
 
@@ -7,25 +7,35 @@ import pandas as pd
 
 from clusterbf.design.formula.evaluate import Rows, evaluate
 from clusterbf.design.formula.functions import State
-from clusterbf.design.formula.missing import check_no_codes, for_new_rows, mark_missing
-from clusterbf.design.formula.names import resolve
+from clusterbf.design.formula.response import indicator_labels
 from clusterbf.design.formula.rows import complete_rows
-from clusterbf.design.formula.syntax import Call, Column, Expression, columns_in, numeric_columns
+from clusterbf.design.formula.syntax import (
+    Call,
+    Column,
+    Expression,
+    columns_in,
+    numeric_columns,
+    resolve,
+)
+from clusterbf.design.missing_codes import check_no_codes, for_new_rows, mark_missing
 from clusterbf.errors import InputError
-from clusterbf.io.columns import Names, not_numbers, quoted, spellings
-from clusterbf.io.header import check_unrepeated
+from clusterbf.io.columns import Names, check_unrepeated, not_numbers, quoted, spellings
 from clusterbf.io.values import Labels, numbers
 
 
 def with_codes_marked(
     table: pd.DataFrame, used: Sequence[str], fitted: Sequence[str], given: Sequence[str] | None
 ) -> pd.DataFrame:
-    """The `fitted` codes for missing values apply, and those that are `given` now."""
+    """The table with NAs for the fit's codes, `fitted`, and for those that are `given` now."""
     return mark_missing(table, used, for_new_rows(fitted, given or (), Names.of(table)))
 
 
 class Response:
-    """`name` is the left side of the formula. The fit's `notes` say how two labels were counted."""
+    """The left side `name` of a fit's formula, in `table`. `present` flags the rows that have it.
+
+    `fitted` and `given` are codes for missing values. The fit's `notes` say how it coded two
+    labels.
+    """
 
     def __init__(
         self,
@@ -45,41 +55,44 @@ class Response:
         self.present = complete_rows(self._table, used)
 
     def values(self, wanted: np.ndarray, states: list[State]) -> np.ndarray:
-        """NaN but in the `wanted` rows. Empty `states` are filled, as by `evaluate`."""
+        """(rows,) the response in the `wanted` rows, and else NaN. `cbind` gives proportions.
+
+        `states` are those of the response's transforms, and are filled if empty, as by `evaluate`.
+        """
         rows = Rows(self._table, np.flatnonzero(wanted & self.present))
         values = np.full(len(self._table), np.nan)
         if len(rows):
             y = evaluate(self._expression, self.name, rows, states)
-            y = (self._counted(y) if isinstance(y, Labels) else y).reshape(len(rows), -1)
+            y = (self._as_numbers(y) if isinstance(y, Labels) else y).reshape(len(rows), -1)
             with np.errstate(invalid="ignore"):
                 values[rows.positions] = y[:, 0] / (y.sum(axis=1) if y.shape[1] == 2 else 1)
         return values
 
     def trials(self, wanted: np.ndarray) -> np.ndarray | None:
-        """Those of cbind, for which `values` has the share of successes."""
+        """(rows,) the trials of a `cbind` response, and None for any other."""
         if not (isinstance(self._expression, Call) and self._expression.function == "cbind"):
             return None
         rows = Rows(self._table, np.flatnonzero(wanted & self.present))
         trials = np.full(len(self._table), np.nan)
-        trials[rows.positions] = numbers(evaluate(self._expression, self.name, rows, [])).sum(
-            axis=1
-        )
+        counts = numbers(evaluate(self._expression, self.name, rows, []))
+        trials[rows.positions] = counts.sum(axis=1)
         return trials
 
-    def _counted(self, y: Labels) -> np.ndarray:
-        start = f"The response {self.name} is 1 for "
-        said = next((note for note in self._notes if note.startswith(start)), "")
-        if y.stored and not said:
-            return numbers(y)
-        if not said:
-            raise not_numbers(self._table[y.column]) if y.column else _not_a_number(self.name)
-        one, _, zero = said.removeprefix(start).removesuffix(".").partition(", and 0 for ")
+    def _as_numbers(self, y: Labels) -> np.ndarray:
+        """0 and 1 as the fit coded its two labels, or else the numbers under value labels."""
+        labels = indicator_labels(self.name, self._notes)
+        if labels is None:
+            if y.stored:
+                return numbers(y)
+            if y.column:
+                raise not_numbers(self._table[y.column])
+            raise InputError(f"The response must be numbers, and {self.name} is a factor.")
         names = [(level, y.stored_text.get(level)) for level in y.levels]
-        ones, zeros = (np.array([side in each for each in names]) for side in (one, zero))
+        ones, zeros = (np.array([side in each for each in names]) for side in labels)
         if (unseen := ~(ones | zeros)[y.codes]).any():
-            level = y.levels[y.codes[unseen.argmax()]]
             raise InputError(
-                f"The response has the value {level!r}, which the fit never saw. {said}"
+                f"The response has the value {y.levels[y.codes[unseen.argmax()]]!r}, which the fit "
+                f"never saw. There {self.name} is 1 for {labels[0]}, and 0 for {labels[1]}."
             )
         return ones[y.codes].astype(float)
 
@@ -94,7 +107,3 @@ def _expression(name: str, columns: Names) -> Expression:
             f"The data lack the response, {quoted(name) if name.isidentifier() else name}. Add "
             "its column or, in Python, give its values as y=."
         ) from None
-
-
-def _not_a_number(name: str) -> InputError:
-    return InputError(f"The response must be numbers, and {name} is a factor.")

@@ -1,4 +1,7 @@
-"""The columns of a fit, for rows that it never saw."""
+"""The design matrix of new rows, with the fit's levels, contrasts, means, scales and knots.
+
+Columns are matched by name. The `Coding` may come from a file, so it is checked before it is used.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,35 +17,28 @@ import pandas as pd
 from clusterbf.design.effects.ids import new_ids
 from clusterbf.design.formula.coding import Coding
 from clusterbf.design.formula.evaluate import Rows
-from clusterbf.design.formula.missing import check_no_codes, for_new_rows, mark_missing
-from clusterbf.design.formula.new_labels import as_in_fit
 from clusterbf.design.formula.rows import as_floats, complete_rows
 from clusterbf.design.formula.syntax import columns_in, numeric_columns
-from clusterbf.design.formula.weights import compute_weights, weight_columns, weight_variable
+from clusterbf.design.missing_codes import check_no_codes, for_new_rows, mark_missing
+from clusterbf.design.new_labels import as_in_fit
+from clusterbf.design.weights import compute_weights, weight_columns, weight_variable
 from clusterbf.errors import InputError
-from clusterbf.io.columns import Names, quoted, spellings
-from clusterbf.io.header import check_unrepeated
+from clusterbf.io.columns import Names, check_unrepeated, fold, quoted, spellings
 from clusterbf.io.memory import within_memory
 from clusterbf.io.table import read_table
 from clusterbf.io.values import listed
-from clusterbf.io.wide import singled_out, with_replaced
+from clusterbf.io.wide import screen_columns, with_replaced
 from clusterbf.options import ReadOptions
 
 
-def encode(
-    coding: Coding,
-    new: Any,
-    options: ReadOptions = ReadOptions(),
-) -> tuple[np.ndarray, np.ndarray]:
-    """The fixed and candidate columns for the rows of `new`, a path, a frame or an array.
-
-    A row with a missing value in a column that the fit uses comes back as NaN throughout.
-    """
-    return encode_in_full(coding, new, options)[:2]
-
-
 class Encoded(NamedTuple):
-    """`ids`, those of the fixed effects, and `offset` are for the rows with no missing value."""
+    """The columns for m new rows, of which k are complete.
+
+    fixed       (m, c0) X0, with NaN throughout a row that lacks a value which the fit uses
+    candidates  (m, c) X, likewise
+    ids         (id columns, k) the ids of the fixed effects, with −1 for an unseen one
+    offset      (k,)
+    """
 
     fixed: np.ndarray
     candidates: np.ndarray
@@ -51,8 +47,9 @@ class Encoded(NamedTuple):
 
 
 @within_memory()
-def encode_in_full(coding: Coding, new: Any, options: ReadOptions) -> Encoded:
-    with _undamaged():
+def encode_in_full(coding: Coding, new: Any, options: ReadOptions = ReadOptions()) -> Encoded:
+    """Codes the rows of `new`: a path, a frame, a dict, or an array after a fit from arrays."""
+    with _reporting_damage():
         coding.check()
         needed = needed_columns(coding)
     table = _new_table(coding, new, options, needed)
@@ -63,7 +60,7 @@ def encode_in_full(coding: Coding, new: Any, options: ReadOptions) -> Encoded:
     )
     rows, offset = Rows(table, complete), np.zeros(0)
     if len(complete):
-        with _undamaged():
+        with _reporting_damage():
             fixed[complete], candidates[complete] = _matrices(coding, rows)
             offset = coding.offset(rows)
     ids = new_ids(coding.absorbed, rows) if coding.absorbed else np.zeros((0, len(complete)), int)
@@ -71,7 +68,7 @@ def encode_in_full(coding: Coding, new: Any, options: ReadOptions) -> Encoded:
 
 
 def new_weights(coding: Coding, new: Any, weights: str, options: ReadOptions) -> np.ndarray:
-    """From a column or an expression. The fit's own expression keeps the fit's means and scales."""
+    """(rows,) from a column or an expression. The fit's own keeps its means and scales."""
     table, text = _read(coding, new, options)
     variable = weight_variable(weights, Names.of(table))
     used = weight_columns(variable, Names.of(table))
@@ -82,27 +79,29 @@ def new_weights(coding: Coding, new: Any, weights: str, options: ReadOptions) ->
 
 
 def needed_columns(coding: Coding) -> list[str]:
+    """The columns that prediction needs: those of the terms, offsets and fixed effects."""
     names = (name for v in coding.variables + coding.offsets for name in columns_in(v.expression))
     return list(dict.fromkeys([*names, *(coding.absorbed.columns if coding.absorbed else ())]))
 
 
 def _matrices(coding: Coding, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """A function whose state is lost would learn another from these rows, so a copy makes them."""
+    """X0 and X. A transform whose state is lost would refit on these rows, which is an error."""
     copy = replace(coding, variables=[v if v.plain else deepcopy(v) for v in coding.variables])
     fixed, candidates = copy.matrices(rows)
-    if _learned(copy) != _learned(coding):
+    if _state_keys(copy) != _state_keys(coding):
         raise ValueError("it lacks what a function learned from the fit's rows")
     return fixed, candidates[:, :]
 
 
-def _learned(coding: Coding) -> list[str]:
-    """The keys of the numbers that the columns depend on."""
+def _state_keys(coding: Coding) -> list[str]:
+    """The keys of the statistics that the columns depend on."""
     states = (state for variable in coding.variables for state in variable.states)
     return [key for state in states for key in state if key != "checked"]
 
 
 @contextmanager
-def _undamaged() -> Iterator[None]:
+def _reporting_damage() -> Iterator[None]:
+    """Turns the errors that only a corrupt Coding can cause into an InputError."""
     try:
         yield
     except InputError:
@@ -119,13 +118,13 @@ def _new_table(coding: Coding, new: Any, options: ReadOptions, needed: list[str]
     if labels and all(spellings(name, labels) for name in needed):
         new = new.to_frame().T.reset_index(drop=True) if new.dtype.kind == "f" else new.to_dict()
     elif isinstance(new, np.ndarray | pd.Series | list | tuple):
-        new = _named(new, coding.order)
+        new = array_as_table(new, coding.order)
     table, text = _read(coding, new, options)
     found = _matched(needed, Names.of(table))
     variables = coding.variables + coding.offsets
     as_numbers = numeric_columns(v.expression for v in variables if v.levels is None)
     table = _marked(coding, table, options, found.values(), [found[n] for n in as_numbers], text)
-    unusual, factors = set(singled_out(table, found.values())), set(coding.text)
+    unusual, factors = set(screen_columns(table, found.values())), set(coding.text)
     positions = table.columns.get_indexer(list(found.values())).tolist()
     columns: dict[int, Any] = dict.fromkeys(set(range(table.shape[1])).difference(positions))
     for j, (name, theirs) in zip(positions, found.items(), strict=True):
@@ -148,7 +147,7 @@ def _read(coding: Coding, new: Any, options: ReadOptions) -> tuple[pd.DataFrame,
 
 
 def _matched(needed: list[str], columns: Names) -> dict[str, str]:
-    """A column that has the very name of one of the fit's doesn't stand in for another."""
+    """The table's name for each of the fit's columns, in another letter case if need be."""
     found, fitted = {}, Names(needed)
     for name in needed:
         alike = spellings(name, columns)
@@ -162,7 +161,8 @@ def _matched(needed: list[str], columns: Names) -> dict[str, str]:
 
 
 def _contested(column: str, name: str, needed: Names) -> bool:
-    alike = needed.folded.get(normalize("NFC", column.strip()).casefold(), [])
+    """Whether `column` could stand for another of the fit's columns as well as for `name`."""
+    alike = needed.folded.get(fold(column.strip()), [])
     rivals = [other for other in alike if normalize("NFC", other) != normalize("NFC", name)]
     return spellings(column, [name, *rivals]) != [name]
 
@@ -175,6 +175,7 @@ def _marked(
     as_numbers: Iterable[str],
     text: list[str],
 ) -> pd.DataFrame:
+    """The table with the codes for missing values marked, and checked as in a fit."""
     check_unrepeated(table, used)
     codes = for_new_rows(coding.missing, options.missing or (), Names.of(table))
     table = mark_missing(table, used, codes, set(text))
@@ -182,7 +183,8 @@ def _marked(
     return table
 
 
-def _named(new: Any, order: list[str] | None) -> pd.DataFrame:
+def array_as_table(new: Any, order: list[str] | None) -> pd.DataFrame:
+    """An array of rows, or one row, under the names of a fit from arrays."""
     if order is None:
         raise InputError("A fit from a formula matches columns by name: give a frame or a file.")
     array = as_floats(new, "The new rows")

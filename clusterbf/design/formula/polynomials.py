@@ -1,30 +1,36 @@
-"""Orthonormal polynomials on the rows of a fit, in a form that can be evaluated at new rows.
+"""Polynomials that are orthonormal on the rows of a fit, as R's `poly`, for old and new rows.
 
-The three-term recurrence is short to store, but loses its digits at a high degree or beside a far
-value. Newton's basis is a product of differences, which loses none, and on Leja's nodes it is far
-from dependent. It checks the recurrence, and takes its place where that fails.
+The Stieltjes procedure gives their three-term recurrence, which is short to store, but loses its
+digits at a high degree or beside an outlier. Newton's basis is a product of differences, which
+loses none, and on Leja points it is well conditioned, so that a QR factorisation makes it
+orthonormal. It checks the recurrence, and is stored in its place where the two disagree.
 """
 
 from typing import Any
 
 import numpy as np
 
-_AGREEMENT = 1e-9
-_MOST_CONDITION = 1e6
+_RECURRENCE_TOLERANCE = 1e-9
+"""The recurrence is kept if its columns are this close to those from Newton's basis."""
+_MAX_CONDITION_NUMBER = 1e6
 
 
 def learn_basis(x: np.ndarray, degree: int) -> dict[str, Any]:
     """The state that `orthonormal` takes."""
     if degree >= len(np.unique(x)):
         raise ValueError("the degree must be less than the number of distinct values")
-    short: dict[str, Any] = {"center": float(x.mean()), "scale": float(np.ptp(x))}
-    short |= {"alpha": [], "norms2": [float(len(x))]}
-    columns, stable = _recurrence(x, degree, short, learn=True), _learn_newton(x, degree)
-    return short if np.abs(columns - orthonormal(x, degree, stable)).max() < _AGREEMENT else stable
+    recurrence: dict[str, Any] = {"center": float(x.mean()), "scale": float(np.ptp(x))}
+    recurrence |= {"alpha": [], "norms2": [float(len(x))]}
+    columns, newton = _recurrence(x, degree, recurrence, learn=True), _learn_newton(x, degree)
+    return (
+        recurrence
+        if np.abs(columns - orthonormal(x, degree, newton)).max() < _RECURRENCE_TOLERANCE
+        else newton
+    )
 
 
 def orthonormal(x: np.ndarray, degree: int, state: dict[str, Any]) -> np.ndarray:
-    """The polynomials of degree 1 to `degree`, as columns."""
+    """(rows, degree) the polynomials of degree 1 to `degree`."""
     if "nodes" not in state:
         return _recurrence(x, degree, state, learn=False)
     change = np.reshape(state["change"], (degree + 1, degree))
@@ -53,7 +59,10 @@ def _newton(x: np.ndarray, nodes: list[float], spans: list[float]) -> np.ndarray
 
 
 def _learn_newton(x: np.ndarray, degree: int) -> dict[str, Any]:
-    """Each node is the row at which the last polynomial is largest, and spans make that size 1."""
+    """Leja points: each node is the x at which the last polynomial is largest in size.
+
+    The spans scale that size to 1, and `change` is R⁻¹ of the basis's QR, without the constant.
+    """
     nodes, spans, last = [], [], x - x.mean()
     for k in range(degree):
         nodes.append(float(x[np.abs(last).argmax()]))
@@ -61,7 +70,7 @@ def _learn_newton(x: np.ndarray, degree: int) -> dict[str, Any]:
         spans.append(float(np.abs(last).max()))
         last /= spans[-1]
     triangle = np.asarray(np.linalg.qr(_newton(x, nodes, spans), "r"))
-    if not np.isfinite(triangle).all() or np.linalg.cond(triangle) > _MOST_CONDITION:
+    if not np.isfinite(triangle).all() or np.linalg.cond(triangle) > _MAX_CONDITION_NUMBER:
         raise ValueError("the degree is too high for the spread of these values. Lower it")
     change = np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None])[:, 1:]
     return {"nodes": nodes, "spans": spans, "change": change.ravel().tolist()}

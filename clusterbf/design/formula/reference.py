@@ -1,7 +1,12 @@
-"""From the coefficients of sum-to-zero contrasts to those against each factor's first level.
+"""From the coefficients of sum-to-zero contrasts to those of treatment contrasts.
 
-A contrast is its value at the first level, which goes to the term without that factor, plus its
-differences at the other levels, which stay. A factor takes contrasts only where that term exists.
+Models are fitted with sum-to-zero contrasts, and coefficients are reported against each factor's
+first level, as R's `lm` does. Both codings span the same space, so X_sum = X_treatment T for a
+sparse square T, and β_treatment = T β_sum.
+
+T is built a term at a time. A contrast is its value at the first level, which goes to the term
+without that factor, plus its differences at the other levels, which stay. A factor takes contrasts
+only where that lower term exists.
 """
 
 from functools import reduce
@@ -14,7 +19,7 @@ from clusterbf.design.formula.coding import Coding, Recipe, Variable
 
 
 def against_reference(coding: Coding) -> tuple[list[str], csr_array]:
-    """The coefficients' names, and the matrix that gives them from the fitted ones."""
+    """The names of the treatment coefficients, and T, of order c0 + c."""
     recipes = coding.fixed_recipes + coding.candidates
     edges = [0, *accumulate(map(coding.width, recipes))]
     position = {tuple(sorted(i for i, _ in recipe)): at for at, recipe in enumerate(recipes)}
@@ -24,7 +29,10 @@ def against_reference(coding: Coding) -> tuple[list[str], csr_array]:
     entries = [(np.ones(len(same)), same, same)]
 
     def add(source: int, values: dict[int, np.ndarray], left: frozenset[int]) -> None:
-        """Expresses a term's columns, of which each variable is `values`, in the term `left`."""
+        """Adds to T the part of the term `source` that falls on the variables in `left`.
+
+        `values` has each variable's coding matrix, as `_by_level` gives it.
+        """
         order = [i for i, _ in recipes[source]]
         target = position.get(tuple(sorted(left)), constant)
         own = dict(values)
@@ -51,7 +59,7 @@ def against_reference(coding: Coding) -> tuple[list[str], csr_array]:
 
 
 def _by_level(variable: Variable, contrasts: bool) -> np.ndarray:
-    """A row for each level, or for each column of a variable that is no factor."""
+    """The coding matrix: a row for each level, or the identity for a numeric variable."""
     width = len(variable.column_names(contrasts))
     if not (contrasts and variable.levels):
         return np.eye(width)
@@ -61,7 +69,7 @@ def _by_level(variable: Variable, contrasts: bool) -> np.ndarray:
 
 
 def _stands_for_the_intercept(coding: Coding, recipes: list[Recipe]) -> int:
-    """With no intercept, the first factor has a column for each level, and those sum to 1."""
+    """The position of the intercept, or else of the first factor, whose indicators sum to 1."""
     alone = (at for at, r in enumerate(recipes) if len(r) == 1 and coding.variables[r[0][0]].levels)
     return next(alone, 0)
 

@@ -1,6 +1,7 @@
-"""The response, as its family takes it."""
+"""The left side of a formula as numbers. `ResponseReader` is the part that a family overrides."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,23 @@ import numpy as np
 from clusterbf.design.formula.evaluate import Rows, evaluate, is_logical
 from clusterbf.design.formula.syntax import Call, Expression
 from clusterbf.errors import InputError
-from clusterbf.io.columns import DRESSED_NUMBER, not_numbers, quoted
-from clusterbf.io.values import Labels, label, listed, numbers
+from clusterbf.io.cells import FORMATTED_NUMBER, label
+from clusterbf.io.columns import not_numbers, quoted
+from clusterbf.io.values import Labels, listed, numbers
 
-_FACTORS = "factor", "relevel"
-_MOST_CATEGORIES = 12
+_INDICATOR_NOTE = "The response {name} is 1 for {one}, and 0 for {zero}."
+"""A result's only record of how two labels were coded, so this wording must never change."""
+_MAX_CATEGORIES = 12
 NO_SUCH_FAMILY = "clusterbf has no family for an ordinal or multinomial response."
 
 
 class Outcome(NamedTuple):
-    """`trials` are those of cbind, and `event` says what a binomial `y` counts."""
+    """A response, as the likelihood takes it.
+
+    y       (rows,) the numbers; for `cbind(successes, failures)`, the successes
+    trials  (rows,) the successes plus the failures, for `cbind` only
+    event   what a binomial `y` counts, in words
+    """
 
     y: np.ndarray
     trials: np.ndarray | None = None
@@ -26,7 +34,9 @@ class Outcome(NamedTuple):
 
 
 class ResponseReader:
-    """Reads a column of numbers, or two labels as 0 and 1. Families override what differs.
+    """Reads one column of numbers, or a factor of two levels as 0 and 1.
+
+    `read` is a template method, and a family overrides the steps below it that differ.
 
     on_link_scale  The linear predictor is not on the response's own scale. So the formula may have
                    offsets, and the response takes no part in dependencies among the columns.
@@ -39,12 +49,13 @@ class ResponseReader:
     def read(
         self, expression: Expression, name: str, rows: Rows, weights: np.ndarray | None
     ) -> Outcome:
+        """Evaluates the left side, whose text is `name`. `weights` are those of the `rows`."""
         y, notes = evaluate(expression, name, rows, []), []
         event = "true" if is_logical(expression, rows.table) else "1"
         if isinstance(y, Labels) and (stored := y.stored):
-            if self.is_indicator(y) and _sets_order(expression):
-                pass
-            elif levels := self.order_of_labels(y):
+            as_written = self.is_indicator(y) and _is_factor(expression)
+            levels = y.levels if as_written else self.order_of_labels(y)
+            if levels:
                 y = y.reordered(levels)
             else:
                 event += "".join(f" ({level})" for level, number in stored.items() if number == 1)
@@ -54,7 +65,7 @@ class ResponseReader:
                 raise InputError(self.wrong_labels(y, name, rows))
             self.check_two_values(y, name)
             zero, event = (y.levels[code] for code in np.unique(y.codes))
-            notes.append(f"The response {name} is 1 for {event}, and 0 for {zero}.")
+            notes.append(_INDICATOR_NOTE.format(name=name, one=event, zero=zero))
             y = (y.codes == y.codes.max()).astype(float)
         if isinstance(expression, Call) and expression.function == "cbind":
             return self.read_columns(y, name, rows, weights)
@@ -66,20 +77,21 @@ class ResponseReader:
         return Outcome(y, None, f"{name} = {event}", tuple(notes))
 
     def is_indicator(self, y: Labels) -> bool:
-        """Whether these labels are read as 0 and 1."""
+        """Whether this factor is read as 0 for its first level and 1 for its second."""
         return len(np.unique(y.codes)) == 2
 
     def order_of_labels(self, y: Labels) -> list[str] | None:
-        """For labelled numbers, as Stata and SPSS store them. None reads the numbers."""
+        """For numbers with value labels, the levels for 0 and 1. None reads the stored numbers."""
         return None
 
     def wrong_labels(self, y: Labels, name: str, rows: Rows) -> str:
+        """The message for a factor that is no indicator."""
         return f"The response must be numbers. {_not_numbers(y, name, rows)}"
 
     def read_columns(
         self, y: np.ndarray, name: str, rows: Rows, weights: np.ndarray | None
     ) -> Outcome:
-        """The response that cbind gives."""
+        """Reads the matrix (rows, 2) that `cbind` gives."""
         raise InputError(
             "A formula has one response. Two columns of successes and failures, as in "
             "cbind(s, f), need --family binomial."
@@ -111,18 +123,27 @@ class DefaultReader(ResponseReader):
 DEFAULT_READER = DefaultReader()
 
 
-def _sets_order(expression: Expression) -> bool:
-    return isinstance(expression, Call) and expression.function in _FACTORS
+def indicator_labels(name: str, notes: Iterable[str]) -> tuple[str, str] | None:
+    """The labels that a fit with these `notes` coded as 1 and as 0, if its response had labels."""
+    pattern = re.escape(_INDICATOR_NOTE.format(name="NAME", one="LABEL", zero="LABEL"))
+    pattern = pattern.replace("LABEL", "(.*?)").replace("NAME", re.escape(name))
+    matches = (re.fullmatch(pattern, note, re.DOTALL) for note in notes)
+    return next(((match[1], match[2]) for match in matches if match), None)
+
+
+def _is_factor(expression: Expression) -> bool:
+    """Whether the formula asks for a factor, whose own order of levels then holds."""
+    return isinstance(expression, Call) and expression.function in ("factor", "relevel")
 
 
 def _not_numbers(y: Labels, name: str, rows: Rows) -> str:
-    """Tells a response of a few categories from one of numbers with stray words."""
+    """Why this factor is no response: it has a few categories, or numbers with stray words."""
     if name not in rows.table:
         return f"{name} is a factor."
     column = rows.table[name]
-    numeric = np.array([bool(re.fullmatch(DRESSED_NUMBER, level)) for level in y.levels])
+    numeric = np.array([bool(re.fullmatch(FORMATTED_NUMBER, level)) for level in y.levels])
     words = numeric[y.codes].mean() < 0.5 and column.dtype.kind == "O"
-    if not (2 < len(y.levels) <= _MOST_CATEGORIES and (words or column.dtype == "category")):
+    if not (2 < len(y.levels) <= _MAX_CATEGORIES and (words or column.dtype == "category")):
         return str(not_numbers(column))
     return (
         f"{name} has {len(y.levels)} categories: {listed(y.levels)}. {NO_SUCH_FAMILY} To compare "

@@ -1,4 +1,4 @@
-"""Which rows are used: those with no missing value, and with a weight above 0."""
+"""Which rows are used (listwise deletion), and arrays that are given beside a table's rows."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from clusterbf._util.messages import counted
 from clusterbf._util.warn import Caution
 from clusterbf.design.formula.evaluate import Rows
 from clusterbf.errors import InputError
 from clusterbf.io.columns import is_numeric, where
-from clusterbf.io.limits import is_wide
 from clusterbf.io.values import all_or_first
-from clusterbf.io.wide import for_plain, plain_columns, side_by_side, singled_out
-
-"""How the note of `usable_rows` on missing values starts."""
+from clusterbf.io.wide import is_wide, plain_columns, screen_columns, side_by_side, summarise_blocks
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:
@@ -34,7 +32,7 @@ def as_floats(values: Any, what: str) -> np.ndarray:
 
 
 def as_outcomes(y: Any, takes_labels: bool) -> Any:
-    """`as_floats`, but the response may be labels if the family takes those."""
+    """A response that is given as an array: float64, or labels if the family takes those."""
     if takes_labels and np.ndim(y) == 1:
         labels = pd.Series(y).infer_objects()
         if labels.dtype.kind == "b" or not is_numeric(labels):
@@ -49,7 +47,7 @@ def with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
 
 
 def check_aligned(values: object, index: pd.Index, what: str) -> None:
-    """Refuse a Series that has the table's rows in another order."""
+    """Refuses a Series that has the table's rows in another order."""
     if not isinstance(values, pd.Series) or values.index.equals(index):
         return
     if values.index.isin(index).all() and index.isin(values.index).all():
@@ -59,15 +57,15 @@ def check_aligned(values: object, index: pd.Index, what: str) -> None:
         )
 
 
-def _holed(table: pd.DataFrame, used: Iterable[str]) -> Iterator[pd.Series]:
+def _maybe_incomplete(table: pd.DataFrame, used: Iterable[str]) -> Iterator[pd.Series]:
     """The columns that may have a missing value."""
-    return (table[name] for name in singled_out(table, used, lambda t: np.isnan(t).any(axis=0)))
+    return (table[name] for name in screen_columns(table, used, lambda t: np.isnan(t).any(axis=0)))
 
 
 def complete_rows(table: pd.DataFrame, used: Iterable[str]) -> np.ndarray:
     """Flags the rows with no missing value in `used`."""
     complete = np.ones(len(table), bool)
-    for column in _holed(table, used):
+    for column in _maybe_incomplete(table, used):
         complete &= column.notna().to_numpy()
     return complete
 
@@ -78,7 +76,7 @@ def usable_rows(
     """The positions of rows with a positive weight and no missing value in `used`, and notes."""
     dropped = np.zeros(len(table), dtype=bool)
     missing = {}
-    for column in chain(_holed(table, used), [] if weights is None else [weights]):
+    for column in chain(_maybe_incomplete(table, used), [] if weights is None else [weights]):
         absent = column.isna().to_numpy()
         if absent.any():
             missing[column.name] = int(absent.sum())
@@ -91,8 +89,7 @@ def usable_rows(
         said = f"Dropped {dropped.sum():,} of {len(table):,} rows for missing values in {causes}."
         notes.append(Caution(said))
     if weights is not None and (weightless := (weights == 0).to_numpy() & ~dropped).any():
-        count = int(weightless.sum())
-        notes.append(f"Dropped {count:,} row{'s' * (count > 1)} of weight 0.")
+        notes.append(f"Dropped {counted(int(weightless.sum()), 'row')} of weight 0.")
         dropped |= weightless
     if dropped.all():
         advice = " Leave the columns with the most missing values out of the formula."
@@ -101,9 +98,9 @@ def usable_rows(
 
 
 def check_no_total(rows: Rows, used: Sequence[str]) -> None:
-    """Refuse a spreadsheet's last row, if it is called a total and adds up the rows above it.
+    """Refuses a spreadsheet's last row, if it is called a total and sums the rows above it.
 
-    Of very many columns some add up by chance, so then most must that have a number there.
+    Among very many columns some add up by chance, so then most of those with a number there must.
     """
     table, last = rows.table, int(rows.positions[-1])
     cells = table.iloc[last : last + 1, np.flatnonzero(~plain_columns(table))].to_numpy().ravel()
@@ -114,10 +111,10 @@ def check_no_total(rows: Rows, used: Sequence[str]) -> None:
         above, own = np.nansum(values[:last], axis=0), np.nan_to_num(values[last])
         return (own != 0) & np.isclose(above, own, rtol=1e-3, atol=0)
 
-    def tally(tile: np.ndarray) -> np.ndarray:
-        return 2 * adds_up(tile).sum() - np.count_nonzero(tile[last])
+    def tally(block: np.ndarray) -> np.ndarray:
+        return 2 * adds_up(block).sum() - np.count_nonzero(block[last])
 
-    if is_wide(len(used)) and sum(for_plain(table, list(used), tally)[1]) < 0:
+    if is_wide(len(used)) and sum(summarise_blocks(table, list(used), tally)[1]) < 0:
         return
     for name in used:
         if is_numeric(table[name]) and adds_up(as_floats(table[name], name)):

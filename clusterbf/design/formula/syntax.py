@@ -1,14 +1,21 @@
-"""Expressions in R's notation, as trees. Nothing in a formula is ever handed to `eval`."""
+"""Expressions in R's notation, such as `log(x + 1)`, as syntax trees of `Column` and `Call`.
+
+Formulas travel in job files and results, so nothing in one is ever handed to `eval`. Names and
+literals are replaced by placeholders, R's operators by Python's of the same precedence, and
+`ast.parse` builds the tree. Only the operators here and the functions of `functions.py` are taken.
+"""
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from clusterbf.design.formula.functions import check_call
 from clusterbf.errors import InputError
+from clusterbf.io.columns import find_column, quoted
 
-TOKEN = re.compile(
+_TOKEN = re.compile(
     r"""(?P<quoted>`[^`]+`)
     |(?P<string>"[^"]*"|'[^']*')
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?(?![\w.]))
@@ -16,9 +23,9 @@ TOKEN = re.compile(
     |(?P<symbol>%in%|%%|%/%|\*\*|[<>=!]=|\S)""",
     re.VERBOSE,
 )
-TRUTH = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
-PREFIX = re.compile(r"^(np\.|numpy\.|splines::|stats::|base::)")
-SYNONYMS = {
+_TRUTH = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
+_NAMESPACE = re.compile(r"^(np\.|numpy\.|splines::|stats::|base::)")
+_SYNONYMS = {
     "C": "factor",
     "as.factor": "factor",
     "ln": "log",
@@ -33,9 +40,9 @@ SYNONYMS = {
     "standardize": "scale",
 }
 # Python's `**`, `and`, `or` and `not` bind as R's `^`, `&`, `|` and `!` do.
-PYTHON = {"%in%": "@", "^": "**", "&": "and", "|": "or", "!": "not", "{": "f0(", "}": ")"}
-PYTHON |= {same: same for same in "+ - * / ** ( ) [ ] , = < > <= >= == !=".split(" ")}  # noqa: SIM905
-OPERATORS: dict[type, str] = {
+_IN_PYTHON = {"%in%": "@", "^": "**", "&": "and", "|": "or", "!": "not", "{": "f0(", "}": ")"}
+_IN_PYTHON |= {same: same for same in "+ - * / ** ( ) [ ] , = < > <= >= == !=".split(" ")}  # noqa: SIM905
+_AST_OPERATORS: dict[type, str] = {
     ast.Add: "+",
     ast.Sub: "-",
     ast.Mult: "*",
@@ -52,12 +59,14 @@ OPERATORS: dict[type, str] = {
     ast.Or: "|",
 }
 _OPENING = re.compile(r"\s*\(")
-MOST_TOKENS = 300
-MOST_DEPTH = 150
+_MAX_TOKENS = 300
+MAX_DEPTH = 150
 
 
 @dataclass(frozen=True, slots=True)
 class Column:
+    """A reference to a column of the table."""
+
     name: str
 
 
@@ -74,11 +83,11 @@ Expression = Column | Call | float | str
 
 
 def tokenize(text: str) -> list[re.Match[str]]:
-    return list(TOKEN.finditer(text))
+    return list(_TOKEN.finditer(text))
 
 
 def names_in(*texts: object) -> set[str]:
-    """All that could name a column in a formula, terms or weights, before there is a table."""
+    """Every word that could name a column in these formulas or terms, before a table is read."""
     names: set[str] = set()
     for text in texts:
         if isinstance(text, list | tuple):
@@ -93,6 +102,7 @@ def names_in(*texts: object) -> set[str]:
 
 
 def columns_in(expression: Expression) -> Iterator[str]:
+    """The columns that the expression refers to, in order and with repeats."""
     if isinstance(expression, Column):
         yield expression.name
     elif isinstance(expression, Call):
@@ -115,13 +125,13 @@ def numeric_columns(expressions: Iterable[Expression]) -> list[str]:
 def parse_expression(text: str) -> Expression:
     """The tree of `text`. Python's parser sees only operators and placeholders for the words."""
     tokens = tokenize(text)
-    if len(tokens) > MOST_TOKENS:
+    if len(tokens) > _MAX_TOKENS:
         raise InputError(f"{text[:40]}… is too long for one term. Compute it in the table.")
     words: dict[str, Expression] = {"f0": "I"}
     source = " ".join(_placeholder(tokens, i, words, text) for i in range(len(tokens)))
     try:
         root = ast.parse(source, mode="eval").body
-        if _depth(root) > MOST_DEPTH:
+        if _depth(root) > MAX_DEPTH:
             raise too_deep(text)
         return _tree(root, words)
     except (RecursionError, MemoryError):  # Both are how Python's parser says it.
@@ -131,6 +141,43 @@ def parse_expression(text: str) -> Expression:
             f"Can't read {text!r} in the formula. Check its brackets and operators, and put a "
             "column's name between backticks if it has spaces or signs."
         ) from None
+
+
+def resolve(text: str, columns: Sequence[str]) -> tuple[Expression, str]:
+    """The tree of `text` and its name, both with each column spelled as in `columns`."""
+    parsed = Column(text) if text in columns else parse_expression(text)
+    expression = _resolved(parsed, columns)
+    found = dict(zip(columns_in(parsed), columns_in(expression), strict=True))
+    if not found:
+        raise InputError(f"{text} uses no column of the table.")
+    if isinstance(expression, Column):
+        return expression, expression.name
+    return expression, re.sub(r"\s+", " ", _TOKEN.sub(lambda token: _respelled(token, found), text))
+
+
+def _resolved(expression: Expression, columns: Sequence[str]) -> Expression:
+    if isinstance(expression, Column):
+        return Column(find_column(expression.name, columns))
+    if not isinstance(expression, Call):
+        return expression
+    if expression.function == "factor" and len(expression.arguments) > 1:
+        raise InputError(
+            "factor() and C() take a column and, by name, levels. "
+            "To choose the reference level, write relevel(f, 'level')."
+        )
+    arguments = tuple(_resolved(argument, columns) for argument in expression.arguments)
+    keywords = tuple((key, _resolved(value, columns)) for key, value in expression.keywords)
+    return Call(expression.function, arguments, keywords)
+
+
+def _respelled(token: re.Match[str], found: dict[str, str]) -> str:
+    """The token, or the table's spelling of it if it names a column in another letter case."""
+    name = token.group().strip("`")
+    calls_or_sets = re.match(r"\s*(\(|=(?!=))", token.string[token.end() :])
+    if token.lastgroup not in ("name", "quoted") or calls_or_sets or name not in found:
+        return token.group()
+    same = unicodedata.normalize("NFC", name.strip()) == unicodedata.normalize("NFC", found[name])
+    return token.group() if same else quoted(found[name])
 
 
 def too_deep(text: str) -> InputError:
@@ -147,33 +194,39 @@ def _depth(node: ast.AST) -> int:
 def _placeholder(
     tokens: list[re.Match[str]], i: int, words: dict[str, Expression], text: str
 ) -> str:
+    """Token i in Python's syntax. `words` gains what its placeholder stands for.
+
+    A placeholder starts with v for a value, f for a function and k for a keyword.
+    """
     kind, word = tokens[i].lastgroup, tokens[i].group()
     before = tokens[i - 1].group() if i else ""
     after = tokens[i + 1].group() if i + 1 < len(tokens) else ""
     if kind == "symbol":
-        if word not in PYTHON:
+        if word not in _IN_PYTHON:
             raise InputError(f"{word!r} in {text!r} isn't allowed in a formula.")
-        return PYTHON[word]
+        return _IN_PYTHON[word]
     name = f"v{i}"
     if kind == "number":
         words[name] = float(word.removesuffix("L"))
     elif kind == "string":
         words[name] = word[1:-1]
     elif after == "(":
-        name, function = f"f{i + 1}", PREFIX.sub("", word.strip("`"))
-        words[name] = function = SYNONYMS.get(function, function)
+        name, function = f"f{i + 1}", _NAMESPACE.sub("", word.strip("`"))
+        words[name] = function = _SYNONYMS.get(function, function)
         check_call(function, word)
     elif after == "=":
         name = f"k{i}"
         words[name] = word
-    elif word in TRUTH or (before == "=" and word in ("T", "F")):
-        words[name] = TRUTH.get(word, float(word == "T"))
+    elif word in _TRUTH or (before == "=" and word in ("T", "F")):
+        words[name] = _TRUTH.get(word, float(word == "T"))
     else:
         words[name] = Column(word.strip("`"))
     return name
 
 
 def _tree(node: ast.expr, words: dict[str, Expression]) -> Expression:
+    """Python's tree as an Expression. Raises SyntaxError or KeyError for any other construct."""
+
     def call(function: str, *nodes: ast.expr) -> Call:
         return Call(function, tuple(_tree(each, words) for each in nodes))
 
@@ -184,13 +237,13 @@ def _tree(node: ast.expr, words: dict[str, Expression]) -> Expression:
             left.col_offset == node.col_offset
         ):  # With no brackets, %in% binds tighter than * and /, which Python's @ doesn't.
             among = call("%in%", left.right, right)
-            return Call(OPERATORS[type(left.op)], (_tree(left.left, words), among))
+            return Call(_AST_OPERATORS[type(left.op)], (_tree(left.left, words), among))
         case ast.BinOp(left=left, op=op, right=right):
-            return call(OPERATORS[type(op)], left, right)
+            return call(_AST_OPERATORS[type(op)], left, right)
         case ast.Compare(left=left, ops=[comparison], comparators=[right]):
-            return call(OPERATORS[type(comparison)], left, right)
+            return call(_AST_OPERATORS[type(comparison)], left, right)
         case ast.BoolOp(op=connective, values=values):
-            return call(OPERATORS[type(connective)], *values)
+            return call(_AST_OPERATORS[type(connective)], *values)
         case ast.UnaryOp(op=ast.UAdd(), operand=operand):
             return _tree(operand, words)
         case ast.UnaryOp(op=sign, operand=operand):

@@ -1,28 +1,42 @@
-"""From the text of a formula to its terms. formulaic does the algebra, on placeholders."""
+"""Wilkinson-Rogers formulas, as in R: from the text to the response and a list of terms.
+
+A *variable* is a column or an expression such as `log(x)`, and a *term* is a product of variables.
+The operators act on sets of terms: `+` is union, `-` difference, `a:b` the interaction, `a*b` is `a
++ b + a:b`, `a/b` is `a + a:b`, and `(a + b + c)^k` has all interactions up to order k. `.` stands
+for the table's other columns. Each variable is replaced by a placeholder, and formulaic expands the
+operators on those (`algebra.py`). Terms keep the order in which they are written.
+
+`group(a, b, c)` is this package's own: one candidate of several terms, which enter and leave a
+model together. Here it is expanded to its members, which are coded as any terms are, and `build.py`
+joins them again.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, filterfalse, pairwise
+from itertools import accumulate, chain, filterfalse, pairwise, product
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 
-from clusterbf.design.formula.algebra import DOT, Algebra, too_many
-from clusterbf.design.formula.groups import GROUP, Product, arguments, members_of
-from clusterbf.design.formula.names import resolve
+from clusterbf.design.formula.algebra import DOT, TermAlgebra, too_many
 from clusterbf.design.formula.syntax import (
-    MOST_DEPTH,
+    MAX_DEPTH,
     Call,
     Column,
     Expression,
     columns_in,
+    resolve,
     tokenize,
     too_deep,
 )
 from clusterbf.errors import InputError
 from clusterbf.io.columns import quoted, spellings
 
+Product = tuple[Expression, ...]
+"""A term: the variables that it multiplies. Their order matters to its name alone."""
+
+_GROUP = re.compile(r"group\s*\((.*)\)", re.DOTALL)
 _OUT_OF_PLACE = {
     "offset": "is added to the formula on its own, and can't be in a product.",
     "cbind": "can only be the response. For one term of several columns, write group(a, b).",
@@ -30,11 +44,15 @@ _OUT_OF_PLACE = {
 
 
 @dataclass
-class Model:
-    """A formula's terms. `names` spells each variable.
+class ParsedFormula:
+    """A formula's response and terms.
 
-    Of the columns that `.` stands for, `swept` came in by it alone, and `kept` are named beside it.
-    A group stands as its members, and `groups` gives each of those the name of its candidate.
+    names       each variable as results spell it
+    always      the terms that are in every model
+    candidates  the terms to choose among, with each group as its members
+    from_dot    the columns that are terms only through `.`
+    explicit    the variables that are written out beside a `.`
+    groups      for each member of a group, the name of its candidate
     """
 
     response: Expression
@@ -42,8 +60,8 @@ class Model:
     intercept: bool = True
     always: list[Product] = field(default_factory=list)
     candidates: list[Product] = field(default_factory=list)
-    swept: set[Expression] = field(default_factory=set)
-    kept: set[Expression] = field(default_factory=set)
+    from_dot: set[Expression] = field(default_factory=set)
+    explicit: set[Expression] = field(default_factory=set)
     groups: dict[Product, str] = field(default_factory=dict)
     offsets: list[Expression] = field(default_factory=list)
 
@@ -56,17 +74,29 @@ class Model:
 
     @property
     def columns(self) -> list[str]:
-        """Those of the table that it uses."""
+        """The columns of the table that the formula uses."""
         every = self.response, *self.variables, *self.offsets
         return list(dict.fromkeys(column for each in every for column in columns_in(each)))
 
 
-def parse_model(
-    formula: str, always: Sequence[str], columns: Sequence[str], unswept: Iterable[str]
-) -> Model:
-    """Read `formula` for a table with `columns`. `.` passes over those in `unswept`."""
+def parse_formula(
+    formula: str,
+    always: Sequence[str],
+    columns: Sequence[str],
+    outside_dot: Iterable[str],
+    *,
+    allow_null: bool = False,
+) -> ParsedFormula:
+    """Parses `formula` and the `always` terms, for a table with these `columns`.
+
+    `.` doesn't stand for the columns in `outside_dot`. A formula with no candidates, such as `y ~
+    1`, is an error unless `allow_null`.
+    """
     try:
-        return _parse_model(formula, always, columns, unswept)
+        model = _parse_formula(formula, always, columns, outside_dot)
+        if not (model.candidates or (allow_null and not formula.rstrip().endswith("~"))):
+            raise InputError(f"The formula {formula!r} leaves no candidate terms to choose among.")
+        return model
     except InputError as error:
         bare = re.sub(r"`[^`]*`", "", " ".join([formula, *always]))
         for name in sorted(columns, key=len, reverse=True):
@@ -76,52 +106,54 @@ def parse_model(
         raise
 
 
-def _parse_model(
-    formula: str, always: Sequence[str], columns: Sequence[str], unswept: Iterable[str]
-) -> Model:
+def _parse_formula(
+    formula: str, always: Sequence[str], columns: Sequence[str], outside_dot: Iterable[str]
+) -> ParsedFormula:
     tildes = [token for token in tokenize(formula) if token.group() == "~"]
     left = formula[: tildes[0].start()].strip() if tildes else ""
     if len(tildes) != 1 or not left:
         raise InputError(
             f"The formula {formula!r} needs a response, one ~ and the terms, as in 'y ~ a + b'."
         )
-    reader = _Reader(columns)
-    response = reader.variable(left)
+    parser = _TermParser(columns)
+    response = parser.variable(left)
     if isinstance(response, Call) and response.function == "c":
         raise InputError("A formula has one response. Run one analysis for each.")
     if isinstance(response, Call) and response.function in ("+", "-"):
         raise InputError(f"A formula has one response. If {left} is meant as one, write I({left}).")
-    passed_over = {*columns_in(response), *unswept}
-    reader.dot = [Column(name) for name in columns if name not in passed_over]
-    terms, intercept = reader.terms(formula[tildes[0].end() :])
-    reader.names = {column: column.name for column in reader.dot} | reader.names
-    terms, groups = reader.ungrouped(terms)
-    kept = reader.named.copy() if reader.dotted else set()
+    passed_over = {*columns_in(response), *outside_dot}
+    parser.dot = [Column(name) for name in columns if name not in passed_over]
+    terms, intercept = parser.terms(formula[tildes[0].end() :])
+    parser.names = {column: column.name for column in parser.dot} | parser.names
+    terms, groups = parser.ungrouped(terms)
+    explicit = parser.named.copy() if parser.dotted else set()
     fixed: dict[frozenset[Expression], Product] = {}
     for text in always:
         whole = bool(spellings(text, columns))
         if not whole and any(token.group() == "~" for token in tokenize(text)):
             raise InputError(f"Give the always terms with no response or ~, as in 'a + b': {text}")
-        more, stays = ([(reader.variable(text),)], True) if whole else reader.terms(text)
+        more, stays = ([(parser.variable(text),)], True) if whole else parser.terms(text)
         if not stays:
             raise InputError("The always terms can't remove the intercept: put - 1 in the formula.")
-        more = [member for term in more for member in members_of(term, reader.groups)]
+        more = [member for term in more for member in _members(term, parser.groups)]
         fixed |= {frozenset(term): term for term in more if frozenset(term) not in fixed}
     candidates = [term for term in terms if frozenset(term) not in fixed] if fixed else terms
-    swept = (
-        set[Expression](reader.dot) - reader.named - {v for term in fixed.values() for v in term}
+    from_dot = (
+        set[Expression](parser.dot) - parser.named - {v for term in fixed.values() for v in term}
     )
-    names = {column: column.name for column in reader.dot} | reader.names
-    model = Model(response, names, intercept, list(fixed.values()), candidates, swept, kept, groups)
+    names = {column: column.name for column in parser.dot} | parser.names
+    model = ParsedFormula(
+        response, names, intercept, list(fixed.values()), candidates, from_dot, explicit, groups
+    )
     _set_offsets_apart(model)
     if response in model.variables:
         raise InputError(f"The response {left} is also among the terms. Take it out of them.")
-    if not model.candidates:
-        raise InputError(f"The formula {formula!r} leaves no candidate terms to choose among.")
     return model
 
 
-def _set_offsets_apart(model: Model) -> None:
+def _set_offsets_apart(model: ParsedFormula) -> None:
+    """Moves `offset(…)` out of the terms, and refuses it and `cbind` inside a term."""
+
     def is_offset(term: Product) -> bool:
         return len(term) == 1 and isinstance(term[0], Call) and term[0].function == "offset"
 
@@ -135,20 +167,20 @@ def _set_offsets_apart(model: Model) -> None:
 
 def parse_factors(texts: Sequence[str], columns: Sequence[str]) -> list[tuple[str, ...]]:
     """The columns of each factor of --absorb: one, or several that a colon joins."""
-    reader, factors = _Reader(columns), dict[frozenset[str], tuple[str, ...]]()
+    parser, factors = _TermParser(columns), dict[frozenset[str], tuple[str, ...]]()
 
     def column(variable: Expression) -> str:
         match variable:
             case Column(name) | Call("factor", (Column(name),), ()):
                 return name
-        raise InputError(f"Make {reader.names[variable]} a column of the table.")
+        raise InputError(f"Make {parser.names[variable]} a column of the table.")
 
     try:
         for text in texts:
             whole = spellings(text, columns)
             if not whole and {".", "^", "~", "0", "1"}.intersection(_pieces(text)):
                 raise InputError(f"Can't read {text!r} so.")
-            for term in [(reader.variable(text),)] if whole else reader.terms(text)[0]:
+            for term in [(parser.variable(text),)] if whole else parser.terms(text)[0]:
                 names = tuple(dict.fromkeys(map(column, term)))
                 factors.setdefault(frozenset(names), names)
     except InputError as error:
@@ -158,7 +190,17 @@ def parse_factors(texts: Sequence[str], columns: Sequence[str]) -> list[tuple[st
     return list(factors.values())
 
 
-class _Reader:
+class _TermParser:
+    """Parses right-hand sides, and remembers the variables and groups that it has met.
+
+    dot       the columns that `.` stands for
+    names     each variable's spelling
+    words     each variable's placeholder
+    named     the variables that are added by name
+    dotted    whether a `.` has occurred
+    groups    each group's members
+    """
+
     def __init__(self, columns: Sequence[str]) -> None:
         self.columns = columns
         self.dot: list[Column] = []
@@ -175,14 +217,14 @@ class _Reader:
 
     def operand(self, piece: str) -> Expression:
         """A variable, or a group. `.` passes over the columns that are members of one."""
-        if not (call := GROUP.fullmatch(piece)):
+        if not (call := _GROUP.fullmatch(piece)):
             return self.variable(piece)
         members, spelled = dict[frozenset[Expression], Product](), []
-        for text in arguments(call[1]):
+        for text in _arguments(call[1]):
             if not text or {".", "0", "1", "="}.intersection(_pieces(text)):
                 raise InputError(f"Can't read {piece}. Name its terms, as in group(a, log(b), f).")
             terms = self.terms(text)[0]
-            members |= {frozenset(m): m for term in terms for m in members_of(term, self.groups)}
+            members |= {frozenset(m): m for term in terms for m in _members(term, self.groups)}
             only = terms[0][0] if len(terms) == len(_pieces(text)) == 1 else None
             spelled.append(
                 quoted(only.name) if isinstance(only, Column) else " ".join(text.split())
@@ -200,7 +242,7 @@ class _Reader:
         owners, every, groups = dict[frozenset[Expression], str](), [], {}
         for term in terms:
             name = ":".join(self.names[variable] for variable in term)
-            for member in members_of(term, self.groups):
+            for member in _members(term, self.groups):
                 if (other := owners.setdefault(frozenset(member), name)) != name:
                     raise InputError(
                         f"{':'.join(self.names[v] for v in member)} is in two candidates, {other} "
@@ -220,16 +262,18 @@ class _Reader:
         added = [piece for before, piece in pairwise(["+", *pieces]) if before != "-"]
         self.named |= {self.operand(piece) for piece in added if _is_variable(piece)}
         self.dotted |= "." in pieces
-        algebra = Algebra(lambda: map(self._word, self.dot))
-        parser = DefaultFormulaParser(operator_resolver=algebra)
+        algebra = TermAlgebra(lambda: map(self._word, self.dot))
+        expander = DefaultFormulaParser(operator_resolver=algebra)
         # formulaic would copy all the terms so far at each + and -, so those are done here.
         terms: dict[tuple[str, ...], tuple[str, ...]] = {}
-        intercept, idle = True, algebra.idle
+        intercept, absent = True, algebra.absent
         for adds, summand in _summands(words):
             if summand in (["0"], ["1"]):
                 intercept = adds == (summand == ["1"])
                 continue
-            own = {_unordered(term): term for term in self._expand(summand, parser, algebra, text)}
+            own = {
+                _unordered(term): term for term in self._expand(summand, expander, algebra, text)
+            }
             if adds:
                 terms.update((key, term) for key, term in own.items() if key not in terms)
             elif present := own.keys() & terms.keys():
@@ -237,15 +281,15 @@ class _Reader:
                     del terms[key]
             elif terms:
                 last = next(reversed(terms.values()))[-1]
-                idle += [(last, term[0]) for term in own if len(term) == 1]
+                absent += [(last, term[0]) for term in own if len(term) == 1]
         variables = {word: variable for variable, word in self.words.items()}
-        for first, last_one in ((variables[a], variables[b]) for a, b in idle):
+        for first, last_one in ((variables[a], variables[b]) for a, b in absent):
             if "." not in pieces and isinstance(first, Column) and isinstance(last_one, Column):
                 raise self._range(first, last_one)
         return [tuple(variables[word] for word in term) for term in terms.values()], intercept
 
     def _expand(
-        self, words: list[str], parser: DefaultFormulaParser, algebra: Algebra, text: str
+        self, words: list[str], expander: DefaultFormulaParser, algebra: TermAlgebra, text: str
     ) -> list[tuple[str, ...]]:
         """The terms of one summand, each as the placeholders that it multiplies."""
         if words == [DOT]:
@@ -255,7 +299,7 @@ class _Reader:
         if not words:
             raise _unreadable(text)
         try:
-            terms = algebra.expanded(parser.get_terms(" ".join(words)).root)
+            terms = algebra.expanded(expander.get_terms(" ".join(words)).root)
         except (FormulaicError, TypeError, StopIteration):
             raise _unreadable(text) from None
         except RecursionError:
@@ -263,6 +307,7 @@ class _Reader:
         return [tuple(factor.expr for factor in term.factors) for term in terms if str(term) != "1"]
 
     def _range(self, first: Column, last: Column) -> InputError:
+        """The error for `a - c` where c is no term, which may be Stata's range of columns."""
         a, b = quoted(first.name), quoted(last.name)
         between = self.columns[self.columns.index(first.name) : self.columns.index(last.name)]
         written = [*(quoted(name) for name in between[:100] if Column(name) in self.dot), b]
@@ -342,7 +387,7 @@ def _pieces(text: str) -> list[str]:
 
 def _check_brackets(pieces: list[str], text: str) -> None:
     depths = list(accumulate((piece == "(") - (piece == ")") for piece in pieces))
-    if max(depths, default=0) > MOST_DEPTH:
+    if max(depths, default=0) > MAX_DEPTH:
         raise too_deep(text.strip())
     for i, piece in enumerate(pieces):
         if piece == "|" and depths[i] > 0:
@@ -387,3 +432,23 @@ def _check_operators(pieces: list[str]) -> None:
             raise InputError(
                 f"{piece!r} isn't an operator of formulas. Join terms with +, -, *, : or /."
             )
+
+
+def _arguments(inside: str) -> list[str]:
+    """The parts of a call's text between the commas outside all brackets."""
+    depth, start, found = 0, 0, []
+    for token in tokenize(inside):
+        depth += (token.group() in ("(", "[", "{")) - (token.group() in (")", "]", "}"))
+        if token.group() == "," and not depth:
+            found.append(inside[start : token.start()])
+            start = token.end()
+    return [each.strip() for each in (*found, inside[start:])]
+
+
+def _members(term: Product, groups: Mapping[Expression, list[Product]]) -> list[Product]:
+    """The term itself, or else its products with each member of its groups."""
+    if not any(variable in groups for variable in term):
+        return [term]
+    choices = product(*(groups.get(variable, [(variable,)]) for variable in term))
+    members = (tuple(dict.fromkeys(chain(*choice))) for choice in choices)
+    return list({frozenset(member): member for member in members}.values())

@@ -1,0 +1,3 @@
+from tests.io.conftest import mixed, write
+
+__all__ = ["mixed", "write"]
