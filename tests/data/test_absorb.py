@@ -17,8 +17,15 @@ from tests.builders import contrasts, fit, reloaded
 from tests.closeness import assert_allclose
 from tests.comparing import assert_same, assert_within_errors
 from tests.design.panel import FORMULA, X, dummies, panel, projected
+from tests.io.sweeps import slow
 
 PRIORS = ["robust", "zellner-siow", "bic"]
+SEVERAL_FACTORS = [
+    "year + firm",
+    "firm + sector",
+    "firm + sector:shift",
+    "firm + year + age + shift",
+]
 
 
 @pytest.fixture(params=["direct", "iterated"])
@@ -36,26 +43,24 @@ def assert_agrees(result, oracle, priors=("robust",)):
 
 
 @pytest.mark.parametrize(
-    ("absorb", "weights"),
+    ("absorb", "weights", "solver", "priors"),
     [
-        ("firm", None),
-        ("firm + year + age + shift", "w"),
+        ("firm", None, "direct", PRIORS),
+        ("firm + year + age + shift", "w", "iterated", ["robust"]),
+        slow("firm", "w", "direct", PRIORS),
         *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                ("firm", "w"),
-                ("firm + year + age + shift", None),
-                *product(["year + firm", "firm + sector", "firm + sector:shift"], [None, "w"]),
-            ]
+            slow(*case, ["robust"])
+            for case in product(SEVERAL_FACTORS, [None, "w"], ["direct", "iterated"])
         ),
     ],
+    indirect=["solver"],
 )
-def test_posterior_and_predictions(absorb, weights, solver, tmp_path):
+def test_posterior_and_predictions(absorb, weights, solver, priors, tmp_path):
     data = panel()
-    result = fit(data, FORMULA, absorb=absorb, always="z", weights=weights, prior=PRIORS)
+    result = fit(data, FORMULA, absorb=absorb, always="z", weights=weights, prior=priors)
     result = reloaded(result, tmp_path)
     oracle = projected(data, absorb, [data[x] for x in X], ["z"], weights)
-    assert_agrees(result, oracle, PRIORS)
+    assert_agrees(result, oracle, priors)
     assert result.n == result.to_dict()["n"] == len(data)
     average, table = oracle.posterior().average(), result.coefficients
     assert list(table.index) == ["Intercept", "z", *X]
@@ -75,7 +80,7 @@ def test_posterior_and_predictions(absorb, weights, solver, tmp_path):
     assert not found.outside_span.any()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, 2, *map(slow, range(3, 8))])
 def test_rank_of_sparse_designs(seed, solver):
     rng = np.random.default_rng(seed)
     ids = rng.integers(rng.integers(5, 40, size=2 + seed % 3), size=(45, 2 + seed % 3))
@@ -185,7 +190,7 @@ def test_sampling():
     assert_within_errors(result, projected(data, "firm + year", [data[x] for x in X]).posterior())
 
 
-@pytest.mark.parametrize("n", [90, 560])
+@pytest.mark.parametrize("n", [90, slow(560)])
 def test_above_500_columns(n, tmp_path):
     data, rng = panel(n), np.random.default_rng(2)
     wide = pd.DataFrame(rng.normal(size=(n, 505))).add_prefix("x")

@@ -12,6 +12,7 @@ from clusterbf.errors import InputError
 from clusterbf.io.table import read_table
 from tests.builders import JOBS
 from tests.closeness import assert_allclose
+from tests.io.sweeps import crossed
 
 DATA = JOBS / "data"
 
@@ -126,9 +127,14 @@ def test_bad_weights(mixed):
             build_design("y ~ a", mixed, weights=weights)
 
 
-@pytest.mark.parametrize("stray", ["n/b", "1O5", "1,5", "<3", ",", "None", "1.2.3", "1_0"])
-@pytest.mark.parametrize("formula", ["y ~ .", "y ~ x", "y ~ log(x)", "y ~ I(x)", "x ~ y"])
-@pytest.mark.parametrize("distinct", [2, 20])
+@pytest.mark.parametrize(
+    ("stray", "formula", "distinct"),
+    crossed(
+        ["n/b", "1O5", "1,5", "<3", ",", "None", "1.2.3", "1_0"],
+        ["y ~ .", "y ~ x", "y ~ log(x)", "y ~ I(x)", "x ~ y"],
+        [2, 20],
+    ),
+)
 def test_a_stray_word_is_named(write, stray, formula, distinct):
     cells = [str(i % distinct + 1) for i in range(20)]
     cells[6] = stray

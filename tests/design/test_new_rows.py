@@ -14,6 +14,7 @@ from clusterbf.design.formula.build import build_design
 from clusterbf.design.formula.new_rows import encode_in_full as encode
 from clusterbf.errors import InputError
 from tests.closeness import assert_allclose
+from tests.io.sweeps import slow
 
 FORMULA = (
     "log(y) ~ a*f + poly(b, 3) + bs(c, df=5):flag + ns(a, 3) + cr(b, 4) + scale(log(k))"
@@ -141,7 +142,9 @@ def test_impossible_sizes_and_positions(mixed, width, recipe):
         encode(coding, mixed)
 
 
-@pytest.mark.parametrize("term", ["poly(a, 2)", "bs(a, 4)", "ns(a, 3)", "scale(a)", "I(a - sd(a))"])
+@pytest.mark.parametrize(
+    "term", ["poly(a, 2)", "bs(a, 4)", slow("ns(a, 3)"), "scale(a)", "I(a - sd(a))"]
+)
 def test_damaged_states(mixed, term):
     coding = build_design(f"y ~ {term}", mixed).coding
     [state] = coding.variables[0].states

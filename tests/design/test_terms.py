@@ -9,6 +9,7 @@ import pytest
 
 from clusterbf.design.formula.build import build_design
 from clusterbf.errors import InputError
+from tests.io.sweeps import slow
 
 
 def names(design):
@@ -165,7 +166,7 @@ def test_missing_backticks_are_named(mixed, name):
     "right",
     [
         ".^30",
-        pytest.param("*".join(f"x{j}" for j in range(30)), marks=pytest.mark.slow),
+        slow("*".join(f"x{j}" for j in range(30))),
         ".*.*.*.*.",
     ],
 )
@@ -190,7 +191,7 @@ def test_deep_nesting_is_refused(mixed, right):
         build_design(f"y ~ {right}", mixed)
 
 
-@pytest.mark.parametrize("count", [150, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [150, slow(1500)])
 def test_any_text_is_a_design_or_an_input_error(mixed, count):
     words = "a b f flag . 0 1 2 + - * : / ^ ( ) ( ) , = log( I( poly( factor( c( 'lo' > == ! ` { }"
     rng = np.random.default_rng(3)

@@ -20,6 +20,7 @@ from clusterbf.options import ReadOptions, Settings
 from clusterbf.problem import regression
 from tests.builders import mixed_table
 from tests.closeness import assert_allclose
+from tests.io.sweeps import slow
 
 
 def wide(numbers, prefix="x"):
@@ -111,11 +112,12 @@ def test_lines_longer_than_the_csv_modules_limit_on_a_cell(tmp_path):
     assert_array_equal(read_table(tmp_path / "a.csv"), table)
 
 
-def test_counts_that_end_at_a_code_by_chance_are_no_alarm():
-    counts = np.random.default_rng(0).lognormal(0, 2, (30, 20_000)).astype(int)
+@pytest.mark.parametrize("p", [4000, slow(20_000)])
+def test_counts_that_end_at_a_code_by_chance_are_no_alarm(p):
+    counts = np.random.default_rng(0).lognormal(0, 2, (30, p)).astype(int)
     counts[:, :2] = counts[:, :2].clip(max=9)
     counts[0, :2] = 888
-    assert len(build_design("y ~ .", wide(counts)).terms) == 20_000
+    assert len(build_design("y ~ .", wide(counts)).terms) == p
     with pytest.raises(InputError, match="x0 has 888"):
         build_design("y ~ .", wide(counts[:, :50]))
     counts[:2, 7] = -9

@@ -19,6 +19,7 @@ from clusterbf.io.cells import label
 from clusterbf.io.table import read_table
 from clusterbf.options import ReadOptions
 from tests.io.clean import CLEAN, FILES, assert_clean, write_ods
+from tests.io.sweeps import slow
 
 pytestmark = pytest.mark.filterwarnings("ignore:serializing objects with pickle")
 
@@ -56,7 +57,7 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [slow(name) if name == "a.xls" else name for name in WRITERS])
 def test_other_formats(frame, tmp_path, name):
     WRITERS[name](frame, tmp_path / name)
     assert_clean(read_table(tmp_path / name, wanted=["y"]))
@@ -103,7 +104,10 @@ def test_single_precision_keeps_its_values(tmp_path, name):
     assert design.candidates[:, 0].tolist() == [float(x) for x in frame.x.dropna().to_numpy()]
 
 
-@pytest.mark.parametrize("name", [name for name in WRITERS if name != "a.xls"])
+@pytest.mark.parametrize(
+    "name",
+    [name if name in ("a.xlsx", "a.dta") else slow(name) for name in WRITERS if name != "a.xls"],
+)
 @pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
 def test_words_for_missing_values_in_every_format(frame, tmp_path, name):
     WRITERS[name](frame.assign(age=["31", "45", "28", "N/a", "39", "..", "24"]), tmp_path / name)
@@ -185,7 +189,7 @@ def test_a_partly_labelled_stata_column_is_no_factor(tmp_path):
         "a.zst",
         "a.xpt",
         "a.sas7bdat",
-        *(n for n in WRITERS if n[0] == "a"),
+        *(slow(name) if name == "a.ods" else name for name in WRITERS if name[0] == "a"),
     ],
 )
 def test_a_file_that_is_not_what_it_is_called(write, name):

@@ -71,10 +71,8 @@ def far_cell_in_xlsx(value, path):
 FAR_CELLS = {f"{value}.xlsx": partial(far_cell_in_xlsx, value) for value in (" ", "a note", 1.5)}
 
 
-@pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    """For each file, its shape or its error, from a process with 100 MB to spare."""
-    folder, writers = tmp_path_factory.mktemp("capped"), FAR_CELLS | TOO_LARGE
+def read_capped(folder, writers):
+    """For each file, its shape or its error, from one process with 100 MB to spare."""
     for name, write in writers.items():
         write(folder / name)
     command = [sys.executable, "-c", CAPPED, *(folder / name for name in writers)]
@@ -83,14 +81,20 @@ def outcomes(tmp_path_factory):
     return dict(zip(writers, done.stdout.splitlines(), strict=True))
 
 
-@pytest.mark.parametrize("name", TOO_LARGE)
-def test_a_table_that_does_not_fit_is_refused(outcomes, name):
-    assert "don't fit in memory" in outcomes[name]
+@pytest.mark.slow
+def test_a_table_that_does_not_fit_is_refused(tmp_path):
+    for name, outcome in read_capped(tmp_path, TOO_LARGE).items():
+        assert "don't fit in memory" in outcome, name
 
 
-@pytest.mark.parametrize("name", FAR_CELLS)
-def test_a_stray_far_cell_takes_no_memory(outcomes, name):
-    assert outcomes[name] == "(30, 2)"
+def test_a_table_larger_than_the_machine_is_refused(tmp_path):
+    huge_hdf5(tmp_path / "a.h5")
+    with pytest.raises(cbf.InputError, match="don't fit in memory: they need at least"):
+        cbf.fit("y ~ .", tmp_path / "a.h5")
+
+
+def test_a_stray_far_cell_takes_no_memory(tmp_path):
+    assert read_capped(tmp_path, FAR_CELLS) == dict.fromkeys(FAR_CELLS, "(30, 2)")
 
 
 def test_running_out_while_making_the_design(mixed, monkeypatch):

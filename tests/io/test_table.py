@@ -14,6 +14,7 @@ from clusterbf.errors import InputError
 from clusterbf.io.table import read_table
 from clusterbf.options import ReadOptions
 from tests.io.clean import CLEAN, assert_clean
+from tests.io.sweeps import crossed
 
 LINES = CLEAN.splitlines()
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -57,8 +58,7 @@ TITLES = [
 ]
 
 
-@pytest.mark.parametrize("body", BODIES)
-@pytest.mark.parametrize("title", TITLES)
+@pytest.mark.parametrize(("body", "title"), crossed(BODIES, TITLES))
 def test_every_layout_gives_the_clean_table(write, body, title):
     separator = next(s for s in "\t;|, " if s in BODIES[body])
     if separator == " " and " " in title.strip():
@@ -209,14 +209,12 @@ def test_a_late_stray_word_in_a_long_file(write):
 WORDS = [".", "..", ".a", ".Z", "n/a", "N/A", "N/a", "#N/A", "NULL", "nUlL", "-", "–", " . ", "na"]
 
 
-@pytest.mark.parametrize("word", WORDS)
-@pytest.mark.parametrize("text", [CLEAN, GERMAN])
+@pytest.mark.parametrize(("word", "text"), crossed(WORDS, [CLEAN, GERMAN]))
 def test_a_word_among_numbers_is_a_missing_value(write, text, word):
     assert_clean(read_table(write(text.replace("NaN", word).replace("NA", word))))
 
 
-@pytest.mark.parametrize("word", [*WORDS, "None"])
-@pytest.mark.parametrize("first", [3, 2000])
+@pytest.mark.parametrize(("word", "first"), crossed([*WORDS, "None"], [3, 2000]))
 def test_a_word_among_text_is_a_level(write, word, first):
     table = read_table(write("y,f\n" + f"1,{word}\n" * first + "2,some\n"))
     assert table.f.tolist() == [word.strip()] * first + ["some"]
