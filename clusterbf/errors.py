@@ -16,11 +16,10 @@ class InputError(ValueError):
     Examples
     --------
     >>> import clusterbf as cbf
-    >>> try:
-    ...     cbf.fit("y ~ x1 + x5", "jobs/data/hald.csv")
-    ... except cbf.InputError as error:
-    ...     print(error)
-    Unknown column 'x5'. Choose from: x1, x2, x3, x4, y.
+    >>> cbf.fit("y ~ x1 + x5", "jobs/data/hald.csv")
+    Traceback (most recent call last):
+        ...
+    clusterbf.errors.InputError: Unknown column 'x5'. Choose from: x1, x2, x3, x4, y.
     """
 
 

@@ -100,8 +100,8 @@ def check_no_codes(table: pd.DataFrame, used: Iterable[str], codes: Sequence[str
         return
     ends = None
     if is_wide(len(names)):
-        plain, tiles = summarise_blocks(table, names, _extremes)
-        ends = np.vstack([np.zeros((0, 2)), *tiles])
+        plain, blocks = summarise_blocks(table, names, _extremes)
+        ends = np.vstack([np.zeros((0, 2)), *blocks])
         likely = [value for value in np.unique(ends[_could_be_code(ends)]) if _as_code(value)]
         plain[plain] = ~np.isin(ends, likely).any(axis=1)
         names = list(compress(names, ~plain))

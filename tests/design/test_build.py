@@ -172,7 +172,7 @@ def test_numbers_as_text(mixed):
         ("day", np.resize(["2020Q1", "2020Q2"], 48)),
     ],
 )
-def test_identifiers_and_dates_are_not_swept_in(mixed, name, values):
+def test_identifiers_and_dates_are_refused_through_dot(mixed, name, values):
     mixed = mixed[["y", "a"]].assign(**{name: values})
     for formula in ("y ~ .", f"y ~ .^2 - {name}"):
         with pytest.raises(InputError, match=rf"Column {name} .*'\. - {name}'"):

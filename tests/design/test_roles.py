@@ -67,7 +67,7 @@ def test_an_identifier_in_always(mixed, formula):
     assert fit(table, "y ~ . + firm_id", always="firm_id").terms == ("a", "b")
 
 
-def test_the_advice_on_a_swept_column_works(mixed):
+def test_the_advice_on_a_column_of_dot_works(mixed):
     table = mixed[["y", "a", "b"]].assign(who=[f"p{i % 36}" for i in range(48)])
     assert fit(table, always="factor(who)").terms == ("a", "b")
     assert fit(table, "y ~ . + factor(who)").terms == ("a", "b", "factor(who)")
