@@ -2,11 +2,12 @@
 
 import json
 import pickle
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.linalg import null_space, orth
+from scipy.linalg import orth
 from typer.testing import CliRunner
 
 import clusterbf as cbf
@@ -15,46 +16,22 @@ from clusterbf.design.effects import absorbed, equations
 from tests.builders import contrasts, fit, reloaded
 from tests.closeness import assert_allclose
 from tests.comparing import assert_same, assert_within_errors
-from tests.oracle import Oracle
+from tests.design.panel import FORMULA, X, dummies, panel, projected
+from tests.io.sweeps import slow
 
-X = ["a", "b", "c"]
-FORMULA = "y ~ a + b + c"
 PRIORS = ["robust", "zellner-siow", "bic"]
+SEVERAL_FACTORS = [
+    "year + firm",
+    "firm + sector",
+    "firm + sector:shift",
+    "firm + year + age + shift",
+]
 
 
 @pytest.fixture(params=["direct", "iterated"])
 def solver(request, monkeypatch):
     if request.param == "iterated":
         monkeypatch.setattr(equations, "MOST_DENSE", 0)
-
-
-def panel(n=90, seed=0):
-    """Firms 0 to 6 meet only the years 0 to 2, and the others only 3 to 5. Firm 99 has one row."""
-    rng = np.random.default_rng(seed)
-    firm = np.append(rng.integers(14, size=n - 1), 99)
-    year = rng.integers(3, size=n) + 3 * (firm > 6)
-    data = pd.DataFrame({"firm": firm, "year": year, "sector": firm % 3, "age": year - firm % 4})
-    data["shift"] = rng.choice(["early", "late", "night"], n)
-    for name in *X, "z":
-        data[name] = rng.normal(size=n) + np.sin(firm * rng.normal()) + year * rng.normal()
-    data["w"] = rng.uniform(0.2, 5, n)
-    data["y"] = 0.6 * data.a + 0.2 * data.b + 3 * np.cos(firm) + year + rng.normal(size=n)
-    return data
-
-
-def dummies(data, absorb):
-    keys = (data[term.split(":")].astype(str).agg("|".join, axis=1) for term in absorb.split(" + "))
-    return np.hstack([pd.get_dummies(key).to_numpy(float) for key in keys])
-
-
-def projected(data, absorb, blocks, always=(), weights=None, **options):
-    """The oracle of n − a rows: a basis of what the dummies leave, and the constant."""
-    root = np.sqrt(np.ones(len(data)) if weights is None else data[weights].to_numpy())
-    left = null_space((dummies(data, absorb) * root[:, None]).T)
-    turn = np.column_stack([root / np.linalg.norm(root), left]).T * root
-    fixed = np.column_stack([np.ones(len(data)), *(data[name] for name in always)])
-    blocks = [turn @ np.asarray(block) for block in blocks]
-    return Oracle(turn @ fixed, blocks, turn @ data.y.to_numpy(), **options)
 
 
 def assert_agrees(result, oracle, priors=("robust",)):
@@ -65,17 +42,25 @@ def assert_agrees(result, oracle, priors=("robust",)):
         assert seen.log_normalizer == pytest.approx(expected.log_normalizer, abs=1e-8)
 
 
-@pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize(
-    "absorb",
-    ["firm", "year + firm", "firm + sector", "firm + sector:shift", "firm + year + age + shift"],
+    ("absorb", "weights", "solver", "priors"),
+    [
+        ("firm", None, "direct", PRIORS),
+        ("firm + year + age + shift", "w", "iterated", ["robust"]),
+        slow("firm", "w", "direct", PRIORS),
+        *(
+            slow(*case, ["robust"])
+            for case in product(SEVERAL_FACTORS, [None, "w"], ["direct", "iterated"])
+        ),
+    ],
+    indirect=["solver"],
 )
-def test_posterior_and_predictions(absorb, weights, solver, tmp_path):
+def test_posterior_and_predictions(absorb, weights, solver, priors, tmp_path):
     data = panel()
-    result = fit(data, FORMULA, absorb=absorb, always="z", weights=weights, prior=PRIORS)
+    result = fit(data, FORMULA, absorb=absorb, always="z", weights=weights, prior=priors)
     result = reloaded(result, tmp_path)
     oracle = projected(data, absorb, [data[x] for x in X], ["z"], weights)
-    assert_agrees(result, oracle, PRIORS)
+    assert_agrees(result, oracle, priors)
     assert result.n == result.to_dict()["n"] == len(data)
     average, table = oracle.posterior().average(), result.coefficients
     assert list(table.index) == ["Intercept", "z", *X]
@@ -95,7 +80,7 @@ def test_posterior_and_predictions(absorb, weights, solver, tmp_path):
     assert not found.outside_span.any()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, 2, *map(slow, range(3, 8))])
 def test_rank_of_sparse_designs(seed, solver):
     rng = np.random.default_rng(seed)
     ids = rng.integers(rng.integers(5, 40, size=2 + seed % 3), size=(45, 2 + seed % 3))
@@ -205,7 +190,7 @@ def test_sampling():
     assert_within_errors(result, projected(data, "firm + year", [data[x] for x in X]).posterior())
 
 
-@pytest.mark.parametrize("n", [90, 560])
+@pytest.mark.parametrize("n", [90, slow(560)])
 def test_above_500_columns(n, tmp_path):
     data, rng = panel(n), np.random.default_rng(2)
     wide = pd.DataFrame(rng.normal(size=(n, 505))).add_prefix("x")
