@@ -67,16 +67,9 @@ def predict(
     **reading: Any,
 ) -> None:
     """Predict new rows. Prints CSV: mean, sd, lower, upper, outside_span."""
-    from clusterbf.families.gaussian.prediction import weight_caution
-
     result = load_under(path, prior, model_prior, tolerance)
     say_warnings(result)
-    given: dict[str, Any] = {
-        "weights": 1.0 if weights is None and result.problem.likelihood.least_squares else weights,
-        "count": draws,
-        "seed": seed,
-    }
-    given |= {"workers": workers, **reading}
+    given = {"weights": weights, "count": draws, "seed": seed, "workers": workers, **reading}
     with warnings_as_notes():
         table = result.predict(
             new, model, level if intervals else None, scale=cast(Any, scale), **given
@@ -91,8 +84,6 @@ def predict(
         "have no sd: a weight is 0 or missing, or n <= k0 + 2": no_sd,
         "lie outside the span of the fitted rows, where the data settle no prediction": outside,
     }
-    if weights is None and (caution := weight_caution(result.problem)):
-        typer.echo(f"Note: {caution}", err=True)
     for caution, rows in cautions.items():
         if rows.any():
             typer.echo(f"Note: {rows.sum():,} of the {len(rows):,} rows {caution}.", err=True)
@@ -122,5 +113,6 @@ def warnings_as_notes() -> Iterator[None]:
     """Each is said once."""
     note = cache(lambda text: typer.echo(f"Note: {text}", err=True))
     with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
         warnings.showwarning = lambda message, *_: note(str(message))
         yield

@@ -5,7 +5,9 @@ Nothing outside a family's folder asks which family it is. A family supplies fou
 - a `ResponseReader`, which turns the formula's left side into numbers;
 - a `WorkingProblem`, with the `Likelihood` that a Problem keeps;
 - a `MarginalLikelihood`, which gives the engines each model's Bayes factor;
-- `Answers`, the posterior and predictive distributions that a Result reports.
+- a `ConditionalPosterior`, with the posterior and predictive distributions that a Result reports.
+
+The first and the last have defaults. `tests/families/known_variance.py` is a whole small family.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,8 +18,9 @@ from clusterbf.design.design import Design
 from clusterbf.design.formula.response import ResponseReader
 from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.options import Settings
-from clusterbf.posterior.estimate import DrawnAverages
-from clusterbf.posterior.view import Answers, View
+from clusterbf.posterior.conditional import ConditionalPosterior
+from clusterbf.posterior.model_posterior import ModelPosterior
+from clusterbf.posterior.records import DrawnAverages
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.likelihood import Likelihood, WorkingProblem
 from clusterbf.problem.problem import Problem
@@ -35,7 +38,7 @@ class Family(Protocol):
     def working_problem(
         self, design: Design, settings: Settings, reduce: Callable[[Design], Reduced]
     ) -> WorkingProblem:
-        """`reduce` takes a design to its triangle. Raises an InputError for unsuited settings."""
+        """`reduce` takes a design to its QR factor. Unsuited settings raise an InputError."""
 
     def check_priors(self, priors: Sequence[Prior]) -> None:
         """Raises an InputError for a prior on the coefficients that has no meaning here."""
@@ -47,7 +50,8 @@ class Family(Protocol):
 
     def marginal_likelihood(self, problem: Problem) -> MarginalLikelihood: ...
 
-    def answers(self, view: View) -> Answers: ...
+    def conditional_posterior(self, view: ModelPosterior) -> ConditionalPosterior:
+        return ConditionalPosterior(view)
 
     def unpack_likelihood(self, stored: Nested) -> Likelihood:
         """The inverse of `Likelihood.pack`."""

@@ -3,24 +3,34 @@
     B(γ) = p(y | γ)/p(y | null)
 
 Only `fit` and `fit_seconds` are abstract. The other methods are plain defaults made from those,
-which a family overrides where it has a faster way.
+which a family overrides where it has a faster way. A family that can also state the posterior
+moments of the coefficients within a model subclasses `MarginalWithMoments`, and gets
+model-averaged coefficients from that alone.
 """
 
 from abc import ABC, abstractmethod
-from functools import cache, partial
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from clusterbf._util.messages import Say
-from clusterbf.errors import RunError
+from clusterbf.errors import InputError, RunError
 from clusterbf.models import ABSENT, Models
-from clusterbf.posterior.estimate import DrawnAverages, ModelSample, Posterior, Ranking
+from clusterbf.posterior.averaging import averages
+from clusterbf.posterior.fitter import ModelFitter
+from clusterbf.posterior.model_sets import blanked
+from clusterbf.posterior.moments import ModelMoments
+from clusterbf.posterior.neighbours import Drops, Flips, Neighbours
+from clusterbf.posterior.records import DrawnAverages, Posterior, Ranking
+from clusterbf.posterior.sample import ModelSample
+from clusterbf.posterior.slices import slices
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.problem import Problem
 
-_AT_ONCE = 8192
+_FLIPS_AT_ONCE = 8192
+_FLOPS_PER_SECOND = 3e10
+"""Of a matrix product on one core, at the nominal rates."""
 
 
 class Evidence(NamedTuple):
@@ -49,7 +59,8 @@ class MarginalLikelihood(ABC):
         self.problem = problem
 
     @abstractmethod
-    def fit(self, prior: Prior, models: Models) -> Evidence: ...
+    def fit(self, prior: Prior, models: Models) -> Evidence:
+        """Each model's Bayes factor, under this prior on the coefficients."""
 
     @abstractmethod
     def fit_seconds(self, columns: np.ndarray | float) -> np.ndarray:
@@ -62,6 +73,14 @@ class MarginalLikelihood(ABC):
     def log_bayes_factors(self, prior: Prior, models: Models) -> np.ndarray:
         """Raises an InputError for a model whose Bayes factor is infinite."""
         return self.fit(prior, models).log_bayes_factor
+
+    def approximate_log_bayes_factors(self, prior: Prior, models: Models) -> np.ndarray:
+        """For Monte Carlo weights, which need only about six digits."""
+        return self.fit(prior, models).log_bayes_factor
+
+    def moments(self, prior: Prior, models: Models, exact: bool = False) -> ModelMoments:
+        """The posterior moments of the coefficients in each model; to six digits unless `exact`."""
+        raise InputError(f"Coefficients are not available for the family {self.problem.family}.")
 
     def fit_related(
         self,
@@ -89,74 +108,102 @@ class MarginalLikelihood(ABC):
         names = " + ".join(self.problem.terms[term] for term in model) or "the null model"
         return RunError(f"A model next to {names} has no finite Bayes factor.")
 
+    def fitter(self, pair: int) -> ModelFitter:
+        return ModelFitter(self, *self.problem.pairs[pair])
+
+    def neighbours(self, pair: int) -> Neighbours:
+        return _FittedNeighbours(self, pair)
+
+    def scores_added(self, pair: int, models: Models) -> np.ndarray:
+        """(models, p): log B + log P(γ) with each term added; −∞ if it is in, or not allowed."""
+        scores = np.zeros((len(models), self.problem.p))
+        for flips in self.neighbours(pair).flips(models, drops=False):
+            scores[flips.positions] = flips.added
+        return scores
+
+    def inclusion_from(self, pair: int, models: Models) -> np.ndarray:
+        """(p) Rao-Blackwellised inclusion probabilities, from these posterior draws."""
+        return self.neighbours(pair).inclusion(models)
+
+    def survey_seconds(self, models: Models) -> float:
+        """The nominal cost of `inclusion_from`."""
+        bases = np.maximum(self.neighbours(0).base_counts(models) - 1, 1)
+        each = bases * self.fit_seconds(models.sum(self.problem.widths) + 1)
+        return float(self.problem.p * each.sum() + 1e-3 * len(models))
+
     def average_sample(
         self, pair: int, sample: ModelSample, posterior: Posterior, top: Ranking
     ) -> DrawnAverages | None:
-        """Model-averaged coefficients from a weighted sample; None if the family gives none."""
-        return None
+        """What a result stores of a weighted sample of models. By default it has no coefficients."""
+        return averages.sample_alone(sample)
 
     def average_draws(
         self, pair: int, draws: Models, chain: np.ndarray, posterior: Posterior, top: Ranking
     ) -> DrawnAverages | None:
-        """The same from equally weighted draws, each of which belongs to a `chain`."""
-        _, first, counts = np.unique(draws.places(), return_index=True, return_counts=True)
-        weights, unknown = counts / len(draws), np.full(len(first), np.nan)
-        sample = ModelSample(draws[first], weights, weights / len(draws), unknown)
-        return self.average_sample(pair, sample, posterior, top)
+        """The same from equally weighted draws, each of which belongs to an independent `chain`."""
+        return self.average_sample(pair, ModelSample.from_draws(draws), posterior, top)
 
-    def scores_added(self, pair: int, models: Models) -> np.ndarray:
-        """(models, p): log B + log P(model) once each term is added; −∞ for a term that is in."""
-        scores = np.array([self._flipped(pair, model)[1] for model in models])
-        return np.where(models.flags(self.problem.p), -np.inf, scores)
 
-    def inclusion_from(self, pair: int, models: Models) -> np.ndarray:
-        """Rao-Blackwellised inclusion probabilities: the mean of P(term is in | the others)."""
-        _, first, counts = np.unique(models.places(), return_index=True, return_counts=True)
-        total, cap = np.zeros(self.problem.p), self.problem.space.max_size
-        given = cache(partial(self._given_base, pair))
-        for model, count in zip(models[first], counts, strict=True):
-            if len(model) < cap:
-                total += count * given(model)
-                continue
-            cut = np.array([given(model[:i] + model[i + 1 :]) for i in range(cap)])
-            chance = cut.sum(axis=0) / (cap + 1)
-            chance[list(model)] = cut[range(cap), model]
-            total += count * chance
-        return total / len(models)
+class MarginalWithMoments(MarginalLikelihood):
+    """Its `moments` give model-averaged coefficients, by `posterior.averaging`."""
 
-    def _given_base(self, pair: int, base: tuple[int, ...]) -> np.ndarray:
-        """For a term outside, P(the draw was the base with it); inside, that against the rest."""
-        (own, flipped), cap = self._flipped(pair, base), self.problem.space.max_size
-        added = flipped.copy()
-        added[list(base)] = -np.inf
-        peak = max(own, added.max(), -1e300)
-        weights = np.exp(added - peak)
-        others = (weights.sum() - weights) / (cap + 1) * (len(base) + 1 == cap)
-        chance = weights / np.maximum(weights + others + np.exp(own - peak), 1e-300)
-        chance[list(base)] = expit(max(own, -1e300) - flipped[list(base)])
-        return np.asarray(chance)
+    @abstractmethod
+    def moments(self, prior: Prior, models: Models, exact: bool = False) -> ModelMoments: ...
 
-    def _flipped(self, pair: int, model: tuple[int, ...]) -> tuple[float, np.ndarray]:
-        """The score of a model, and of what flipping each term makes of it."""
-        problem, (prior, model_prior) = self.problem, self.problem.pairs[pair]
-        held, scores, own = np.array(model, np.int64), np.full(problem.p, -np.inf), 0.0
-        for terms in np.array_split(np.arange(problem.p), 1 + problem.p // _AT_ONCE):
-            rows = np.column_stack([np.tile(held, (len(terms) + 1, 1)), np.append(ABSENT, terms)])
-            leaving = rows[:, :-1] == rows[:, -1:]
-            rows[:, :-1][leaving] = rows[leaving.any(axis=1), -1] = ABSENT
-            models = Models(np.sort(rows, axis=1))
-            logs = np.where(
-                problem.space.allows(models), model_prior.log_probability(models), -np.inf
+    def average_sample(
+        self, pair: int, sample: ModelSample, posterior: Posterior, top: Ranking
+    ) -> DrawnAverages | None:
+        if not self.problem.average:
+            return averages.sample_alone(sample)
+        rng = np.random.default_rng(pair)
+        return averages.average_sample(self.fitter(pair), sample, posterior, rng)
+
+    def average_draws(
+        self, pair: int, draws: Models, chain: np.ndarray, posterior: Posterior, top: Ranking
+    ) -> DrawnAverages | None:
+        if not self.problem.average:
+            return None
+        exact = self.problem.method == "exact"
+        rng, known = (
+            np.random.default_rng(pair if exact else self.problem.seed),
+            top if exact else None,
+        )
+        return averages.average_draws(self.neighbours(pair), draws, chain, posterior, rng, known)
+
+
+class _FittedNeighbours(Neighbours):
+    """Each neighbour is fitted on its own, with a warm start from its base."""
+
+    def __init__(self, marginal: MarginalLikelihood, pair: int) -> None:
+        super().__init__(marginal.fitter(pair))
+        self._marginal = marginal
+        self._known: dict[tuple[int, ...], tuple[float, np.ndarray]] = {}
+
+    def flops(self, draws: Models) -> float:
+        return _FLOPS_PER_SECOND * self._marginal.survey_seconds(draws) / len(draws)
+
+    def flips(self, models: Models, drops: bool = True) -> Iterator[Flips]:
+        for position, model in enumerate(models):
+            if model not in self._known:
+                self._known[model] = self._scores(np.array(model, np.int64))
+            (own, flipped), held = self._known[model], np.array(model, np.intp)
+            added, at = flipped[None].copy(), np.array([position])
+            added[0, held] = -np.inf
+            yield Flips(
+                at, models[at], np.array([own]), added, Drops(0 * held, held, flipped[held])
             )
+
+    def _scores(self, model: np.ndarray) -> tuple[float, np.ndarray]:
+        """The model's own, and (p) that of the model with each term added or dropped."""
+        scores, own = np.full(self.problem.p, -np.inf), 0.0
+        for part in slices(self.problem.p, _FLIPS_AT_ONCE):
+            terms = np.append(ABSENT, np.arange(part.start, part.stop))
+            rows = blanked(np.tile(model, (len(terms), 1)), terms[:, None])
+            rows = np.column_stack([rows, np.where(np.isin(terms, model), ABSENT, terms)])
+            logs = self.fitter.log_prior(Models(np.sort(rows, axis=1)))
             used = np.append(0, 1 + np.flatnonzero(logs[1:] > -np.inf))
             starts = np.full((len(used), 3), -1)
             starts[1:, 0] = 0
-            logs[used] += self.fit_related(prior, rows[used], starts).log_bayes_factor
-            own, scores[terms] = logs[0], logs[1:]
+            logs[used] += self._marginal.fit_related(self.fitter.prior, rows[used], starts)[0]
+            own, scores[part] = logs[0], logs[1:]
         return own, scores
-
-    def survey_seconds(self, models: Models) -> float:
-        """The nominal cost of `inclusion_from`."""
-        each = self.fit_seconds(models.sum(self.problem.widths) + 1)
-        each *= np.where(models.sizes == self.problem.space.max_size, models.sizes, 1)
-        return float(self.problem.p * each.sum() + 1e-3 * len(models))

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from clusterbf.errors import InputError
-from clusterbf.families.gaussian.densities import Density
 from clusterbf.plots import canvas
 from clusterbf.plots.canvas import FONT, GREY, INK, LITERAL, PALE, RED, Canvas
 from clusterbf.plots.terms import Terms, ordered
+from clusterbf.posterior.mixture import Density
 from clusterbf.posterior.rescaling import coefficients_of
 from clusterbf.report import digits
 from clusterbf.result import Result
@@ -36,7 +36,10 @@ def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
             f"fewer, such as {reported.names[rows[0]]!r}{', or leave out ax' * (room == 1)}."
         )
     rows = rows[:room]
-    found, labels = view.answers.densities(rows), canvas.fold([reported.names[row] for row in rows])
+    found, labels = (
+        view.conditional.densities(rows),
+        canvas.fold([reported.names[row] for row in rows]),
+    )
     top, panels = canvas.panels(ax, len(rows), 1.95 + 0.15 * any("\n" in each for each in labels))
     places = digits.decimals(view.errors.inclusion, 3)
     for panel, each, label, ok in zip(

@@ -1,180 +1,142 @@
-"""Posterior moments of the coefficients, from unit-length columns to the data's own scale."""
+"""Model-averaged moments of the coefficients, from a run's averages to the data's own units.
 
-from typing import NamedTuple
+Exact averages hold Var[β] as a matrix. Nearly collinear columns give it huge entries that cancel
+in a combination such as the intercept or a prediction. Where that costs digits, the variance comes
+from a square root of the matrix instead, for which the models are fitted again.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from clusterbf.families.gaussian.mixture import few, inverse_df
-from clusterbf.posterior.estimate import Averages, DrawnAverages
+from clusterbf.posterior.model_posterior import MIN_PROBABILITY, ModelPosterior
+from clusterbf.posterior.moments import noise_variance
+from clusterbf.posterior.records import Averages, CoefficientMoments, DrawnAverages
 from clusterbf.posterior.rescaling import coefficients_of, rescaling
-from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
 
-_WORTH_REFITTING, _LOST = 1e-8, 1e-3
-"""Relative rounding errors of a variance."""
-
-
-class Averaged(NamedTuple):
-    """E[β] and E[σ²] for the unit-length columns and response. The last may not exist: NaN."""
-
-    mean: np.ndarray
-    noise: float
-
-
-def averaged(view: View) -> Averaged:
-    sums = view.require_averages("Coefficients")
-    mean = sums.slopes if isinstance(sums, DrawnAverages) else sums.mean
-    return Averaged(
-        mean,
-        sums.noise * inverse_df(view.problem) if view.problem.likelihood.least_squares else 0.0,
-    )
+_ROUNDING_TO_REFIT, _ROUNDING_TO_DRAW = 1e-8, 1e-3
+"""Relative rounding errors of a variance, beyond which all models, or drawn ones, are refitted."""
 
 
 def names(problem: Problem) -> pd.Index:
     return pd.Index(problem.reported.names, name="column")
 
 
-def variance_along(view: View, rows: np.ndarray, rest: np.ndarray) -> np.ndarray:
-    """Var[rows @ β] + rest."""
-    sums = view.require_averages("Coefficients")
-    if isinstance(sums, DrawnAverages):
-        return view.mixed.variance_along(rows, rest)
-    left, exact = _summed(view, sums, rows, rest)
-    variance = np.maximum((left * rows).sum(axis=1), 0)
-    if not exact.all():
-        variance[~exact] = ((rows[~exact] @ view.refitted.root) ** 2).sum(axis=1)
-    return variance + rest
+def conditional(joint: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    """joint/probability, or NaN where the probability is too small to be resolved."""
+    return joint / np.where(probability > MIN_PROBABILITY, probability, np.nan)
 
 
-def _summed(
-    view: View, sums: Averages, rows: np.ndarray, rest: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """rows @ Var[β] from the run's sums, and the rows whose variance that gives well enough.
+def posterior_means(view: ModelPosterior) -> tuple[np.ndarray, float]:
+    """E[β] and E[σ²], for the unit-length columns and response."""
+    averages = view.require_averages("Coefficients")
+    mean = averages.slopes if isinstance(averages, DrawnAverages) else averages.mean
+    return mean, noise_variance(view.problem, averages.noise)
 
-    Nearly dependent columns have huge variances that cancel along a row. Where that costs digits,
-    the models are fitted again: all of them if they are few, and else drawn ones if it costs more.
+
+def moments(view: ModelPosterior) -> pd.DataFrame:
+    """The table of `Result.coefficients` but for the signs, which take fits of their own."""
+    averages = view.require_averages("Coefficients")
+    found = _exact(view, averages) if isinstance(averages, Averages) else averages.coefficients
+    table = {
+        "mean": found.mean,
+        "sd": np.sqrt(found.variance),
+        "inclusion": found.inclusion,
+        "mean_given_inclusion": found.mean_given,
+        "sd_given_inclusion": np.sqrt(np.maximum(found.variance_given, 0)),
+        "identified": view.problem.reported.identified,
+        "mean_se": found.mean_se,
+    }
+    return pd.DataFrame(table, names(view.problem))
+
+
+def covariance(
+    view: ModelPosterior, terms: np.ndarray | None, of_sample: Callable[[np.ndarray], np.ndarray]
+) -> pd.DataFrame:
+    """Of all the coefficients, or of the fixed ones and those that these terms add to.
+
+    Averages from draws give the sample's correlations, and their own, better, variances.
+    `of_sample` gives some rows of `DrawnAverages.covariance`, where that was not stored.
     """
-    matrix = np.where(np.isnan(averaged(view).noise), np.nan, sums.covariance)
-    left = rows @ matrix
-    variance = np.maximum((left * rows).sum(axis=1), 0) + rest
-    rounding = np.finfo(float).eps * (np.abs(rows) @ np.sqrt(np.abs(np.diag(matrix)))) ** 2
-    return left, ~(rounding > (_WORTH_REFITTING if few(view.problem) else _LOST) * variance)
-
-
-def from_draws(view: View) -> list[str]:
-    """The coefficients of exact averages whose variances come from drawn models."""
-    sums = view.require_averages("Coefficients")
-    if isinstance(sums, DrawnAverages) or few(view.problem):
-        return []
-    _, slope, root = rescaling(view.problem)
-    _, exact = _summed(view, sums, slope.toarray(), averaged(view).noise * (root**2).sum(axis=1))
-    return list(names(view.problem)[~exact])
-
-
-def cautions(view: View) -> list[str]:
-    """On the standard deviations."""
-    problem = view.problem
-    if problem.residual_df <= 2:
-        return [
-            f"With {problem.counted_rows} and {problem.regression.k0} fixed columns, "
-            "coefficients and predictions have no standard deviation: that needs n > k0 + 2."
-        ]
-    if drawn := from_draws(view):
-        return [
-            "Some columns are so nearly dependent that rounding hides the exact standard "
-            f"deviations of predictions and of {', '.join(drawn)}. Those come from drawn models, "
-            "and are good to about 1%."
-        ]
-    widest = np.sort(problem.widths)[::-1][: problem.space.max_size].sum()
-    lifted = problem.space.max_columns is None and len(problem.columns) >= problem.residual_df
-    if view.averaged_by_draws and lifted and widest > problem.residual_df - 3:
-        return [
-            "Models with next to no residual degrees of freedom are allowed. Their variances are "
-            "vast and draws seldom meet them, so the standard deviations can be far too small. "
-            "Leave out --max-size to rule them out."
-        ]
-    return []
-
-
-def covariance(view: View, terms: np.ndarray | None = None) -> pd.DataFrame:
-    """Of all the coefficients, or of the fixed ones and those that these terms add to."""
-    problem, sums = view.problem, view.require_averages("Coefficients")
+    problem, averages = view.problem, view.require_averages("Coefficients")
     rows = np.arange(len(problem.reported.names))
     if terms is not None:
         rows = np.append(rows[: len(problem.fixed_names)], coefficients_of(problem, terms))
-    _, slope, root = rescaling(problem)
-    rest, index = averaged(view).noise * (root[rows] @ root[rows].T).toarray(), names(problem)[rows]
-    if isinstance(sums, DrawnAverages):
-        kept = sums.covariance
-        matrix = kept[np.ix_(rows, rows)] if kept.size else view.answers.drawn_covariance(rows)
-        matrix = _with_variances(matrix + rest, sums.variance[rows])
+    if isinstance(averages, Averages):
+        matrix = _exact_covariance(view, averages, rows)
     else:
-        matrix = _exact_covariance(view, sums, slope[rows].toarray(), np.diag(rest)) + rest
-    return pd.DataFrame((matrix + matrix.T) / 2, index, index)
-
-
-def _exact_covariance(view: View, sums: Averages, rows: np.ndarray, rest: np.ndarray) -> np.ndarray:
-    left, exact = _summed(view, sums, rows, rest)
-    if exact.all():
-        return np.asarray(left @ rows.T)
-    refitted = rows @ view.refitted.root
-    return np.where(np.outer(exact, exact), left @ rows.T, refitted @ refitted.T)
-
-
-def _with_variances(matrix: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The same correlations. A coefficient that is in no draw has none."""
-    own = np.diag(matrix)
-    scale = np.sqrt(variances / np.where(own > 0, own, np.inf))
-    scaled = matrix * scale * scale[:, None]
-    np.fill_diagonal(scaled, variances)
-    return np.asarray(scaled)
-
-
-def coefficients(view: View) -> pd.DataFrame:
-    return moments(view).assign(positive=view.signs.positive.copy())
-
-
-def moments(view: View) -> pd.DataFrame:
-    """`coefficients` but for the signs, which take fits of their own."""
-    problem, sums = view.problem, view.require_averages("Coefficients")
-    mean, mean_se, variance, inclusion, mean_given, variance_given = (
-        (
-            sums.mean,
-            sums.mean_se,
-            sums.variance,
-            sums.inclusion,
-            sums.mean_given,
-            sums.variance_given,
+        stored = averages.covariance
+        matrix = (stored[np.ix_(rows, rows)] if stored.size else of_sample(rows)) + _fixed(
+            view, rows
         )
-        if isinstance(sums, DrawnAverages)
-        else _exact_moments(view, sums)
-    )
-    table = {
-        "mean": mean,
-        "sd": np.sqrt(variance),
-        "inclusion": inclusion,
-        "mean_given_inclusion": mean_given,
-        "sd_given_inclusion": np.sqrt(np.maximum(variance_given, 0)),
-        "identified": problem.reported.identified,
-        "mean_se": mean_se,
-    }
-    return pd.DataFrame(table, names(problem))
+        own, variance = np.diag(matrix), averages.variance[rows]
+        scale = np.sqrt(variance / np.where(own > 0, own, np.inf))
+        matrix = matrix * scale * scale[:, None]
+        np.fill_diagonal(matrix, variance)
+    return pd.DataFrame((matrix + matrix.T) / 2, *[names(problem)[rows]] * 2)
 
 
-def _exact_moments(view: View, sums: Averages) -> tuple[np.ndarray, ...]:
+def variance_along(view: ModelPosterior, vectors: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """Var[vectors @ β] + added, for dense `vectors` (rows, c)."""
+    averages = view.require_averages("Coefficients")
+    if isinstance(averages, DrawnAverages):
+        return view.mixed_moments.variance_along(vectors, added)
+    product, accurate = _times_covariance(view, averages, vectors, added)
+    variance = np.maximum((product * vectors).sum(axis=1), 0)
+    if not accurate.all():
+        variance[~accurate] = ((vectors[~accurate] @ view.mixed_moments.root) ** 2).sum(axis=1)
+    return variance + added
+
+
+def variances_from_draws(view: ModelPosterior) -> list[str]:
+    """The coefficients of exact averages whose variances had to come from drawn models."""
+    if not (averages := view.exact_averages) or view.can_refit_all:
+        return []
+    units = rescaling(view.problem)
+    added = posterior_means(view)[1] * units.fixed_leverage
+    _, accurate = _times_covariance(view, averages, units.slope.toarray(), added)
+    return list(names(view.problem)[~accurate])
+
+
+def _exact(view: ModelPosterior, averages: Averages) -> CoefficientMoments:
     """With P the inclusion probability and m = E[β]/P, Var[β | in] = Var[β]/P − (1 − P) m²."""
-    offset, slope, _ = rescaling(view.problem)
-    mean, reported = offset + slope @ sums.mean, view.problem.reported
-    variance = np.maximum(np.diag(covariance(view)), 0)
-    inside = reported.inclusion(np.diag(sums.both), sums.sets[:, 0])
-    outside = reported.inclusion(np.diag(sums.only), sums.sets[:, 1], always=0)
-    mean_given = ratio(mean, inside)
-    variance_given = ratio(variance, inside) - outside * mean_given**2
-    inclusion = reported.inclusion(view.posterior.inclusion, sums.sets[:, 0])
-    return mean, np.zeros(len(mean)), variance, inclusion, mean_given, variance_given
+    (offset, slope, _), reported = rescaling(view.problem), view.problem.reported
+    mean = offset + slope @ averages.mean
+    variance = np.maximum(np.diag(_exact_covariance(view, averages, np.arange(len(mean)))), 0)
+    inside = reported.inclusion(np.diag(averages.both), averages.sets[:, 0])
+    outside = reported.inclusion(np.diag(averages.only), averages.sets[:, 1], always=0)
+    mean_given = conditional(mean, inside)
+    variance_given = conditional(variance, inside) - outside * mean_given**2
+    inclusion = reported.inclusion(view.posterior.inclusion, averages.sets[:, 0])
+    no_error = np.zeros(len(mean))
+    return CoefficientMoments(mean, no_error, variance, inclusion, mean_given, variance_given)
 
 
-def ratio(part: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    """NaN where the probability is so small that the walk drops some of its models' weights."""
-    return part / np.where(probability > 1e-240, probability, np.nan)
+def _fixed(view: ModelPosterior, rows: np.ndarray) -> np.ndarray:
+    """The covariance of some coefficients given β, which the fixed columns alone contribute."""
+    root = rescaling(view.problem).root[rows]
+    return np.asarray(posterior_means(view)[1] * (root @ root.T).toarray())
+
+
+def _exact_covariance(view: ModelPosterior, averages: Averages, rows: np.ndarray) -> np.ndarray:
+    vectors, fixed = rescaling(view.problem).slope[rows].toarray(), _fixed(view, rows)
+    product, accurate = _times_covariance(view, averages, vectors, np.diag(fixed))
+    matrix = product @ vectors.T
+    if not accurate.all():
+        rotated = vectors @ view.mixed_moments.root
+        matrix = np.where(np.outer(accurate, accurate), matrix, rotated @ rotated.T)
+    return np.asarray(matrix + fixed)
+
+
+def _times_covariance(
+    view: ModelPosterior, averages: Averages, vectors: np.ndarray, added: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """vectors @ Var[β], and flags for the vectors whose variance that gives accurately enough."""
+    matrix = np.where(np.isnan(posterior_means(view)[1]), np.nan, averages.covariance)
+    product = vectors @ matrix
+    variance = np.maximum((product * vectors).sum(axis=1), 0) + added
+    rounding = np.finfo(float).eps * (np.abs(vectors) @ np.sqrt(np.abs(np.diag(matrix)))) ** 2
+    allowed = _ROUNDING_TO_REFIT if view.can_refit_all else _ROUNDING_TO_DRAW
+    return product, ~(rounding > allowed * variance)

@@ -1,4 +1,8 @@
-"""Tables over pairs of terms: of all, of named ones, or of the most probable."""
+"""Joint inclusion probabilities of pairs of terms, and the measures of jointness made from them.
+
+Exact averages hold every 2 × 2 table. From a sample of models, a table takes the sample's odds
+ratio and the run's own inclusion probabilities as its margins, which are far more precise.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,17 +11,18 @@ import numpy as np
 import pandas as pd
 
 from clusterbf.errors import InputError, unknown
-from clusterbf.posterior.coefficients import ratio
-from clusterbf.posterior.estimate import DrawnAverages
-from clusterbf.posterior.rescaling import flags
+from clusterbf.posterior.coefficients import conditional
+from clusterbf.posterior.model_posterior import MIN_PROBABILITY
+from clusterbf.posterior.model_sets import indicators
+from clusterbf.posterior.records import DrawnAverages
 from clusterbf.posterior.view import MANY_TERMS, View
 
 Named = str | Iterable[str]
-_MOST_NAMED = 5000
+_MAX_NAMED = 5000
 _ROUNDING = 1e-9
 """A cell that is a smaller part of its margin may be all that a subtraction left."""
-_LEAST_DRAWN, _TIMES_THE_BOUND = 1e-3, 100
-"""The least cell that draws tell of, and that a tolerance leaves sure."""
+_MIN_SAMPLED_CELL, _MIN_CELL_OVER_BOUND = 1e-3, 100
+"""The least cell that a sample resolves, and the least multiple of the bound on pruned mass."""
 
 
 class _Pairs(NamedTuple):
@@ -37,6 +42,7 @@ def chosen(view: View, terms: Named | None) -> np.ndarray | None:
 
 
 def named(view: View, terms: Named) -> np.ndarray:
+    """The positions of terms that are given as ["a", "b"] or as "a + b"."""
     problem = view.problem
     place = {term: j for j, term in enumerate(problem.terms)}
     if isinstance(terms, str):
@@ -44,8 +50,8 @@ def named(view: View, terms: Named) -> np.ndarray:
     if not isinstance(terms, Iterable):
         raise InputError(f'Name the terms as in ["a", "b"] or "a + b": got {terms!r}.')
     names = list(dict.fromkeys(map(str, terms)))
-    if not 0 < len(names) <= _MOST_NAMED:
-        raise InputError(f"Name from 1 to {_MOST_NAMED:,} terms: got {len(names):,}.")
+    if not 0 < len(names) <= _MAX_NAMED:
+        raise InputError(f"Name from 1 to {_MAX_NAMED:,} terms: got {len(names):,}.")
     for name in names:
         if name in problem.left_out or (name not in place and name in problem.fixed_names):
             why = "was left out: see the notes" if name in problem.left_out else "is in every model"
@@ -77,11 +83,11 @@ def joint_inclusion(view: View, terms: np.ndarray | None = None) -> pd.DataFrame
 def conditional_inclusion(view: View, terms: np.ndarray | None = None) -> pd.DataFrame:
     pairs = _pairs(view, terms)
     given = np.where(pairs.seen, np.diag(pairs.both), 0)
-    return _table(view, pairs, np.minimum(ratio(pairs.both, given), 1), "given")
+    return _table(view, pairs, np.minimum(conditional(pairs.both, given), 1), "given")
 
 
 def jointness(view: View, terms: np.ndarray | None = None) -> pd.DataFrame:
-    """Ley and Steel's."""
+    """Ley and Steel's measure: P(both are in)/P(exactly one is in)."""
     pairs = _pairs(view, terms)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         values = pairs.both / (pairs.only + pairs.only.T)
@@ -96,9 +102,9 @@ def jointness_dw(view: View, terms: np.ndarray | None = None) -> pd.DataFrame:
     # Of the two ways to P(neither), the one from the smaller margin loses fewer digits.
     neither = np.where(outside <= outside[:, None], outside - pairs.only, 0)
     neither = np.maximum(neither, neither.T)
-    least = max(1e-240, _TIMES_THE_BOUND * view.posterior.omitted_mass_bound)
+    least = max(MIN_PROBABILITY, _MIN_CELL_OVER_BOUND * view.posterior.omitted_mass_bound)
     if view.averaged_by_draws:
-        least = max(least, _LEAST_DRAWN)
+        least = max(least, _MIN_SAMPLED_CELL)
     rounding = _ROUNDING * np.minimum(inside[:, None], outside)
     known = (pairs.both > least) & (pairs.only > np.maximum(least, rounding))
     known &= neither > np.maximum(least, _ROUNDING * np.minimum(outside, outside[:, None]))
@@ -116,7 +122,7 @@ def _pairs(view: View, terms: np.ndarray | None) -> _Pairs:
         cut = np.ix_(terms, terms)
         return _Pairs(terms, averages.both[cut], averages.only[cut], np.ones(len(terms), bool))
     held, inclusion = (
-        flags(averages.drawn, view.problem.p)[:, terms],
+        indicators(averages.drawn, view.problem.p)[:, terms],
         view.posterior.inclusion[terms],
     )
     # In whole numbers, so that a cell which no model is in comes to exactly 0.
@@ -131,19 +137,24 @@ def _pairs(view: View, terms: np.ndarray | None) -> _Pairs:
 def _with_margins(counts: np.ndarray, draws: float, inclusion: np.ndarray) -> np.ndarray:
     """P(both) of the 2 × 2 tables that have the draws' odds ratios and these margins.
 
-    It solves apart · x (1 − a − b + x) = alike · (a − x)(b − x). A term that is in all the draws,
+    With the odds ratio concordant/discordant and the margins a and b, it is the root of
+    discordant · x (1 − a − b + x) = concordant · (a − x)(b − x). A term that is in all the draws,
     or in none, counts as independent of the others.
     """
     only = np.diag(counts)[:, None] - counts
-    alike, apart = counts * (draws - counts - only - only.T), only * only.T
-    silent = alike + apart == 0
-    alike, apart = np.array([alike + silent, apart + silent]) / (alike + apart + silent)
+    concordant, discordant = counts * (draws - counts - only - only.T), only * only.T
+    uninformative = concordant + discordant == 0
+    concordant, discordant = np.array([concordant + uninformative, discordant + uninformative]) / (
+        concordant + discordant + uninformative
+    )
     a, b = inclusion[:, None], inclusion
-    linear = apart + (alike - apart) * (a + b)
-    root = np.sqrt(np.maximum(linear**2 - 4 * (alike - apart) * alike * a * b, 0))
+    linear = discordant + (concordant - discordant) * (a + b)
+    root = np.sqrt(np.maximum(linear**2 - 4 * (concordant - discordant) * concordant * a * b, 0))
     with np.errstate(divide="ignore", invalid="ignore"):
         both = np.where(
-            linear > 0, 2 * alike * a * b / (linear + root), (linear - root) / (2 * (alike - apart))
+            linear > 0,
+            2 * concordant * a * b / (linear + root),
+            (linear - root) / (2 * (concordant - discordant)),
         )
     both = np.clip(both, np.maximum(a + b - 1, 0), np.minimum(a, b))
     np.fill_diagonal(both, inclusion)

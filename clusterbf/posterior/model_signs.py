@@ -1,9 +1,9 @@
-"""The signs of the coefficients within given models."""
+"""The signs of the posterior means within given models, for the figure of the top models."""
 
 import numpy as np
 
-from clusterbf.posterior.estimate import Ranking
-from clusterbf.posterior.rescaling import flags
+from clusterbf.posterior.model_sets import indicators
+from clusterbf.posterior.records import Ranking
 from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reported import ALWAYS
@@ -15,10 +15,10 @@ def signs(view: View, ranked: Ranking, terms: np.ndarray) -> np.ndarray:
     It is 0 if the term's coefficients differ in sign, or the model's columns don't settle them.
     """
     problem = view.problem
-    owner, held = _owners(problem), flags(ranked.models, problem.p)
+    owner, held = _owners(problem), indicators(ranked.models, problem.p)
     rows = np.flatnonzero(np.isin(owner, terms))
     model, at = held[:, owner[rows]].nonzero()
-    mean = view.answers.means_in(ranked.models, model, row := rows[at])
+    mean = view.conditional.means_in(ranked.models, model, row := rows[at])
     independent = ranked.rank == ranked.models.sum(problem.widths)
     sign = np.sign(mean) * (independent[model] | problem.reported.identified[row])
 

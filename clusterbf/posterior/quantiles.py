@@ -1,49 +1,48 @@
-"""A quantile of many mixtures of normals at once, to well within the error of their draws."""
+"""Tail quantiles of many equally weighted mixtures of normals, in single precision.
+
+They are found by Newton's method on the scale of Φ⁻¹, within Cantelli's bounds, to a fraction of
+the Monte Carlo error of the draws that the normals stand for.
+
+numpy has no quick Φ. So −logit Φ is an odd polynomial, fitted where it matters to this tail, and
+the target is that approximation's value at Φ⁻¹(probability): its error cancels where the normals
+agree.
+"""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri
+
+from clusterbf.posterior.slices import slices
 
 _NUMBERS_AT_ONCE, _IN_CACHE = 1 << 21, 1 << 16
-_FEWEST_ROWS, _MOST_ROWS = 16, 256
-_MOST_STEPS = 120
-_ROUGH_DENSITY = 4
-"""A step from a good guess takes its density from one strip in so many."""
-_FURTHEST = 1e4
+_MIN_ROWS, _MAX_ROWS = 16, 256
+_MAX_STEPS = 120
+_MAX_DISTANCE = 1e4
 """From the mean, in sds of the narrowest normal, that single precision can place an end."""
 _NEGLIGIBLE = 1e-4
 """A share of the tail's probability."""
 
 
-def strips(length: int, step: int) -> Iterator[slice]:
-    step = max(step, 1)
-    return (slice(start, start + step) for start in range(0, length, step))
-
-
 class _Mixtures(NamedTuple):
     mean: np.ndarray
-    sharpness: np.ndarray
+    inverse_sd: np.ndarray
     sd: np.ndarray
     narrowest: np.ndarray
 
 
-class Tail:
-    """The tail that holds `probability`, in mixtures of `count` normals.
+class TailQuantiles:
+    """The two ends that each leave out `probability`, in mixtures of `count` normals.
 
-    Mixtures come `rows` at a time, and are worked through a `strip` of normals at a time.
-
-    numpy has no quick Φ. So −logit Φ is an odd polynomial, fitted where it matters to this tail,
-    and the target is its value at Φ⁻¹(`probability`): its error cancels where the normals agree.
+    Mixtures come `rows` at a time, and are summed over so many `components` at a time, which fit
+    in the processor's cache.
     """
 
     def __init__(self, probability: float, count: int) -> None:
-        from scipy.special import log_ndtr, ndtr, ndtri
-
-        rows = min(max(_NUMBERS_AT_ONCE // count, _FEWEST_ROWS), _MOST_ROWS)
-        self.rows = rows - rows % _FEWEST_ROWS
-        self.strip = _IN_CACHE // self.rows
+        rows = min(max(_NUMBERS_AT_ONCE // count, _MIN_ROWS), _MAX_ROWS)
+        self.rows = rows - rows % _MIN_ROWS
+        self.components = _IN_CACHE // self.rows
         self.probability, self.z = probability, float(ndtri(probability))
         least = _NEGLIGIBLE * probability
         self.limits = ndtri([least, min(2 * count * probability, 1 - _NEGLIGIBLE)]).tolist()
@@ -56,35 +55,29 @@ class Tail:
         self.target = 1 / (1 + np.exp(fitted @ self.z**powers))
         self.close, self.short = 0.1 / count**0.5, 0.3 / count**0.25
 
-    def ends(
-        self, mean: np.ndarray, sharpness: np.ndarray, sd: np.ndarray, guess: np.ndarray | None
-    ) -> np.ndarray:
-        """Both ends of each column's mixture, which has mean 0 and this `sd`.
+    def ends(self, mean: np.ndarray, inverse_sd: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        """(2, rows), from the normals' `mean` and 1/sd as (count, rows).
 
-        `mean` and `sharpness` = 1/sd are the normals' own. One column of the latter can serve all.
-        A `guess` is of the ends over `sd`. An end that single precision can't place is NaN.
+        Each mixture has the mean 0 and this `sd`. An end that single precision can't place is NaN.
         """
-        narrowest = np.broadcast_to(1 / sharpness.max(axis=0), sd.shape)
-        mixtures = _Mixtures(mean, np.broadcast_to(sharpness, mean.shape), sd, narrowest)
-        lower, upper = np.outer([self.z, -self.z], sd) if guess is None else guess * sd
-        every = 1 if guess is None else _ROUGH_DENSITY
-        ends = self._end(mixtures, 1, lower, every), -self._end(mixtures, -1, -upper, every)
-        return np.where(np.abs(ends) < _FURTHEST * narrowest, ends, np.nan)
+        narrowest = 1 / inverse_sd.max(axis=0)
+        mixtures = _Mixtures(mean, inverse_sd, sd, narrowest)
+        ends = self._lower_end(mixtures, 1), -self._lower_end(mixtures, -1)
+        return np.where(np.abs(ends) < _MAX_DISTANCE * narrowest, ends, np.nan)
 
-    def _end(self, mixtures: _Mixtures, sign: int, at: np.ndarray, every: int) -> np.ndarray:
-        """The lower end of `sign` times each mixture, found from `at`.
+    def _lower_end(self, mixtures: _Mixtures, sign: int) -> np.ndarray:
+        """Of `sign` times each mixture.
 
-        Newton's method on the scale of Φ⁻¹, within Cantelli's bounds. It ends with a step that is
-        `short` beside the narrowest normal, or where the probability is `close` without one.
+        It stops after a step that is `short` beside the narrowest normal, or where the probability
+        is `close` to the target without one. Rows that have converged are dropped in blocks.
         """
-        mean, sharpness, sd, narrowest = mixtures
+        mean, inverse_sd, sd, narrowest = mixtures
+        at = self.z * sd
         odds = np.sqrt(self.probability / (1 - self.probability))
-        low, high, rows, unsettled = -sd / odds, sd * odds, np.arange(len(at)), ~np.isnan(at)
-        for step in range(_MOST_STEPS):
+        low, high, rows, active = -sd / odds, sd * odds, np.arange(len(at)), ~np.isnan(at)
+        for step in range(_MAX_STEPS):
             here = at[rows].astype(np.float32)
-            below, density = self._evaluate(
-                mean, sharpness, sign * here, sign, 1 if step else every
-            )
+            below, density = self._evaluate(mean, inverse_sd, sign * here, sign)
             low[rows] = left = np.where(below < self.target, here, low[rows])
             high[rows] = right = np.where(below < self.target, high[rows], here)
             newton = here + self._step(below, density)
@@ -92,32 +85,30 @@ class Tail:
             close = np.abs(below / self.target - 1) <= self.close
             trusted = (left <= newton) & (newton <= right) & (step < 4 or step % 2 == 1)
             new = np.select([short, close, trusted], [newton, here, newton], (left + right) / 2)
-            at[rows] = np.where(unsettled, new, at[rows])
-            unsettled &= ~short & ~close & (np.maximum(left, -right) < _FURTHEST * narrowest[rows])
-            if not unsettled.any():
+            at[rows] = np.where(active, new, at[rows])
+            active &= ~short & ~close & (np.maximum(left, -right) < _MAX_DISTANCE * narrowest[rows])
+            if not active.any():
                 break
-            if 2 * unsettled.sum() <= len(rows) > _FEWEST_ROWS:
-                kept = np.argsort(~unsettled)[: -(-unsettled.sum() // _FEWEST_ROWS) * _FEWEST_ROWS]
-                rows, unsettled = rows[kept], unsettled[kept]
-                mean, sharpness = mean.take(kept, 1), sharpness[:, kept].copy()
+            if 2 * active.sum() <= len(rows) > _MIN_ROWS:
+                kept = np.argsort(~active)[: -(-active.sum() // _MIN_ROWS) * _MIN_ROWS]
+                rows, active = rows[kept], active[kept]
+                mean, inverse_sd = mean.take(kept, 1), inverse_sd[:, kept].copy()
         return at
 
     def _step(self, below: np.ndarray, density: np.ndarray) -> np.ndarray:
-        from scipy.special import ndtri
-
         z = ndtri(np.clip(below, 1e-300, 1 - 1e-9))
         return np.asarray((ndtri(self.target) - z) * np.exp(-(z**2) / 2) / density)
 
     def _evaluate(
-        self, mean: np.ndarray, sharpness: np.ndarray, at: np.ndarray, sign: int, every: int
+        self, mean: np.ndarray, inverse_sd: np.ndarray, at: np.ndarray, sign: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The probability beyond `at`, and from every few strips √(2π) times the density there."""
+        """The probability beyond `at`, and √(2π) times the density there."""
         beyond, density = np.zeros((2, len(at)))
-        places, sampled = np.tile(at, (self.strip, 1)), 0
-        for turn, some in enumerate(strips(len(mean), self.strip)):
-            means = mean[some]
+        places = np.tile(at, (self.components, 1))
+        for part in slices(len(mean), self.components):
+            means = mean[part]
             z = places[: len(means)] - means if sign > 0 else means - places[: len(means)]
-            z *= sharpness[some]
+            z *= inverse_sd[part]
             z.clip(*self.limits, out=z)
             square = z * z
             value = square * self.series[0]
@@ -129,8 +120,6 @@ class Tail:
             np.exp2(value, out=value)
             value += 1
             beyond += np.einsum("dr->r", np.divide(1, value, out=value))
-            if turn % every == 0:
-                square *= -0.5 / math.log(2)
-                density += np.einsum("dr->r", np.exp2(square, out=square) * sharpness[some])
-                sampled += len(means)
-        return beyond / len(mean), density / sampled
+            square *= -0.5 / math.log(2)
+            density += np.einsum("dr->r", np.exp2(square, out=square) * inverse_sd[part])
+        return beyond / len(mean), density / len(mean)

@@ -1,28 +1,191 @@
-"""What a result file holds, apart from how any format version lays it out."""
+"""What a run leaves: its sums, top models, draws and averages, apart from any file layout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Averages, DrawnAverages, Posterior, Ranking
+from clusterbf.posterior.model_sets import first_occurrences
 from clusterbf.problem.problem import Pair, Problem
 
 
 @dataclass(frozen=True)
-class SizeSums:
-    """Sums over the models of each size, up to the cap. A weight is B·exp(tilt)/exp(scale).
+class Errors:
+    """Monte Carlo standard errors of a Posterior's fields of the same names.
 
-    Pairs of priors that share a prior and a tilt share a row of sums, their *channel*.
+    `doubt` is the warning that says which convergence checks failed, and is empty if none did.
+    """
+
+    log_normalizer: float
+    inclusion: np.ndarray
+    dimension: np.ndarray
+    doubt: str
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The posterior probabilities under one pair of priors.
+
+    log_normalizer      log Z, where Z = Σ B(γ) P(γ) over the models that were evaluated
+    inclusion           (p) the probability of each term
+    dimension           the probability of each model size, up to the size cap
+    saturated           the probability of the models with no residual degrees of freedom
+    omitted_mass_bound  U/(Z + U), for a bound U on the pruned mass: no probability errs by more
+    omitted_score       a bound on the score of any one pruned model
+    errors              those of a sampled run, or of a model prior whose total was sampled
+    """
+
+    log_normalizer: float
+    inclusion: np.ndarray
+    dimension: np.ndarray
+    saturated: float
+    omitted_mass_bound: float
+    omitted_score: float
+    errors: Errors | None = None
+
+    @property
+    def inclusion_se(self) -> np.ndarray:
+        return np.zeros(len(self.inclusion)) if self.errors is None else self.errors.inclusion
+
+    @property
+    def median_model(self) -> Models:
+        """The terms whose inclusion probability is above 1/2."""
+        return Models.from_flags(self.inclusion[None] > 0.5)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Models, each with its log B, its score log B + log P(γ), Q = SSE/SSE0 and its rank k."""
+
+    models: Models
+    log_bayes_factor: np.ndarray
+    score: np.ndarray
+    q: np.ndarray
+    rank: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ranking"]) -> "Ranking":
+        columns = zip(*((a.log_bayes_factor, a.score, a.q, a.rank) for a in parts), strict=True)
+        return cls(Models.joined([part.models for part in parts]), *map(np.concatenate, columns))
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Ranking":
+        numbers = self.log_bayes_factor, self.score, self.q, self.rank
+        return Ranking(self.models[rows], *(column[rows] for column in numbers))
+
+    def distinct(self) -> "Ranking":
+        """The first row of each model."""
+        return self[first_occurrences(self.models.places())]
+
+
+@dataclass(frozen=True)
+class Averages:
+    """Exact model averages under one pair of priors, for the unit-length columns and response.
+
+    mean        (c) E[β]
+    covariance  (c, c) Var[β]; its within-model part is left out if n ≤ k0 + 2
+    noise       (n − k0 − 2) E[σ²], which is finite even where E[σ²] is not
+    both        (p, p) P(terms i and j are in); the diagonal is P(i is in)
+    only        (p, p) P(term i is in and j is out); the diagonal is P(i is out)
+    sets        (sets, 2) P(any term of the set is in) and P(none is), for those of `Reported`
+    """
+
+    mean: np.ndarray
+    covariance: np.ndarray
+    noise: float
+    both: np.ndarray
+    only: np.ndarray
+    sets: np.ndarray
+
+
+class CoefficientMoments(NamedTuple):
+    """By coefficient of `Reported`, in the data's units.
+
+    mean, mean_se, variance     over all models, with the mean's Monte Carlo standard error
+    inclusion                   the probability that some term adds to the coefficient
+    mean_given, variance_given  given that; NaN if no sampled model tells of it
+    """
+
+    mean: np.ndarray
+    mean_se: np.ndarray
+    variance: np.ndarray
+    inclusion: np.ndarray
+    mean_given: np.ndarray
+    variance_given: np.ndarray
+
+    @classmethod
+    def from_conditional(
+        cls,
+        inclusion: np.ndarray,
+        mean: np.ndarray,
+        variance: np.ndarray,
+        mean_se: np.ndarray,
+        known: np.ndarray,
+    ) -> Self:
+        """From moments m and v given inclusion: E[β] = P m and Var[β] = P (v + (1 − P) m²).
+
+        `mean_se` is the error of E[β]. Moments that are not `known` must be given as 0.
+        """
+        overall = inclusion * (variance + np.maximum(1 - inclusion, 0) * mean**2)
+        mean_given, variance_given = np.where(known, [mean, variance], np.nan)
+        return cls(inclusion * mean, mean_se, overall, inclusion, mean_given, variance_given)
+
+
+@dataclass(frozen=True)
+class DrawnAverages:
+    """Model averages under one pair of priors, estimated from a sample of models.
+
+    The first six fields are those of `CoefficientMoments`. They are empty if the family gives no
+    coefficients, and the sample is then all that is kept.
+
+    slopes           (c) E[β] for the unit-length columns and response, to predict with
+    noise            as in `Averages` under least squares, and otherwise E[σ²]
+    drawn            the models behind covariances, joint inclusion and the sd of a prediction.
+                     After MCMC they are draws, with repeats, and the first few stand for all
+    weights          the share of the posterior that each of those stands for
+    covariance       of the coefficients over those, less the fixed columns' own part. It may be
+                     empty, and is then computed on request
+    weight_variance  the sampling variance of each weight, if this is the run's only sample of
+                     models; otherwise empty
+    """
+
+    mean: np.ndarray
+    mean_se: np.ndarray
+    variance: np.ndarray
+    inclusion: np.ndarray
+    mean_given: np.ndarray
+    variance_given: np.ndarray
+    slopes: np.ndarray
+    noise: float
+    drawn: Models
+    weights: np.ndarray
+    covariance: np.ndarray
+    weight_variance: np.ndarray
+
+    @property
+    def coefficients(self) -> CoefficientMoments:
+        return CoefficientMoments(*(getattr(self, name) for name in CoefficientMoments._fields))
+
+
+@dataclass(frozen=True)
+class SizeSums:
+    """An enumeration's sums over the models of each size, up to the cap.
+
+    A model's weight is B · exp(the sum of its terms' prior log odds)/exp(scale). Pairs of priors
+    that differ only in the prior on model size share one row of sums, their *channel*.
 
     channel       (pairs) each pair's row
-    walked        (sizes) the number of models weighed
+    walked        (sizes) the number of models evaluated
     scale         (channels, sizes) the log of the unit of each size
     total         (channels, sizes) the weight of each size
     saturated     (channels, sizes) the part of it in saturated models
     inclusion     (channels, sizes, p) the part of it in models that hold each term
-    omitted       (channels, sizes) the log of a bound on the weight skipped
-    omitted_best  (channels, sizes) the log of a bound on the weight of one skipped model
+    omitted       (channels, sizes) the log of a bound on the weight that was pruned
+    omitted_best  (channels, sizes) the log of a bound on the weight of one pruned model
     """
 
     channel: np.ndarray
@@ -37,14 +200,14 @@ class SizeSums:
 
 @dataclass(frozen=True)
 class Subtrees:
-    """Sets of models that share none, and their weights. Draws pick one, and then walk it.
+    """A partition of the models, with each part's mass. A new draw picks a part, and enumerates it.
 
     Subtree i leaves the last `depths[i]` terms of `order` open. Of the others it holds those in
-    `prefixes[i]`, where term j counts 2^j. That says which models it has, whatever walks them.
+    `prefixes[i]`, where term j counts 2^j. That fixes its models, whatever enumerates them.
 
-    leaders    good models of each size, numbered likewise. They steer the speed alone
+    leaders    incumbents: good models of each size, numbered likewise. They affect only the speed
     log_mass   (subtrees, pairs) log Σ B·P(model)
-    skippable  (pairs) the log of the most that a subtree's mass may lack; empty with no tolerance
+    skippable  (pairs) the log of the most that pruning may omit from one; empty with no tolerance
     seconds    (subtrees) roughly how long each takes on one core
     """
 
@@ -59,7 +222,7 @@ class Subtrees:
 
 @dataclass(frozen=True)
 class EnumerationRecord:
-    """What any exact walk leaves. All but `sums` go by pair, and there may be no `averages`.
+    """What any exact enumeration leaves. All but `sums` go by pair, and there may be no `averages`.
 
     `draws` are independent ones from each pair's posterior. Release 0.1.0 kept none.
     """
@@ -72,7 +235,7 @@ class EnumerationRecord:
 
 @dataclass(frozen=True)
 class FullRecord(EnumerationRecord):
-    """Of the full walk."""
+    """Of the full enumeration."""
 
     subtrees: Subtrees
 
@@ -83,14 +246,14 @@ class FullRecord(EnumerationRecord):
 
 @dataclass(frozen=True)
 class ChunkedRecord(EnumerationRecord):
-    """Of the capped walk."""
+    """Of an enumeration that keeps no partition of its models, only its number of chunks."""
 
     chunks: int
 
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """What sampling leaves under one pair. `draws` has as many of each chain, chain by chain."""
+    """What MCMC leaves under one pair. `draws` has as many of each chain, chain by chain."""
 
     posterior: Posterior
     top: Ranking
@@ -100,7 +263,7 @@ class Chains:
 
 @dataclass(frozen=True)
 class SampleRecord:
-    """`weighed` counts the models that the chains weighed, with repeats."""
+    """What MCMC leaves. `weighed` counts the models that the chains evaluated, with repeats."""
 
     chains: int
     weighed: int
@@ -116,7 +279,7 @@ Record = FullRecord | ChunkedRecord | SampleRecord
 
 @dataclass(frozen=True)
 class Stored:
-    """`shown` is the pair of priors that the result shows."""
+    """All that a result file holds. `shown` is the pair of priors that the result presents."""
 
     problem: Problem
     record: Record

@@ -1,24 +1,33 @@
-"""From unit-length columns and drawn terms to the coefficients that users see, kept sparse."""
+"""The linear map from the coefficients β of unit-length columns to those that users see."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from clusterbf.models import ABSENT, Models
+from clusterbf.models import Models
+from clusterbf.posterior.model_sets import indicators
 from clusterbf.problem.problem import Problem
 
 
 class Rescaling(NamedTuple):
     """The reported coefficients are offset + slope @ β + σ root @ z, in the data's units.
 
-    β and σ are for unit lengths, and z is standard normal.
+    β and σ are for the unit-length columns and response. z is standard normal, and gives the fixed
+    coefficients their uncertainty given β. `slope` is (coefficients, c) and `root` is
+    (coefficients, k0).
     """
 
     offset: np.ndarray
     slope: csr_array
     root: csr_array
+
+    @property
+    def fixed_leverage(self) -> np.ndarray:
+        """Each coefficient's variance given β, in units of σ². It is 0 for a candidate's."""
+        return np.asarray((self.root**2).sum(axis=1))
 
 
 def rescaling(problem: Problem) -> Rescaling:
@@ -31,6 +40,7 @@ def rescaling(problem: Problem) -> Rescaling:
 
 
 def _recoding(problem: Problem) -> csr_array:
+    """From sum-to-zero contrasts, which are fitted, to contrasts with a reference level."""
     reported = problem.reported
     shape = len(reported.names), len(problem.fixed_names) + len(problem.columns)
     return csr_array((reported.values, (reported.rows, reported.columns)), shape)
@@ -70,16 +80,28 @@ def standard_units(problem: Problem, chosen: np.ndarray) -> np.ndarray:
     return np.asarray(units[chosen - c0] / unit_of_y)
 
 
-def flags(models: Models, p: int) -> csr_array:
-    """A row of p ones and zeros for each model."""
-    terms = models.positions[models.positions != ABSENT].astype(np.int32)
-    starts = np.append(0, models.sizes.cumsum())
-    return csr_array((np.ones(len(terms), np.int32), terms, starts), (len(models), p))
-
-
-def holding(problem: Problem, models: Models, source: np.ndarray) -> csr_array:
-    """For each model, flags for the sources that it holds. They are numbered as in `Reported`."""
-    terms = flags(models, problem.p)
-    sets = terms @ flags(problem.reported.sets, problem.p).T
+def holding(problem: Problem, models: Models, sources: np.ndarray) -> csr_array:
+    """(models, sources) flags. A source is a term, a set of terms or ALWAYS, as in `Reported`."""
+    terms = indicators(models, problem.p)
+    sets = terms @ indicators(problem.reported.sets, problem.p).T
     every = sparse.hstack([terms, sets, csr_array(np.ones((len(models), 1), np.int32))], "csc")
-    return (every[:, source % every.shape[1]] > 0).tocsr()
+    return (every[:, sources % every.shape[1]] > 0).tocsr()
+
+
+def contributing_terms(problem: Problem) -> Models:
+    """By coefficient, the terms of its source. One that is in every model has the term p."""
+    single, always = Models(np.arange(problem.p)[:, None]), Models(np.array([[problem.p]]))
+    return Models.joined([single, problem.reported.sets, always])[problem.reported.source]
+
+
+def scattered(values: np.ndarray, columns: np.ndarray, c: int) -> csr_array:
+    """Sparse rows of c numbers, which have the `values` along the last axis at these `columns`."""
+    count, width = int(np.prod(values.shape[:-1])), values.shape[-1]
+    places = np.broadcast_to(columns.astype(np.int32), values.shape).flatten()
+    starts = np.arange(count + 1, dtype=np.int32) * width
+    return csr_array((values.ravel(), places, starts), (count, c))
+
+
+def in_order(parts: Sequence[csr_array], positions: Sequence[np.ndarray]) -> csr_array:
+    """The rows of some batches as one matrix, each at its own position."""
+    return sparse.vstack(parts, "csr")[np.argsort(np.concatenate(positions))]

@@ -1,20 +1,24 @@
-"""The refusal of an exact fit."""
+"""The error for a model that fits the response exactly, whose Bayes factor is infinite."""
 
 from collections.abc import Sequence
 
 from clusterbf.errors import InputError
 from clusterbf.models import Models
-from clusterbf.problem.gram_schmidt import Span
+from clusterbf.problem.least_squares import fit_models
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.rank import exact_q
 
 
 def exact_fit(problem: Problem, model: Sequence[int]) -> InputError:
-    """The error for an allowed model that fits exactly, cut down to the terms that it takes."""
+    """The error names a minimal allowed part of the model that still fits, by backward elimination.
+
+    It takes two passes, since under heredity a main effect can leave only after its products.
+    """
     terms, exact = sorted(model), exact_q(problem.regression)
     for term in 2 * terms[::-1]:
         fewer = [other for other in terms if other != term]
-        if Span(problem, fewer).q < exact and problem.space.allows(Models.of([fewer])).all():
+        smaller = Models.of([fewer])
+        if problem.space.allows(smaller)[0] and next(fit_models(problem, smaller)).q[0] < exact:
             terms = fewer
     names = [problem.terms[term] for term in terms]
     advice = f"If that is a copy of the response, take {names[-1]} out of the formula."

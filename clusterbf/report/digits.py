@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from clusterbf._util.messages import count_text
+from clusterbf.posterior.tables import listed
 from clusterbf.posterior.view import View, label
 
 _SD_ERROR = 0.01
 """Roughly the relative error of a standard deviation from draws."""
-_NAMES_SHOWN = 62
-_FEWER_NAMES = 20
 LARGEST_RATIO = 1e12
 """An odds or rate ratio beyond this, or its reciprocal, is shown as a bound."""
 
@@ -108,13 +107,6 @@ def count_of_models(view: View) -> str:
     """The walk's counts have every digit."""
     count = view.problem.space.count
     return f"{count:,}" if count <= 2**62 else count_text(count)
-
-
-def listed(names: Sequence[str], between: str = ", ") -> str:
-    """A long list loses its end."""
-    if len(names) <= _NAMES_SHOWN:
-        return between.join(names)
-    return f"{between.join(names[:_FEWER_NAMES])} and {len(names) - _FEWER_NAMES:,} more"
 
 
 def short_label(terms: tuple[str, ...]) -> str:

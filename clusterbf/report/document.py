@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from clusterbf.posterior import coefficients, joint_inclusion
+from clusterbf.posterior import joint_inclusion
 from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
 from clusterbf.report.notes import notes
@@ -97,7 +97,7 @@ def _posterior(view: View) -> dict[str, Any]:
         ],
     }
     if view.averaged:
-        table = coefficients.coefficients(view)
+        table = view.coefficients()
         keys, columns = list(table), [_finite(column.to_numpy()) for _, column in table.items()]
         entry["coefficients"] = {
             name: dict(zip(keys, row, strict=True))

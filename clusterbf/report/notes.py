@@ -7,12 +7,13 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from clusterbf.posterior.tables import listed
 from clusterbf.posterior.view import View
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reported import ALWAYS
 from clusterbf.report import shown
-from clusterbf.report.digits import listed, pair_label, short_label
+from clusterbf.report.digits import pair_label, short_label
 
 _WORTH_SAYING = 5e-5
 _PRESSING_ON_CAP = 0.05
@@ -156,7 +157,7 @@ def _on_tolerance(view: View) -> list[str]:
 
 
 def _on_coefficients(view: View) -> list[str]:
-    problem, said = view.problem, view.answers.notes()
+    problem, said = view.problem, view.conditional.notes()
     reported = problem.reported
     if view.averaged and (shared := list(compress(reported.names, _from_products(problem)))):
         said.append(
@@ -178,10 +179,6 @@ def _on_coefficients(view: View) -> list[str]:
 def _on_signs(view: View) -> list[str]:
     if not view.averaged:
         return []
-    if np.isnan(view.signs.positive).all():
-        return [
-            "This result kept no draws, so it lacks the chances of signs. Run it again for them."
-        ]
     if not (rough := view.signs.se > _ROUGH_SIGN).any():
         return []
     return [

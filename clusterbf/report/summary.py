@@ -10,8 +10,6 @@ import pandas as pd
 from rich.cells import cell_len, chop_cells
 
 from clusterbf._util.messages import counted
-from clusterbf.families.gaussian.goodness import r_squared_name
-from clusterbf.posterior import coefficients
 from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
 from clusterbf.report import digits, shown
@@ -118,7 +116,7 @@ def _heading(view: View) -> str:
     ]
     size_se = float(np.linalg.norm(view.errors.inclusion))
     mean = f"Mean size {view.mean_size:.{digits.decimals(size_se, 2)}f}"
-    name = r_squared_name(problem).replace("²", "-squared")  # Some MPI launchers stop at non-ASCII.
+    name = "within " * bool(problem.coding.absorbed) + "R-squared"  # Some MPI launchers need ASCII.
     fit = "" if view.r_squared is None else f", {name} {view.r_squared:.3f}"
     return "\n".join([*lines, f"{mean} (prior {view.prior_mean_size:.2f}){fit}"])
 
@@ -223,7 +221,7 @@ def _coefficients(view: View, under: str) -> Iterator[Block]:
 
 def shown_ratios(view: View) -> tuple[pd.DataFrame, str]:
     """The candidates' ratios as text, and advice on their units if any is hard to read."""
-    ratios = view.answers.ratios(0.025).iloc[shown.coefficients(view, shown.terms(view))]
+    ratios = view.conditional.ratios(0.025).iloc[shown.coefficients(view, shown.terms(view))]
     table = ratios[["ratio_given_inclusion", "lower", "upper"]]
     text = table.set_axis(["median", "2.5%", "97.5%"], axis=1).map(digits.ratio)
     return text, advice_on_units(ratios)
@@ -231,9 +229,7 @@ def shown_ratios(view: View) -> tuple[pd.DataFrame, str]:
 
 def shown_coefficients(view: View) -> pd.DataFrame:
     fixed = np.arange(len(view.problem.fixed_names))
-    return coefficients.coefficients(view).iloc[
-        np.append(fixed, shown.coefficients(view, shown.terms(view)))
-    ]
+    return view.coefficients().iloc[np.append(fixed, shown.coefficients(view, shown.terms(view)))]
 
 
 def _printable(text: str) -> str:

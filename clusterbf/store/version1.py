@@ -21,8 +21,7 @@ from clusterbf.families.registry import (
     family_named,
 )
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Averages, Ranking
-from clusterbf.posterior.records import FullRecord, SizeSums, Stored, Subtrees
+from clusterbf.posterior.records import Averages, FullRecord, Ranking, SizeSums, Stored, Subtrees
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior, parse_model_prior
 from clusterbf.priors.space import ModelSpace

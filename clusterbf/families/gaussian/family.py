@@ -7,9 +7,9 @@ from clusterbf._util.hdf import Nested
 from clusterbf.design.design import Design
 from clusterbf.families.base import Family
 from clusterbf.families.gaussian.marginal import GaussianMarginal
-from clusterbf.families.gaussian.posterior import GaussianAnswers
+from clusterbf.families.gaussian.posterior import GaussianPosterior
 from clusterbf.options import Settings
-from clusterbf.posterior.view import View
+from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.problem.likelihood import Likelihood, WorkingProblem
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reduction import Reduced
@@ -38,8 +38,8 @@ class Gaussian(Family):
     def marginal_likelihood(self, problem: Problem) -> GaussianMarginal:
         return GaussianMarginal(problem)
 
-    def answers(self, view: View) -> GaussianAnswers:
-        return GaussianAnswers(view)
+    def conditional_posterior(self, view: ModelPosterior) -> GaussianPosterior:
+        return GaussianPosterior(view)
 
     def unpack_likelihood(self, stored: Nested) -> GaussianLikelihood:
         return GaussianLikelihood()

@@ -1,4 +1,8 @@
-"""How well the averaged coefficients fit: fitted values, residuals and R²."""
+"""Fitted values, residuals and R² of the model-averaged coefficients.
+
+R² needs no rows: the Regression's factor gives every sum of squares. The same sums show whether
+the rows that a result refers to have changed since the fit.
+"""
 
 from typing import Any
 
@@ -9,33 +13,29 @@ from scipy.sparse import csr_array
 from clusterbf.errors import InputError
 from clusterbf.families.gaussian import prediction
 from clusterbf.posterior import coefficients
+from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.posterior.observed import Observed, Source
-from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
 
-_CHANGED = 1e-4
+_MAX_DISCREPANCY = 1e-4
 """Of a sum of squares, as a share of the null model's."""
 
 
-def r_squared(view: View) -> float:
+def r_squared(view: ModelPosterior) -> float:
     """1 − SSE/SST, where SST is about the mean if there is an intercept, or the fixed effects."""
     view.require_averages("R² and fitted values")
-    return float(1 - _squares(view)[0] / _total(view.problem))
+    return float(1 - _sums_of_squares(view)[0] / _total_sum_of_squares(view.problem))
 
 
-def r_squared_name(problem: Problem) -> str:
-    return "within R²" if problem.coding.absorbed else "R²"
-
-
-def _squares(view: View) -> tuple[float, float]:
+def _sums_of_squares(view: ModelPosterior) -> tuple[float, float]:
     """Of the residuals, and of the fitted values less the null model's, as shares of SSE0."""
-    beta, factor = coefficients.averaged(view).mean, view.problem.regression.factor
+    beta, factor = coefficients.posterior_means(view)[0], view.problem.regression.factor
     used = np.flatnonzero(beta)
     fitted = factor[:, used] @ beta[used]
     return float(((factor[:, -1] - fitted) ** 2).sum()), float(fitted @ fitted)
 
 
-def _total(problem: Problem) -> float:
+def _total_sum_of_squares(problem: Problem) -> float:
     """SST/SSE0. X0 F is an orthonormal basis, in which y and the intercept get coordinates."""
     regression, c0 = problem.regression, len(problem.fixed_names)
     if c0 == problem.coding.intercept:
@@ -54,44 +54,48 @@ def _total(problem: Problem) -> float:
     return float(1 + ((y / regression.lengths[-1]) ** 2).sum())
 
 
-def fitted(view: View, source: Source, own: Source | None) -> pd.Series:
+def fitted(view: ModelPosterior, source: Source, own: Source | None) -> pd.Series:
     """The fit's `own` rows are checked, since they may have changed since."""
-    seen = Observed(view.problem, source)
-    values, centre = _means(view, seen)
+    observed = Observed(view.problem, source)
+    values, centre = _means(view, observed)
     if source is own:
-        fits_response(view, seen, (values, centre))
-    return seen.series(values, "fitted")
+        _checked_response(view, observed, (values, centre))
+    return observed.series(values, "fitted")
 
 
-def residuals(view: View, source: Source, own: Source | None) -> pd.Series:
-    seen = Observed(view.problem, source)
-    means = _means(view, seen)
+def residuals(view: ModelPosterior, source: Source, own: Source | None) -> pd.Series:
+    observed = Observed(view.problem, source)
+    means = _means(view, observed)
     if source is own:
-        return seen.series(fits_response(view, seen, means)[0] - means[0], "residual")
-    return seen.series(response(view, seen, ~np.isnan(means[0]), own) - means[0], "residual")
+        return observed.series(_checked_response(view, observed, means)[0] - means[0], "residual")
+    return observed.series(
+        response(view, observed, ~np.isnan(means[0]), own) - means[0], "residual"
+    )
 
 
-def _means(view: View, seen: Observed) -> np.ndarray:
+def _means(view: ModelPosterior, observed: Observed) -> np.ndarray:
     """The averaged model's and the null model's, for every row that has them."""
     view.require_averages("Fitted values and residuals")
-    problem, reading = view.problem, seen.source.reading
-    rows, at = seen.encoded(
+    problem, reading = view.problem, observed.source.reading
+    rows, at = observed.encoded(
         lambda some: prediction.read(problem, some, None, reading, spread=False)
     )
-    means = np.full((2, len(seen.table)), np.nan)
-    slopes = problem.regression.lengths[-1] * (rows.slopes @ coefficients.averaged(view).mean)
+    means = np.full((2, len(observed.table)), np.nan)
+    slopes = problem.regression.lengths[-1] * (rows.slopes @ coefficients.posterior_means(view)[0])
     means[:, at[rows.complete]] = rows.centre + slopes, rows.centre
     return means
 
 
-def fits_response(view: View, seen: Observed, means: Any) -> tuple[np.ndarray, list[Any]]:
+def _checked_response(
+    view: ModelPosterior, observed: Observed, means: Any
+) -> tuple[np.ndarray, list[Any]]:
     """The response in the fit's rows, and what its transform learned. They must be the fit's."""
     states: list[Any] = []
-    usable, unit = seen.usable(), view.problem.regression.lengths[-1]
-    y, (values, centre) = seen.response(usable, states), means
-    apart = np.array([y - centre, y - values, values - centre])[:, usable] / unit
-    found = apart**2 @ seen.weights()[usable]
-    if not np.allclose(found, [1, *_squares(view)], rtol=0, atol=_CHANGED):
+    usable, unit = observed.usable(), view.problem.regression.lengths[-1]
+    y, (values, centre) = observed.response(usable, states), means
+    differences = np.array([y - centre, y - values, values - centre])[:, usable] / unit
+    found = differences**2 @ observed.weights()[usable]
+    if not np.allclose(found, [1, *_sums_of_squares(view)], rtol=0, atol=_MAX_DISCREPANCY):
         raise InputError(
             "The data have changed since the fit, which kept no copy of them. Give the rows that "
             "you mean, as in fitted(data)."
@@ -99,18 +103,20 @@ def fits_response(view: View, seen: Observed, means: Any) -> tuple[np.ndarray, l
     return y, states
 
 
-def response(view: View, seen: Observed, wanted: np.ndarray, own: Source | None) -> np.ndarray:
-    """One such as scale(y) takes its centre from the fit's rows, which must be at hand."""
+def response(
+    view: ModelPosterior, observed: Observed, wanted: np.ndarray, own: Source | None
+) -> np.ndarray:
+    """The response of new rows. One such as scale(y) needs the fit's own rows for its centre."""
     states: list[Any] = []
-    y = seen.response(wanted, states)
+    y = observed.response(wanted, states)
     if not any(key != "checked" for state in states for key in state):
         return y
-    theirs = seen if own is None else Observed(view.problem, own)
+    theirs = observed if own is None else Observed(view.problem, own)
     try:
-        _, states = fits_response(view, theirs, _means(view, theirs))
+        _, states = _checked_response(view, theirs, _means(view, theirs))
     except InputError:
         raise InputError(
             f"The response {view.problem.response} depends on the fit's own rows, which this "
             "result doesn't hold. In Python, give its values on the fit's scale as y=."
         ) from None
-    return seen.response(wanted, states)
+    return observed.response(wanted, states)

@@ -1,58 +1,75 @@
-"""Bayes factors of normal linear models: a least-squares fit, and an integral over g."""
+"""The normal linear model's Bayes factors and moments: a least-squares fit, and an integral over g.
+
+For a model of rank k with Q = SSE/SSE0, a hyperprior h on g, and ν = n − k0,
+
+    B = ∫ (1 + g)^((ν − k)/2) (1 + gQ)^(−ν/2) h(g) dg.
+"""
 
 import numpy as np
 
-from clusterbf.families.gaussian import evidence, neighbours
-from clusterbf.families.gaussian.drawn_averages import average_draws
-from clusterbf.families.marginal import Evidence, MarginalLikelihood
+from clusterbf.errors import InputError
+from clusterbf.families.gaussian import interpolation, student
+from clusterbf.families.gaussian.neighbours import GaussianNeighbours
+from clusterbf.families.marginal import Evidence, MarginalWithMoments
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages, Posterior, Ranking
+from clusterbf.posterior.moments import ModelMoments
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.exact_fit import exact_fit
-from clusterbf.problem.least_squares import fit_models, ranks_and_ratios
+from clusterbf.problem.least_squares import fit_models, fit_seconds, ranks_and_ratios
 from clusterbf.problem.rank import exact_q
 
 
-class GaussianMarginal(MarginalLikelihood):
-    def fault(self, model: np.ndarray) -> Exception:
-        """Why a chain has ended in this model."""
-        return exact_fit(self.problem, model.tolist())
-
-    def log_bayes_factors(self, prior: Prior, models: Models) -> np.ndarray:
-        """log B, or an error where it is infinite."""
-        return evidence.exactly(self.problem, prior, models)
-
+class GaussianMarginal(MarginalWithMoments):
     def fit(self, prior: Prior, models: Models) -> Evidence:
-        problem = self.problem
-        rank, q = ranks_and_ratios(list(fit_models(problem, models)))
-        floored = np.where(
-            rank < problem.residual_df, np.maximum(q, exact_q(problem.regression)), q
-        )
-        log_b = prior.log_bayes_factor(rank, floored, problem.effective_size(models))
+        """An exact fit counts as the closest fit that rounding can tell from one."""
+        rank, q = ranks_and_ratios(fit_models(self.problem, models))
+        floored = np.where(self._fits_exactly(rank, q), exact_q(self.problem.regression), q)
+        log_b = prior.log_bayes_factor(rank, floored, self.problem.effective_size(models))
         return Evidence(log_b, q, rank)
 
     def fit_seconds(self, columns: np.ndarray | float) -> np.ndarray:
-        return 1e-8 * np.vectorize(evidence.work, otypes=[float])(self.problem, columns)
+        return fit_seconds(self.problem, columns)
 
-    def scores_added(self, pair: int, models: Models) -> np.ndarray:
-        return neighbours.scores_added(self.problem, *self.problem.pairs[pair], models)
+    def log_bayes_factors(self, prior: Prior, models: Models) -> np.ndarray:
+        log_b, q, rank = self.fit(prior, models)
+        if self._fits_exactly(rank, q).any():
+            raise InputError(
+                f"The model fits the response {self.problem.response!r} exactly, so its Bayes "
+                "factor is infinite. If one of its terms is a copy of the response, take that out."
+            )
+        return log_b
 
-    def inclusion_from(self, pair: int, models: Models) -> np.ndarray:
-        return neighbours.inclusion_from(self.problem, *self.problem.pairs[pair], models)
+    def approximate_log_bayes_factors(self, prior: Prior, models: Models) -> np.ndarray:
+        rank, q = ranks_and_ratios(fit_models(self.problem, models, exact=False))
+        return interpolation.log_bayes_factor(prior, rank, q, self.problem.effective_size(models))
+
+    def moments(self, prior: Prior, models: Models, exact: bool = False) -> ModelMoments:
+        batches = list(fit_models(self.problem, models, exact))
+        rank, q = ranks_and_ratios(batches)
+        given = rank, q, self.problem.effective_size(models)
+        if exact:
+            log_b, (u, variance) = prior.log_bayes_factor(*given), prior.shrinkage(*given)
+        else:
+            log_b = interpolation.log_bayes_factor(prior, *given)
+            u, variance = interpolation.shrinkage(prior, *given)
+        shrinkage = student.shrinkage(self.problem, q, u, variance)
+        return ModelMoments(self.problem, models, batches, shrinkage, log_b)
+
+    def neighbours(self, pair: int) -> GaussianNeighbours:
+        return GaussianNeighbours(self.fitter(pair))
 
     def survey_seconds(self, models: Models) -> float:
-        """Nominal, for `inclusion_from`."""
-        widths, factor = models.sum(self.problem.widths), self.problem.regression.factor
+        widths, rows = models.sum(self.problem.widths), len(self.problem.regression.factor)
         if not len(models):
             return 0.0
-        by_column = len(factor) * (1 + 0.05 * widths.sum()) + (150 + 0.1 * widths**2.0).sum()
-        return float(factor.shape[1] * by_column / 1e9 + 1e-3 * len(models))
+        by_column = rows * (1 + 0.05 * widths.sum()) + (150 + 0.1 * widths**2.0).sum()
+        return float((len(self.problem.columns) + 1) * by_column / 1e9 + 1e-3 * len(models))
 
-    def average_draws(
-        self, pair: int, draws: Models, chain: np.ndarray, posterior: Posterior, top: Ranking
-    ) -> DrawnAverages | None:
-        problem, exact = self.problem, self.problem.method == "exact"
-        if not problem.average:
-            return None
-        rng, known = np.random.default_rng(pair if exact else problem.seed), top if exact else None
-        return average_draws(problem, *problem.pairs[pair], draws, chain, posterior, rng, known)
+    def fault(self, model: np.ndarray) -> Exception:
+        return exact_fit(self.problem, model.tolist())
+
+    def _fits_exactly(self, rank: np.ndarray, q: np.ndarray) -> np.ndarray:
+        """A saturated model does too, but its Bayes factor is 1."""
+        return np.asarray(
+            (rank < self.problem.residual_df) & (q < exact_q(self.problem.regression))
+        )

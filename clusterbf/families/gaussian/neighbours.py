@@ -1,206 +1,243 @@
-"""What a few drawn models say about every term, from the exact weights of their neighbours.
+"""The scores and moments of a linear model's neighbours, from add-one and drop-one updates.
 
-For a term j, a draw M is cut back to a base S: M − j if it holds j, and else M itself. Given S,
-the draw was S + j with a probability that is known exactly, and whose mean over draws is j's
-inclusion probability. A *full* model has no room for some term, so it would say nothing of it. It
-is cut back by one of its terms, or by none, with equal chances, and all those ways are averaged.
+The model prior is updated too. Its log is a sum over the size and the terms, and under dilution a
+multiple of log det(VᵀV), which an added term changes by log det S.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from clusterbf.families.gaussian import interpolation
-from clusterbf.families.gaussian.additions import Additions, Base, Enlarged
+from clusterbf.families.gaussian import interpolation, student
+from clusterbf.families.gaussian.updates import Projections, TermFits, Updates
 from clusterbf.models import ABSENT, Models
-from clusterbf.priors.coefficients import Prior
-from clusterbf.priors.models import ModelPrior
-from clusterbf.problem.problem import Problem
+from clusterbf.posterior.fitter import ModelFitter
+from clusterbf.posterior.model_sets import edited, holds
+from clusterbf.posterior.neighbours import Drops, FlippedMoments, Flips, Neighbours, cut_back
+from clusterbf.posterior.slices import slices
+from clusterbf.problem.least_squares import LeastSquaresFits, fit_models
 
-_NUMBERS_AT_ONCE = 1 << 15
+_FLOPS_PER_UPDATE = 2500
+_CELLS_AT_ONCE = 1 << 15
 
 
-class Weighed(NamedTuple):
-    """Bases of one draw with each term added: the fits, their nT, and their share of the draw."""
+class FlippedFits(NamedTuple):
+    """The bases with each term in, those models' nT (m, t), and the bases' own fits if known."""
 
-    bases: Models
-    fits: Enlarged
+    with_term: TermFits
     effective: np.ndarray
-    share: np.ndarray
+    bases: LeastSquaresFits | None
 
 
-def inclusion_from(
-    problem: Problem, prior: Prior, model_prior: ModelPrior, drawn: Models
-) -> np.ndarray:
-    """An unbiased estimate of each term's inclusion probability, from posterior draws."""
-    neighbours, total = Neighbours(problem, prior, model_prior), np.zeros(problem.p)
-    _, first, counts = np.unique(drawn.places(), return_index=True, return_counts=True)
-    for base in neighbours.additions.bases(drawn[first]):
-        for weighed in neighbours.around(base):
-            total += counts[base.position] * weighed.share.sum(axis=0)
-    return total / len(drawn)
+class GaussianNeighbours(Neighbours):
+    """By default every term is flipped, and an inaccurate update is fitted again by QR.
 
+    With some `terms`, only those are flipped, and `Flips` has places among them for terms. An
+    inaccurate update then counts as impossible both ways, so Rao-Blackwellisation stays unbiased.
+    """
 
-def scores_added(
-    problem: Problem, prior: Prior, model_prior: ModelPrior, models: Models
-) -> np.ndarray:
-    """log B + log P of each model with each term added: −∞ if it is in, or not allowed."""
-    neighbours, scores = Neighbours(problem, prior, model_prior), np.zeros((len(models), problem.p))
-    for base in neighbours.additions.bases(models):
-        nothing = np.zeros((0, len(base.columns)))
-        given = Models(base.terms[None]), [nothing], neighbours.diluted(base)[:1]
-        scores[base.position] = neighbours.added(base, *given)[0]
-    return scores
-
-
-class Neighbours:
-    def __init__(self, problem: Problem, prior: Prior, model_prior: ModelPrior) -> None:
-        self.problem, self.prior, self.model_prior = problem, prior, model_prior
-        self.additions = Additions(problem)
-        self._cap = int(np.flatnonzero(np.isfinite(model_prior.by_size))[-1])
-        self._by_size = np.append(model_prior.by_size, -np.inf)
-        self._limit = problem.space.binding_columns or np.inf
-        self._widest = int(problem.widths.max())
+    def __init__(self, fitter: ModelFitter, terms: np.ndarray | None = None) -> None:
+        super().__init__(fitter)
+        problem, self.prior, self.model_prior = self.problem, fitter.prior, fitter.model_prior
+        self.terms = np.arange(problem.p) if terms is None else terms
+        self.updates = Updates(problem, self.terms, exact=terms is None)
+        self._widths = problem.widths[self.terms]
         self._effective = np.bincount(problem.owners, problem.regression.effective_sizes)
-        needs = problem.space.needs if problem.space.heredity != "none" else ()
-        self._children = np.array([term for term, need in enumerate(needs) if need], np.intp)
-        self._needs = Models.of([needs[term] for term in self._children])
+        needs = [problem.space.needs[j] for j in self.terms.tolist()] if problem.space.mains else []
+        self._products = np.flatnonzero(list(map(len, needs)))
+        self._needs = Models.of([needs[place] for place in self._products])
 
-    def around(self, base: Base) -> Iterator[Weighed]:
-        """A term's shares add up to its estimate from this draw."""
-        size, width = len(base.terms), len(base.columns)
-        lost, rank, q = self.additions.dropped(base)
-        lost = [np.zeros((0, width)), *lost]
-        rows = np.tile(base.terms, (size + 1, 1))
-        np.fill_diagonal(rows[1:], ABSENT)
-        models = Models(np.sort(rows, axis=1))
-        diluted = self.diluted(base)
-        own = self._scores(models, np.append(base.rank, rank), np.append(base.q, q)) + diluted
-        staying = own + np.log(self._staying(models.sizes, models.sum(self.problem.widths)))
-        full = bool(self._full(size, width))
-        count = int(self.passes(size, width))
-        step = max(_NUMBERS_AT_ONCE // len(self.additions.cells.owners), 1)
-        for start in range(0, count, step):
-            part = slice(start, min(start + step, count))
-            score, fits, effective = self.added(base, models[part], lost[part], diluted[part])
-            share = self._given_base(models[part], score, staying[part])
-            bases = np.arange(part.start, part.stop)
-            back = share[bases > 0, base.terms[bases[bases > 0] - 1]]
-            share *= np.where(full, 1 / (size + 1), bases == 0)[:, None]
-            share[bases > 0, base.terms[bases[bases > 0] - 1]] = back
-            if count == 1:
-                share[0, base.terms] = np.exp(own[0] - np.logaddexp(own[0], staying[1:]))
-                self._as_fitted(base, fits, effective, models[:1])
-            yield Weighed(models[part], fits, effective, share)
+    def flops(self, draws: Models) -> float:
+        widths = draws.sum(self.problem.widths)
+        shared = min(widths.mean(), 2 * self.problem.widths[draws.terms].sum() / len(draws)) + 1
+        per_cell = _FLOPS_PER_UPDATE * (self.base_counts(draws) + 1) + 2 * widths**2 + 100 * widths
+        products = (
+            2 * shared * len(self.problem.regression.factor) * (len(self.problem.columns) + 1)
+        )
+        return float(products + per_cell.mean() * self.updates.layout.cells)
 
-    def passes(self, size: np.ndarray | int, columns: np.ndarray | int) -> np.ndarray:
-        """How many of a draw's bases are tried with every term.
+    def flips(self, models: Models, drops: bool = True) -> Iterator[Flips]:
+        for fits, projections, _ in self.updates.project(models):
+            yield self._flips(fits.positions, models[fits.positions], projections, fits, drops)
 
-        Unless a swap can lead to a full model, only two models lead to each smaller base.
-        """
-        return np.where(self._full(size, columns - 1 + self._widest), size + 1, 1)
+    def swaps(self, draws: Models) -> Iterator[tuple[int, Flips]]:
+        step = _CELLS_AT_ONCE // self.updates.layout.cells
+        for fits, projections, along in self.updates.project(draws):
+            for m, draw in enumerate(fits.positions.tolist()):
+                model, whole = (
+                    draws[draw : draw + 1],
+                    Projections(*(a[m : m + 1] for a in projections)),
+                )
+                bases, terms = cut_back(model), model.terms
+                drops = list(self.updates.drop(fits, np.full(len(terms), m), terms))
+                if any(drop.inaccurate.any() for drop in drops):
+                    yield from ((draw, flips) for flips in self.flips(bases, drops=False))
+                    continue
+                parts = [(np.zeros(1, int), whole)]
+                for drop in drops:
+                    for part in slices(len(drop.at), step):
+                        some = drop._make(field[part] for field in drop)
+                        parts.append((1 + some.at, self.updates.without(whole, along[m], some)))
+                        if sum(len(at) for at, _ in parts) >= step:
+                            yield from ((draw, each) for each in self._of_parts(bases, parts, step))
+                            parts = []
+                yield from ((draw, each) for each in self._of_parts(bases, parts, step))
 
-    def diluted(self, base: Base) -> np.ndarray:
-        """The log factor of a base that the prior allows, and then without each of its terms."""
-        if not (dilution := self.model_prior.dilution):
-            return np.zeros(len(base.terms) + 1)
-        owners = self.problem.owners[base.columns]
-        roots = (base.root[owners == term] for term in base.terms.tolist())
-        dropped = [np.linalg.slogdet(root @ root.T)[1] for root in roots] + dilution.own[base.terms]
-        whole = -2 * np.linalg.slogdet(base.root)[1] - dilution.own[base.terms].sum()
-        return np.asarray(dilution.power * (whole + np.append(0, dropped)))
+    def _of_parts(
+        self, bases: Models, parts: list[tuple[np.ndarray, Projections]], step: int
+    ) -> Iterator[Flips]:
+        """The flips of some bases' projections, joined into one batch if they are small."""
+        if len(parts) > 1 and step > 1:
+            positions, projections = zip(*parts, strict=True)
+            joined = Projections(*map(np.concatenate, zip(*projections, strict=True)))
+            parts = [(np.concatenate(positions), joined)]
+        return (self._flips(at, bases[at], projections, None, False) for at, projections in parts)
 
-    def added(
-        self, base: Base, models: Models, lost: list[np.ndarray], diluted: np.ndarray
-    ) -> tuple[np.ndarray, Enlarged, np.ndarray]:
-        """The scores, fits and nT of the models that a term makes of these parts of the base."""
-        widths, tilt = self.problem.widths, self.model_prior.tilt
-        log_prior = self._by_size.take(models.sizes + 1, mode="clip") + models.sum(tilt)
-        columns = models.sum(widths)[:, None] + widths
-        allowed = self._may_add(models) & (columns <= self._limit) & (log_prior > -np.inf)[:, None]
-        if self.problem.space.exclusive:
-            allowed &= ~self.problem.space.barred(models.positions)
-        fits = self.additions.enlarged(base, models, lost, allowed)
-        effective = (models.sum(self._effective)[:, None] + self._effective) / columns
-        if not allowed.any():
-            return np.full(allowed.shape, -np.inf), fits, effective
-        np.copyto(fits.q, fits.q.flat[allowed.argmax()], where=~allowed)
-        score = interpolation.log_bayes_factor(self.prior, fits.rank, fits.q, effective)
-        score += log_prior[:, None] + tilt
-        if dilution := self.model_prior.dilution:
-            allowed &= fits.rank == columns
-            score += diluted[:, None] + dilution.power * self._log_pivots(fits) + dilution.tilt
-        score[~allowed] = -np.inf
-        return score, fits, effective
+    def moments(self, vectors: csr_array, terms: np.ndarray) -> FlippedMoments:
+        combine = self.combinations(vectors, terms)
 
-    def _log_pivots(self, fits: Enlarged) -> np.ndarray:
-        """What each term adds to the log determinant, where its columns are independent."""
-        cells, logs = self.additions.cells, np.zeros(fits.q.shape)
-        for width, terms in cells.alike.items():
-            squares = fits.inverse[:, cells.corners[terms, None] + np.arange(width**2)]
+        def moments(
+            flips: Flips, base: np.ndarray, row: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray]:
+            rank, q, effective, estimate, leverage = combine(flips, base, row)
+            u = interpolation.shrinkage(self.prior, rank, q, effective)
+            return student.shrinkage(self.problem, q, *u).moments(estimate, leverage)
+
+        return moments
+
+    def combinations(self, vectors: csr_array, places: np.ndarray) -> "Combinations":
+        """For coefficients aᵀβ, of which the i-th belongs to the term at `places[i]` alone."""
+        own, layout = vectors[:, self.updates.columns], self.updates.layout
+        return Combinations(
+            places, own, own[:, layout.first].multiply(own[:, layout.second]).tocsr()
+        )
+
+    def _flips(
+        self,
+        positions: np.ndarray,
+        bases: Models,
+        projections: Projections,
+        fits: LeastSquaresFits | None,
+        drops: bool,
+    ) -> Flips:
+        problem, updates, dilution = self.problem, self.updates, self.model_prior.dilution
+        held, columns = holds(bases, self.terms, problem.p), bases.sum(problem.widths)
+        total = bases.sum(self._effective)
+        own_effective = total / np.maximum(columns, 1)
+        log_weight = self.model_prior.log_weight(bases)
+        score = interpolation.log_bayes_factor(
+            self.prior, projections.rank, projections.q, own_effective
+        )
+        allowed = problem.space.allows(bases)
+        score += np.where(allowed, self._by_size(bases.sizes) + log_weight, -np.inf)
+
+        larger, new_columns = updates.add(projections), columns[:, None] + self._widths
+        log_prior = self._by_size(bases.sizes + 1) + log_weight
+        possible = ~held & self._may_add(bases, allowed) & (log_prior > -np.inf)[:, None]
+        possible &= new_columns <= self.column_limit
+        added = log_prior[:, None] + self.model_prior.tilt[self.terms]
+        if dilution:
             with np.errstate(all="ignore"):
-                if width == 1:
-                    logs[:, terms] = -np.log(squares[..., 0])
-                else:
-                    logs[:, terms] = -np.linalg.slogdet(
-                        squares.reshape(len(logs), -1, width, width)
-                    )[1]
-        return np.nan_to_num(logs, posinf=0, neginf=0)
+                log_det = np.add.reduceat(np.log(larger.pivots), updates.layout.starts, axis=1)
+            added += dilution.power * log_det + dilution.tilt[self.terms]
+        if not updates.exact:
+            possible &= ~larger.inaccurate & (projections.rank == columns)[:, None]
+        elif (refit := possible & larger.inaccurate).any():
+            base, place = refit.nonzero()
+            models = edited(bases[base], add=self.terms[place])
+            added[refit] = self.model_prior.log_probability(models)
+            for batch in fit_models(problem, models):
+                at = batch.positions
+                updates.overwrite(larger, base[at], place[at], batch, np.arange(len(at)))
+        effective = (total[:, None] + self._effective[self.terms]) / new_columns
+        if possible.any():
+            # The impossible take a possible model's Q, so that they need no tables of their own.
+            np.copyto(larger.q, larger.q.flat[possible.argmax()], where=~possible)
+            added += interpolation.log_bayes_factor(self.prior, larger.rank, larger.q, effective)
+        added[~possible] = -np.inf
 
-    def _given_base(self, models: Models, score: np.ndarray, staying: np.ndarray) -> np.ndarray:
-        """For each term, the probability that a draw which is cut back to a base held it."""
-        sizes, widths = models.sizes[:, None] + 1, self.problem.widths
-        dropping = self._full(sizes, models.sum(widths)[:, None] + widths) / (sizes + 1)
-        if not dropping.any():
-            with np.errstate(over="ignore", invalid="ignore"):
-                return np.nan_to_num(1 / (1 + np.exp(staying[:, None] - score)), copy=False)
-        peak = np.maximum(np.where(dropping > 0, score, -np.inf).max(axis=1), staying)
-        peak = np.where(peak > -np.inf, peak, np.where(score > -np.inf, score, np.inf).min(axis=1))
-        weight = np.exp(np.minimum(score - peak[:, None], 600))
-        others = np.exp(staying - peak) + (weight * dropping).sum(axis=1)
-        return np.asarray(weight / np.maximum(weight * (1 - dropping) + others[:, None], 1e-300))
+        dropped = Drops(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
+        if drops and fits is not None and held.any():
+            base, place = held.nonzero()
+            dropped = Drops(base, place, self._dropped(bases, fits, log_weight, base, place))
+            updates.overwrite(larger, base, place, fits, base)
+            effective[base, place] = own_effective[base]
+        return Flips(positions, bases, score, added, dropped, FlippedFits(larger, effective, fits))
 
-    def _full(self, size: np.ndarray | int, columns: np.ndarray | int) -> np.ndarray:
-        capped = (size >= self._cap) & (self._cap < self.problem.p)
-        return np.asarray(capped | (columns + self._widest > self._limit))
+    def _dropped(
+        self,
+        bases: Models,
+        fits: LeastSquaresFits,
+        log_weight: np.ndarray,
+        base: np.ndarray,
+        place: np.ndarray,
+    ) -> np.ndarray:
+        """The score of `bases[base[i]]` without the term at `place[i]`, for each i."""
+        problem, term, dilution = self.problem, self.terms[place], self.model_prior.dilution
+        (gain, log_det), inaccurate = np.zeros((2, len(base))), np.zeros(len(base), bool)
+        for drop in self.updates.drop(fits, base, place):
+            gain[drop.at], log_det[drop.at] = (drop.response**2).sum(axis=1), drop.log_det
+            inaccurate[drop.at] = drop.inaccurate
+        rank = np.where(inaccurate, 0, fits.width - problem.widths[term])
+        effective = (bases.sum(self._effective)[base] - self._effective[term]) / np.maximum(rank, 1)
+        scores = interpolation.log_bayes_factor(
+            self.prior, rank, fits.q[base] + np.where(inaccurate, 0, gain), effective
+        )
+        scores += (
+            self._by_size(bases.sizes - 1)[base] + log_weight[base] - self.model_prior.tilt[term]
+        )
+        if dilution:
+            scores += dilution.power * np.where(inaccurate, 0, log_det) - dilution.tilt[term]
+        if len(margins := np.flatnonzero(np.isin(term, problem.space.mains))):
+            orphaning = ~problem.space.allows(edited(bases[base[margins]], term[margins]))
+            scores[margins[orphaning]] = -np.inf
+        scores[inaccurate] = -np.inf
+        if self.updates.exact and inaccurate.any():
+            scores[inaccurate] = self.fitter.scores(
+                edited(bases[base[inaccurate]], term[inaccurate])
+            )
+        return scores
 
-    def _staying(self, sizes: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The chance that a model is its own base."""
-        return np.where(self._full(sizes, columns), 1 / (sizes + 1), 1)
+    def _by_size(self, sizes: np.ndarray) -> np.ndarray:
+        return np.append(self.model_prior.by_size, -np.inf).take(sizes, mode="clip")
 
-    def _scores(self, models: Models, rank: np.ndarray, q: np.ndarray) -> np.ndarray:
-        """Of parts of an allowed model."""
-        effective = models.sum(self._effective) / np.maximum(models.sum(self.problem.widths), 1)
-        score = interpolation.log_bayes_factor(self.prior, rank, q, effective)
-        score += self._by_size[models.sizes] + models.sum(self.model_prior.tilt)
-        if len(self._children):
-            held, unmet, _ = self._heredity(models)
-            score[(held[:, self._children] & unmet).any(axis=1)] = -np.inf
-        return score
+    def _may_add(self, bases: Models, allowed: np.ndarray) -> np.ndarray:
+        """(m, t) flags for the terms with which a base keeps to heredity and the exclusive sets."""
+        space, needs = self.problem.space, self._needs
+        possible = np.ones((len(bases), len(self.terms)), bool)
+        if space.exclusive:
+            possible &= ~space.barred(bases.positions)[:, self.terms]
+        if len(needs):
+            met = (bases.flags(space.p)[:, needs.positions] & (needs.positions != ABSENT)).sum(
+                axis=2
+            )
+            possible[:, self._products] &= met == needs.sizes if space.strong else met > 0
+        if space.mains and not allowed.all():
+            # A swap's base may lack a margin of one of its products. Only a margin can mend that.
+            base, place = (~allowed[:, None] & np.isin(self.terms, space.mains)).nonzero()
+            possible[~allowed] = False
+            possible[base, place] = space.allows(edited(bases[base], *[self.terms[place]] * 2))
+        return possible
 
-    def _heredity(self, models: Models) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The terms held, and for each with needs: whether they are unmet, and by how many."""
-        held, needs = models.flags(self.problem.p), self._needs
-        missing = (~held[:, needs.positions] & (needs.positions != ABSENT)).sum(axis=2)
-        return held, missing > 0 if self.problem.space.strong else missing == needs.sizes, missing
 
-    def _may_add(self, models: Models) -> np.ndarray:
-        """The terms that are out, and with which a model keeps to heredity."""
-        if not len(self._children):
-            return ~models.flags(self.problem.p)
-        held, unmet, missing = self._heredity(models)
-        allowed = ~held
-        allowed[:, self._children] &= ~unmet
-        for row, child in zip(*(held[:, self._children] & unmet).nonzero(), strict=True):
-            fixes = not self.problem.space.strong or missing[row, child] == 1
-            allowed[row] &= self._needs[child : child + 1].flags(self.problem.p)[0] & fixes
-        return allowed
+class Combinations(NamedTuple):
+    """Vectors a by column, and their products by cell, each within the term at one of `places`."""
 
-    def _as_fitted(self, base: Base, fits: Enlarged, effective: np.ndarray, model: Models) -> None:
-        """Puts the draw's own fit in the places of the terms that it holds."""
-        _, a, b, cell = self.additions.cells.within(base.columns[None], self.problem.owners)
-        fits.rank[0, base.terms], fits.q[0, base.terms] = base.rank, base.q
-        fits.estimate[0, base.columns] = base.estimate
-        fits.inverse[0, cell] = (base.root @ base.root.T)[a, b]
-        effective[0, base.terms] = model.sum(self._effective) / max(len(base.columns), 1)
+    places: np.ndarray
+    vectors: csr_array
+    products: csr_array
+
+    def __call__(self, flips: Flips, base: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, ...]:
+        """k, Q, nT, aᵀβ̂ and aᵀ(VᵀV)⁻¹a for vector `row[i]`, in `base[i]` with its term in."""
+        (fits, effective, _), at = flips.fits, (base, self.places[row])
+        estimate, leverage = self.vectors @ fits.estimate.T, self.products @ fits.inverse.T
+        return fits.rank[at], fits.q[at], effective[at], estimate[row, base], leverage[row, base]
+
+
+def inclusion_from(problem, prior, model_prior, drawn):  # type: ignore[no-untyped-def]  # noqa
+    from pkgutil import resolve_name
+
+    family = resolve_name("clusterbf.families.gaussian.marginal:GaussianMarginal")(problem)
+    return GaussianNeighbours(ModelFitter(family, prior, model_prior)).inclusion(drawn)

@@ -1,105 +1,73 @@
-"""The posterior and predictive distributions of the normal linear model."""
+"""The normal linear model's posterior and predictive distributions, averaged over the models."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clusterbf._util.warn import warn
-from clusterbf.errors import InputError
-from clusterbf.families.gaussian import evidence, goodness, prediction
-from clusterbf.families.gaussian.bounds import bounds
-from clusterbf.families.gaussian.drawn import Fitted
-from clusterbf.families.gaussian.draws import Drawing, DrawSource
+from clusterbf.families.gaussian import goodness, prediction
+from clusterbf.families.gaussian.densities import densities
+from clusterbf.families.gaussian.draws import ScaleDraws, draw_coefficients, draw_scales
+from clusterbf.families.gaussian.intervals import central_intervals
+from clusterbf.families.gaussian.signs import lacks_draws, signs
 from clusterbf.models import Models
-from clusterbf.options import ReadOptions
 from clusterbf.posterior import coefficients
-from clusterbf.posterior.estimate import Ranking, Signs
-from clusterbf.posterior.observed import Source
-from clusterbf.posterior.rescaling import rescaling
-from clusterbf.posterior.view import View
+from clusterbf.posterior.conditional import ConditionalPosterior, PredictionOptions, Signs
+from clusterbf.posterior.draws import DrawOptions, ParameterDraws
+from clusterbf.posterior.mixture import Density
+from clusterbf.posterior.new_rows import prediction_table
+from clusterbf.posterior.observed import Observed, Source
+from clusterbf.posterior.records import Ranking
+from clusterbf.posterior.sample import ModelSample
 
 
-class GaussianAnswers:
-    """`own` is the source of the fit's rows, if the result still knows it."""
-
-    def __init__(self, view: View) -> None:
-        self.view = view
-
-    @cached_property
-    def draws(self) -> DrawSource:
-        return DrawSource(self.view)
-
-    def log_bayes_factor(self, model: Models) -> float:
-        """Of any one."""
-        view, problem, terms = self.view, self.view.problem, model.terms
-        if len(gone := terms[~evidence.weighable(problem)[terms]]):
-            raise InputError(
-                f"{problem.terms[gone[0]]} is in no drawn model, and with over 500 columns a "
-                "result keeps only those that are. This model's probability is at most "
-                f"{view.posterior.inclusion[terms].min():.2g}; clusterbf.compare_models gives its "
-                "Bayes factor from the data."
-            )
-        return float(evidence.exactly(problem, view.prior, model)[0])
+class GaussianPosterior(ConditionalPosterior):
+    _last_drawn: tuple[tuple[int, int], Models] | None = None
 
     def log_bayes_factors(self, ranked: Ranking) -> np.ndarray:
-        """Of models that were ranked under any prior."""
-        effective = self.view.problem.effective_size(ranked.models)
+        effective = self.problem.effective_size(ranked.models)
         return self.view.prior.log_bayes_factor(ranked.rank, ranked.q, effective)
 
     def signs(self) -> Signs:
-        from clusterbf.families.gaussian.signs import signs
-
         return signs(self.view)
 
-    def means_in(self, models: Models, model: np.ndarray, row: np.ndarray) -> np.ndarray:
-        """Of some candidates' coefficients, each in its own one of the models."""
-        fitted = Fitted(self.view.problem, self.view.prior, models)
-        return fitted.moments(rescaling(self.view.problem).slope, fitted.place[model], row)[0]
-
-    def drawn_covariance(self, rows: np.ndarray) -> np.ndarray:
-        """As in DrawnAverages, where those have none."""
-        return self.view.mixed.covariance(rescaling(self.view.problem).slope[rows])
-
-    def densities(self, rows: np.ndarray) -> list[Any]:
-        from clusterbf.families.gaussian.densities import densities
-
-        return densities(self.view, rows)
-
-    def ratios(self, side: float, per: Any = None) -> pd.DataFrame:
-        raise InputError(
-            "Odds and rate ratios are for --family binomial and poisson, and their quasi forms."
-        )
-
-    def r_squared(self) -> float | None:
+    def r_squared(self) -> float:
         return goodness.r_squared(self.view)
 
-    def has_medians(self) -> bool:
-        return False
+    def densities(self, rows: np.ndarray) -> list[Density]:
+        return densities(self.view, rows)
 
-    def notes(self) -> list[str]:
-        return coefficients.cautions(self.view) if self.view.averaged else []
+    def draw(self, options: DrawOptions) -> ParameterDraws:
+        return draw_coefficients(self.problem, self.draw_scales(None, options), options.seed)
 
-    def predict(
-        self,
-        new: Any,
-        reading: ReadOptions,
-        model: str,
-        side: float | None,
-        weights: Any,
-        link: bool,
-        drawing: Drawing,
-    ) -> pd.DataFrame:
-        view, problem = self.view, self.view.problem
-        chosen = prediction.choose(view, model)
-        rows = prediction.read(problem, new, weights, reading)
-        if weights is None and (caution := prediction.weight_caution(problem)):
-            warn(caution)
-        table = prediction.moments(view, rows, chosen)
-        if side is not None:
-            table |= bounds(problem, rows, self.draws.sample(chosen, *drawing), side)
-        return prediction.frame(new, rows, table)
+    def draw_scales(self, model: Models | None, options: DrawOptions) -> ScaleDraws:
+        """Within one model or, for None, over all."""
+        models = (
+            self._draw_models(options) if model is None else model[np.zeros(options.count, int)]
+        )
+        return draw_scales(self.problem, self.view.prior, models, options.seed)
+
+    def _draw_models(self, options: DrawOptions) -> Models:
+        """New draws can cost a pass over the models, so the last are kept for the same request."""
+        pair, estimate, last = self.view.require_pair("Draws"), self.view.estimate, self._last_drawn
+        if options.seed == 0 and options.count <= len(kept := estimate.kept_draws(pair)):
+            return kept[: options.count]
+        if last is None or last[0] != (options.count, options.seed):
+            rng = np.random.default_rng([options.seed, 0])
+            models = estimate.draw_models(pair, options.count, rng, options.workers)
+            last = self._last_drawn = (options.count, options.seed), models
+        return last[1]
+
+    def predict(self, new: Any, options: PredictionOptions) -> pd.DataFrame:
+        model = self.view.model_named(options.model)
+        rows = prediction.read(self.problem, new, options.weights, options.reading)
+        columns = prediction.moments(self.view, rows, model)
+        if options.tail is not None:
+            ends = central_intervals(rows, self.draw_scales(model, options.drawing), options.tail)
+            columns["lower"], columns["upper"] = (
+                rows.centre + self.problem.regression.lengths[-1] * ends
+            )
+        return prediction_table(new, rows, columns)
 
     def fitted(self, source: Source, own: Source | None) -> pd.Series:
         return goodness.fitted(self.view, source, own)
@@ -107,9 +75,54 @@ class GaussianAnswers:
     def residuals(self, source: Source, own: Source | None) -> pd.Series:
         return goodness.residuals(self.view, source, own)
 
-    def score(self, source: Source, own: Source | None, model: str, drawing: Drawing) -> pd.Series:
-        from clusterbf.families.gaussian import scoring
+    def score(
+        self, source: Source, own: Source | None, model: str, drawing: DrawOptions
+    ) -> pd.Series:
+        """Over one model, or all if they are at most twice the draws, or else the top and draws."""
+        view = self.view
+        if str(model).lower() != "average" and (one := view.model_named(model)) is not None:
+            sample = ModelSample.exact(one, np.zeros(1))
+        elif self.problem.space.count <= 2 * drawing.count and view.has_all_columns:
+            sample = view.all_models()
+        else:
+            sample = view.sample_of(self._draw_models(drawing))
+        observed = Observed(self.problem, source)
+        rows = prediction.read(self.problem, observed.table, source.weights, source.reading)
+        y = goodness.response(view, observed, rows.complete, own)
+        logs = np.full(len(y), np.nan)
+        logs[rows.complete] = prediction.log_density(view, rows, y[rows.complete], sample)
+        return observed.series(logs, "log_density")
 
-        if source.weights is None and (caution := scoring.weight_caution(self.view.problem)):
-            warn(caution)
-        return scoring.score(self.view, source, own, scoring.mixture(self.draws, model, *drawing))
+    def notes(self) -> list[str]:
+        if not self.view.averaged:
+            return []
+        unsigned = (
+            "This result kept no draws, so it lacks the probabilities of signs. Run it again."
+        )
+        return [*self._on_standard_deviations(), *[unsigned] * lacks_draws(self.view)]
+
+    def _on_standard_deviations(self) -> list[str]:
+        problem = self.problem
+        if problem.residual_df <= 2:
+            return [
+                f"With {problem.counted_rows} and {problem.regression.k0} fixed columns, "
+                "coefficients and predictions have no standard deviation: that needs n > k0 + 2, "
+                "where k0 counts the intercept and the always columns."
+            ]
+        if drawn := coefficients.variances_from_draws(self.view):
+            return [
+                "Some columns are so nearly dependent that rounding hides the exact standard "
+                f"deviations of predictions and of {', '.join(drawn)}. Those come from drawn "
+                "models, and are good to about 1%."
+            ]
+        widest = np.sort(problem.widths)[::-1][: problem.space.max_size].sum()
+        unlimited = (
+            problem.space.max_columns is None and len(problem.columns) >= problem.residual_df
+        )
+        if self.view.averaged_by_draws and unlimited and widest > problem.residual_df - 3:
+            return [
+                "Models with next to no residual degrees of freedom are allowed. Their variances "
+                "are vast and draws seldom meet them, so the standard deviations can be far too "
+                "small. Leave out --max-size to rule them out."
+            ]
+        return []

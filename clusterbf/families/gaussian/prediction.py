@@ -1,133 +1,88 @@
-"""The posterior predictive distribution at new rows."""
+"""The linear model's posterior predictive distribution at new rows: its moments and its density.
 
-from typing import Any, NamedTuple
+Given a model and g it is Student's distribution: see `student`. The density mixes those over a
+weighted sample of models, and over the nodes of a quadrature rule for g.
+"""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clusterbf.design.formula.new_rows import Encoded, encode_in_full, new_weights
-from clusterbf.design.formula.rows import as_floats, check_aligned
-from clusterbf.errors import InputError, unknown
-from clusterbf.families.gaussian import mixture
-from clusterbf.families.gaussian.new_effects import new_effects
+from clusterbf._util.warn import warn
+from clusterbf.design.formula.new_rows import encode_in_full, new_weights
+from clusterbf.design.formula.rows import check_aligned
+from clusterbf.families.gaussian.interpolation import Quadrature
+from clusterbf.families.gaussian.student import student_mixture
 from clusterbf.models import Models
 from clusterbf.options import ReadOptions
 from clusterbf.posterior import coefficients
-from clusterbf.posterior.view import View
+from clusterbf.posterior.model_posterior import ModelPosterior
+from clusterbf.posterior.moments import MixedMoments, noise_variance
+from clusterbf.posterior.new_rows import NewRows, standardised
+from clusterbf.posterior.sample import ModelSample
+from clusterbf.posterior.slices import slices, slices_with_progress
+from clusterbf.problem.least_squares import fit_models
 from clusterbf.problem.problem import Problem
 
-
-class NewRows(NamedTuple):
-    """New rows, with y = centre + √SSE0 · (slopes @ β + σ √spread · z) for unit-length β and σ.
-
-    `centre` is the null model's prediction. `slopes` is each row less its fit on X0: with the
-    intercept and the slopes taken apart, columns far from zero would cancel. `spread` is the new
-    row's own noise plus the doubt about the coefficients of X0 and the fixed effects. These hold
-    only the rows that `complete` marks: those with no missing value, less any that `unsettled`
-    marks as having fixed effects that the fit doesn't know. `spread` is NaN for a row whose weight
-    is 0 or missing.
-    """
-
-    centre: np.ndarray
-    slopes: np.ndarray
-    spread: np.ndarray
-    outside_span: np.ndarray
-    complete: np.ndarray
-    unsettled: np.ndarray | bool = False
-
-
-def choose(view: View, model: str) -> Models | None:
-    """The model that is named, or None for the average."""
-    match str(model).lower():
-        case "average":
-            view.require_averages(
-                "Predictions over all models, unlike those of the median or the best,"
-            )
-            return None
-        case "median":
-            return view.median_model
-        case "best":
-            return view.require_top().models[:1]
-    raise unknown("model", str(model), ["average", "median", "best"])
+_NUMBERS_AT_ONCE, _ROWS_AT_ONCE = 1 << 19, 256
+_WEIGHT_FOR_FINE_RULE = 1e-3
 
 
 def read(
     problem: Problem, new: Any, weights: Any, options: ReadOptions, spread: bool = True
 ) -> NewRows:
-    """Means need no `spread`, which fixed effects make costly."""
+    """Means need no `spread`, which fixed effects make costly, and so no weights."""
     encoded = encode_in_full(problem.coding, new, options)
     if isinstance(weights, str):
         weights = new_weights(problem.coding, new, weights, options)
     if isinstance(new, pd.DataFrame):
         check_aligned(weights, new.index, "The weights")
+    if spread and weights is None and problem.coding.weights:
+        warn(
+            f"The fit was weighted by {problem.coding.weights}, but predictive sds, intervals and "
+            "densities are for rows of weight 1. Give the new rows' weights with --weights "
+            "(weights= in Python)."
+        )
     return standardised(problem, encoded, weights, spread)
 
 
-def standardised(problem: Problem, encoded: Encoded, weights: Any, spread: bool) -> NewRows:
-    regression, (fixed, candidates, ids, _) = problem.regression, encoded
-    complete = ~np.isnan(candidates).any(axis=1)
-    fixed, candidates = fixed[complete], candidates[complete]
-    unsettled, (effect, leverage) = np.zeros(len(complete), bool), np.zeros((2, 1))
-    if problem.coding.absorbed:
-        settled, taken, leverage = new_effects(problem.coding.absorbed, ids, complete, spread)
-        unsettled[complete] = ~settled
-        complete &= ~unsettled
-        c0, effect = fixed.shape[1], taken[:, -1]
-        fixed, candidates = fixed[settled] - taken[:, :c0], candidates[settled] - taken[:, c0:-1]
-    leverage = leverage + ((fixed @ regression.fixed_root) ** 2).sum(axis=1)
-    fitted = fixed @ regression.fixed_fit
-    broken = np.hstack([fixed, candidates]) @ regression.relations.T
-    return NewRows(
-        centre=fitted[:, -1] + effect,
-        slopes=(candidates[:, regression.kept] - fitted[:, :-1]) / regression.lengths[:-1],
-        spread=_noise(weights, complete) + leverage,
-        outside_span=(np.abs(broken) > 1).any(axis=1),
-        complete=complete,
-        unsettled=unsettled,
-    )
-
-
-def weight_caution(problem: Problem) -> str:
-    """What to say of predictions without weights, if the fit had them."""
-    name = problem.coding.weights * problem.likelihood.least_squares
-    return name and (
-        f"The fit was weighted by {name}, but sd, lower and upper are for rows of weight 1. Give "
-        "the new rows' weights with --weights (weights= in Python)."
-    )
-
-
-def moments(view: View, rows: NewRows, model: Models | None) -> dict[str, np.ndarray]:
+def moments(view: ModelPosterior, rows: NewRows, model: Models | None) -> dict[str, np.ndarray]:
+    """The mean and sd of each new response, in one model or for None over all."""
     if model is None:
-        beta, noise = coefficients.averaged(view)
+        beta, noise = coefficients.posterior_means(view)
         variance = coefficients.variance_along(view, rows.slopes, noise * rows.spread)
     else:
-        beta, root, noise = mixture.of_one(view.problem, view.prior, model)
-        variance = ((rows.slopes @ root) ** 2).sum(axis=1) + noise * rows.spread
+        one = MixedMoments(view.fitter.moments(model, exact=True), np.ones(1))
+        beta, noise = one.mean, noise_variance(view.problem, one.noise)
+        variance = ((rows.slopes @ one.root) ** 2).sum(axis=1) + noise * rows.spread
     unit = view.problem.regression.lengths[-1]
     return {"mean": rows.centre + unit * (rows.slopes @ beta), "sd": unit * np.sqrt(variance)}
 
 
-def frame(new: Any, rows: NewRows, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-    """One row for each new one, with NaN for those that have a missing value or unknown effects."""
-    every = pd.RangeIndex(len(rows.complete))
-    table = pd.DataFrame(columns, every[rows.complete]).reindex(every)
-    table["outside_span"] = rows.unsettled
-    table.loc[rows.complete, "outside_span"] = rows.outside_span
-    return table.set_axis(new.index) if isinstance(new, pd.DataFrame) else table
+def log_density(
+    view: ModelPosterior, rows: NewRows, y: np.ndarray, sample: ModelSample
+) -> np.ndarray:
+    """The log predictive density of each row at its response y; NaN where something is missing."""
+    problem, heavy, parts = view.problem, sample.weights >= _WEIGHT_FOR_FINE_RULE, []
+    fine, coarse = Quadrature(view.prior, 11, 1 / 32), Quadrature(view.prior, 3, 1 / 4)
+    for chosen, rule in (heavy, fine), (~heavy & (sample.weights > 0), coarse):
+        models, of_models = sample.models[chosen], sample.weights[chosen]
+        effective = problem.effective_size(models)
+        for fits in fit_models(problem, models, exact=False):
+            u = rule.nodes(fits.rank, fits.q, effective[fits.positions])
+            weights = np.outer(rule.weights, of_models[fits.positions])
+            step = _NUMBERS_AT_ONCE // (_ROWS_AT_ONCE * (fits.width + len(u)))
+            parts += [(fits[at], weights[:, at], u[:, at, None]) for at in slices(len(fits), step)]
 
-
-def _noise(weights: Any, complete: np.ndarray) -> np.ndarray:
-    try:
-        weights = as_floats(1 if weights is None else weights, "The weights")
-        weights = np.broadcast_to(weights, complete.shape)
-    except ValueError:
-        raise InputError(
-            f"The weights must be one number, or one for each of the {len(complete):,} new rows."
-        ) from None
-    wrong = complete & (weights < 0)
-    if wrong.any():
-        raise InputError(
-            f"The weights must be 0 or more, but new row {wrong.argmax() + 1} has "
-            f"{weights[wrong.argmax()]:g}."
-        )
-    return 1 / np.where(weights > 0, weights, np.nan)[complete]
+    unit, known = problem.regression.lengths[-1], ~np.isnan(y + rows.spread + rows.centre)
+    slopes, spread = rows.slopes[known].T.copy(), rows.spread[known]
+    response, total = (y - rows.centre)[known] / unit, np.full(known.sum(), -np.inf)
+    for block in slices_with_progress(len(total), _ROWS_AT_ONCE):
+        for fits, weights, u in parts:
+            given = u, fits.q[:, None], *fits.along(slopes[:, block]), spread[block]
+            part = student_mixture(problem, weights, *given).log_density(response[block])
+            total[block] = np.logaddexp(total[block], part)
+    logs = np.full(len(y), np.nan)
+    logs[known] = total - np.log(unit)
+    return logs

@@ -1,306 +1,301 @@
-"""P(β > 0, given that its term is in).
+"""P(β > 0 | its term is in), for each coefficient of the linear model.
 
-Given a model and g, a coefficient has Student's distribution, so each model's own probability is
-exact. Where the models are few, all are averaged. Otherwise the top models and the draws stand for
-them, and each of those tells of every term: by the model with that term put in, if it is out.
+Within a model it is a mixture of Student probabilities over g: see `student`. Where the models are
+few, all are averaged. Otherwise a weighted sample of top models and draws stands for them, with
+three reductions of the variance:
+
+- **Rao-Blackwellisation.** Each model tells of every term, through the pair of models with and
+  without it. So an unlikely term is as well known as a likely one.
+- **Calibration** of the weights to the inclusion probabilities.
+- **Control variates**: the exact posterior means, if the run has them, and pairs of indicators.
+
+A term that heredity, a cap or a rival keeps out of those pairs gets the models of `insertion`. One
+that is beyond the budget takes Student's distribution with its mean and sd given inclusion.
 """
 
-from collections.abc import Iterator
-from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
-from clusterbf.families.gaussian import evidence
-from clusterbf.families.gaussian.flips import Flips
-from clusterbf.families.gaussian.known_averages import UNLIKELY
-from clusterbf.families.gaussian.nodes import Nodes
+from clusterbf.families.gaussian.interpolation import Quadrature
+from clusterbf.families.gaussian.neighbours import GaussianNeighbours
+from clusterbf.families.gaussian.student import student_mixture
 from clusterbf.models import Models
-from clusterbf.posterior import coefficients, sample
-from clusterbf.posterior.estimate import Averages, Signs
-from clusterbf.posterior.quantiles import strips
-from clusterbf.posterior.rescaling import flags, holding, rescaling
-from clusterbf.posterior.sample import Weighted
-from clusterbf.posterior.view import View
-from clusterbf.problem.cholesky_fits import fit_quickly
-from clusterbf.problem.least_squares import Fits
+from clusterbf.posterior import coefficients
+from clusterbf.posterior.averaging.horvitz_thompson import entries_of
+from clusterbf.posterior.conditional import Signs
+from clusterbf.posterior.insertion import insert_terms
+from clusterbf.posterior.mixture import Mixture
+from clusterbf.posterior.model_posterior import ModelPosterior
+from clusterbf.posterior.model_sets import first_occurrences, holds
+from clusterbf.posterior.rescaling import contributing_terms, holding, rescaling
+from clusterbf.posterior.sample import UNLIKELY, ModelSample
+from clusterbf.posterior.slices import slices
+from clusterbf.problem.least_squares import LeastSquaresFits, available_terms, fit_models
 
-_WORK_OF_ALL, _WORK_OF_ALL_AT_NEED = 2.5e6, 3e7
-"""Of weighing every model: at once, and where the draws turn out to be too few."""
-_WORK_OF_DRAWS, _WORK_OF_AN_ENTRY = 1e8, 25
-_WORK_OF_AN_INVERSE = 1 / 30
-"""Of a symmetric w by w matrix, in units of w³."""
-_FIRST_DRAWS, _FEWEST_DRAWS = 4096, 64
-_ENOUGH, _WORTH_MORE = 5e-4, 7e-4
-"""Standard errors that need no more draws, and no costlier way."""
-_POORLY_MET, _UNCOVERED = 4e-3, 0.25
+ENUMERATION_SECONDS, ENUMERATION_SECONDS_AT_NEED = 0.025, 0.3
+"""Nominal budgets for fitting every model: at once, and where the draws prove too few."""
+
+_SAMPLE_SECONDS, _SECONDS_PER_ENTRY, _SECONDS_PER_COLUMN = 1.0, 2.5e-7, 1e-8
+_SECONDS_PER_INVERSE = 1e-8 / 30
+"""Of a symmetric w × w matrix, in units of w³."""
+_FIRST_DRAWS, _MIN_DRAWS = 4096, 64
+_TARGET_SE, _SE_FOR_COSTLIER_WAYS = 5e-4, 7e-4
+_SE_FOR_INSERTION, _COVERAGE_ERROR = 4e-3, 0.25
 """A standard error, and a relative error in the term's probability, that call for other models."""
-_MOST_PAIRED, _DRAWS_FOR_A_CONTROL = 26, 40
-_MOST_TERMS = 100
-"""Of a large problem: the others are too many to put in one by one."""
-_WALKED_AGAIN = 2**24
-"""The most models, for a result that kept no draws."""
+_MAX_PAIRED_CONTROLS, _DRAWS_PER_CONTROL = 26, 40
+_MAX_TERMS = 100
+"""That are flipped, in a result that keeps only some of its many columns."""
+_MAX_MODELS_TO_REDRAW = 2**24
+"""For a result that kept no draws."""
 _NUMBERS_AT_ONCE = 1 << 18
-_CELLS = 4096
 
 
 class _Table(NamedTuple):
-    """By model and coefficient: the share that holds it, and there P(β > 0) and E[β]."""
+    """(models, coefficients): the share of the model with the term in, its P(β > 0) and E[β]."""
 
     share: np.ndarray
     positive: np.ndarray
     mean: np.ndarray
 
 
-def signs(view: View) -> Signs:
-    problem, moments, within = view.problem, coefficients.moments(view), _Signs(view)
+def signs(view: ModelPosterior) -> Signs:
+    """All NaN for a result of release 0.1.0 with too many models to draw from again."""
+    problem, within = view.problem, _WithinModels(view)
     wanted = ["inclusion", "mean_given_inclusion", "sd_given_inclusion"]
-    inclusion, mean, sd = moments[wanted].to_numpy().T
-    rows = np.arange(len(mean))
-    if sample.few(view, _WORK_OF_ALL):
-        return Signs(within.of_all(rows), np.zeros(len(rows)))
-    if not len(drawn := _draws(view)):
+    inclusion, mean, sd = coefficients.moments(view)[wanted].to_numpy().T
+    rows, source = np.arange(len(mean)), problem.reported.source
+    if view.can_enumerate(ENUMERATION_SECONDS):
+        return Signs(within.over_all_models(rows), np.zeros(len(rows)))
+    if lacks_draws(view):
         return Signs(*np.full((2, len(rows)), np.nan))
-    if problem.regression.large:
-        likely = view.most_probable(_MOST_TERMS)
-        likely = likely[evidence.weighable(problem)[likely]]
-        rows = rows[np.isin(problem.reported.source, likely) | (inclusion > UNLIKELY)]
-        rows = np.sort(rows[np.argsort(-inclusion[rows], kind="stable")[: 4 * _MOST_TERMS]])
-    exact = np.full(len(mean), np.nan) if view.averaged_by_draws else mean
-    found, se, met = _from_draws(within, drawn, rows, exact)
-    poor = ~(np.abs(met - inclusion) < _UNCOVERED * inclusion) | (se > _POORLY_MET)
-    # A term can't be put in beside its rival, and the few draws that hold it hide their own error.
-    poor |= np.isin(problem.reported.source, [*chain(*problem.space.exclusive)])
+    if not len(draws := view.own_draws("Coefficients")):
+        draws = view.new_draws(8 * _FIRST_DRAWS, "Coefficients")
+    if not view.has_all_columns:
+        likely = view.most_probable(_MAX_TERMS)
+        rows = rows[
+            np.isin(source, likely[available_terms(problem)[likely]]) | (inclusion > UNLIKELY)
+        ]
+        rows = np.sort(rows[np.argsort(-inclusion[rows], kind="stable")[: 4 * _MAX_TERMS]])
+    exact_mean = np.full(len(mean), np.nan) if view.averaged_by_draws else mean
+    positive, se, covered = _from_draws(within, draws, rows, exact_mean)
+    poor = ~(np.abs(covered - inclusion) < _COVERAGE_ERROR * inclusion) | (se > _SE_FOR_INSERTION)
+    # A term can't be added beside its rival, and the few draws that hold it hide their own error.
+    poor |= np.isin(source, [*chain(*problem.space.exclusive)])
     poor &= inclusion < UNLIKELY
-    if (rough := poor | (se > _WORTH_MORE)).any() and sample.few(view, _WORK_OF_ALL_AT_NEED):
-        found[rough], se[rough] = within.of_all(np.flatnonzero(rough)), 0
-    elif problem.regression.large:
-        found[poor] = se[poor] = np.nan
+    rough = poor | (se > _SE_FOR_COSTLIER_WAYS)
+    if rough.any() and view.can_enumerate(ENUMERATION_SECONDS_AT_NEED):
+        positive[rough], se[rough] = within.over_all_models(np.flatnonzero(rough)), 0
+    elif not view.has_all_columns:
+        positive[poor] = se[poor] = np.nan
     elif poor.any():
-        found[poor], se[poor] = _put_in(view, drawn[:_FIRST_DRAWS], np.flatnonzero(poor), exact)
-    found = np.where(np.isnan(found), _from_moments(view, mean, sd**2), found)
-    return Signs(found.clip(0, 1), se)
+        positive[poor], se[poor] = _by_insertion(view, draws, np.flatnonzero(poor), exact_mean)
+    positive = np.where(np.isnan(positive), _from_moments(view, mean, sd**2), positive)
+    return Signs(positive.clip(0, 1), se)
 
 
-def _draws(view: View) -> Models:
-    drawn = sample.at_hand(view, "Coefficients")
-    if len(drawn) or view.problem.space.count > _WALKED_AGAIN:
-        return drawn
-    rng = np.random.default_rng(0)
-    return view.estimate.draw_models(view.require_pair(""), 8 * _FIRST_DRAWS, rng, None)
+def lacks_draws(view: ModelPosterior) -> bool:
+    """Whether the run kept no draws, and new ones would take too long."""
+    return view.problem.space.count > _MAX_MODELS_TO_REDRAW and not len(view.own_draws(""))
 
 
-def _from_draws(within: "_Signs", drawn: Models, rows: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """As `_averaged`, and NaN but in these rows. Those that need more than a few draws get all."""
+class _WithinModels:
+    """Each model's own P(β > 0) and E[β], for coefficients at some `rows`."""
+
+    def __init__(self, view: ModelPosterior) -> None:
+        self.view, self.problem, self.rule = view, view.problem, Quadrature(view.prior, 5, 1 / 6)
+        self.units = rescaling(view.problem)
+        self.fixed_leverage = self.units.fixed_leverage
+
+    def over_all_models(self, rows: np.ndarray) -> np.ndarray:
+        every, (above, mass) = self.view.all_models(), np.zeros((2, len(rows)))
+        for part in slices(len(every), 8 * _NUMBERS_AT_ONCE // len(rows)):
+            table = self.table(every.models[part], rows, flipping=False)
+            above += every.weights[part] @ (table.share * table.positive)
+            mass += every.weights[part] @ table.share
+        return coefficients.conditional(above, mass).clip(0, 1)
+
+    def table(self, models: Models, rows: np.ndarray, flipping: bool) -> _Table:
+        """With `flipping`, a coefficient that is one term's alone is Rao-Blackwellised."""
+        problem, slope = self.problem, self.units.slope[rows]
+        source, (row, column) = problem.reported.source[rows], slope.nonzero()
+        alone = flipping & (source >= 0) & (source < problem.p) & (self.fixed_leverage[rows] == 0)
+        alone[row[problem.owners[column] != source[row]]] = False
+        flipped, others = np.flatnonzero(alone), np.flatnonzero(~alone)
+        vectors, held = (
+            slope[others].T.toarray(),
+            holding(problem, models, source[others]).toarray(),
+        )
+        table, effective = (
+            _Table(*np.zeros((3, len(models), len(rows)))),
+            problem.effective_size(models),
+        )
+
+        def fill(model: np.ndarray, at: np.ndarray, share: np.ndarray, *fit: np.ndarray) -> None:
+            mixture, table.share[model, at] = self._mixture(rows[at], *fit), share
+            table.positive[model, at], table.mean[model, at] = mixture.positive(), mixture.mean
+
+        def fill_others(batch: LeastSquaresFits) -> None:
+            for part in slices(
+                len(batch), _NUMBERS_AT_ONCE // (len(others) * (batch.width + 4) + 1)
+            ):
+                fits = batch[part]
+                own, at = held[fits.positions].nonzero()
+                model, along = fits.positions[own], (each[own, at] for each in fits.along(vectors))
+                fill(
+                    model,
+                    others[at],
+                    np.ones(1),
+                    fits.rank[own],
+                    fits.q[own],
+                    effective[model],
+                    *along,
+                )
+
+        if not len(flipped):
+            for fits in fit_models(problem, models, exact=False):
+                fill_others(fits)
+            return table
+        terms, places = np.unique(source[flipped], return_inverse=True)
+        neighbours = GaussianNeighbours(self.view.fitter, terms)
+        combine = neighbours.combinations(slope[flipped], places)
+        for flips in neighbours.flips(models):
+            fill_others(flips.fits.bases)
+            share, (base, place, dropped) = expit(flips.added - flips.score[:, None]), flips.drops
+            share[base, place] = expit(flips.score[base] - dropped)
+            base, at = share[:, places].nonzero()
+            fill(
+                flips.positions[base],
+                flipped[at],
+                share[base, places[at]],
+                *combine(flips, base, at),
+            )
+        return table
+
+    def _mixture(self, row: np.ndarray, *fit: np.ndarray) -> Mixture:
+        """Over g, for each entry's coefficient, from its k, Q, nT, aᵀβ̂ and aᵀ(VᵀV)⁻¹a."""
+        rank, q, effective, estimate, leverage = fit
+        u, fixed = self.rule.nodes(rank, q, effective), self.fixed_leverage[row]
+        given = u, q, estimate, leverage, fixed, self.units.offset[row]
+        return student_mixture(self.problem, self.rule.weights, *given)
+
+
+def _from_draws(
+    within: _WithinModels, draws: Models, rows: np.ndarray, exact_mean: np.ndarray
+) -> np.ndarray:
+    """As `_estimate`, and NaN but in these rows. Those that a few draws leave rough get them all."""
     view, problem = within.view, within.problem
-    found, used = np.full((3, len(exact)), np.nan), 0
-    columns = drawn[:256].sum(problem.widths).mean()
-    for most in _FIRST_DRAWS, len(drawn):
-        work = evidence.work(problem, columns) + len(rows) * (_WORK_OF_AN_ENTRY + columns)
-        # To flip a term of w columns is to invert a w by w matrix, which a wide factor makes dear.
+    found, used = np.full((3, len(exact_mean)), np.nan), 0
+    columns = draws[:256].sum(problem.widths).mean()
+    for most in _FIRST_DRAWS, len(draws):
+        seconds = view.fitter.family.fit_seconds(columns)
+        seconds = seconds + len(rows) * (_SECONDS_PER_ENTRY + _SECONDS_PER_COLUMN * columns)
         flipped = problem.widths[np.isin(np.arange(problem.p), problem.reported.source[rows])]
-        work = max(work, _WORK_OF_AN_INVERSE * np.sum(flipped**3.0))
-        count = min(most, len(drawn), max(int(_WORK_OF_DRAWS / work), _FEWEST_DRAWS))
+        seconds = max(seconds, _SECONDS_PER_INVERSE * np.sum(flipped**3.0))
+        count = min(most, len(draws), max(int(_SAMPLE_SECONDS / seconds), _MIN_DRAWS))
         if len(rows) and count > used:
-            some, used = sample.matched(view, sample.with_top(view, drawn[:count])), count
-            table = within.table(some.models, rows, flipping=True)
-            found[:, rows] = _averaged(some, table, exact[rows])
-            if count > _FIRST_DRAWS and not view.sampled and (found[1, rows] > _WORTH_MORE).any():
-                controls = _controls(view, some, table, rows, found[1, rows])
-                found[:, rows] = _averaged(some, table, exact[rows], controls)
-            rows = rows[found[1, rows] > _ENOUGH]
+            sample, used = view.sample_of(draws[:count]), count
+            table = within.table(sample.models, rows, flipping=True)
+            found[:, rows] = _estimate(sample, table, exact_mean[rows])
+            se = found[1, rows]
+            if count > _FIRST_DRAWS and not view.sampled and (se > _SE_FOR_COSTLIER_WAYS).any():
+                controls = _paired_controls(view, sample, table, rows, se)
+                found[:, rows] = _estimate(sample, table, exact_mean[rows], controls)
+            rows = rows[found[1, rows] > _TARGET_SE]
     return found
 
 
-def _controls(
-    view: View, some: Weighted, table: _Table, rows: np.ndarray, se: np.ndarray
+def _paired_controls(
+    view: ModelPosterior, sample: ModelSample, table: _Table, rows: np.ndarray, se: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers for each model that go with pairs of the roughest terms, and their true means.
+    """Control variates (models, s) from pairs of the roughest terms, and their true means.
 
-    A term's share has the same mean as its flag, in the models with any other term too. That needs
-    the top models' exact probabilities: the error of a sampled normaliser would be magnified.
+    A term's share has the same mean as its indicator, also within the models that hold any other
+    term. That needs exact top models: the error of a sampled normaliser would be magnified.
     """
-    source, p = view.problem.reported.source[rows], view.problem.p
+    source, p, drawn = view.problem.reported.source[rows], view.problem.p, sample.variance > 0
     order = np.argsort(-se, kind="stable")
     order = order[(source[order] >= 0) & (source[order] < p)]
-    order = order[np.sort(np.unique(source[order], return_index=True)[1])]
-    most = int((2 * np.count_nonzero(some.repeats) / _DRAWS_FOR_A_CONTROL) ** 0.5)
-    order = order[: min(most, _MOST_PAIRED)]
+    most = min(int((2 * drawn.sum() / _DRAWS_PER_CONTROL) ** 0.5), _MAX_PAIRED_CONTROLS)
+    order = order[first_occurrences(source[order])][:most]
     terms = source[order]
-    held = sample.holds(some.models, terms, p).T.astype(np.float32, order="C")
+    held = holds(sample.models, terms, p).T.astype(np.float32, order="C")
     share = table.share[:, order].T.astype(np.float32, order="C")
-    drawn = held[:, some.repeats > 0]
-    together = drawn @ drawn.T
-    only = together.diagonal()[:, None] - together
-    neither = drawn.shape[1] - together - only - only.T
+    both = held[:, drawn] @ held[:, drawn].T
+    only = both.diagonal()[:, None] - both
+    neither = drawn.sum() - both - only - only.T
     # With a cell that the draws hardly meet, a control's mean is off by more than they show.
-    a, b = np.triu(np.min([together, only, only.T, neither], 0) >= _DRAWS_FOR_A_CONTROL).nonzero()
-    single = np.minimum(together, neither).diagonal() >= _DRAWS_FOR_A_CONTROL
-    averages, apart = view.require_averages(""), share - held
-    first, both = apart, np.zeros(len(a))
-    if isinstance(averages, Averages):
-        first, both = share, 2 * averages.both[terms[a], terms[b]]
-    controls = np.vstack([held[single], apart[single], first[a] * held[b] + first[b] * held[a]]).T
-    return controls, np.concatenate([held[single] @ some.weight, np.zeros(single.sum()), both])
+    a, b = np.triu(np.min([both, only, only.T, neither], 0) >= _DRAWS_PER_CONTROL).nonzero()
+    single, difference = np.minimum(both, neither).diagonal() >= _DRAWS_PER_CONTROL, share - held
+    first, means = difference, np.zeros(len(a))
+    if exact := view.exact_averages:
+        first, means = share, 2 * exact.both[terms[a], terms[b]]
+    controls = np.vstack(
+        [held[single], difference[single], first[a] * held[b] + first[b] * held[a]]
+    )
+    return controls.T, np.concatenate(
+        [held[single] @ sample.weights, np.zeros(single.sum()), means]
+    )
 
 
-def _averaged(
-    some: Weighted,
+def _estimate(
+    sample: ModelSample,
     table: _Table,
-    exact: np.ndarray,
+    exact_mean: np.ndarray,
     controls: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean of P(β > 0), its standard error, and the probability that the models give its term.
+    """The ratio estimate of P(β > 0 | in), its standard error, and the sample's own P(in).
 
-    Where the `exact` mean is known, what the models' own means err by shows how this one does.
+    The models' means are a control variate wherever the `exact_mean` given inclusion is not NaN.
     """
-    met = some.weight @ table.share
-    share = table.share / np.where(met > 0, met, np.inf)
-    both = np.hstack([table.positive, table.mean])
-    means = some.weight @ (both * np.tile(share, 2))
-    apart = (both - means) * np.tile(share, 2)
+    mass = sample.weights @ table.share
+    share = np.tile(table.share / np.where(mass > 0, mass, np.inf), 2)
+    values = np.hstack([table.positive, table.mean])
+    means = sample.weights @ (values * share)
+    residuals = (values - means) * share
     if controls is not None:
-        change, apart, _ = sample.regressed(some, apart, *controls)
-        means += change
+        shift, residuals, _ = sample.control_variates(residuals, *controls)
+        means += shift
     # A very unlikely term's `share` is vast, so it is scaled before it is squared.
-    apart = apart * np.sqrt(some.variance)[:, None]
-    (found, centre), (apart, control) = np.split(means, 2), np.hsplit(apart, 2)
-    se = np.linalg.norm(apart, axis=0)
-    slope = (apart * control).sum(axis=0) / np.maximum((control**2).sum(axis=0), 1e-300)
-    slope[np.isnan(exact)] = 0
-    found += np.clip(np.nan_to_num(slope * (exact - centre)), -4 * se, 4 * se)
-    se = np.linalg.norm(apart - slope * control, axis=0)
-    return np.where(met > 0, found, np.nan), se, met
+    residuals = residuals * np.sqrt(sample.variance)[:, None]
+    (positive, mean), (residuals, control) = np.split(means, 2), np.hsplit(residuals, 2)
+    se = np.linalg.norm(residuals, axis=0)
+    slope = (residuals * control).sum(axis=0) / np.maximum((control**2).sum(axis=0), 1e-300)
+    slope[np.isnan(exact_mean)] = 0
+    positive += np.clip(np.nan_to_num(slope * (exact_mean - mean)), -4 * se, 4 * se)
+    se = np.linalg.norm(residuals - slope * control, axis=0)
+    return np.where(mass > 0, positive, np.nan), se, mass
 
 
-class _Signs:
-    def __init__(self, view: View) -> None:
-        self.view, self.problem, self.nodes = view, view.problem, Nodes(view.prior, 5, 1 / 6)
-        self.offset, self.slope, root = rescaling(view.problem)
-        self.rest = (root**2).sum(axis=1)
-
-    def of_all(self, rows: np.ndarray) -> np.ndarray:
-        models, weight, _ = sample.every(self.view)
-        above, whole = np.zeros((2, len(rows)))
-        for some in strips(len(models), 8 * _NUMBERS_AT_ONCE // len(rows)):
-            table = self.table(models[some], rows, flipping=False)
-            above += weight[some] @ (table.share * table.positive)
-            whole += weight[some] @ table.share
-        return coefficients.ratio(above, whole).clip(0, 1)
-
-    def table(self, models: Models, rows: np.ndarray, flipping: bool) -> _Table:
-        """For these coefficients. One that is a single term's alone is found by flipping that."""
-        problem, slope = self.problem, self.slope[rows]
-        source, (row, column) = problem.reported.source[rows], slope.nonzero()
-        alone = flipping & (source >= 0) & (source < problem.p) & (self.rest[rows] == 0)
-        alone[row[problem.owners[column] != source[row]]] = False
-        groups = []
-        for width in np.unique(problem.widths[source[alone]]).tolist():
-            at = np.flatnonzero(alone)[problem.widths[source[alone]] == width]
-            terms, which = np.unique(source[at], return_inverse=True)
-            groups.append((at, Flips(self.view, terms, models, slope[at], which)))
-        others = np.flatnonzero(~alone)
-        across = slope[others].T.toarray()
-        held = holding(problem, models, source[others]).toarray()
-        table = _Table(*np.zeros((3, len(models), len(rows))))
-
-        def fill(fits: Fits, at: np.ndarray, share: np.ndarray, *given: np.ndarray) -> None:
-            model, place = share.nonzero()
-            into = fits.positions[model], at[place]
-            entries = (np.broadcast_to(each, share.shape)[model, place] for each in given)
-            table.share[into] = share[model, place]
-            table.positive[into], table.mean[into] = self._given_model(rows[into[1]], *entries)
-
-        flipped = sum(flips.columns.size * flips.columns.shape[1] for _, flips in groups)
-        for fits in _in_strips(fit_quickly(problem, models), len(rows), flipped):
-            some, taken = models[fits.positions], across[fits.columns]
-            estimate = (fits.estimate[:, None] @ taken)[:, 0]
-            roots = fits.root.swapaxes(1, 2) @ taken
-            whole = (each[:, None] for each in (fits.rank, fits.q, problem.effective_size(some)))
-            inverse = np.einsum("mkr,mkr->mr", roots, roots)
-            fill(fits, others, held[fits.positions], *whole, estimate, inverse)
-            for at, flips in groups:
-                fill(fits, at, *flips(some, fits))
-        return table
-
-    def _given_model(
-        self,
-        row: np.ndarray,
-        rank: np.ndarray,
-        q: np.ndarray,
-        effective: np.ndarray,
-        estimate: np.ndarray,
-        inverse: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Given u, the centre is offset + t β̂, and scale² (u + tQ)(t inverse + rest)/(n − k0)."""
-        u, residual_df = self.nodes(rank, q, effective), self.problem.residual_df
-        t = 1 - u
-        centre = self.offset[row] + t * estimate
-        scale = np.sqrt(np.maximum((u + t * q) * (t * inverse + self.rest[row]), 0) / residual_df)
-        return self.nodes.weights @ _above_zero(
-            centre, scale, residual_df
-        ), self.nodes.weights @ centre
+def _from_moments(view: ModelPosterior, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """P(β > 0) if the coefficient had Student's distribution with these moments."""
+    df, known = view.problem.residual_df, ~np.isnan(mean + variance)
+    squared_scale = np.where(known, variance, 1) * max(df - 2, 1) / df
+    student = Mixture(np.ones(1), np.where(known, mean, 0)[None], squared_scale[None], df)
+    return np.where(known, student.positive(), np.nan)
 
 
-def _in_strips(batches: Iterator[Fits], rows: int, flipped: int) -> Iterator[Fits]:
-    """Batches small enough for `rows` coefficients, and `flipped` more numbers for each model."""
-    for fits in batches:
-        each = rows * (fits.columns.shape[1] + 4) + flipped
-        for some in strips(len(fits.q), _NUMBERS_AT_ONCE // each):
-            yield fits.take(some)
-
-
-def _above_zero(centre: np.ndarray, scale: np.ndarray, residual_df: int) -> np.ndarray:
-    """For Student's distribution. A coefficient that g = 0 holds at zero is not above it."""
-    size = np.abs(centre) + scale
-    place = (np.divide(centre, size, np.full(size.shape, -1.0), where=size > 0) + 1) * (_CELLS / 2)
-    cell, table = place.astype(np.intp), _student(residual_df)
-    return np.asarray(table.take(cell) + np.diff(table).take(cell) * (place - cell))
-
-
-@lru_cache(maxsize=8)
-def _student(residual_df: int) -> np.ndarray:
-    """Its distribution function, at even steps of z/(1 + |z|). A look-up is far quicker."""
-    from scipy.special import stdtr
-
-    steps = np.linspace(-1, 1, _CELLS + 1)[1:-1]
-    return np.concatenate([[0], stdtr(residual_df, steps / (1 - np.abs(steps))), [1, 1]])
-
-
-def _from_moments(view: View, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """As if the coefficient had Student's distribution."""
-    residual_df = view.problem.residual_df
-    known = ~np.isnan(mean + variance)
-    scale = np.sqrt(np.where(known, variance, 1) * max(residual_df - 2, 1) / residual_df)
-    return np.where(known, _above_zero(np.where(known, mean, 0), scale, residual_df), np.nan)
-
-
-def _put_in(view: View, drawn: Models, rows: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """For unlikely terms that heredity or a cap keeps out of the models at hand; with errors."""
-    from clusterbf.families.gaussian import known_averages
-    from clusterbf.families.gaussian.drawn import Drawn
-    from clusterbf.families.gaussian.insertions import Pool, with_terms
-
-    problem, prior, posterior = view.problem, view.model_prior, view.posterior
-    top, reported = view.top.models[: len(drawn) // 4], problem.reported
-    mixed = Drawn(problem, view.prior, Models.joined([top, drawn]))
-    pool = Pool(mixed, min(len(top), len(mixed.which) - 1), mixed.log_probability(prior, posterior))
-    each = Models.joined([Models(np.arange(problem.p)[:, None]), reported.sets])
-    sources = each[reported.source[rows]]
-    fitted, met = with_terms(pool, sources.terms, prior, posterior)
-    weights = known_averages.weights(met, posterior.inclusion)
-    at, row = flags(sources, problem.p).T.tocsr()[met.term].nonzero()
-    mean, variance = fitted.moments(rescaling(problem).slope[rows], met.model[at], row)
-    mass = np.maximum(posterior.inclusion, 1e-300)[met.term[at]]
-    found = np.full((2, len(rows)), np.nan)
-    for place in np.unique(row).tolist():
-        own = row == place
-        weight, lent = (each[at[own]] * mass[own] / mass[own].max() for each in weights[:2])
-        # A model whose weight is partly its own varies as one that was drawn several times.
-        repeats = np.where(lent > 1e-6 * weight, (weight / np.maximum(lent, 1e-300)).round(), 0)
-        some = Weighted(fitted.models[met.model[at[own]]], weight, repeats)
-        columns = np.ones(own.sum()), _from_moments(view, mean[own], variance[own]), mean[own]
-        table = _Table(*(column[:, None] for column in columns))
-        found[:, place] = np.ravel(_averaged(some, table, exact[rows[[place]]])[:2])
+def _by_insertion(
+    view: ModelPosterior, draws: Models, rows: np.ndarray, exact_mean: np.ndarray
+) -> np.ndarray:
+    """(2, rows): estimates and standard errors, from models that are made for these terms."""
+    problem, fitter, draws = view.problem, view.fitter, draws[:_FIRST_DRAWS]
+    pool = view.top_and_draws(view.top.models[: len(draws) // 4], draws)
+    terms = contributing_terms(problem)[rows].terms
+    strata, fitted = insert_terms(fitter, view.posterior, pool, terms, fitter.moments)
+    entries = entries_of(problem, strata, fitted, view.posterior.inclusion)
+    mass, found = (
+        view.posterior.inclusion.clip(1e-300)[entries.term],
+        np.full((2, len(rows)), np.nan),
+    )
+    for place, row in enumerate(rows.tolist()):
+        if (own := entries.row == row).any():
+            scale, mean = mass[own] / mass[own].max(), entries.mean[own]
+            weights, models = entries.weight[own] * scale, strata.models[entries.model[own]]
+            sample = ModelSample(models, weights, weights * entries.remainder[own] * scale)
+            columns = np.ones(len(mean)), _from_moments(view, mean, entries.variance[own]), mean
+            table = _Table(*(column[:, None] for column in columns))
+            found[:, place] = np.ravel(_estimate(sample, table, exact_mean[[row]])[:2])
     return found

@@ -9,20 +9,20 @@ from clusterbf.design.formula.response import ResponseReader
 from clusterbf.errors import InputError
 from clusterbf.families.base import Family
 from clusterbf.families.glm import storage
-from clusterbf.families.glm.posterior.answers import GlmAnswers
-from clusterbf.families.glm.posterior.from_draws import AnswersFromDraws
+from clusterbf.families.glm.posterior.conditional import GlmPosterior
+from clusterbf.families.glm.posterior.from_draws import PosteriorFromDraws
 from clusterbf.families.glm.posterior.sample import PosteriorSample
 from clusterbf.families.glm.problem.distributions import FAMILIES
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood
 from clusterbf.families.glm.problem.working import working_problem
 from clusterbf.families.glm.response import response_reader
-from clusterbf.families.glm.version2.answers import AnswersFromNormals
+from clusterbf.families.glm.version2.conditional import PosteriorFromNormals
 from clusterbf.families.glm.version2.mixture import NormalMixture
 from clusterbf.families.glm.version2.storage import pack_mixture, unpack_mixture
 from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.options import Settings
-from clusterbf.posterior.estimate import DrawnAverages
-from clusterbf.posterior.view import View
+from clusterbf.posterior.model_posterior import ModelPosterior
+from clusterbf.posterior.records import DrawnAverages
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.likelihood import WorkingProblem
 from clusterbf.problem.problem import Problem
@@ -70,10 +70,10 @@ class Glm(Family):
 
         return LaplaceMarginal(problem)
 
-    def answers(self, view: View) -> GlmAnswers:
+    def conditional_posterior(self, view: ModelPosterior) -> GlmPosterior:
         by_normals = isinstance(view.estimate.averages(0), NormalMixture)
-        kind = AnswersFromNormals if by_normals else AnswersFromDraws
-        return kind(view, lambda: self.marginal_likelihood(view.problem))
+        kind = PosteriorFromNormals if by_normals else PosteriorFromDraws
+        return kind(view)
 
     def unpack_likelihood(self, stored: Nested) -> GlmLikelihood:
         return GlmLikelihood.unpack(stored)

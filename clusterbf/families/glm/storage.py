@@ -3,10 +3,10 @@
 from clusterbf._util.hdf import Nested, attributes_of, members_of
 from clusterbf.families.glm.posterior.sample import ModelDraws, PosteriorSample
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages
+from clusterbf.posterior.records import DrawnAverages
 
 _SAMPLE = (
-    *("positive", "positive_se", "quantiles", "weight_variance", "drawn_log_bayes_factor"),
+    *("positive", "positive_se", "quantiles", "drawn_log_bayes_factor"),
     *("best_log_bayes_factor", "best_modes"),
 )
 _DRAWS = "counts", "g", "values"

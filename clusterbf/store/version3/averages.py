@@ -5,7 +5,7 @@ import numpy as np
 from clusterbf._util.hdf import Nested
 from clusterbf.families.base import Family
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages
+from clusterbf.posterior.records import DrawnAverages
 
 
 def pack_drawn_averages(averages: DrawnAverages, family: Family) -> Nested:
@@ -21,6 +21,7 @@ def pack_drawn_averages(averages: DrawnAverages, family: Family) -> Nested:
         "drawn": averages.drawn.positions,
         "weights": averages.weights,
         "covariance": averages.covariance,
+        **({"weight_variance": kept} if len(kept := averages.weight_variance) else {}),
         **family.pack_averages(averages),
     }
 
@@ -39,5 +40,6 @@ def unpack_drawn_averages(stored: Nested, family: Family) -> DrawnAverages:
         drawn=Models(stored["drawn"]),
         weights=stored.get("weights", np.full(count, 1 / count)),
         covariance=stored.get("covariance", np.zeros((0, 0))),
+        weight_variance=stored.get("weight_variance", np.zeros(0)),
     )
     return family.unpack_averages(stored, common)

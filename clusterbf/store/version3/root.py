@@ -16,7 +16,7 @@ from clusterbf.families.base import Family
 from clusterbf.families.registry import (
     family_of,
 )
-from clusterbf.posterior import coefficients, joint_inclusion
+from clusterbf.posterior import joint_inclusion
 from clusterbf.posterior.records import ChunkedRecord, Record, SampleRecord, Stored
 from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
@@ -164,11 +164,11 @@ def _posterior(view: View) -> Nested:
     if not view.problem.regression.large or len(top) * p <= _MOST_FLAGS:
         entry["top"]["included"] = top.models.flags(p)
     if view.averaged:
-        table = coefficients.coefficients(view)
+        table = view.coefficients()
         entry["coefficients"] = {name: table[name].to_numpy() for name in _COEFFICIENTS.split()}
     if view.r_squared is not None:
         entry["r_squared"] = view.r_squared
     if view.averaged and not view.problem.regression.large:
-        entry["covariance"] = coefficients.covariance(view).to_numpy()
+        entry["covariance"] = view.covariance().to_numpy()
         entry["joint_inclusion"] = joint_inclusion.joint_inclusion(view).to_numpy()
     return entry

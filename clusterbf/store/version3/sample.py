@@ -8,8 +8,7 @@ import numpy as np
 from clusterbf._util.hdf import Nested, as_list, numbered
 from clusterbf.families.base import Family
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages, Errors, Posterior
-from clusterbf.posterior.records import Chains, SampleRecord
+from clusterbf.posterior.records import Chains, DrawnAverages, Errors, Posterior, SampleRecord
 from clusterbf.store.version3.averages import pack_drawn_averages, unpack_drawn_averages
 from clusterbf.store.version3.walk import pack_ranking, unpack_ranking
 

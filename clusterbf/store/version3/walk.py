@@ -5,11 +5,13 @@ from functools import partial
 from clusterbf._util.hdf import Nested, as_list, numbered
 from clusterbf.families.base import Family
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Averages, DrawnAverages, Ranking
 from clusterbf.posterior.records import (
+    Averages,
     ChunkedRecord,
+    DrawnAverages,
     EnumerationRecord,
     FullRecord,
+    Ranking,
     SizeSums,
     Subtrees,
 )

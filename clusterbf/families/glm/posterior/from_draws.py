@@ -1,4 +1,4 @@
-"""A generalised linear model's answers, as Monte Carlo estimates from its stored draws."""
+"""A generalised linear model's posterior summaries, as Monte Carlo estimates from stored draws."""
 
 from itertools import compress
 from typing import cast
@@ -6,16 +6,17 @@ from typing import cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from clusterbf.families.gaussian.densities import Density
-from clusterbf.families.glm.posterior.answers import GlmAnswers
+from clusterbf.families.glm.posterior.conditional import GlmPosterior
 from clusterbf.families.glm.posterior.prediction import FromDraws
-from clusterbf.families.glm.posterior.sample import PosteriorSample, interpolated, kept, rows_in
+from clusterbf.families.glm.posterior.sample import PosteriorSample, interpolated, kept
 from clusterbf.families.glm.posterior.theta import reporting, theta_matrix
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Signs
-from clusterbf.report.digits import listed
+from clusterbf.posterior.conditional import Signs
+from clusterbf.posterior.mixture import Density, Mixture
+from clusterbf.posterior.model_sets import positions_in
+from clusterbf.posterior.tables import listed
 
-_FEWEST_DRAWS = 64
+_MIN_DRAWS = 64
 """Of one model, for its predictions."""
 _KERNELS, _POINTS, _BANDWIDTH = 2000, 400, 0.2
 """A density's normal kernels, the points of its curve, and the kernels' sd beside its own."""
@@ -25,14 +26,16 @@ _HEAVY_TAIL = 0.025
 """What a covariance winsorises on each side of a heavy-tailed coefficient."""
 
 
-class AnswersFromDraws(GlmAnswers):
+class PosteriorFromDraws(GlmPosterior):
     def _sample(self, purpose: str) -> PosteriorSample:
         return cast(PosteriorSample, kept(self.view, purpose))
 
     def _samples_of_the_prior(self) -> list[PosteriorSample]:
         return [cast(PosteriorSample, self.by_pair[pair]) for pair in self.pairs_of_the_prior()]
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Models, np.ndarray, csr_array]:
+    def draw_theta(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[Models, np.ndarray, csr_array]:
         """The stored draws in a random order, which repeats if more are asked for."""
         joint = self._sample("Draws").joint
         picked = np.resize(rng.permutation(len(joint.g)), count)
@@ -46,7 +49,7 @@ class AnswersFromDraws(GlmAnswers):
         if pair in self.pairs_of_the_prior():
             known = Models.joined([sample.drawn, known])
             logs = np.append(sample.drawn_log_bayes_factor, logs)
-        return np.asarray(np.append(logs, np.nan)[rows_in(known, models)])
+        return np.asarray(np.append(logs, np.nan)[positions_in(known, models)])
 
     def predictor(self, model: Models | None) -> FromDraws | None:
         if model is None:
@@ -56,9 +59,9 @@ class AnswersFromDraws(GlmAnswers):
             stored = (
                 d for each in self._samples_of_the_prior() for d in (each.singles, each.joint)
             )
-            found = ((d, np.flatnonzero(d.model == rows_in(d.models, model))) for d in stored)
+            found = ((d, np.flatnonzero(d.model == positions_in(d.models, model))) for d in stored)
             draws, chosen = max(found, key=lambda each: len(each[1]))
-        if len(chosen) < _FEWEST_DRAWS:
+        if len(chosen) < _MIN_DRAWS:
             return None
         heavy_tailed = bool(draws.heavy_tailed(self.view.prior)[chosen].any())
         theta = draws.theta(self.problem)[chosen]
@@ -70,7 +73,7 @@ class AnswersFromDraws(GlmAnswers):
     def densities(self, rows: np.ndarray) -> list[Density]:
         return [_density(self._sample("Densities"), row) for row in rows.tolist()]
 
-    def drawn_covariance(self, rows: np.ndarray) -> np.ndarray:
+    def sample_covariance(self, rows: np.ndarray) -> np.ndarray:
         """Of the draws, with heavy-tailed coefficients winsorised."""
         sample, (offset, matrix) = self._sample("Coefficients"), reporting(self.problem)
         values = (sample.joint.theta(self.problem) @ matrix[rows].T).tocsr()
@@ -84,7 +87,7 @@ class AnswersFromDraws(GlmAnswers):
         """The posterior modes stand for the means. They are 0 in a model that was not kept."""
         found, matrix = np.zeros(len(model)), reporting(self.problem)[1]
         for sample in self._samples_of_the_prior():
-            place = rows_in(sample.best, models)[model]
+            place = positions_in(sample.best, models)[model]
             if (known := place >= 0).any():
                 modes = theta_matrix(self.problem, sample.best, sample.best_modes) @ matrix.T
                 found[known] = modes[place[known], row[known]]
@@ -127,7 +130,7 @@ def _density(sample: PosteriorSample, row: int) -> Density:
     spike = float(1 - sample.inclusion[row] * np.mean(values != 0))
     values = values[np.abs(values) > 0]
     if len(values) < 2:
-        return Density(spike, np.zeros(0), np.zeros(0), "No draw that the result kept holds it.")
+        return Density.without_curve(spike, "No draw that the result kept holds it.")
     first, low, median, high, last = np.quantile(values, [_TAIL, 0.16, 0.5, 0.84, 1 - _TAIL])
     first, last = (
         max(first, median - _REACH * (median - low)),
@@ -135,5 +138,5 @@ def _density(sample: PosteriorSample, row: int) -> Density:
     )
     width = _BANDWIDTH * (high - low) / 2
     at = np.linspace(first - width, last + width, _POINTS)
-    height = np.exp(-(((at[:, None] - values) / width) ** 2) / 2).mean(axis=1)
-    return Density(spike, at, height / (width * np.sqrt(2 * np.pi)))
+    weights, variance = np.full(len(values), 1 / len(values)), np.full((1, 1), width**2)
+    return Density.of(spike, Mixture(weights, values[:, None], variance), at)

@@ -10,7 +10,8 @@ import pandas as pd
 
 from clusterbf.errors import InputError, unknown
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood
-from clusterbf.posterior.estimate import DrawnAverages, Per
+from clusterbf.posterior.conditional import Per
+from clusterbf.posterior.records import DrawnAverages
 from clusterbf.problem.problem import Problem
 
 

@@ -9,8 +9,8 @@ from scipy.special import ndtr, ndtri
 
 from clusterbf.families.glm.posterior.theta import theta_matrix
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages
-from clusterbf.posterior.view import View
+from clusterbf.posterior.model_posterior import ModelPosterior
+from clusterbf.posterior.records import DrawnAverages
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.hyperpriors import Continuous
 from clusterbf.problem.problem import Problem
@@ -59,13 +59,11 @@ class ModelDraws:
 class GlmAverages(DrawnAverages):
     """What every format stores. `slopes` is E[θ], and `noise` is 0.
 
-    positive         by coefficient, P(β > 0) given inclusion
-    weight_variance  the sampling variance of each of the `weights`
-    separating       minimal sets of terms that separate the outcomes
+    positive    by coefficient, P(β > 0) given inclusion
+    separating  minimal sets of terms that separate the outcomes
     """
 
     positive: np.ndarray
-    weight_variance: np.ndarray
     separating: Models
 
 
@@ -96,7 +94,7 @@ class PosteriorSample(GlmAverages):
     best_modes: np.ndarray
 
 
-def kept(view: View, purpose: str) -> GlmAverages:
+def kept(view: ModelPosterior, purpose: str) -> GlmAverages:
     """The view's averages, which are there even if the run was not to average."""
     return cast(GlmAverages, view.estimate.averages(view.require_pair(purpose)))
 
@@ -108,11 +106,3 @@ def interpolated(quantiles: np.ndarray, probabilities: np.ndarray | list[float])
     below = np.minimum(place.astype(int), last - 1)
     low, high = quantiles[..., below], quantiles[..., below + 1]
     return np.asarray(low + (place - below) * (high - low))
-
-
-def rows_in(known: Models, models: Models) -> np.ndarray:
-    """Each model's row among the known ones, or −1."""
-    places = Models.joined([known, models]).places()
-    row = np.full(places.max(initial=0) + 1, -1)
-    row[places[: len(known)]] = np.arange(len(known))
-    return row[places[len(known) :]]

@@ -1,4 +1,8 @@
-"""From a model's working coefficients θ, which `problem.likelihood` defines, to those users see."""
+"""From the working coefficients θ to those that users see.
+
+θ has k0 entries for an orthonormal basis of the fixed columns, and then c for the unit-length
+candidate columns, both under the null model's weights.
+"""
 
 import numpy as np
 from scipy import sparse

@@ -16,17 +16,17 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from clusterbf.families.gaussian.drawn import scattered
 from clusterbf.families.glm.posterior.sample import GlmAverages
 from clusterbf.families.glm.posterior.theta import columns_of, reporting
 from clusterbf.models import Models
+from clusterbf.posterior.rescaling import scattered
 from clusterbf.problem.problem import Problem
 
 FINITE = 0
 BY_MODEL = "rank", "gain", "log_det", "wald", "state", "u", "u_variance", "widths"
 
 
-class Batch(NamedTuple):
+class NormalBatch(NamedTuple):
     """The models at some `rows`, which have as many columns of θ."""
 
     rows: np.ndarray
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class NormalFits:
     """By model. `numbers` has each one's anchor, direction and root in turn.
 
     gain, log_det, wald  ℓ and log det J, less the null model's; T
@@ -64,19 +64,19 @@ class Fitted:
         own = lengths[rows]
         return np.repeat(lengths.cumsum()[rows] - own.cumsum(), own) + np.arange(own.sum())
 
-    def at(self, rows: np.ndarray) -> "Fitted":
+    def at(self, rows: np.ndarray) -> "NormalFits":
         by_model = {name: getattr(self, name)[rows] for name in BY_MODEL}
-        return Fitted(self.models[rows], numbers=self.numbers[self.places(rows)], **by_model)
+        return NormalFits(self.models[rows], numbers=self.numbers[self.places(rows)], **by_model)
 
-    def batches(self, problem: Problem) -> Iterator[Batch]:
+    def batches(self, problem: Problem) -> Iterator[NormalBatch]:
         widths = self.widths
         for width in np.unique(widths).tolist():
             rows = np.flatnonzero(widths == width)
             own = self.numbers[self.places(rows)].reshape(len(rows), width + 2, width)
             columns = columns_of(problem, self.models[rows]).reshape(len(rows), width)
-            yield Batch(rows, columns, own[:, 0], own[:, 1], own[:, 2:])
+            yield NormalBatch(rows, columns, own[:, 0], own[:, 1], own[:, 2:])
 
-    def normals(self, problem: Problem) -> Iterator[tuple[Batch, np.ndarray, np.ndarray]]:
+    def normals(self, problem: Problem) -> Iterator[tuple[NormalBatch, np.ndarray, np.ndarray]]:
         """With t averaged out: each model's mean, and F with FFᵀ its covariance."""
         for batch in self.batches(problem):
             t = np.where(self.state == FINITE, 1 - self.u, 1)[batch.rows, None]
@@ -86,7 +86,7 @@ class Fitted:
             yield batch, batch.anchor + t * batch.direction, root
 
 
-class Spread(NamedTuple):
+class ReportedNormals(NamedTuple):
     """Models' reported coefficients: means, and rows F by `owner`, with FᵀF the covariance."""
 
     means: csr_array
@@ -94,7 +94,7 @@ class Spread(NamedTuple):
     owner: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, fitted: Fitted) -> "Spread":
+    def of(cls, problem: Problem, fitted: NormalFits) -> "ReportedNormals":
         """Without the null model's coefficients."""
         across, length = (
             reporting(problem)[1].T.tocsr(),
@@ -138,7 +138,7 @@ class NormalMixture(GlmAverages):
     separated       the probability of the models in state 1, and of those in state 2
     """
 
-    fitted: Fitted
+    fitted: NormalFits
     shares: np.ndarray
     separated: np.ndarray
 

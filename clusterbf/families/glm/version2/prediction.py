@@ -7,10 +7,11 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import expit, logsumexp
 
-from clusterbf.families.gaussian.bounds import quantile
-from clusterbf.families.glm.posterior.prediction import Rows, in_strips
+from clusterbf.families.glm.posterior.prediction import LinearRows
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood
-from clusterbf.families.glm.version2.mixture import Fitted
+from clusterbf.families.glm.version2.mixture import NormalFits
+from clusterbf.posterior.mixture import Mixture
+from clusterbf.posterior.slices import slices_with_progress
 from clusterbf.problem.problem import Problem
 
 _ROWS_AT_ONCE = 128
@@ -22,15 +23,15 @@ class FromNormals:
     """Some models with their shares, shifted to the posterior mean `centre` if that is given."""
 
     def __init__(
-        self, problem: Problem, fitted: Fitted, shares: np.ndarray, centre: np.ndarray | None
+        self, problem: Problem, fitted: NormalFits, shares: np.ndarray, centre: np.ndarray | None
     ) -> None:
         self.binomial = cast(GlmLikelihood, problem.likelihood).binomial
         self.parts, self.centre = list(fitted.normals(problem)), centre
         self.shares = shares[np.concatenate([batch.rows for batch, _, _ in self.parts])]
 
-    def normals(self, rows: Rows) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    def normals(self, rows: LinearRows) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Some rows at a time, with the means and sds of their linear predictors by model."""
-        for some in in_strips(rows, _ROWS_AT_ONCE):
+        for some in slices_with_progress(len(rows.columns), _ROWS_AT_ONCE):
             means, variances, across = [], [], rows.columns[some].T
             for batch, mean, root in self.parts:
                 taken = across[batch.columns]
@@ -42,19 +43,17 @@ class FromNormals:
             sd = np.sqrt(np.maximum(np.vstack(variances).T, 1e-200))
             yield some, mean + rows.plain.centre[some, None], sd
 
-    def predict(self, rows: Rows, link: bool, side: float | None) -> dict[str, np.ndarray]:
-        names = ("mean", "sd") if side is None else ("mean", "sd", "lower", "upper")
+    def predict(self, rows: LinearRows, link: bool, tail: float | None) -> dict[str, np.ndarray]:
+        names = ("mean", "sd") if tail is None else ("mean", "sd", "lower", "upper")
         table, shares = np.zeros((len(names), len(rows.columns))), self.shares
         inverse: Callable[[Any], Any] = expit if self.binomial else np.exp
         with np.errstate(over="ignore", invalid="ignore"):
             for some, mean, sd in self.normals(rows):
                 own, variance = (mean, sd**2) if link else self._on_response_scale(mean, sd)
-                table[0, some] = centre = own @ shares
-                table[1, some] = np.sqrt((variance + (own - centre[:, None]) ** 2) @ shares)
-                if side is not None:
-                    ends = [
-                        sign * quantile(sign * mean, sd, side, 1e-4, shares) for sign in (1, -1)
-                    ]
+                moments = Mixture(shares, own.T, variance.T)
+                table[:2, some] = moments.mean, np.sqrt(moments.variance)
+                if tail is not None:
+                    ends = Mixture(shares, mean.T, sd.T**2).interval(tail, 1e-4)
                     table[2:, some] = ends if link else inverse(ends)
         return dict(zip(names, table, strict=True))
 
@@ -70,7 +69,9 @@ class FromNormals:
             variance[some] = (values - centre[:, None]) ** 2 @ weights / weights.sum()
         return own, variance
 
-    def log_likelihood(self, rows: Rows, events: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    def log_likelihood(
+        self, rows: LinearRows, events: np.ndarray, trials: np.ndarray
+    ) -> np.ndarray:
         """By Gauss-Hermite quadrature about each integrand's mode."""
         found, (nodes, weights) = np.zeros(len(events)), hermegauss(15)
         logs = np.log(weights / weights.sum()) + nodes**2 / 2

@@ -1,11 +1,11 @@
 """What a mixture of normals adds to the averages from draws."""
 
 from clusterbf._util.hdf import Nested, attributes_of, members_of
-from clusterbf.families.glm.version2.mixture import Fitted, NormalMixture
+from clusterbf.families.glm.version2.mixture import NormalFits, NormalMixture
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages
+from clusterbf.posterior.records import DrawnAverages
 
-_AVERAGES = "positive", "weight_variance", "shares", "separated"
+_AVERAGES = "positive", "shares", "separated"
 _FITTED = "rank", "gain", "log_det", "wald", "state", "u", "u_variance", "widths", "numbers"
 
 
@@ -23,5 +23,7 @@ def unpack_mixture(stored: Nested, common: DrawnAverages) -> NormalMixture:
         **vars(common),
         **members_of(stored, _AVERAGES),
         separating=Models(stored["separating"]),
-        fitted=Fitted(Models(stored["fitted"]["models"]), **members_of(stored["fitted"], _FITTED)),
+        fitted=NormalFits(
+            Models(stored["fitted"]["models"]), **members_of(stored["fitted"], _FITTED)
+        ),
     )

@@ -1,43 +1,42 @@
-"""The questions of `results.linear.answers`, for generalised linear models.
+"""A generalised linear model's posterior and predictive distributions, with no rows at hand.
 
-A subclass supplies what depends on how the posterior was stored.
+A subclass supplies what depends on how the posterior of the coefficients was stored.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array, csr_array
 
-from clusterbf._util.checks import whole
 from clusterbf.errors import InputError
-from clusterbf.families.gaussian.densities import Density
-from clusterbf.families.gaussian.draws import MOST_DRAWS, Drawing, DrawSource, Sample
-from clusterbf.families.gaussian.prediction import choose, frame
 from clusterbf.families.glm.posterior import observed, prediction, ratios
 from clusterbf.families.glm.posterior.prediction import Predictor
-from clusterbf.families.glm.posterior.sample import GlmAverages, kept, rows_in
+from clusterbf.families.glm.posterior.sample import GlmAverages, kept
 from clusterbf.families.glm.posterior.theta import reporting
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood
-from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.models import Models
-from clusterbf.options import ReadOptions
-from clusterbf.posterior.estimate import Ranking, Signs
+from clusterbf.posterior.conditional import ConditionalPosterior, Per, PredictionOptions
+from clusterbf.posterior.draws import DrawOptions, ParameterDraws
+from clusterbf.posterior.model_posterior import ModelPosterior
+from clusterbf.posterior.model_sets import positions_in
+from clusterbf.posterior.new_rows import prediction_table
 from clusterbf.posterior.observed import Observed, Source
-from clusterbf.posterior.view import View, label
-from clusterbf.report.digits import listed
+from clusterbf.posterior.records import Ranking
+from clusterbf.posterior.tables import listed
+from clusterbf.posterior.view import label
 
 
-class GlmAnswers(ABC):
-    def __init__(self, view: View, marginal: Callable[[], MarginalLikelihood]) -> None:
-        self.view, self.problem, self._marginal = view, view.problem, marginal
+class GlmPosterior(ConditionalPosterior, ABC):
+    def __init__(self, view: ModelPosterior) -> None:
+        super().__init__(view)
         self.likelihood = cast(GlmLikelihood, view.problem.likelihood)
 
     @abstractmethod
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Models, np.ndarray, csr_array]:
+    def draw_theta(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[Models, np.ndarray, csr_array]:
         """So many draws of the model, of u = 1/(1 + g) and of θ."""
 
     @abstractmethod
@@ -53,24 +52,16 @@ class GlmAnswers(ABC):
         """(coefficients, probabilities), given inclusion."""
 
     @abstractmethod
-    def densities(self, rows: np.ndarray) -> list[Density]: ...
-
-    @abstractmethod
-    def drawn_covariance(self, rows: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def means_in(self, models: Models, model: np.ndarray, row: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def signs(self) -> Signs: ...
-
-    @abstractmethod
     def on_separation(self) -> str:
         """What separation does to this result's numbers."""
 
-    @cached_property
-    def draws(self) -> DrawSource:
-        return _Draws(self)
+    def draw(self, options: DrawOptions) -> ParameterDraws:
+        """σ is the root of the dispersion that the fit takes."""
+        models, u, theta = self.draw_theta(options.count, np.random.default_rng(options.seed))
+        offset, matrix = reporting(self.problem)
+        constant = csc_array(np.ones((len(u), 1))) @ csc_array(offset[None])
+        sigma = np.full(len(u), self.likelihood.scale**0.5)
+        return ParameterDraws(models, u, sigma, (theta @ matrix.T + constant).tocsc())
 
     @property
     def by_pair(self) -> list[GlmAverages]:
@@ -99,24 +90,20 @@ class GlmAnswers(ABC):
         found = np.where(models.sizes, np.nan, 0)
         for pair in self.pairs_of_the_prior():
             top = self.view.estimate.top(*self.problem.pairs[pair])
-            ranked = np.append(top.log_bayes_factor, np.nan)[rows_in(top.models, models)]
+            ranked = np.append(top.log_bayes_factor, np.nan)[positions_in(top.models, models)]
             found = np.where(np.isnan(found), ranked, found)
         for pair in range(len(self.problem.pairs)):
             found = np.where(np.isnan(found), self.stored_log_bayes_factors(pair, models), found)
         if (lacking := np.isnan(found)).any() and self.likelihood.rows:
-            found[lacking] = self._marginal().log_bayes_factors(self.view.prior, models[lacking])
+            found[lacking] = self.view.fitter.family.log_bayes_factors(
+                self.view.prior, models[lacking]
+            )
         return found
 
-    def ratios(self, side: float, per: ratios.Per = None) -> pd.DataFrame:
+    def ratios(self, tail: float, per: Per = None) -> pd.DataFrame:
         averages = kept(self.view, "Ratios")
         self.view.require_averages("Ratios")
-        return ratios.ratios(self.problem, averages, self.quantiles([0.5, side, 1 - side]), per)
-
-    def r_squared(self) -> None:
-        return None
-
-    def has_medians(self) -> bool:
-        return False
+        return ratios.ratios(self.problem, averages, self.quantiles([0.5, tail, 1 - tail]), per)
 
     def notes(self) -> list[str]:
         found = (terms for each in self.by_pair for terms in self.view.terms(each.separating))
@@ -127,63 +114,43 @@ class GlmAnswers(ABC):
         )
         return [f"{said} {self.on_separation()}"] if sets else []
 
-    def predict(
-        self,
-        new: Any,
-        reading: ReadOptions,
-        model: str,
-        side: float | None,
-        weights: Any,
-        link: bool,
-        drawing: Drawing,
-    ) -> pd.DataFrame:
-        predictor, rows = self._named(model), prediction.read(self.problem, new, reading)
-        return frame(new, rows.plain, predictor.predict(rows, link, side))
+    def predict(self, new: Any, options: PredictionOptions) -> pd.DataFrame:
+        predictor = self._named(options.model)
+        rows = prediction.read(self.problem, new, options.reading)
+        return prediction_table(
+            new, rows.plain, predictor.predict(rows, options.link, options.tail)
+        )
 
     def fitted(self, source: Source, own: Source | None) -> pd.Series:
-        seen = self._observed(source)
-        return seen.series(self._means(seen), "fitted")
+        rows = self._observed(source)
+        return rows.series(self._means(rows), "fitted")
 
     def residuals(self, source: Source, own: Source | None) -> pd.Series:
-        means = self._means(seen := self._observed(source))
-        return seen.series(seen.response(~np.isnan(means), []) - means, "residual")
+        means = self._means(rows := self._observed(source))
+        return rows.series(rows.response(~np.isnan(means), []) - means, "residual")
 
-    def score(self, source: Source, own: Source | None, model: str, drawing: Drawing) -> pd.Series:
+    def score(
+        self, source: Source, own: Source | None, model: str, drawing: DrawOptions
+    ) -> pd.Series:
         if self.likelihood.quasi:
             raise InputError(
                 f"A {self.problem.family} model has a mean and a variance, but no probabilities to "
                 "score. Compare its predictions with the outcomes instead."
             )
-        seen = self._observed(source)
-        return seen.series(observed.log_probabilities(seen, self._named(model)), "log_density")
+        rows = self._observed(source)
+        return rows.series(observed.log_probabilities(rows, self._named(model)), "log_density")
 
     def _observed(self, source: Source) -> Observed:
         return Observed(self.problem, source, labels=self.likelihood.binomial)
 
-    def _means(self, seen: Observed) -> np.ndarray:
-        self.view.require_averages("Fitted values and residuals")
-        return observed.means(seen, self._named("average"))
+    def _means(self, rows: Observed) -> np.ndarray:
+        self.view.require_averages("NormalFits values and residuals")
+        return observed.means(rows, self._named("average"))
 
     def _named(self, model: str) -> Predictor:
-        if (predictor := self.predictor(choose(self.view, model))) is None:
+        if (predictor := self.predictor(self.view.model_named(model))) is None:
             raise InputError(
                 f"The run kept no fit of the {model} model under {self.view.model_prior.name}. Add "
                 "that with --model-prior (model_prior= in Python) and run again."
             )
         return predictor
-
-
-class _Draws(DrawSource):
-    """σ is the root of the dispersion that the fit takes."""
-
-    def __init__(self, answers: GlmAnswers) -> None:
-        super().__init__(answers.view)
-        self.answers = answers
-
-    def coefficients(self, count: int, seed: int, workers: int | None) -> tuple[Sample, csc_array]:
-        count, seed = whole("The count of draws", count, 1, MOST_DRAWS), whole("The seed", seed, 0)
-        models, u, theta = self.answers.draw(count, np.random.default_rng(seed))
-        offset, matrix = reporting(self.view.problem)
-        constant = csc_array(np.ones((count, 1))) @ csc_array(offset[None])
-        sigma = np.full(count, self.answers.likelihood.scale**0.5)
-        return Sample(models, u, sigma, [], np.arange(count)), (theta @ matrix.T + constant).tocsc()

@@ -1,38 +1,46 @@
-"""The answers of a generalised linear model that was stored as a mixture of normals."""
+"""The posterior summaries of a generalised linear model that was stored as a mixture of normals."""
 
 from typing import cast
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 
-from clusterbf.families.gaussian.densities import Density
-from clusterbf.families.gaussian.drawn import scattered
-from clusterbf.families.glm.posterior.answers import GlmAnswers
-from clusterbf.families.glm.posterior.sample import kept, rows_in
+from clusterbf.families.glm.posterior.conditional import GlmPosterior
+from clusterbf.families.glm.posterior.sample import kept
 from clusterbf.families.glm.version2 import coefficients, wald
-from clusterbf.families.glm.version2.mixture import FINITE, Fitted, NormalMixture, Spread, thinned
+from clusterbf.families.glm.version2.mixture import (
+    FINITE,
+    NormalFits,
+    NormalMixture,
+    ReportedNormals,
+    thinned,
+)
 from clusterbf.families.glm.version2.prediction import FromNormals
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Signs
+from clusterbf.posterior.conditional import Signs
+from clusterbf.posterior.mixture import Density
+from clusterbf.posterior.model_sets import positions_in
+from clusterbf.posterior.rescaling import in_order, scattered
 
-_MOST_MODELS = 512
+_MAX_MODELS = 512
 """That stand for all in a prediction."""
 
 
-class AnswersFromNormals(GlmAnswers):
+class PosteriorFromNormals(GlmPosterior):
     def _mixture(self, purpose: str) -> NormalMixture:
         return cast(NormalMixture, kept(self.view, purpose))
 
-    def _fits_of(self, models: Models) -> tuple[Fitted, np.ndarray]:
+    def _fits_of(self, models: Models) -> tuple[NormalFits, np.ndarray]:
         """The fits under the view's prior that have the most of these models, and their rows."""
         fits = [
             cast(NormalMixture, self.by_pair[pair]).fitted for pair in self.pairs_of_the_prior()
         ]
-        found = ((each, rows_in(each.models, models)) for each in fits)
+        found = ((each, positions_in(each.models, models)) for each in fits)
         return max(found, key=lambda way: (way[1] >= 0).sum())
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Models, np.ndarray, csr_array]:
+    def draw_theta(
+        self, count: int, rng: np.random.Generator
+    ) -> tuple[Models, np.ndarray, csr_array]:
         problem, mixture, k0 = self.problem, self._mixture("Draws"), self.problem.regression.k0
         fitted, which = mixture.fitted, rng.choice(len(mixture.shares), count, p=mixture.shares)
         finite, order, parts = fitted.state[which] == FINITE, [], []
@@ -53,15 +61,11 @@ class AnswersFromNormals(GlmAnswers):
                 theta[:, j] += (batch.root[rows, j] * normal).sum(axis=1)
             parts.append(scattered(theta, batch.columns[rows], k0 + len(problem.columns)))
             order.append(draws)
-        return (
-            fitted.models[which],
-            u,
-            sparse.vstack(parts, "csr")[np.argsort(np.concatenate(order))],
-        )
+        return fitted.models[which], u, in_order(parts, order)
 
     def stored_log_bayes_factors(self, pair: int, models: Models) -> np.ndarray:
         fitted, found = cast(NormalMixture, self.by_pair[pair]).fitted, np.full(len(models), np.nan)
-        rows = rows_in(fitted.models, models)
+        rows = positions_in(fitted.models, models)
         some, prior = fitted.at(rows[rows >= 0]), self.view.prior
         logs = some.gain - (prior.form != "bic") * some.log_det / 2
         found[rows >= 0] = (logs + wald.log_integral(prior, some.rank, some.wald)) * (some.rank > 0)
@@ -70,7 +74,7 @@ class AnswersFromNormals(GlmAnswers):
     def predictor(self, model: Models | None) -> FromNormals | None:
         if model is None:
             mixture = self._mixture("Predictions over all models")
-            rows, shares = thinned(mixture.shares, _MOST_MODELS)
+            rows, shares = thinned(mixture.shares, _MAX_MODELS)
             return FromNormals(self.problem, mixture.fitted.at(rows), shares, mixture.slopes)
         fitted, rows = self._fits_of(model)
         return None if rows[0] < 0 else FromNormals(self.problem, fitted.at(rows), np.ones(1), None)
@@ -81,15 +85,17 @@ class AnswersFromNormals(GlmAnswers):
     def densities(self, rows: np.ndarray) -> list[Density]:
         return coefficients.densities(self.problem, self._mixture("Densities"), rows)
 
-    def drawn_covariance(self, rows: np.ndarray) -> np.ndarray:
+    def sample_covariance(self, rows: np.ndarray) -> np.ndarray:
         mixture = self._mixture("Coefficients")
-        return Spread.of(self.problem, mixture.fitted).covariance(mixture.shares, rows)
+        return ReportedNormals.of(self.problem, mixture.fitted).covariance(mixture.shares, rows)
 
     def means_in(self, models: Models, model: np.ndarray, row: np.ndarray) -> np.ndarray:
         fitted, rows = self._fits_of(models)
         means = np.zeros((len(models), len(self.problem.reported.names)))
         if (rows >= 0).any():
-            means[rows >= 0] = Spread.of(self.problem, fitted.at(rows[rows >= 0])).means.toarray()
+            means[rows >= 0] = ReportedNormals.of(
+                self.problem, fitted.at(rows[rows >= 0])
+            ).means.toarray()
         return np.asarray(means[model, row])
 
     def signs(self) -> Signs:

@@ -1,10 +1,10 @@
-"""Models that hold all of a few nearly collinear terms, such as a column and its near copy.
+"""Multiple importance sampling of the models that hold a set of nearly collinear terms.
 
-Such a model multiplies variances by a variance inflation factor (VIF): those of the terms, and
-those of the fixed columns, such as the intercept, that take part in the near dependency. So it can
+A model with a column and its near copy multiplies variances by a variance inflation factor (VIF):
+those of the terms, and those of the fixed columns that take part in the near dependency. So it can
 hold most of a posterior variance and still be too improbable to be drawn.
 
-Each set S of such terms is therefore put into the first N_S of the N draws. With π the posterior,
+Each set S of such terms is therefore added to the first N_S of the N draws. With π the posterior,
 that proposes a model γ = R ∪ S with probability Σ π(R ∪ T) = π(γ)/P(S | R), where T runs over the
 subsets of S. These proposals and the draws are combined by multiple importance sampling. Under the
 balance heuristic, each has the weight
@@ -19,27 +19,25 @@ from itertools import product
 
 import numpy as np
 
-from clusterbf.families.gaussian import evidence
-from clusterbf.families.gaussian.insertions import allowed, without
 from clusterbf.models import ABSENT, Models
-from clusterbf.posterior.quantiles import strips
-from clusterbf.posterior.rescaling import flags, rescaling
-from clusterbf.priors.coefficients import Prior
-from clusterbf.priors.models import ModelPrior
+from clusterbf.posterior.fitter import ModelFitter
+from clusterbf.posterior.model_sets import edited
+from clusterbf.posterior.rescaling import rescaling
+from clusterbf.posterior.slices import slices
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reported import ALWAYS
 
-_LEAST_VIF = 25
-_ROUNDING = 1e-14
+_MIN_VIF = 25
+_CROSS_PRODUCT_ROUNDING = 1e-14
 """Of 1 − R² from cross-products. Below it, only an explicit residual tells what is left."""
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE_INFLATION = 0.01
 """An expected increase in a variance, as a share of it."""
-_LARGEST_SET, _MOST_SETS_OF_A_COLUMN = 4, 8
-_WORK_OF_THE_SEARCH = 2e9
-"""Of (columns examined) · (all columns) · (rows + 200)."""
-_WORK_OF_THE_FITS, _WORK_OF_SINGLE_TERMS, _WORK_OF_A_MOMENT = 3e7, 1e7, 25
-"""In the units of `evidence.work`."""
-_FEWEST_BASES, _MOST_BASES = 4, 4096
+_MAX_SET_SIZE, _MAX_SETS_PER_COLUMN = 4, 8
+_SEARCH_WORK = 2e9
+"""The budget of (columns examined) · (all columns) · (rows + 200)."""
+_SECONDS_FOR_SETS, _SECONDS_FOR_SINGLE_TERMS, _SECONDS_PER_MOMENT = 0.3, 0.1, 2.5e-7
+"""Nominal: the budgets for the proposals, and the cost of one coefficient's moments."""
+_MIN_BASES, _MAX_BASES = 4, 4096
 _NUMBERS_AT_ONCE = 1 << 18
 
 
@@ -50,11 +48,11 @@ def collinear_sets(problem: Problem, inclusion: np.ndarray) -> Models:
     Last come the single terms that are nearly collinear with the fixed columns.
     """
     factor, owners = problem.regression.factor[:, :-1], problem.owners
-    affordable = int(_WORK_OF_THE_SEARCH / (len(owners) * (len(factor) + 200))) + 1
+    affordable = int(_SEARCH_WORK / (len(owners) * (len(factor) + 200))) + 1
     examined = np.argsort(-inclusion[owners], kind="stable")[:affordable]
     found = [
         tuple(sorted(set(owners[columns].tolist())))
-        for some in strips(len(examined), _NUMBERS_AT_ONCE // len(owners))
+        for some in slices(len(examined), _NUMBERS_AT_ONCE // len(owners))
         for columns in _forward_selection(problem, examined[some])
     ]
     several = [terms for terms in dict.fromkeys(found) if len(terms) > 1]
@@ -67,11 +65,11 @@ def _collinear_with_fixed(problem: Problem, inclusion: np.ndarray) -> list[int]:
     With that coefficient as in `Rescaling`, column j gives it VIF = 1 + slope_j² / |root|².
     """
     units, fixed = rescaling(problem), np.flatnonzero(problem.reported.source == ALWAYS)
-    slope, variance = units.slope[fixed].tocoo(), (units.root[fixed] ** 2).sum(axis=1)
+    slope, variance = units.slope[fixed].tocoo(), units.fixed_leverage[fixed]
     excess = np.zeros(problem.p)
     ratios = slope.data**2 / np.where(variance > 0, variance, np.inf)[slope.row]
     np.maximum.at(excess, problem.owners[slope.col], ratios)
-    terms = np.flatnonzero((1 + excess > _LEAST_VIF) & (inclusion * excess > _NEGLIGIBLE))
+    terms = np.flatnonzero((1 + excess > _MIN_VIF) & (inclusion * excess > _NEGLIGIBLE_INFLATION))
     return list(terms[np.argsort(-(inclusion * excess)[terms], kind="stable")])
 
 
@@ -82,24 +80,26 @@ def _forward_selection(problem: Problem, columns: np.ndarray) -> list[np.ndarray
     the cross-products. At the first step where any would take 1 − R² below 1/25, the best few do.
     """
     factor, owners = problem.regression.factor[:, :-1], problem.owners
-    exact = np.maximum(problem.regression.thresholds**2, _ROUNDING)
+    exact = np.maximum(problem.regression.thresholds**2, _CROSS_PRODUCT_ROUNDING)
     path, cholesky = columns[:, None], np.zeros((0, len(columns), len(owners)))
     covariance = factor[:, columns].T @ factor
     variance = (owners[columns, None] != owners).astype(float)
-    left, every = np.ones(len(columns)), np.arange(len(columns))
+    unexplained, every = np.ones(len(columns)), np.arange(len(columns))
     found: dict[int, list[np.ndarray]] = {}
-    for size in range(2, min(_LARGEST_SET, problem.space.max_size) + 1):
-        after = left[:, None] - covariance**2 / np.maximum(variance, _ROUNDING)
+    for size in range(2, min(_MAX_SET_SIZE, problem.space.max_size) + 1):
+        after = unexplained[:, None] - covariance**2 / np.maximum(variance, _CROSS_PRODUCT_ROUNDING)
         after[variance <= exact] = after[list(found)] = np.inf
-        rows, last = np.nonzero(after * np.maximum(variance, _ROUNDING) <= exact[columns, None])
+        rows, last = np.nonzero(
+            after * np.maximum(variance, _CROSS_PRODUCT_ROUNDING) <= exact[columns, None]
+        )
         after[rows, last] = _unexplained(problem, np.column_stack([last, path[rows, ::-1]]))
         best = after.argmin(axis=1)
-        left = np.minimum(after[every, best], left)
-        for row in set(np.flatnonzero(left < 1 / _LEAST_VIF).tolist()).difference(found):
-            last = np.flatnonzero(after[row] < 1 / _LEAST_VIF)
-            last = last[np.argsort(after[row, last], kind="stable")[:_MOST_SETS_OF_A_COLUMN]]
+        unexplained = np.minimum(after[every, best], unexplained)
+        for row in set(np.flatnonzero(unexplained < 1 / _MIN_VIF).tolist()).difference(found):
+            last = np.flatnonzero(after[row] < 1 / _MIN_VIF)
+            last = last[np.argsort(after[row, last], kind="stable")[:_MAX_SETS_PER_COLUMN]]
             found[row] = [np.append(path[row], column) for column in last]
-        if size < _LARGEST_SET:
+        if size < _MAX_SET_SIZE:
             new = factor[:, best].T @ factor
             new -= np.einsum("sm,smc->mc", cholesky[:, every, best], cholesky)
             pivot = np.where(after[every, best] < np.inf, variance[every, best], np.inf)[:, None]
@@ -116,69 +116,56 @@ def _unexplained(problem: Problem, columns: np.ndarray) -> np.ndarray:
     It is ∞ for a dependency that the fits take as exact, which inflates no variance. So it is for
     the rows beyond the budget, since only exact dependencies come in such numbers.
     """
-    regression, left = problem.regression, np.full(len(columns), np.inf)
+    regression, unexplained = problem.regression, np.full(len(columns), np.inf)
     some = columns[: _NUMBERS_AT_ONCE // len(regression.factor) + 1]
     if len(some) and len(regression.factor) >= columns.shape[1]:
         triangles = np.asarray(np.linalg.qr(regression.factor.T[some].swapaxes(1, 2), mode="r"))
         lengths = np.abs(triangles.diagonal(axis1=1, axis2=2))
         independent = lengths.prod(axis=1) > regression.thresholds[some].max(axis=1)
-        left[: len(some)] = np.where(independent, lengths[:, -1] ** 2, np.inf)
+        unexplained[: len(some)] = np.where(independent, lengths[:, -1] ** 2, np.inf)
     return left
 
 
-def allocation(problem: Problem, sets: Models, inclusion: np.ndarray, bases: Models) -> np.ndarray:
-    """The sample allocation N_S: into how many of the first `bases` each set is put.
+def allocation(
+    fitter: ModelFitter, sets: Models, inclusion: np.ndarray, bases: Models
+) -> np.ndarray:
+    """The sample allocation N_S: to how many of the first `bases` each set is added.
 
     N_S is proportional to √P, for the inclusion probability P of the set's likeliest term. That
     minimises Σ P/N_S, the sets' squared relative errors weighted by P, for a given Σ N_S. It is 0
     for a set beyond the budget. Single terms have a budget of their own, because every column that
     lies far from zero is nearly collinear with the intercept, and they would crowd out the rest.
     """
+    problem = fitter.problem
     columns = bases[:256].sum(problem.widths).mean() + sets.sum(problem.widths)
-    work = 2.0**sets.sizes * np.array([evidence.work(problem, each) for each in columns])
-    work += _WORK_OF_A_MOMENT * len(problem.fixed_names)
+    cost = 2.0**sets.sizes * fitter.family.fit_seconds(columns)
+    cost += _SECONDS_PER_MOMENT * len(problem.fixed_names)
     root = np.sqrt(np.append(inclusion, 1e-300)[sets.positions].max(axis=1))
     counts, single = np.zeros(len(sets), int), sets.sizes == 1
-    for kind, budget in (~single, _WORK_OF_THE_FITS), (single, _WORK_OF_SINGLE_TERMS):
+    for kind, budget in (~single, _SECONDS_FOR_SETS), (single, _SECONDS_FOR_SINGLE_TERMS):
         at = np.flatnonzero(kind)
-        at = at[_FEWEST_BASES * (work[at].cumsum() - work[at]) < budget]
-        shares = budget * root[at] / max(root[at] @ work[at], 1e-300)
-        counts[at] = shares.clip(_FEWEST_BASES, _MOST_BASES)
+        at = at[_MIN_BASES * (cost[at].cumsum() - cost[at]) < budget]
+        shares = budget * root[at] / max(root[at] @ cost[at], 1e-300)
+        counts[at] = shares.clip(_MIN_BASES, _MAX_BASES)
     return np.minimum(counts, len(bases))
 
 
 def proposals(
-    problem: Problem, model_prior: ModelPrior, sets: Models, counts: np.ndarray, bases: Models
+    fitter: ModelFitter, sets: Models, counts: np.ndarray, bases: Models
 ) -> tuple[Models, np.ndarray, np.ndarray]:
-    """Set i put into the first `counts[i]` bases: the allowed models, their sets and bases."""
+    """Set i added to the first `counts[i]` bases: the possible models, their sets and bases."""
     which = np.repeat(np.arange(len(sets)), counts)
     base = np.arange(len(which)) - (counts.cumsum() - counts)[which]
-    models = _with_only(bases[base], sets[which], sets[which].positions)
-    kept = allowed(problem, model_prior, models.positions)
+    models = edited(bases[base], sets.positions[which], sets.positions[which])
+    kept = fitter.possible(models)
     return models[kept], which[kept], base[kept]
 
 
-def contained(models: Models, sets: Models, p: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of each model and each non-empty set of terms that lies within it."""
-    shared = (flags(models, p) @ flags(sets, p).T).tocoo()
-    whole = shared.data == sets.sizes[shared.col]
-    return shared.row[whole], shared.col[whole]
-
-
-def log_conditional(
-    problem: Problem, prior: Prior, model_prior: ModelPrior, models: Models, sets: Models
-) -> np.ndarray:
+def log_conditional(fitter: ModelFitter, models: Models, sets: Models) -> np.ndarray:
     """log P(S | R) for each model R ∪ S, with its own one of the `sets` as S."""
     absent, scores = sets.positions == ABSENT, []
     for kept in map(np.array, product([True, False], repeat=absent.shape[1])):
         rows = np.flatnonzero(~(absent & ~kept).any(axis=1))
-        subsets = _with_only(models[rows], sets[rows], sets.positions[rows][:, kept])
         scores.append(np.full(len(models), -np.inf))
-        scores[-1][rows] = evidence.scores(problem, prior, model_prior, subsets)
+        scores[-1][rows] = fitter.scores(edited(models[rows], sets.positions[rows][:, ~kept]))
     return np.asarray(scores[0] - np.logaddexp.reduce(scores))
-
-
-def _with_only(models: Models, sets: Models, terms: np.ndarray) -> Models:
-    """Each model less the terms of its own set, and then with its own row of `terms`."""
-    rows = np.hstack([without(models.positions, sets.positions), terms])
-    return Models.joined([Models(np.sort(rows, axis=1))])
