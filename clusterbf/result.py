@@ -122,7 +122,7 @@ class Result:
 
     @property
     def model_prior(self) -> str:
-        """The name of the prior on the models that is shown. ``auto`` appears as what it came to."""
+        """The name of the model prior that is shown. ``auto`` appears as what it came to."""
         return self.view.model_prior.name
 
     @property
@@ -164,7 +164,7 @@ class Result:
 
     @property
     def omitted_mass_bound(self) -> float:
-        """A bound on the error that ``tolerance`` left in any probability; 0 without one.
+        """A bound on the error that a ``tolerance`` left in any probability.
 
         It bounds the posterior mass of the pruned models. It does not cover coefficients, draws
         or predictions.
@@ -173,7 +173,7 @@ class Result:
 
     @property
     def saturated_probability(self) -> float:
-        """The posterior probability of the models that leave no residual degrees of freedom."""
+        """The posterior probability of the models with no residual degrees of freedom."""
         return self.view.posterior.saturated
 
     @property

@@ -134,7 +134,7 @@ class MarginalLikelihood(ABC):
     def average_sample(
         self, pair: int, sample: ModelSample, posterior: Posterior, top: Ranking
     ) -> DrawnAverages | None:
-        """What a result stores of a weighted sample of models. By default it has no coefficients."""
+        """What a result stores of a weighted sample of models. The default has no coefficients."""
         return averages.sample_alone(sample)
 
     def average_draws(

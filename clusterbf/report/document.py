@@ -11,7 +11,7 @@ from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
 from clusterbf.report.notes import notes
 
-_MOST_MODELS = 10**4000
+MAX_JSON_MODELS = 10**4000
 """Python neither writes nor reads an integer of over 4,300 digits."""
 
 
@@ -40,7 +40,7 @@ def settings(problem: Problem) -> dict[str, Any]:
 
 def for_json(models: int) -> int | None:
     """Python neither writes nor reads a count of many more digits."""
-    return models if models < _MOST_MODELS else None
+    return models if models < MAX_JSON_MODELS else None
 
 
 def document(views: Sequence[View], version: str) -> dict[str, Any]:

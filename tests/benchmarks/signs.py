@@ -11,7 +11,7 @@ import pandas as pd
 
 import clusterbf as cbf
 from clusterbf.families.gaussian import signs
-from clusterbf.posterior import sample
+from clusterbf.posterior.model_sets import distinct, holds
 from tests.builders import JOBS, fit, job_options
 
 DRAWS, AT_ONCE = 1 << 19, 1 << 15
@@ -39,9 +39,9 @@ CASES = {
 def truth(view, drawn):
     above, whole = np.zeros((2, len(view.problem.reported.names)))
     for start in range(0, len(drawn), AT_ONCE):
-        some = drawn[start : start + AT_ONCE]
-        _, first, counts = np.unique(some.places(), return_index=True, return_counts=True)
-        table = signs._Signs(view).table(some[first], np.arange(len(above)), flipping=True)
+        models, which = distinct(drawn[start : start + AT_ONCE])
+        table = signs._WithinModels(view).table(models, np.arange(len(above)), flipping=True)
+        counts = np.bincount(which)
         above += counts @ (table.share * table.positive)
         whole += counts @ table.share
     return above / whole
@@ -56,7 +56,7 @@ def main(wanted=""):
         true, p = truth(exact.view, drawn), len(exact.terms)
         unlikely = np.flatnonzero(exact.inclusion < 0.5)
         sets = [rng.choice(unlikely, min(size, len(unlikely)), False) for size in (3, 10)]
-        shares = [sample.holds(drawn, terms, p).any(axis=1).mean() for terms in sets]
+        shares = [holds(drawn, terms, p).any(axis=1).mean() for terms in sets]
         for result in exact, make(method="sample"):
             start = time.process_time()
             errors = np.abs(result.coefficients["positive"] - true)

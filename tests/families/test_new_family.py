@@ -1,5 +1,6 @@
 """A family that the package doesn't know runs exactly, sampled and on a backend."""
 
+import json
 from itertools import product
 from types import SimpleNamespace
 
@@ -8,13 +9,14 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-from tests.builders import ROOT, candidates, fit, table
+import clusterbf as cbf
+from tests.builders import ROOT, candidates, fit, reloaded, table
 from tests.closeness import assert_allclose
 from tests.comparing import assert_within_errors
 from tests.families import known_variance
 
 DATA = table(40, 6)
-OPTIONS = {"family": known_variance.NAME, "model_prior": "uniform", "average": False}
+OPTIONS = {"family": known_variance.NAME, "model_prior": "uniform"}
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,16 @@ def exact():
         logs.append(multivariate_normal(cov=covariance).logpdf(y - y.mean()))
     logs = np.array(logs) - logs[0]
     probability = np.exp(logs - logsumexp(logs))
+    means, second = np.zeros((2, 64, 7))
+    for mean, squares, held in zip(means, second, flags, strict=True):
+        # The intercept is ȳ − x̄ᵀβ, plus an error of variance 1/n.
+        to_all = np.vstack([-candidates(DATA).mean(axis=0), np.eye(6)])[:, held]
+        covariance = n / (1 + n) * np.linalg.inv(X[:, held].T @ X[:, held])
+        mean[:] = np.eye(7)[0] * y.mean() + to_all @ covariance @ X[:, held].T @ y
+        squares[:] = mean**2 + np.diag(to_all @ covariance @ to_all.T) + np.eye(7)[0] / n
     return SimpleNamespace(
+        mean=probability @ means,
+        sd=np.sqrt(probability @ second - (probability @ means) ** 2),
         inclusion=probability @ flags,
         log_normalizer=logsumexp(logs) - np.log(64),
         flags=flags,
@@ -41,12 +52,46 @@ def assert_exact(result, exact):
     assert result.log_normalizer == pytest.approx(exact.log_normalizer, abs=1e-10)
 
 
-def test_exactly(exact):
-    assert_exact(fit(DATA, **OPTIONS, chunk_bits=3), exact)
+def assert_answers(result, exact, within):
+    best = exact.flags[exact.probability.argmax()]
+    assert result.top_models["terms"][0] == tuple(np.array(result.terms)[best])
+    of_x1_and_x3 = exact.probability[0b010100]
+    assert result.probability("x1 + x3") == pytest.approx(of_x1_and_x3, rel=10 * within)
+    any_of = exact.probability @ exact.flags[:, 2:5].any(axis=1)
+    assert result.any_of("x2 + x3 + x4") == pytest.approx(any_of, abs=within)
+    assert "Median probability model" in result.summary()
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["family"] == result.family
+    for question in result.draws, result.fitted, lambda: result.predict(DATA):
+        with pytest.raises(cbf.InputError, match=r"not available for the family|holds no rows"):
+            question()
 
 
-def test_sampled(exact):
-    assert_within_errors(fit(DATA, **OPTIONS, method="sample", precision=0.02), exact)
+def test_exactly(exact, tmp_path):
+    fitted = fit(DATA, **OPTIONS, chunk_bits=3)
+    for result in fitted, reloaded(fitted, tmp_path):
+        assert_exact(result, exact)
+        assert_answers(result, exact, 1e-10)
+        assert_allclose(result.coefficients["mean"], exact.mean, rtol=1e-9)
+        assert_allclose(result.coefficients["sd"], exact.sd, rtol=1e-9)
+        assert_allclose(np.diag(result.covariance), exact.sd**2, rtol=1e-9)
+        assert_allclose(result.joint_inclusion, exact.flags.T * exact.probability @ exact.flags)
+
+
+def test_sampled(exact, tmp_path):
+    result = reloaded(fit(DATA, **OPTIONS, method="sample", precision=0.02), tmp_path)
+    assert_within_errors(result, exact)
+    assert_answers(result, exact, 0.002)
+    table = result.coefficients
+    assert (abs(table["mean"] - exact.mean) < 4 * table["mean_se"]).all()
+    assert_allclose(table["sd"], exact.sd, rtol=0.05)
+
+
+def test_without_moments_it_answers_for_the_models_and_refuses_coefficients(exact, tmp_path):
+    result = reloaded(fit(DATA, **OPTIONS | {"family": known_variance.WITHOUT_MOMENTS}), tmp_path)
+    assert_answers(result, exact, 1e-10)
+    assert not result.averaged
+    with pytest.raises(cbf.InputError, match="Coefficients are not available for the family"):
+        _ = result.coefficients
 
 
 def test_its_error_comes_through_the_compiled_chain(monkeypatch):

@@ -3,12 +3,22 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
 
-from clusterbf.families.gaussian.drawn_averages import average_draws
-from clusterbf.posterior.estimate import DrawnAverages, Errors, Estimate, Posterior
+from clusterbf.families.registry import marginal_likelihood_of
+from clusterbf.posterior.averaging.averages import average_draws
+from clusterbf.posterior.estimate import Estimate
+from clusterbf.posterior.records import DrawnAverages, Errors, Posterior
 from clusterbf.result import Result
 
 GROUPS = 64
+
+
+def quick(cases, *chosen):
+    """Parameters for a sweep in which only the chosen cases are not marked slow."""
+    return [
+        case if case in chosen else pytest.param(case, marks=pytest.mark.slow) for case in cases
+    ]
 
 
 def averages_of(exact, seed=0, count=4096, posterior=None, top=None):
@@ -17,9 +27,8 @@ def averages_of(exact, seed=0, count=4096, posterior=None, top=None):
     groups = np.arange(count) % GROUPS
     posterior = posterior or view.posterior
     best = None if top is None else view.top[:top]
-    return average_draws(
-        exact.problem, view.prior, view.model_prior, drawn, groups, posterior, rng, best
-    )
+    neighbours = marginal_likelihood_of(exact.problem).neighbours(0)
+    return average_draws(neighbours, drawn, groups, posterior, rng, best)
 
 
 @dataclass(frozen=True)

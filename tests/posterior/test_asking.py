@@ -7,8 +7,21 @@ import pytest
 
 import clusterbf as cbf
 from clusterbf.posterior import events
-from tests.builders import crime, fit, planted_table, reloaded, table, table_oracle
+from tests import oracle_mixture
+from tests.builders import (
+    candidates,
+    crime,
+    fit,
+    planted_table,
+    positions,
+    reloaded,
+    table,
+    table_oracle,
+)
 from tests.closeness import assert_allclose
+from tests.posterior.drawing import quick
+
+SAMPLED = {"method": "sample"}
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +68,13 @@ def test_any_of_few_models_is_exact(small, terms):
     assert result.any_of(" + ".join(f"x{j}" for j in terms)) == pytest.approx(true, abs=1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, {"average": False}, {"method": "sample"}])
+@pytest.mark.parametrize("options", quick([{}, {"average": False}, SAMPLED], {}))
 def test_any_of_from_draws(options, monkeypatch):
-    result = fit(crime(), top=50, **options)
-    sets = ["So + LF + M.F", "LF + M.F + Pop + U1 + GDP", "Po1 + Po2"]
-    true = [result.any_of(terms) for terms in sets]
-    monkeypatch.setattr(events, "_WORK_OF_ALL", 0)
+    data, sets = crime(), ["So + LF + M.F", "LF + M.F + Pop + U1 + GDP", "Po1 + Po2"]
+    result = fit(data, top=50, prior="g(47)", model_prior="uniform", **options)
+    held, probability, _ = oracle_mixture.all_subsets(candidates(data), data.y, 47)
+    true = [probability @ held[:, positions(result, each.split(" + "))].any(1) for each in sets]
+    monkeypatch.setattr(events, "ENUMERATION_SECONDS", 0)
     assert_allclose([result.any_of(terms) for terms in sets], true, atol=0.002)
 
 
@@ -102,6 +116,7 @@ def test_doppelhofer_and_weeks_s_jointness_is_right_or_nan(effects):
     assert_allclose(found[known], true[known], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_jointness_of_rivals_is_negative_after_sampling_too():
     exact, sampled = fit(crime()), fit(crime(), method="sample")
     terms = ["U1", "U2", "So", "NW"]

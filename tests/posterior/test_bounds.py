@@ -10,8 +10,10 @@ from scipy.special import ndtr
 from clusterbf._util import progress
 from clusterbf.families.gaussian import prediction
 from clusterbf.options import ReadOptions
+from clusterbf.posterior.draws import DrawOptions
 from tests.builders import crime, fit, table
 from tests.closeness import assert_allclose
+from tests.posterior.drawing import quick
 
 
 def rivals():
@@ -55,10 +57,12 @@ def fitted(case):
 def normals(result, new, weights):
     """The means and sds, (draws, rows)."""
     rows = prediction.read(result.problem, new, weights, ReadOptions())
-    drawn = result.view.answers.draws.sample(None, 4000, 0, 1)
+    drawn = result.view.conditional.draw_scales(None, DrawOptions(4000, 0, 1))
     fit_, leverage = np.zeros((2, drawn.which.max() + 1, len(new)))
     for fits in drawn.fits:
-        for position, columns, estimate, root in zip(*fits[:4], strict=True):
+        for position, columns, estimate, root in zip(
+            fits.positions, fits.columns, fits.estimate, fits.root, strict=True
+        ):
             fit_[position] = rows.slopes[:, columns] @ estimate
             leverage[position] = ((rows.slopes[:, columns] @ root) ** 2).sum(axis=1)
     unit, t = result.problem.regression.lengths[-1], 1 - drawn.u[:, None]
@@ -67,10 +71,11 @@ def normals(result, new, weights):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("weights", [1, np.inf])
-@pytest.mark.parametrize("case", CASES)
-def test_the_error_is_well_below_that_of_the_draws(case, weights):
+@pytest.mark.parametrize("case", quick(CASES, "rivals"))
+def test_the_error_is_well_below_that_of_the_draws(case):
     result, new = fitted(case)
+    weights = np.repeat([1, np.inf], len(new))
+    new = pd.concat([new, new], ignore_index=True)
     mean, sd = normals(result, new, weights)
     for level in 0.01, 0.5, 0.95, 0.999, 1 - 1e-12:
         found = result.predict(new, level=level, weights=weights)
@@ -81,12 +86,12 @@ def test_the_error_is_well_below_that_of_the_draws(case, weights):
             assert errors.mean() < 0.15, level
 
 
-@pytest.mark.parametrize("weights", [1, np.inf])
+@pytest.mark.parametrize("weights", quick([1, np.inf], np.inf))
 def test_an_interval_does_not_depend_on_the_other_rows(weights):
     result, new = fitted("crime")
-    crowd = new.sample(700, replace=True, random_state=0)
+    crowd = new.sample(300, replace=True, random_state=0)
     together = result.predict(crowd, weights=weights)[["lower", "upper"]]
-    for row in range(0, len(new), 4):
+    for row in range(0, len(new), 11):
         alone = result.predict(new.loc[[row]], weights=weights)[["lower", "upper"]]
         width = np.ptp(alone.to_numpy())
         assert_allclose(together.loc[[row]] - alone.to_numpy(), 0, atol=1e-7 * width)

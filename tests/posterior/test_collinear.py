@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clusterbf.families.gaussian.collinear import collinear_sets
 from clusterbf.posterior import coefficients
+from clusterbf.posterior.averaging.collinear import collinear_sets
 from tests.builders import fit, planted_table, table_oracle
 from tests.closeness import assert_allclose
-from tests.posterior.drawing import averages_of
+from tests.posterior.drawing import averages_of, quick
 
 
 def near_copies(p, gap=1e-3, n=200):
@@ -82,7 +82,7 @@ def test_a_term_is_a_set_by_itself_if_it_inflates_the_variance_of_the_intercept(
     assert not len(collinear_sets(problem, np.full(12, 1e-6)))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", quick(CASES, "a shifted copy"))
 def test_sampled_moments_against_the_enumeration(name):
     make, options = CASES[name]
     found = coefficients.moments(fit(make(), method="sample", precision=0.003, **options).view)
@@ -92,7 +92,7 @@ def test_sampled_moments_against_the_enumeration(name):
     assert (abs(found["mean"] - true["mean"]) < 4 * found["mean_se"]).all()
 
 
-@pytest.mark.parametrize("effect", [0, 1])
+@pytest.mark.parametrize("effect", quick([0, 1], 1))
 def test_a_margin_whose_term_or_product_has_a_near_copy(effect):
     sign = np.resize([1, -1], 100)
     data = with_x1(lambda x0, z: x0 * sign**effect + 1e-4 * z)
@@ -105,6 +105,7 @@ def test_a_margin_whose_term_or_product_has_a_near_copy(effect):
     assert abs(found["mean"] - true["mean"]) < 4 * found["mean_se"] < 0.01 * true["sd"]
 
 
+@pytest.mark.slow
 def test_the_variances_are_consistent_where_draws_and_proposals_both_meet_the_models():
     result = fit(three_copies(), model_prior="bernoulli(0.1)")
     variances = [averages_of(result, seed, 512).variance for seed in range(24)]

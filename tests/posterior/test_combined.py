@@ -9,7 +9,7 @@ import clusterbf as cbf
 from clusterbf import export
 from clusterbf.cli import app
 from clusterbf.design.effects import absorbed, equations
-from clusterbf.families.gaussian import given, signs
+from clusterbf.families.gaussian import densities, signs
 from clusterbf.posterior import events
 from clusterbf.sklearn import BMARegressor
 from tests import oracle_mixture
@@ -17,6 +17,7 @@ from tests.builders import fit, regression, reloaded
 from tests.closeness import assert_allclose
 from tests.data.test_absorb import FORMULA, X, dummies, panel, projected
 from tests.oracle import Oracle
+from tests.posterior.drawing import quick
 from tests.posterior.test_densities import check
 
 EFFECTS = "firm + year"
@@ -32,20 +33,20 @@ def names(terms):
     return " + ".join(f"x{j + 1}" for j in terms)
 
 
-@pytest.fixture(scope="module", params=RULES)
+@pytest.fixture(scope="module", params=quick(RULES, "both, capped"))
 def ruled(request):
     rules, (X, y) = RULES[request.param], regression(50, 8, shared=1.5)
     options = rules | {"exclusive": list(map(names, rules.get("exclusive", ())))}
     return X, y, options, Oracle.plain(X, y, **rules)
 
 
-@pytest.mark.parametrize("way", ["all models", "draws", "sampled"])
+@pytest.mark.parametrize("way", quick(["all models", "draws", "sampled"], "draws"))
 def test_questions_under_exclusive_sets_and_dilution(ruled, way, monkeypatch, tmp_path):
     X, y, options, oracle = ruled
     if way != "all models":
-        for module in signs, given, events:
-            monkeypatch.setattr(module, "_WORK_OF_ALL", 0)
-        monkeypatch.setattr(signs, "_WORK_OF_ALL_AT_NEED", 0)
+        for module in signs, densities, events:
+            monkeypatch.setattr(module, "ENUMERATION_SECONDS", 0)
+        monkeypatch.setattr(signs, "ENUMERATION_SECONDS_AT_NEED", 0)
     method = {"method": "sample", "precision": 0.002} if way == "sampled" else {}
     result = cbf.fit_arrays(X, y, prior="g(50)", top=5, quiet=True, **options, **method)
     result, share = reloaded(result, tmp_path), oracle.posterior("g(50)").probabilities
@@ -181,6 +182,7 @@ def test_tables_and_reports_name_them():
         assert fact in result.summary()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("always")
 def test_an_unseen_level_is_one_note_on_the_command_line(tmp_path):
     data, rows, out = panel(), str(tmp_path / "rows.csv"), str(tmp_path / "fit.h5")

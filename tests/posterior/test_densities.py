@@ -6,13 +6,14 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import clusterbf as cbf
-from clusterbf.families.gaussian import given
+from clusterbf.families.gaussian import densities as densities_module
 from clusterbf.families.gaussian.densities import densities
 from clusterbf.posterior.model_signs import signs
 from tests.builders import fit, mixed_table, regression, reloaded
 from tests.closeness import assert_allclose
 from tests.oracle import Oracle
 from tests.oracle_priors import law_of_g
+from tests.posterior.drawing import quick
 
 
 def naive(oracle, prior, model_prior, row, at):
@@ -55,7 +56,7 @@ def check(result, oracle, rows, within, spike_within=1e-9):
         assert 0.98 < np.trapezoid(found.height, found.at) < 1.002
 
 
-@pytest.mark.parametrize("prior", ["robust", "tess1", "zellner-siow", "g(7.5)"])
+@pytest.mark.parametrize("prior", quick(["robust", "tess1", "zellner-siow", "g(7.5)"], "tess1"))
 def test_small_problems_take_every_model(prior):
     X, y = regression(14, 4)
     check(cbf.fit_arrays(X, y, prior=prior), Oracle.plain(X, y), range(5), 0.003)
@@ -68,10 +69,10 @@ def test_a_new_model_prior_needs_no_averages():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"max_size": 4}, {"method": "sample", "precision": 0.005}], ids=str
+    "options", quick([{}, {"max_size": 4}, {"method": "sample", "precision": 0.005}], {}), ids=str
 )
 def test_likely_and_unlikely_terms_from_draws(options, monkeypatch, tmp_path):
-    monkeypatch.setattr(given, "_WORK_OF_ALL", 0)
+    monkeypatch.setattr(densities_module, "ENUMERATION_SECONDS", 0)
     X, y = regression(60, 9, shared=1.5, noise=0.7)
     result = cbf.fit_arrays(X, y, prior="g(1e6)", top=5, quiet=True, **options)
     assert result.inclusion.min() < 0.01 < 0.5 < result.inclusion.max()

@@ -6,17 +6,15 @@ import pytest
 from pandas.testing import assert_frame_equal
 from scipy.sparse import csr_array
 
-from clusterbf.analysis.build import build_problem
-from clusterbf.design.formula.build import build_design
-from clusterbf.families.gaussian import drawn as drawn_module
-from clusterbf.families.gaussian import drawn_averages, mixture
-from clusterbf.families.gaussian.drawn import Drawn
+from clusterbf.families.registry import family_of, marginal_likelihood_of
 from clusterbf.models import Models
-from clusterbf.options import Settings
+from clusterbf.posterior import coefficients, moments
+from clusterbf.posterior.averaging.averages import average_draws
 from clusterbf.store.version3.averages import pack_drawn_averages, unpack_drawn_averages
 from tests.builders import (
     candidates,
     fit,
+    job_design,
     job_options,
     mixed_table,
     planted_table,
@@ -62,12 +60,13 @@ def exact(name):
     return CASES[name]()
 
 
+@pytest.mark.slow
 def test_the_errors_of_the_means_are_honest():
     errors = []
     for number, name in enumerate(CASES):
-        true = exact(name).coefficients
+        true = coefficients.moments(exact(name).view)
         for seed in range(6 * number, 6 * number + 6):
-            found = as_if_sampled(exact(name), seed=seed, count=2048).coefficients
+            found = coefficients.moments(as_if_sampled(exact(name), seed=seed, count=2048).view)
             errors += list((found["mean"] - true["mean"]) / found["mean_se"])
     errors = np.abs(errors)
     assert 0.92 < np.mean(errors < 2) < 0.99
@@ -111,19 +110,18 @@ def test_errors_come_from_the_groups_and_not_from_the_draws():
     result, rng = exact("plain"), np.random.default_rng(0)
     view, stuck = result.view, np.repeat(np.arange(64), 64)
     drawn = result.estimate.draw_models(0, 4096, rng, 1)
+    neighbours = marginal_likelihood_of(result.problem).neighbours(0)
     se = [
-        drawn_averages.average_draws(
-            result.problem, view.prior, view.model_prior, models, stuck, view.posterior, rng
-        ).mean_se[0]
+        average_draws(neighbours, models, stuck, view.posterior, rng).mean_se[0]
         for models in (drawn, drawn[stuck])
     ]
     assert 5 < se[1] / se[0] < 12
 
 
 def test_wide_models_are_fitted_for_fewer_draws(monkeypatch):
-    monkeypatch.setattr(drawn_module, "_MOST_WORK", 1)
+    monkeypatch.setattr(moments, "MAX_FIT_WORK", 1)
     true, few = exact("plain").coefficients, as_if_sampled(exact("plain"))
-    assert len(few.view.mixed.which) == 64
+    assert few.view.mixed_moments.weights.min() == pytest.approx(1 / 64)
     found = few.coefficients
     assert (abs(found["mean"] - true["mean"]) < 4 * found["mean_se"]).all()
 
@@ -134,7 +132,7 @@ def test_a_mixture_of_given_models_against_the_oracle(noise):
     data = data.assign(y=data["x0"] + data["x1"] + noise * data["y"])
     result, posterior = fit(data), table_oracle(data).posterior()
     models = [(0, 1), (0, 1, 3), (0, 1, 2, 5), (0, 1)]
-    mixed = Drawn(result.problem, result.view.prior, Models.of(models))
+    mixed = moments.MixedMoments(result.view.fitter.moments(Models.of(models)), np.full(4, 0.25))
     each = [posterior.average(model) for model in models]
     means = np.array([one.precise_mean[1:] for one in each])
     apart = (means - means.mean(axis=0)).astype(float)
@@ -222,9 +220,13 @@ DIFFUSE = {
     ),
     "unlikely copies": unlikely_copies,
 }
+WIDER = [*((name, 1000) for name in list(DIFFUSE)[:3]), ("heredity", 1)]
 
 
-@pytest.mark.parametrize(("name", "top"), [*((name, 1000) for name in DIFFUSE), ("heredity", 1)])
+@pytest.mark.parametrize(
+    ("name", "top"),
+    [("unlikely copies", 1000), *(pytest.param(*case, marks=pytest.mark.slow) for case in WIDER)],
+)
 def test_an_exact_run_with_many_models_beyond_the_top(name, top):
     true = DIFFUSE[name]()
     found = from_draws(true, top=top)
@@ -237,27 +239,33 @@ def test_an_exact_run_with_many_models_beyond_the_top(name, top):
 
 
 def test_predictions_of_an_exact_run():
-    job, true = job_options("ozone"), ozone(max_size=8)
-    expected = true.predict(job["data"], level=None)
-    found = from_draws(true).predict(job["data"], level=None)
-    assert (abs(found["mean"] - expected["mean"]) < 0.01 * expected["sd"]).all()
-    assert_allclose(found["sd"], expected["sd"], rtol=0.01)
+    """By Rao and Blackwell, the models' exact moments err less than as many whole draws would."""
+    data, true, count = job_options("ozone")["data"], ozone(max_size=8), 16384
+    expected, found = (
+        each.predict(data, level=None) for each in (true, from_draws(true, count=count))
+    )
+    draws, X = true.draws(4000), job_design("ozone").candidates
+    deviations = (
+        draws.coefficients.to_numpy() @ np.c_[np.ones(len(X)), X].T - expected["mean"].to_numpy()
+    )
+    squares = deviations**2 + draws.sigma.to_numpy()[:, None] ** 2
+    assert (abs(found["mean"] - expected["mean"]) < 4 * deviations.std(axis=0) / count**0.5).all()
+    assert (
+        abs(found["sd"] ** 2 - expected["sd"] ** 2) < 4 * squares.std(axis=0) / count**0.5
+    ).all()
 
 
 def test_an_exact_run_with_very_many_columns():
+    """Under a cap of 1 a term has one model, a simple regression, so the oracle can take it alone."""
     data = planted_table(60, [2, 1] + [0] * 510, shared=0)
-    true = fit(data, max_size=1)
-    problem = build_problem(build_design("y ~ .", data), Settings(max_size=1))
-    view, rng = true.view, np.random.default_rng(0)
-    drawn, groups = true.estimate.draw_models(0, 4096, rng, 1), np.arange(4096) % 64
-    found = drawn_averages.average_draws(
-        problem, view.prior, view.model_prior, drawn, groups, view.posterior, rng, view.top
-    )
-    every, lengths = view.top.models, problem.regression.lengths
-    expected = mixture._mix(problem, view.prior, every, view.model_prior.log_probability(every))
-    unit, sd = lengths[-1] / lengths[:-1], np.linalg.norm(expected.root, axis=1)
-    assert (abs(found.mean[1:] / unit - expected.mean) < 0.001 * sd).all()
-    assert_allclose(np.sqrt(found.variance[1:]) / unit, sd, rtol=0.001)
+    found = coefficients.moments(fit(data, max_size=1).view)
+    for term in found["inclusion"][1:].sort_values().index[::-17]:
+        true, row = table_oracle(data[[term, "y"]]).posterior().average(), found.loc[term]
+        sd = true.sd_given_inclusion[1]
+        assert row["mean_given_inclusion"] == pytest.approx(
+            true.mean_given_inclusion[1], abs=0.001 * sd
+        )
+        assert row["sd_given_inclusion"] == pytest.approx(sd, rel=0.001)
 
 
 def test_a_term_that_no_model_has_room_for():
@@ -271,11 +279,12 @@ def test_a_term_that_no_model_has_room_for():
 @pytest.mark.parametrize("made", [as_if_sampled, from_draws])
 def test_they_are_stored_whole(made):
     result = made(exact("products"), count=128)
-    again = unpack_drawn_averages(pack_drawn_averages(result.estimate.drawn))
+    family = family_of(result.problem)
+    again = unpack_drawn_averages(pack_drawn_averages(result.estimate.drawn, family), family)
     restored = type(result)(
         result.problem, type(result.estimate)(None, result.view.posterior, again)
     )
     assert_frame_equal(restored.coefficients, result.coefficients)
     assert_frame_equal(restored.covariance, result.covariance)
     assert_frame_equal(restored.joint_inclusion, result.joint_inclusion)
-    assert "mixed" not in vars(restored.view)
+    assert "mixed_moments" not in vars(restored.view)

@@ -10,6 +10,7 @@ from scipy import stats
 import clusterbf as cbf
 from tests.builders import candidates, fit, table, table_oracle
 from tests.closeness import assert_allclose
+from tests.posterior.drawing import quick
 
 COUNT = 8000
 
@@ -36,7 +37,10 @@ def test_models_are_drawn_with_their_exact_probabilities_beyond_the_top():
     assert abs(np.corrcoef(best[1:], best[:-1])[0, 1]) < 0.025
 
 
-@pytest.mark.parametrize("prior", ["robust", "tess2", "zellner-siow", "g(2)", "eb-local", "bic"])
+@pytest.mark.parametrize(
+    "prior",
+    quick(["robust", "tess2", "zellner-siow", "g(2)", "eb-local", "bic"], "robust", "eb-local"),
+)
 @pytest.mark.parametrize("dependent", [False, True])
 def test_the_draws_have_the_exact_moments(prior, dependent):
     data = table(n=20, p=4)
@@ -87,7 +91,7 @@ def test_draws_are_refused_if_the_stored_subtrees_are_not_what_the_walk_finds(fa
 
 
 @pytest.mark.parametrize("tolerance", [0, 1e-2])
-@pytest.mark.parametrize("deepest", [0, 2])
+@pytest.mark.parametrize("deepest", quick([0, 2], 2))
 def test_draws_stay_right_when_the_kernel_cuts_its_blocks_otherwise(
     deepest, tolerance, monkeypatch
 ):

@@ -2,22 +2,22 @@ import numpy as np
 import pytest
 
 from clusterbf.models import Models
-from clusterbf.problem.cholesky_fits import fit_quickly
 from clusterbf.problem.least_squares import fit_models
 from tests.builders import fit, table, table_oracle
 from tests.closeness import assert_allclose
 
 
 @pytest.mark.parametrize("n", [5, 30])
-@pytest.mark.parametrize("fitting", [fit_models, fit_quickly])
-def test_every_model_against_the_oracle_with_dependent_columns(n, fitting):
+@pytest.mark.parametrize("exact", [True, False])
+def test_every_model_against_the_oracle_with_dependent_columns(n, exact):
     data = table(n=n, p=6)
     data = data.assign(x1=data["x0"] * 1e6, x4=data["x2"] + data["x3"] + 7)
     problem, naive = fit(data, max_size=6).problem, table_oracle(data, max_size=6)
     models = Models.of(naive.models)
     lengths, seen = problem.regression.lengths, []
-    for fits in fitting(problem, models):
-        for position, columns, estimate, root, rank, q in zip(*fits, strict=True):
+    for fits in fit_models(problem, models, exact):
+        fields = fits.positions, fits.columns, fits.estimate, fits.root, fits.rank, fits.q
+        for position, columns, estimate, root, rank, q in zip(*fields, strict=True):
             beta, inverse = (each.astype(float) for each in naive.estimate(position))
             unit = lengths[columns]
             assert rank == naive.fits[position].rank
@@ -30,19 +30,19 @@ def test_every_model_against_the_oracle_with_dependent_columns(n, fitting):
 
 
 @pytest.mark.parametrize("gap", [1e-3, 1e-5, 1e-8])
-def test_quick_fits_keep_six_digits_in_nearly_singular_models(gap):
+def test_cholesky_fits_keep_six_digits_in_nearly_singular_models(gap):
     data = table(n=40, p=4)
     problem = fit(
         data.assign(x1=data["x0"] + gap * data["x1"], y=data["x2"] + gap * data["y"])
     ).problem
     models = Models.of([(0, 1), (0, 2), (2, 3), (0, 1, 3), (0, 1, 2)])
-    for quick, careful in zip(
-        fit_quickly(problem, models), fit_models(problem, models), strict=True
+    for cholesky, qr in zip(
+        fit_models(problem, models, exact=False), fit_models(problem, models), strict=True
     ):
-        assert_allclose(quick.q, careful.q, rtol=1e-6)
-        assert_allclose(quick.estimate, careful.estimate, rtol=2e-6, atol=1e-10)
+        assert_allclose(cholesky.q, qr.q, rtol=1e-6)
+        assert_allclose(cholesky.estimate, qr.estimate, rtol=2e-6, atol=1e-10)
         assert_allclose(
-            quick.root @ quick.root.swapaxes(1, 2),
-            careful.root @ careful.root.swapaxes(1, 2),
+            cholesky.root @ cholesky.root.swapaxes(1, 2),
+            qr.root @ qr.root.swapaxes(1, 2),
             rtol=2e-6,
         )

@@ -11,6 +11,7 @@ import clusterbf as cbf
 from tests import oracle_mixture
 from tests.builders import candidates, crime, fit, reloaded, table, table_oracle
 from tests.closeness import assert_allclose
+from tests.posterior.drawing import quick
 
 
 def design(data):
@@ -97,7 +98,7 @@ def test_scores_are_the_oracle_s(prior):
     assert_allclose(fit(data, prior=prior).score(new, weights=weights), true, rtol=1e-4)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "sample", "precision": 0.005}])
+@pytest.mark.parametrize("options", quick([{}, {"method": "sample", "precision": 0.005}], {}))
 def test_scores_from_draws(options):
     result, new = fit(crime()[:40], **options), crime()[40:]
     assert_allclose(result.score(new), result.score(new, count=2**15), atol=0.05)

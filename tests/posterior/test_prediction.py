@@ -8,16 +8,19 @@ import clusterbf as cbf
 from tests.builders import candidates, fit, positions, table, table_oracle
 from tests.closeness import assert_allclose
 from tests.oracle import PRIORS, Oracle
+from tests.posterior.drawing import quick
 
 
 def assert_exact(result, naive, new, fixed, columns, rtol=1e-8, weights=1.0):
+    lacks_variance = naive.n <= naive.k0 + 2
     truth = naive.posterior(result.prior, result.model_prior)
     best = positions(result, result.top_models["terms"][0])
     for name, model in {"average": None, "median": truth.median_model, "best": best}.items():
         mean, sd = truth.average(model).predict(fixed, columns, weights)
         predicted = result.predict(new, name, count=100, weights=weights)
         assert_allclose(predicted["mean"], mean, rtol=rtol)
-        assert_allclose(predicted["sd"], sd, rtol=rtol)
+        assert_allclose(predicted["sd"], sd, rtol=rtol, equal_nan=lacks_variance)
+        assert predicted["sd"].isna().all() == lacks_variance
         assert np.all(predicted["lower"] < predicted["upper"])
 
 
@@ -27,7 +30,7 @@ def assert_exact_plain(data, new, rtol=1e-8, digits=None, **options):
     assert_exact(result, naive, new, ones, candidates(new), rtol)
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", quick(PRIORS, "robust", "tess1", "bic"))
 def test_mean_and_sd_are_exact(prior):
     assert_exact_plain(table(p=4), table(n=3, p=4, seed=1), prior=prior)
 
@@ -63,6 +66,7 @@ def test_a_near_copy_costs_no_standard_deviation_its_digits():
     )
 
 
+@pytest.mark.slow
 def test_raw_powers_up_to_the_sixth():
     rng = np.random.default_rng(0)
     x = rng.uniform(3, 9, 40)
@@ -213,6 +217,7 @@ def test_bounds_under_a_fixed_g_are_quantiles_of_a_mixture_of_students(weights):
             assert_allclose(share @ below, probability, atol=0.002)
 
 
+@pytest.mark.slow
 def test_intervals_cover_what_the_prior_generates():
     """With the model and β drawn from the prior, 95% intervals must cover 95%."""
     rng, n, p, g = np.random.default_rng(0), 12, 3, 12

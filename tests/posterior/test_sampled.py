@@ -16,13 +16,14 @@ from typer.testing import CliRunner
 import clusterbf as cbf
 from clusterbf import export, plots
 from clusterbf.cli import app
-from clusterbf.families.gaussian import bounds, draws, many_draws
+from clusterbf.families.gaussian import intervals
+from clusterbf.posterior import draws
 from clusterbf.posterior.tables import listed
 from clusterbf.report import digits, document
 from clusterbf.store.version3 import root
 from tests.builders import fit, planted_table, reloaded, table
 from tests.closeness import assert_allclose
-from tests.posterior.drawing import as_if_sampled
+from tests.posterior.drawing import as_if_sampled, quick
 
 P = 1100
 
@@ -131,8 +132,8 @@ def test_pairs_of_many_terms_are_on_request(large, tmp_path):
 
 def test_huge_counts_and_tables_of_flags_are_left_out(large, tmp_path, monkeypatch):
     assert json.loads(json.dumps(large.to_dict(), allow_nan=False))["models"] == large.models
-    monkeypatch.setattr(document, "_MOST_MODELS", 10**100)
-    monkeypatch.setattr(root, "_MOST_FLAGS", 1000)
+    monkeypatch.setattr(document, "MAX_JSON_MODELS", 10**100)
+    monkeypatch.setattr(root, "MAX_FLAGS", 1000)
     found = large.to_dict()
     assert (found["models"], found["log_models"]) == (None, math.log(large.models))
     large.save(tmp_path / "run.h5")
@@ -145,7 +146,7 @@ def test_huge_counts_and_tables_of_flags_are_left_out(large, tmp_path, monkeypat
 
 def test_sparse_draws_are_the_dense_ones(large, monkeypatch):
     dense = large.draws(300)
-    monkeypatch.setattr(draws, "_MOST_DENSE", 0)
+    monkeypatch.setattr(draws, "MAX_DENSE_NUMBERS", 0)
     sparse = large.draws(300)
     assert sparse.coefficients.sparse.density < 0.02
     assert_frame_equal(sparse.coefficients.sparse.to_dense(), dense.coefficients)
@@ -162,8 +163,7 @@ def test_predictions_from_many_columns(large, wide, monkeypatch):
     found = large.predict(new, weights=np.inf)
     assert (abs(found["mean"] - values.mean(axis=1)) < 0.06 * found["sd"]).all()
     assert_allclose(found["sd"], values.std(axis=1), rtol=0.06)
-    for module in bounds, many_draws:
-        monkeypatch.setattr(module, "MOST_DENSE", 0)
+    monkeypatch.setattr(intervals, "MAX_DENSE_COLUMNS", 0)
     sparse = large.predict(new, weights=np.inf)
     assert (abs(sparse["lower"] - np.quantile(values, 0.025, axis=1)) < 0.25 * found["sd"]).all()
     assert_allclose(sparse["upper"], found["upper"], atol=0.01)
@@ -178,7 +178,9 @@ def test_a_column_that_was_let_go_is_never_fitted_as_zero(large, wide):
         replace(large, problem=problem).predict(wide.iloc[:2], "best")
 
 
-@pytest.mark.parametrize("name", ["inclusion", "top_models", "joint_inclusion", "coefficients"])
+@pytest.mark.parametrize(
+    "name", quick(["inclusion", "top_models", "joint_inclusion", "coefficients"], "inclusion")
+)
 def test_figures_of_many_terms(large, name):
     def rows(**options):
         ax = getattr(plots, name)(large, Figure(), **options)
@@ -191,6 +193,7 @@ def test_figures_of_many_terms(large, name):
     assert rows(terms="x900 + x0") == ["x0", "x900"]
 
 
+@pytest.mark.slow
 def test_the_report_of_many_terms_is_short(large):
     page = export.to_html(large, draws=200)
     assert page.count("<tr>") < 130

@@ -9,10 +9,12 @@ from clusterbf.engines.full.estimate import FullEstimate
 from clusterbf.families.gaussian import signs
 from tests import oracle_mixture
 from tests.builders import (
+    candidates,
     contrasts,
     crime,
     fit,
-    job_options,
+    frame,
+    job_design,
     planted_table,
     reloaded,
     table,
@@ -20,6 +22,7 @@ from tests.builders import (
 )
 from tests.closeness import assert_allclose
 from tests.oracle import Oracle
+from tests.posterior.drawing import quick
 
 PRIORS = "robust", "hyper-g", "zellner-siow", "tess1", "intrinsic", "bric", "eb-local", "bic"
 
@@ -44,51 +47,61 @@ def test_a_factor_is_against_its_reference_with_weights_and_always_terms():
     assert_allclose(result.coefficients["positive"], true, atol=2e-4)
 
 
-def with_factors():
-    data = planted_table(90, np.r_[1, -0.6, 0.4, np.zeros(9)], 3)
-    return data.assign(f=np.resize(list("pqr"), 90), g=np.resize(list("stuv"), 90))
+@pytest.fixture
+def only_draws(monkeypatch):
+    monkeypatch.setattr(FullEstimate, "draw_models", lambda *_: pytest.fail("it made another pass"))
+    monkeypatch.setattr(signs, "ENUMERATION_SECONDS", 0)
+    monkeypatch.setattr(signs, "ENUMERATION_SECONDS_AT_NEED", 0)
 
 
-CASES = {
-    "crime": (crime, "y ~ .", {}),
-    "crime sampled": (crime, "y ~ .", {"method": "sample"}),
-    "unlikely terms": (crime, "y ~ .", {"model_prior": "bernoulli(0.0001)"}),
-    "factors": (with_factors, "y ~ .", {"prior": "hyper-g"}),
-    "copies": (lambda: with_factors().assign(x5=lambda d: -d.x1), "y ~ . - f", {}),
-    "a cap": (
-        lambda: planted_table(80, np.r_[2, -2, 1, 1, np.zeros(36)]),
-        "y ~ .",
-        {"max_size": 3},
-    ),
-    "heredity": (with_factors, "y ~ (x0 + x1 + x2 + x3 + f)^2 + x4 + x5", {"heredity": "strong"}),
-    "products": (with_factors, "y ~ (x0 + x1 + x2 + f)^2 + x3 + x4 + x5 + x6", {}),
+def planted():
+    return planted_table(80, np.r_[2, -2, 1, 1, np.zeros(36)])
+
+
+MANY_MODELS = {
+    "crime": (crime, 0.5, {}),
+    "crime sampled": (crime, 0.5, {"method": "sample"}),
+    "unlikely terms": (crime, 1e-4, {}),
+    "a cap": (planted, 0.5, {"max_size": 3}),
 }
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_top_models_and_draws_come_close_to_all_the_models(name, monkeypatch):
-    make, formula, options = CASES[name]
-    result = fit(make(), formula, **options)
-    monkeypatch.setattr(FullEstimate, "draw_models", lambda *_: pytest.fail("it walked again"))
-    monkeypatch.setattr(signs, "_WORK_OF_ALL", 0)
-    monkeypatch.setattr(signs, "_WORK_OF_ALL_AT_NEED", 0)
-    found = signs.signs(result.view)
-    monkeypatch.setattr(signs, "_WORK_OF_ALL", np.inf)
-    assert_allclose(found.positive, signs.signs(result.view).positive, atol=0.002)
+@pytest.mark.parametrize("name", quick(MANY_MODELS, "crime", "a cap"))
+def test_top_models_and_draws_come_close_to_the_closed_form(name, only_draws):
+    make, q, options = MANY_MODELS[name]
+    data, odds = make(), np.log(q / (1 - q))
+    result = fit(data, prior="g(50)", model_prior=f"bernoulli({q})", **options)
+    given = candidates(data), data.y, 50, lambda size: size * odds, options.get("max_size")
+    true = oracle_mixture.all_subsets(*given)[2]
+    assert_allclose(result.coefficients["positive"][1:], true, atol=0.002)
+
+
+@pytest.mark.parametrize("heredity", ["none", "strong"])
+def test_draws_with_a_factor_its_product_and_a_copy(heredity, only_draws):
+    data = planted_table(90, [1, -0.6, 0.4, 0, 0], 3).assign(f=np.resize(list("pqr"), 90))
+    data["x4"], coded = -data.x1, contrasts(data.f)
+    formula = "y ~ x0 + x1 + x2 + x3 + x4 + f + x0:f"
+    result = fit(data, formula, prior="hyper-g", model_prior="uniform", heredity=heredity, top=4)
+    blocks = [*(data[f"x{j}"] for j in range(5)), coded, data[["x0"]].to_numpy() * coded]
+    oracle = Oracle(np.ones((90, 1)), blocks, data.y, parents={6: (0, 5)}, heredity=heredity)
+    rows, against_p = np.eye(10), [[-1, 1], [-2, -1]]
+    rows[0, 6], rows[1, 8], rows[6:8, 6:8], rows[8:, 8:] = 1, 1, against_p, against_p
+    owners = [-1, [0, 6], 1, 2, 3, 4, 5, 5, 6, 6]
+    true = oracle_mixture.positive(oracle, "hyper-g", "uniform", rows, owners)
+    error = np.abs(result.coefficients["positive"] - true)
+    assert (error < np.maximum(0.002, 4 * result.view.signs.se)).all()
 
 
 def test_where_the_draws_are_too_few_it_takes_all_the_models_or_says_so(monkeypatch):
     """Among products of the same few columns, a sign changes with the model."""
-    options = job_options("ozone")
-    terms = fit(options["data"], options["formula"], max_size=1).terms[:15]
-    formula = f"{options['formula'].partition('~')[0]} ~ {' + '.join(terms)}"
-    result = fit(options["data"], formula)
-    found = result.coefficients["positive"]
+    design = job_design("ozone")
+    X, y = design.candidates[:, :15], design.y
+    result = fit(frame(X, y), prior="g(178)", model_prior="uniform")
+    true = oracle_mixture.all_subsets(X, y, 178)[2]
+    assert_allclose(result.coefficients["positive"][1:], true, atol=0.002)
     assert not any("sign" in note for note in result.notes)
-    monkeypatch.setattr(signs, "_WORK_OF_ALL_AT_NEED", 0)
+    monkeypatch.setattr(signs, "ENUMERATION_SECONDS_AT_NEED", 0)
     assert any("positive sign" in note for note in result.under().notes)
-    monkeypatch.setattr(signs, "_WORK_OF_ALL", np.inf)
-    assert_allclose(found, result.under().coefficients["positive"], atol=0.002)
 
 
 def test_many_columns():

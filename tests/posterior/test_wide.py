@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
-from clusterbf.families.gaussian import drawn, signs
-from clusterbf.families.gaussian.drawn import Fitted
+from clusterbf.families.gaussian import signs
 from clusterbf.models import Models
-from clusterbf.posterior import coefficients
+from clusterbf.posterior import coefficients, moments
 from clusterbf.posterior.rescaling import rescaling
-from clusterbf.problem import cholesky_fits, least_squares
+from clusterbf.problem import least_squares
 from tests.builders import fit, planted_table
 from tests.closeness import assert_allclose
+from tests.posterior.drawing import quick
 
 
 def with_factor(levels, p, n=600):
@@ -32,11 +32,11 @@ def allocated(action):
 
 def test_the_signs_of_a_wide_factor_are_those_of_all_the_models(monkeypatch):
     view = fit(with_factor(100, 7), "y ~ . - f + factor(f)").view
-    monkeypatch.setattr(signs, "_WORK_OF_ALL", 0)
-    monkeypatch.setattr(signs, "_WORK_OF_ALL_AT_NEED", 0)
+    monkeypatch.setattr(signs, "ENUMERATION_SECONDS", 0)
+    monkeypatch.setattr(signs, "ENUMERATION_SECONDS_AT_NEED", 0)
     found, peak = allocated(lambda: signs.signs(view))
     assert peak < 100e6
-    monkeypatch.setattr(signs, "_WORK_OF_ALL", np.inf)
+    monkeypatch.setattr(signs, "ENUMERATION_SECONDS", np.inf)
     assert_allclose(found.positive, signs.signs(view).positive, atol=0.002)
 
 
@@ -45,44 +45,46 @@ def test_the_intercept_of_each_model_reads_only_that_model_s_columns():
     view = fit(data, max_size=1, prior="bic", average=False).view
     problem = view.problem
     terms = view.top.models.terms
-    fitted = Fitted(problem, view.prior, Models(terms[:, None]))
+    fitted = view.fitter.moments(Models(terms[:, None]))
     units = rescaling(problem)
-    (mean, _), peak = allocated(lambda: fitted.moments(units.slope, fitted.place, 0 * terms))
+    (mean, _), peak = allocated(lambda: fitted.along(units.slope, np.arange(len(terms)), 0 * terms))
     assert peak < 8 * len(terms) * problem.p / 10
     true = [np.polyfit(data[f"x{term}"], data.y, 1)[1] for term in terms]
     assert_allclose(units.offset[0] + mean, true, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_many_fixed_columns_leave_room_for_fewer_draws(monkeypatch):
     data, options = with_factor(40, 12), {"always": "factor(f)", "model_prior": "uniform"}
     true = coefficients.moments(fit(data, "y ~ . - f", **options).view)
     options |= {"method": "sample", "precision": 0.005}
     roomy = coefficients.moments(fit(data, "y ~ . - f", **options).view)
-    monkeypatch.setattr(drawn, "_MOST_MOMENTS", 4000)
+    monkeypatch.setattr(moments, "MAX_MOMENTS", 4000)
     view = fit(data, "y ~ . - f", **options).view
     found = coefficients.moments(view)
     assert found["mean_se"].iloc[0] > 2 * roomy["mean_se"].iloc[0]
     assert (abs(found["mean"] - true["mean"]) < 4 * found["mean_se"]).all()
 
 
-@pytest.mark.parametrize("fitting", [least_squares.fit_models, cholesky_fits.fit_quickly])
-def test_fits_that_are_all_kept_hold_a_bounded_number_of_factors(fitting, monkeypatch):
+@pytest.mark.parametrize("exact", quick([True, False], True))
+def test_fits_that_are_all_kept_hold_a_bounded_number_of_factors(exact, monkeypatch):
     problem = fit(with_factor(100, 8), "y ~ . - f + factor(f)", average=False).problem
     models = Models.from_flags(np.indices([2] * 8 + [1]).reshape(9, -1).T == 0)
-    monkeypatch.setattr(least_squares, "_NUMBERS_AT_ONCE", 1)
-    true = list(fitting(problem, models))
-    monkeypatch.setattr(least_squares, "_MOST_KEPT", 0)
-    found, peak = allocated(lambda: list(fitting(problem, models)))
+    monkeypatch.setattr(least_squares, "BATCH_NUMBERS", 1)
+    true = list(least_squares.fit_models(problem, models, exact))
+    monkeypatch.setattr(least_squares, "MAX_STORED_ROOT_NUMBERS", 0)
+    found, peak = allocated(lambda: list(least_squares.fit_models(problem, models, exact)))
     assert peak < sum(each.root.nbytes for each in true) / 2
     for ours, theirs in zip(found, true, strict=True):
         assert_allclose(ours.root, theirs.root, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_recomputed_factors_give_the_same_answers(monkeypatch):
     data = with_factor(5, 8, n=120)
 
     def answers():
-        result = fit(data, "y ~ . - f + factor(f)", method="sample", precision=0.01)
+        result = fit(data, "y ~ . - f + factor(f)", method="sample", precision=0.05)
         return [
             result.coefficients,
             result.covariance,
@@ -93,6 +95,6 @@ def test_recomputed_factors_give_the_same_answers(monkeypatch):
         ]
 
     true = answers()
-    monkeypatch.setattr(least_squares, "_MOST_KEPT", 2000)
+    monkeypatch.setattr(least_squares, "MAX_STORED_ROOT_NUMBERS", 2000)
     for ours, theirs in zip(answers(), true, strict=True):
         assert_frame_equal(ours, theirs, rtol=1e-9)

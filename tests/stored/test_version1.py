@@ -10,6 +10,7 @@ import pytest
 
 import clusterbf as cbf
 from clusterbf.priors import names
+from tests.posterior.drawing import quick
 from tests.stored.answers import HERE, answers, assert_alike, rows
 
 FOLDER = HERE / "version1"
@@ -35,17 +36,20 @@ def test_no_fixture_is_lost():
     assert len(NAMES) == 14
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", quick(NAMES, *sorted(set(NAMES) - {"priors", "tolerance", "model_priors"}))
+)
 def test_it_answers_as_it_did(name):
     assert_answers_as_said(cbf.load(FOLDER / f"{name}.h5"), name)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", quick(NAMES, "factors"))
 def test_it_answers_the_same_once_saved_again(name, tmp_path):
     cbf.load(FOLDER / f"{name}.h5").save(tmp_path / "again.h5")
     assert_answers_as_said(cbf.load(tmp_path / "again.h5"), name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_its_priors_do_not_follow_today_s_definitions(saved_again, tmp_path, monkeypatch):
     path = FOLDER / "priors.h5"

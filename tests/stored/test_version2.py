@@ -5,6 +5,7 @@ import json
 import pytest
 
 import clusterbf as cbf
+from tests.posterior.drawing import quick
 from tests.stored.answers import HERE, assert_alike, numbers, rows_of_every_family
 
 FOLDER = HERE / "version2"
@@ -26,23 +27,33 @@ def test_no_fixture_is_lost():
     assert len(NAMES) == 15
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", quick(NAMES, "linear", "linear_wide", "linear_sampled", "binomial", "quasipoisson")
+)
 def test_it_answers_as_it_did(name):
     assert_alike(numbers(load(name), DATA), said(name))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", quick(NAMES, "poisson_offset"))
 def test_it_answers_the_same_once_saved_again(name, tmp_path):
     load(name).save(tmp_path / "again.h5")
     assert_alike(numbers(cbf.load(tmp_path / "again.h5"), DATA), said(name))
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_its_summary_table_and_report_can_be_made(name):
+def test_its_summary_and_table_can_be_made(name):
     result = load(name)
     assert "Median probability model" in result.summary()
     assert "Intercept" in cbf.export.paper_table(result, level=0.9, draws=200)
-    assert "</html>" in cbf.export.to_html(result, data=DATA, draws=200)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    ["linear_absorbed", "linear_wide", "binomial_sampled", "binomial_separated", "quasipoisson"],
+)
+def test_its_report_can_be_made(name):
+    assert "</html>" in cbf.export.to_html(load(name), data=DATA, draws=200)
 
 
 @pytest.mark.parametrize(

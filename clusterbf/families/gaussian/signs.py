@@ -185,7 +185,7 @@ class _WithinModels:
 def _from_draws(
     within: _WithinModels, draws: Models, rows: np.ndarray, exact_mean: np.ndarray
 ) -> np.ndarray:
-    """As `_estimate`, and NaN but in these rows. Those that a few draws leave rough get them all."""
+    """As `_estimate`, and NaN but in these rows. Those that need more than a few draws get all."""
     view, problem = within.view, within.problem
     found, used = np.full((3, len(exact_mean)), np.nan), 0
     columns = draws[:256].sum(problem.widths).mean()

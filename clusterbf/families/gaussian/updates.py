@@ -32,7 +32,7 @@ _PRODUCTS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 22, 1 << 18
 
 
 class Layout:
-    """Flat arrays for t terms: by their c' columns, and by *cell* of their w × w diagonal blocks."""
+    """Flat arrays for t terms: by their c' columns, and by *cell* of their diagonal blocks."""
 
     def __init__(self, widths: np.ndarray) -> None:
         self.widths, self.starts = widths, widths.cumsum() - widths

@@ -123,7 +123,7 @@ def _unexplained(problem: Problem, columns: np.ndarray) -> np.ndarray:
         lengths = np.abs(triangles.diagonal(axis1=1, axis2=2))
         independent = lengths.prod(axis=1) > regression.thresholds[some].max(axis=1)
         unexplained[: len(some)] = np.where(independent, lengths[:, -1] ** 2, np.inf)
-    return left
+    return unexplained
 
 
 def allocation(

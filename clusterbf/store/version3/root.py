@@ -38,7 +38,8 @@ _LABELS = "package_version", "fingerprint", "data_fingerprint"
 _COEFFICIENTS = (
     "mean sd inclusion mean_given_inclusion sd_given_inclusion identified mean_se positive"
 )
-_MOST_FLAGS = 10**7
+MAX_FLAGS = 10**7
+"""With over 500 columns, the top models are written as a table of flags only up to this size."""
 
 
 def write(path: Path, stored: Stored, views: Sequence[View]) -> None:
@@ -161,7 +162,7 @@ def _posterior(view: View) -> Nested:
             "log_bayes_factor": top.log_bayes_factor,
         },
     }
-    if not view.problem.regression.large or len(top) * p <= _MOST_FLAGS:
+    if not view.problem.regression.large or len(top) * p <= MAX_FLAGS:
         entry["top"]["included"] = top.models.flags(p)
     if view.averaged:
         table = view.coefficients()

@@ -17,11 +17,12 @@ from clusterbf.cli import app
 from tests.builders import ROOT, fit, outcome_table, reloaded
 from tests.closeness import assert_allclose
 from tests.oracle_glm import GlmOracle
+from tests.posterior.drawing import quick
 
 FORMULA = "y ~ x0 + x1 + x2 + offset(log(t))"
 
 
-@pytest.fixture(scope="module", params=["binomial", "poisson"])
+@pytest.fixture(scope="module", params=quick(["binomial", "poisson"], "poisson"))
 def case(request, tmp_path_factory):
     family = request.param
     data = outcome_table(90, [0.9, 0, 0.4], family).assign(t=np.linspace(1, 2, 90))
@@ -78,7 +79,7 @@ def test_moments_signs_ratios_densities_and_draws(case):
         assert_quantiles(values, share, [0], np.clip([1 - positive], 1e-3, 1 - 1e-3))
         ends = np.log(ratios.loc[name, ["lower", "ratio_given_inclusion", "upper"]].to_numpy())
         assert_quantiles(values, share, ends, np.array([0.05, 0.5, 0.95]))
-        (density,) = result.view.answers.densities(np.array([j]))
+        (density,) = result.view.conditional.densities(np.array([j]))
         below = integrate.cumulative_trapezoid(density.height, density.at, initial=0)
         levels = np.array([0.1, 0.5, 0.9])
         assert_quantiles(values, share, np.interp(levels, below, density.at), levels)
@@ -123,6 +124,7 @@ def test_the_score_of_grouped_rows_is_binomial():
         fit(data, "f ~ .", family="quasipoisson").score(data)
 
 
+@pytest.mark.slow
 def test_a_model_that_was_not_kept_needs_the_rows(tmp_path):
     data = outcome_table(100, np.r_[2, np.zeros(15)])
     result, terms = fit(data, family="binomial", top=5), [f"x{j}" for j in range(1, 8)]

@@ -12,6 +12,7 @@ from clusterbf.models import Models
 from tests.builders import fit, frame, outcome_table, reloaded
 from tests.closeness import assert_allclose
 from tests.oracle_glm import GlmOracle
+from tests.posterior.drawing import quick
 
 LEVELS = np.array([0.025, 0.5, 0.975])
 
@@ -45,7 +46,7 @@ def assert_follows(result, grid, new, inverse_link):
     assert result.predict(row)["mean"].item() == pytest.approx(mean, abs=4 * sd / np.sqrt(2000))
 
 
-@pytest.mark.parametrize("events", [0, 1, 2])
+@pytest.mark.parametrize("events", quick([0, 1, 2], 0))
 @pytest.mark.parametrize(
     ("family", "prior"), [("poisson", "robust"), ("binomial", "robust"), ("poisson", "g(2000)")]
 )
@@ -67,6 +68,7 @@ def test_few_events_among_the_treated(family, prior, events, tmp_path):
     assert table["mean_given_inclusion"] == pytest.approx(centre, abs=4 * table["mean_se"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("y", "prior"),
     [
@@ -84,7 +86,7 @@ def test_at_and_near_separation(y, prior):
     assert_follows(result, grid, 0.5, special.expit)
 
 
-@pytest.mark.parametrize("noise", [0, 0.4])
+@pytest.mark.parametrize("noise", quick([0, 0.4], 0))
 def test_the_warm_up_of_a_short_chain_is_long_enough(noise):
     """Most models get one short chain. These have six columns, and separate or nearly do."""
     rng = np.random.default_rng(0)
@@ -112,7 +114,7 @@ def test_many_rows_take_the_quadratic_expansion_to_the_same_posterior():
     assert_allclose(table["sd"], np.sqrt(probability @ (points - mean) ** 2), rtol=0.05)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", quick(range(6), 0))
 def test_small_counts_have_sane_fitted_values(seed):
     rng = np.random.default_rng(seed)
     data = frame(rng.normal(size=(30, 6)), np.r_[1, 2, rng.poisson(0.1, 28)])
