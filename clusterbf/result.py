@@ -102,7 +102,7 @@ class Result:
 
     @property
     def method(self) -> str:
-        """``"exact"`` if the models were enumerated, or ``"sample"`` if they were sampled by MCMC."""
+        """``"exact"`` if the models were enumerated, or ``"sample"`` after MCMC."""
         return self.problem.method
 
     @property

@@ -80,7 +80,7 @@ def to_html(
     page = environment.get_template("report.html").render(
         result=result,
         restrictions=restrictions(result.problem),
-        warnings_of=warnings_of(
+        warnings=warnings_of(
             [result.under(*pair).view if i else view for i, pair in enumerate(result.pairs)]
         ),
         notes=cautions(view),

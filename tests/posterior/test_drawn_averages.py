@@ -162,7 +162,8 @@ def test_covariance_and_pairs_of_terms(name):
     assert_allclose(found.joint_inclusion, true.joint_inclusion, atol=0.006)
     assert_allclose(np.diag(found.joint_inclusion), found.inclusion, rtol=0)
     assert_allclose(found.conditional_inclusion, true.conditional_inclusion, atol=0.07)
-    assert_allclose(found.jointness, true.jointness, rtol=0.15, atol=0.02)
+    assert (found.jointness.isna() == np.eye(len(found.terms))).all(axis=None)
+    assert_allclose(found.jointness, true.jointness, rtol=0.15, atol=0.02, equal_nan=True)
 
 
 def test_pairs_keep_what_the_space_rules_out():
@@ -256,7 +257,7 @@ def test_predictions_of_an_exact_run():
 
 
 def test_an_exact_run_with_very_many_columns():
-    """Under a cap of 1 a term has one model, a simple regression, so the oracle can take it alone."""
+    """Under a cap of 1 a term has one model, so the oracle can take that term alone."""
     data = planted_table(60, [2, 1] + [0] * 510, shared=0)
     found = coefficients.moments(fit(data, max_size=1).view)
     for term in found["inclusion"][1:].sort_values().index[::-17]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from clusterbf.families.gaussian import interpolation, student
-from clusterbf.families.gaussian.updates import Projections, TermFits, Updates
+from clusterbf.families.gaussian.updates import Drop, Projections, TermFits, Updates
 from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.fitter import ModelFitter
 from clusterbf.posterior.model_sets import edited, holds
@@ -78,7 +78,7 @@ class GaussianNeighbours(Neighbours):
                 parts = [(np.zeros(1, int), whole)]
                 for drop in drops:
                     for part in slices(len(drop.at), step):
-                        some = drop._make(field[part] for field in drop)
+                        some = Drop(*(field[part] for field in drop))
                         parts.append((1 + some.at, self.updates.without(whole, along[m], some)))
                         if sum(len(at) for at, _ in parts) >= step:
                             yield from ((draw, each) for each in self._of_parts(bases, parts, step))
