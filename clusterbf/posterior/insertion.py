@@ -72,13 +72,17 @@ def insert_terms(
     terms: np.ndarray,
     fit: Callable[[Models], Fitted],
     per_term: int | None = None,
+    double_swaps: bool = False,
 ) -> tuple[Strata, Fitted]:
     """For each of these ascending terms, the pool's models that hold it and those made for it.
 
     `fit` is called once, on the strata's models, and what it gives is returned with them. About
     `per_term` models are made for a term, or by default as many as a fixed budget allows.
+
+    With `double_swaps`, a second term leaves in turn too. Models that a full one outweighs can
+    matter once the new term rules that one out. Without them, their mass shows as `unexplained`.
     """
-    entries = _EntrySets(fitter, terms)
+    entries = _EntrySets(fitter, terms, double_swaps)
     bases, top_count, log_draws = _choose_bases(pool, entries, per_term)
     rows = pool.models.positions[bases].astype(np.int32)
     term, base = np.repeat(terms, len(bases)), np.tile(np.arange(len(bases)), len(terms))
@@ -135,7 +139,8 @@ def adjacent(
 class _EntrySets:
     """For each of some terms, the sets that it may enter with: itself, and any of its margins."""
 
-    def __init__(self, fitter: ModelFitter, terms: np.ndarray) -> None:
+    def __init__(self, fitter: ModelFitter, terms: np.ndarray, double_swaps: bool = False) -> None:
+        self.double_swaps = double_swaps
         self.problem, self.terms, self.cap = fitter.problem, terms, fitter.size_cap
         space = self.problem.space
         needs = [() if space.heredity == "none" else space.needs[j] for j in terms.tolist()]
@@ -158,7 +163,8 @@ class _EntrySets:
 
     def models_per_base(self, bases: Models) -> float:
         """Roughly how many models all the terms make of one base like these."""
-        return len(self.sets) * (1 + float(np.mean(bases.sizes + self.sets.shape[1] > self.cap)))
+        full = float(np.mean(bases.sizes + self.sets.shape[1] > self.cap))
+        return len(self.sets) * (1 + full * (_SWAP_CANDIDATES if self.double_swaps else 1))
 
     def work_per_base(self, bases: Models) -> float:
         """The work of fitting those models."""
@@ -204,7 +210,8 @@ def _add(
         fits = models.sizes <= entries.cap
         fits &= models.sum(problem.widths) <= (space.binding_columns or np.inf)
         done.append((origin[fits], rows[fits], share[fits]))
-        origin, rows, sets, share = (each[~fits] for each in (origin, rows, sets, share))
+        going_on = ~fits | (entries.double_swaps and removed == 1)
+        origin, rows, sets, share = (each[going_on] for each in (origin, rows, sets, share))
         others, removed = blanked(rows, sets), removed + 1
         probability = np.where(others == ABSENT, np.inf, inclusion[others])
         least_first = np.argsort(probability, axis=1, kind="stable")[:, :_SWAP_CANDIDATES]

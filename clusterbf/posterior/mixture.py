@@ -60,7 +60,9 @@ class Mixture(NamedTuple):
         squashed = np.divide(self.location, size, np.full(size.shape, -1.0), where=size > 0)
         place, table = (squashed + 1) * (_TABLE_CELLS / 2), _student_table(self.df)
         cell = place.astype(np.intp)
-        return np.asarray(self.weights @ (table[cell] + np.diff(table)[cell] * (place - cell)))
+        return np.asarray(
+            self.weights @ (table.take(cell) + np.diff(table).take(cell) * (place - cell))
+        )
 
     def interval(self, tail: float, tolerance: float) -> np.ndarray:
         """(2, mixtures): the central interval that leaves the probability `tail` on each side."""

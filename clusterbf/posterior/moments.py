@@ -227,10 +227,11 @@ class MixedMoments:
     def _summed_covariances(self, weights: np.ndarray) -> np.ndarray | csr_array:
         """Σ weight · Var[β | model] on the used columns; a sparse matrix if those are many."""
         c = len(self._used)
-        dense = c <= MAX_GRAM_COLUMNS
+        dense, place = c <= MAX_GRAM_COLUMNS, np.zeros(len(self.fitted.problem.columns), np.intp)
+        place[self._used] = np.arange(c)
         total = np.zeros((c, c)) if dense else csr_array((c, c))
         for fits, shrinkage in self.fitted.by_batch():
-            weight, columns = weights[fits.positions, None], self._used.searchsorted(fits.columns)
+            weight, columns = weights[fits.positions, None], place[fits.columns]
             each = fits.root @ fits.root.swapaxes(1, 2).copy()
             each *= (weight * shrinkage.scale)[:, None]
             each += (weight * shrinkage.variance * fits.estimate)[..., None] * fits.estimate[

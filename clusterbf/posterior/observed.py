@@ -124,7 +124,10 @@ class Observed:
         return cast(np.ndarray | None, self._response().trials(wanted))
 
     def encoded(self, read: Callable[[pd.DataFrame], Read]) -> tuple[Read, np.ndarray]:
-        """With the rows' positions. One that the fit dropped can have a level that it never saw."""
+        """What `read` makes of the rows, and their positions.
+
+        A row that the fit dropped can have a level that it never saw, and is then left out.
+        """
         try:
             return read(self.table), np.arange(len(self.table))
         except InputError as error:

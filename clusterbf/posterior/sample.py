@@ -220,6 +220,12 @@ class Strata:
         remainder *= rest[term]
         return StratumWeights(own * (1 - rest[term]) + remainder, remainder, unexplained[term])
 
+    def hajek_weights(self) -> np.ndarray:
+        """π/q, normalised within each stratum. They suit inclusion probabilities that are rough."""
+        logs = np.logaddexp(self.log_probability, self.log_remainder)
+        np.logaddexp.at(totals := np.full(self.term.max(initial=0) + 1, -np.inf), self.term, logs)
+        return np.exp(logs - totals[self.term])
+
     def samples(self, inclusion: np.ndarray, terms: np.ndarray) -> dict[int, ModelSample]:
         """The sample given each of these terms. It is empty if no model here holds the term."""
         (weight, remainder, _), samples = self.weights(inclusion), {}

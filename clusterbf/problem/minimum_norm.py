@@ -1,10 +1,15 @@
-"""The Moore-Penrose inverse of a matrix of known rank, by QR factorisations."""
+"""Minimum-norm least squares for a matrix V of known rank, by QR factorisations.
+
+The Moore-Penrose inverse comes from a complete orthogonal decomposition: a QR factorisation with
+column pivoting, and then one of the transposed triangle. Unlike the SVD of all the columns, it
+keeps its digits where exactly dependent columns stand beside nearly dependent ones.
+"""
 
 from typing import cast
 
 import numpy as np
 
-_LARGEST_INVERSE = 1e3
+_MAX_INVERSE_NORM = 1e3
 
 
 def triangle_of(matrices: np.ndarray) -> np.ndarray:
@@ -34,6 +39,7 @@ def least_length(
 
 
 def _solve(matrix: np.ndarray, rank: int, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """V⁺ @ `right`, and F, with all the columns taken together."""
     from scipy.linalg import qr_multiply
 
     rows, width = matrix.shape
@@ -55,10 +61,10 @@ def well_conditioned_inverse(matrix: np.ndarray) -> np.ndarray | None:
     if matrix.shape[1] < len(matrix):
         return None
     triangle = triangle_of(matrix.T)
-    if np.abs(triangle.diagonal()).min() * _LARGEST_INVERSE < 1:
+    if np.abs(triangle.diagonal()).min() * _MAX_INVERSE_NORM < 1:
         return None
     inverse = _right_inverse(matrix, triangle)
-    return inverse if np.linalg.norm(inverse) < _LARGEST_INVERSE else None
+    return inverse if np.linalg.norm(inverse) < _MAX_INVERSE_NORM else None
 
 
 def _right_inverse(matrix: np.ndarray, triangle: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 import clusterbf as cbf
-from tests.builders import ROOT, candidates, fit, reloaded, table
+from tests.builders import ROOT, candidates, fit, planted_table, reloaded, table
 from tests.closeness import assert_allclose
 from tests.comparing import assert_within_errors
 from tests.families import known_variance
@@ -77,6 +77,7 @@ def test_exactly(exact, tmp_path):
         assert_allclose(result.joint_inclusion, exact.flags.T * exact.probability @ exact.flags)
 
 
+@pytest.mark.slow
 def test_sampled(exact, tmp_path):
     result = reloaded(fit(DATA, **OPTIONS, method="sample", precision=0.02), tmp_path)
     assert_within_errors(result, exact)
@@ -92,6 +93,18 @@ def test_without_moments_it_answers_for_the_models_and_refuses_coefficients(exac
     assert not result.averaged
     with pytest.raises(cbf.InputError, match="Coefficients are not available for the family"):
         _ = result.coefficients
+
+
+def test_unlikely_terms_get_models_of_their_own():
+    """With 2^15 models the run keeps only a sample. A rare term has one likely model."""
+    data = planted_table(200, np.r_[1, np.zeros(14)], noise=1)
+    table = fit(data, family=known_variance.NAME, model_prior="bernoulli(1e-9)").coefficients
+    X, t = candidates(data) - candidates(data).mean(axis=0), 200 / 201
+    for j in range(1, 15):
+        covariance = t * np.linalg.inv(X[:, [0, j]].T @ X[:, [0, j]])
+        true = (covariance @ X[:, [0, j]].T @ data.y)[1], covariance[1, 1] ** 0.5
+        found = table.loc[f"x{j}", ["mean_given_inclusion", "sd_given_inclusion"]]
+        assert_allclose(found.to_numpy(float), true, rtol=1e-5)
 
 
 def test_its_error_comes_through_the_compiled_chain(monkeypatch):

@@ -121,4 +121,6 @@ def test_jointness_of_rivals_is_negative_after_sampling_too():
     exact, sampled = fit(crime()), fit(crime(), method="sample")
     terms = ["U1", "U2", "So", "NW"]
     assert exact.jointness_dw.loc["Po1", "Po2"] < -3
-    assert_allclose(sampled.jointness_dw_of(terms), exact.jointness_dw_of(terms), atol=0.2)
+    found, true = (each.jointness_dw_of(terms).to_numpy() for each in (sampled, exact))
+    assert (np.isnan(found) == np.eye(4)).all()
+    assert_allclose(found, true, atol=0.2, equal_nan=True)

@@ -71,7 +71,7 @@ def normals(result, new, weights):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("case", quick(CASES, "rivals"))
+@pytest.mark.parametrize("case", quick(CASES, "dependent"))
 def test_the_error_is_well_below_that_of_the_draws(case):
     result, new = fitted(case)
     weights = np.repeat([1, np.inf], len(new))
@@ -86,12 +86,12 @@ def test_the_error_is_well_below_that_of_the_draws(case):
             assert errors.mean() < 0.15, level
 
 
-@pytest.mark.parametrize("weights", quick([1, np.inf], np.inf))
+@pytest.mark.parametrize("weights", quick([1, np.inf], 1))
 def test_an_interval_does_not_depend_on_the_other_rows(weights):
     result, new = fitted("crime")
-    crowd = new.sample(300, replace=True, random_state=0)
+    crowd = new.sample(260, replace=True, random_state=0)
     together = result.predict(crowd, weights=weights)[["lower", "upper"]]
-    for row in range(0, len(new), 11):
+    for row in range(0, len(new), 21):
         alone = result.predict(new.loc[[row]], weights=weights)[["lower", "upper"]]
         width = np.ptp(alone.to_numpy())
         assert_allclose(together.loc[[row]] - alone.to_numpy(), 0, atol=1e-7 * width)

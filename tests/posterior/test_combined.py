@@ -169,6 +169,7 @@ def test_the_estimator_takes_them_all():
         BMARegressor(prior=["bic", "robust"]).fit(features, data.y)
 
 
+@pytest.mark.slow
 def test_tables_and_reports_name_them():
     result = fit(panel(), FORMULA, absorb=EFFECTS, exclusive="b + c", dilution=0.5)
     note = " ".join(export.paper_table(result).split())

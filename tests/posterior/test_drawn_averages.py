@@ -239,6 +239,7 @@ def test_an_exact_run_with_many_models_beyond_the_top(name, top):
     assert_allclose(found.joint_inclusion, true.joint_inclusion, atol=0.01)
 
 
+@pytest.mark.slow
 def test_predictions_of_an_exact_run():
     """By Rao and Blackwell, the models' exact moments err less than as many whole draws would."""
     data, true, count = job_options("ozone")["data"], ozone(max_size=8), 16384

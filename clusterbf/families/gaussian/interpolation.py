@@ -45,12 +45,14 @@ class _Grid:
         used = np.arange(last - first + 1)
         if len(used) > 4:
             used = np.flatnonzero(np.bincount(interval.ravel() // self.page))
-        pages = np.stack([_page(self, _key(prior), k, page) for page in (first + used).tolist()], 2)
+        key = _key(prior)
+        pages = np.array([_page(self, key, k, page) for page in (first + used).tolist()])
+        pages = pages.transpose(1, 2, 0, 3)
         table = np.zeros((*pages.shape[:2], last - first + 1, self.page))
         table[:, :, used] = pages
         values = np.empty((len(wanted), *x.shape))
         for value, function in zip(values, wanted, strict=True):
-            value[:] = table[function, 0].take(interval)
+            table[function, 0].take(interval, out=value, mode="clip")
             for coefficient in table[function, 1:]:
                 value *= place
                 value += coefficient.take(interval)

@@ -255,9 +255,11 @@ class Updates:
         self, fits: LeastSquaresFits, model: np.ndarray, columns: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """A term's entries of β̂ (e, w) and its rows of F (e, w, W), in each of some models."""
-        first = (fits.columns[model] == self.columns[columns[:, :1]]).argmax(axis=1)
-        own = model[:, None], first[:, None] + np.arange(columns.shape[1])
-        return fits.estimate[own], fits.root[own]
+        c = len(self.problem.columns)
+        keys = (fits.columns + c * np.arange(len(fits))[:, None]).ravel()
+        first = keys.searchsorted(self.columns[columns[:, 0]] + c * model)
+        own = first[:, None] + np.arange(columns.shape[1])
+        return fits.estimate.take(own), fits.root.reshape(-1, fits.width).take(own, axis=0)
 
 
 def _inverse_cholesky(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -129,10 +129,8 @@ def _inserted(
     )
     of_term = csr_array((np.ones(len(unseen)), (terms, unseen)), (fitter.problem.p, count))
     at, component = of_term[strata.term].nonzero()
-    logs = np.logaddexp(strata.log_probability, strata.log_remainder)[at]
-    np.logaddexp.at(total := np.full(count, -np.inf), component, logs)
     entries = components.entries(fitted, strata.model[at], component)
-    return entries._replace(weight=np.exp(logs - total[component]))
+    return entries._replace(weight=strata.hajek_weights()[at])
 
 
 class _Components:

@@ -181,10 +181,15 @@ class _Resampler:
         fitter = ModelFitter(fits, self.prior, self.model_prior)
         bases = resampled(fitter, self.posterior, sample, count, self.rng)
         strata, _ = insert_terms(
-            fitter, self.posterior, bases, terms, partial(fits.fit, self.prior), count
+            fitter,
+            self.posterior,
+            bases,
+            terms,
+            partial(fits.fit, self.prior),
+            count,
+            double_swaps=True,
         )
-        weights = strata.weights(self.posterior.inclusion).weight
-        return _Pools(strata.models[strata.model], weights, strata.term)
+        return _Pools(strata.models[strata.model], strata.hajek_weights(), strata.term)
 
 
 class _Fits(MarginalLikelihood):

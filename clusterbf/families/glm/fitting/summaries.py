@@ -1,4 +1,8 @@
-"""Each coefficient's posterior given inclusion, summarised from draws."""
+"""Each coefficient's posterior given inclusion, summarised from draws: moments, signs, quantiles.
+
+Standard errors are by batch means. Where the posterior may have no mean, the median and half of the
+central 68% interval stand for the mean and the sd.
+"""
 
 from typing import NamedTuple
 
@@ -17,7 +21,6 @@ from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.problem import Problem
 
 BATCHES = 16
-"""Monte Carlo errors are by the method of batch means."""
 
 
 class Summaries(NamedTuple):
@@ -61,10 +64,11 @@ def summarise(
     median, low, high = interpolated(quantiles, MEDIAN_AND_SD).T
     # A median's error is that of the share above it, over the density there: here a normal one.
     median_se = mean_and_error(values > median[place])[1] * np.sqrt(2 * np.pi) * (high - low) / 2
-    moments = np.where(
+    mean, mean_se, variance = np.where(
         heavy, [median, median_se, ((high - low) / 2) ** 2], [mean, mean_se, variance]
     )
-    return Summaries(*moments, *mean_and_error(values > 0), quantiles, heavy)  # type: ignore[call-arg]
+    positive, positive_se = mean_and_error(values > 0)
+    return Summaries(mean, mean_se, variance, positive, positive_se, quantiles, heavy)
 
 
 def _quantiles(ordered: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -13,24 +13,26 @@ from clusterbf.families.glm.response import check_outcomes
 from clusterbf.posterior.observed import Observed
 
 
-def means(seen: Observed, predictor: Predictor) -> np.ndarray:
+def means(observed: Observed, predictor: Predictor) -> np.ndarray:
     """On the response's scale, and NaN for a row that has a missing value."""
-    rows, at = seen.encoded(lambda table: prediction.read(seen.problem, table, seen.source.reading))
-    found = np.full(len(seen.table), np.nan)
+    rows, at = observed.encoded(
+        lambda table: prediction.read(observed.problem, table, observed.source.reading)
+    )
+    found = np.full(len(observed.table), np.nan)
     found[at[rows.plain.complete]] = predictor.predict(rows, False, None)["mean"]
     return found
 
 
-def log_probabilities(seen: Observed, predictor: Predictor) -> np.ndarray:
+def log_probabilities(observed: Observed, predictor: Predictor) -> np.ndarray:
     """Of each row's outcome, under the posterior predictive distribution."""
-    problem, likelihood = seen.problem, cast(GlmLikelihood, seen.problem.likelihood)
-    rows = prediction.read(problem, seen.table, seen.source.reading)
+    problem, likelihood = observed.problem, cast(GlmLikelihood, observed.problem.likelihood)
+    rows = prediction.read(problem, observed.table, observed.source.reading)
     complete = rows.plain.complete
-    y = seen.response(complete, [])
-    trials = _trials(seen, complete, y) if likelihood.binomial else np.ones(len(y))
+    y = observed.response(complete, [])
+    trials = _trials(observed, complete, y) if likelihood.binomial else np.ones(len(y))
     known = np.flatnonzero(~np.isnan(y + trials))
     given = None if (trials[known] == 1).all() else trials[known]
-    check_outcomes(y[known], problem.response, problem.family, given, Rows(seen.table, known))
+    check_outcomes(y[known], problem.response, problem.family, given, Rows(observed.table, known))
     events, size = (y * trials).round()[complete], trials[complete]
     found = np.full(len(y), np.nan)
     found[complete] = predictor.log_likelihood(rows, np.nan_to_num(events), np.nan_to_num(size))
@@ -38,13 +40,13 @@ def log_probabilities(seen: Observed, predictor: Predictor) -> np.ndarray:
     return found
 
 
-def _trials(seen: Observed, wanted: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _trials(observed: Observed, wanted: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Those of cbind, or else the weights. Outcomes of 0 and 1 can do without either."""
-    if (trials := seen.trials(wanted)) is not None:
+    if (trials := observed.trials(wanted)) is not None:
         return trials
     try:
-        return np.broadcast_to(seen.weights(), len(y))
+        return np.broadcast_to(observed.weights(), len(y))
     except InputError:
-        if seen.source.weights is None and not (np.nan_to_num(y) % 1).any():
+        if observed.source.weights is None and not (np.nan_to_num(y) % 1).any():
             return np.ones(len(y))
         raise

@@ -1,4 +1,7 @@
-"""New rows. Within a model, a row's linear predictor is taken to be normal."""
+"""Predictions from a mixture of normals. Within a model, a row's linear predictor is normal.
+
+Its mean on the response's scale is lognormal, or is integrated by Gauss-Hermite quadrature.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any, cast
