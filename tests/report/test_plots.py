@@ -137,7 +137,10 @@ def test_residuals_are_scaled_by_their_weights():
 def test_the_log_odds_ratio_is_white_at_zero(result):
     ax = plots.joint_inclusion(result, Figure(), kind="jointness_dw", sort=False)
     mesh = ax.collections[0]
-    assert_allclose(mesh.get_array().filled(np.nan), result.jointness_dw.clip(-3, 3))
+    assert_allclose(
+        mesh.get_array().filled(np.nan), result.jointness_dw.clip(-3, 3), equal_nan=True
+    )
+    assert result.jointness_dw.isna().to_numpy().diagonal().all()
     assert min(mesh.to_rgba(0)) > 0.95
 
 
