@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from clusterbf.posterior import coefficients, joint_inclusion
+from clusterbf.posterior import joint_inclusion
 from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
 from clusterbf.report.notes import notes
 
-_MOST_MODELS = 10**4000
+MAX_JSON_MODELS = 10**4000
 """Python neither writes nor reads an integer of over 4,300 digits."""
 
 
@@ -40,7 +40,7 @@ def settings(problem: Problem) -> dict[str, Any]:
 
 def for_json(models: int) -> int | None:
     """Python neither writes nor reads a count of many more digits."""
-    return models if models < _MOST_MODELS else None
+    return models if models < MAX_JSON_MODELS else None
 
 
 def document(views: Sequence[View], version: str) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def _posterior(view: View) -> dict[str, Any]:
         ],
     }
     if view.averaged:
-        table = coefficients.coefficients(view)
+        table = view.coefficients()
         keys, columns = list(table), [_finite(column.to_numpy()) for _, column in table.items()]
         entry["coefficients"] = {
             name: dict(zip(keys, row, strict=True))
