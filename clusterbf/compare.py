@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike
 from clusterbf._util.checks import formula as check_formula
 from clusterbf._util.warn import warn, warn_of_cautions
 from clusterbf.analysis.build import build_problem
+from clusterbf.design.build import build_design
 from clusterbf.design.effects.ids import columns_of
-from clusterbf.design.formula.build import build_design
-from clusterbf.design.formula.rows import as_floats, usable_rows
 from clusterbf.design.formula.syntax import names_in
 from clusterbf.design.formula.terms import ParsedFormula, parse_factors, parse_formula
 from clusterbf.design.missing_codes import mark_missing, spell_codes
+from clusterbf.design.rows import as_floats, usable_rows
 from clusterbf.design.weights import choose_weights, read_weights, weight_columns
 from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.families.registry import (
@@ -29,7 +29,7 @@ from clusterbf.families.registry import (
     marginal_likelihood_of,
     response_reader,
 )
-from clusterbf.io.columns import Names, row_name_columns
+from clusterbf.io.columns import ColumnNames, row_name_columns
 from clusterbf.io.memory import within_memory
 from clusterbf.io.table import read_table
 from clusterbf.models import Models
@@ -234,9 +234,9 @@ def _common_rows(
     formulas: dict[str, str], table: pd.DataFrame, variables: Variables, reading: ReadOptions
 ) -> tuple[dict[str, ParsedFormula], np.ndarray]:
     """The models' terms, and the positions of the rows that all of them can use."""
-    columns, row_names = Names.of(table), row_name_columns(table)
+    columns, row_names = ColumnNames.of(table), row_name_columns(table)
     table, weighting = choose_weights(table, variables.weights)
-    in_weights = [] if weighting is None else weight_columns(weighting, Names.of(table))
+    in_weights = [] if weighting is None else weight_columns(weighting, ColumnNames.of(table))
     ids, parsed = columns_of(parse_factors(variables.absorb or (), columns)), {}
     for name, formula in formulas.items():
         with _about(name):
@@ -258,7 +258,7 @@ def _common_rows(
             raise InputError(f"The models {one!r} and {name!r} need the same offsets.")
     used = list(dict.fromkeys([*(name for each in parsed.values() for name in each.columns), *ids]))
     table = mark_missing(
-        table, used + in_weights, spell_codes(reading.missing or (), Names.of(table))
+        table, used + in_weights, spell_codes(reading.missing or (), ColumnNames.of(table))
     )
     positions, notes = usable_rows(table, used, read_weights(table, weighting, used))
     warn_of_cautions(notes, " No model uses them.")

@@ -85,7 +85,7 @@ class Models:
         shift = widths.cumsum()[terms] - widths[terms].cumsum()
         return np.asarray(np.repeat(shift, widths[terms]) + np.arange(widths[terms].sum()))
 
-    def places(self) -> np.ndarray:
+    def unique_inverse(self) -> np.ndarray:
         """(models) each one's index among the distinct models, as `np.unique_inverse` gives it.
 
         Those are in ascending order of Σ 2^j over their terms j.

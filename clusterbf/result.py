@@ -160,7 +160,7 @@ class Result:
     @property
     def converged(self) -> bool:
         """Whether the precision was reached and the chains agree. True in an exact run."""
-        return not self.view.errors.doubt
+        return not self.view.errors.warning
 
     @property
     def omitted_mass_bound(self) -> float:
@@ -550,7 +550,7 @@ class Result:
                 "Python)."
             )
         if names not in self.pairs and not other.converged:
-            warn(other.view.errors.doubt, ReliabilityWarning)
+            warn(other.view.errors.warning, ReliabilityWarning)
         return other
 
     def compare(self, what: str = "inclusion", count: int = 10) -> pd.DataFrame:

@@ -14,9 +14,9 @@ from clusterbf._util.messages import say_nothing
 from clusterbf.analysis import pipeline
 from clusterbf.analysis.build import build_problem
 from clusterbf.analysis.pipeline import make_job, prepare
+from clusterbf.design.build import build_design
+from clusterbf.design.coding import Coding, Variable
 from clusterbf.design.design import Design, Term
-from clusterbf.design.formula.build import build_design
-from clusterbf.design.formula.coding import Coding, Variable
 from clusterbf.engines.common import estimate
 from clusterbf.engines.common.partial import size_sums
 from clusterbf.engines.full.job import FullEnumeration
@@ -24,7 +24,7 @@ from clusterbf.engines.full.planner import make_plan
 from clusterbf.io.table import read_table
 from clusterbf.options import Execution, Settings
 from clusterbf.run.driver import Reducer
-from clusterbf.run.job import Done, Round
+from clusterbf.run.job import FinishedChunks, Round
 from tests.oracle import Oracle
 
 ROOT = Path(__file__).parents[1]
@@ -246,19 +246,19 @@ def carry_out(job, compute=None):
         reducer = Reducer(round, None)
         for chunk in range(round.chunks):
             partial = compute([chunk], reducer.hint, np.zeros(1, np.int64))
-            reducer.add(Done(np.array([chunk]), partial))
+            reducer.add(FinishedChunks(np.array([chunk]), partial))
         round = round.following(reducer.fold())
     return round.before
 
 
-def walk_all(plan):
+def enumerate_all(plan):
     """The sums over all chunks of a full enumeration's plan."""
     return carry_out(FullEnumeration(plan))
 
 
 def solve(problem, chunk_bits=None):
     """The sums of a problem's full enumeration."""
-    return walk_all(make_plan(problem, chunk_bits))
+    return enumerate_all(make_plan(problem, chunk_bits))
 
 
 def posteriors(problem, total):

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy import stats
 
-from tests.oracle_priors import law_of_g
+from tests.oracle_priors import hyperprior_nodes
 
 
 def students(oracle, prior, model_prior, rows, noise=0.0):
@@ -18,7 +18,7 @@ def students(oracle, prior, model_prior, rows, noise=0.0):
         fit, u, mass = oracle.fits[position], np.zeros(1), np.ones(1)
         if fit.rank and prior != "bic":
             given = oracle.n, fit.rank, k0, fit.q, fit.effective_n, len(oracle.owner)
-            g, logs = law_of_g(prior, *given)
+            g, logs = hyperprior_nodes(prior, *given)
             logs = (
                 logs
                 + (residual_df - fit.rank) / 2 * np.log1p(g)

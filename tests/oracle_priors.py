@@ -54,7 +54,7 @@ def evidence(prior, n, k, k0, q, effective_n=None, columns=None):
     if prior == "bic":
         value = 0.0 if saturated else -n / 2 * math.log(q) - k / 2 * math.log(n)
         return Evidence(value, 0.0, 0.0, q, q)
-    g, log_mass = law_of_g(prior, n, k, k0, q, effective_n, columns)
+    g, log_mass = hyperprior_nodes(prior, n, k, k0, q, effective_n, columns)
     log_mass = log_mass + (n - k0) / 2 * np.log1p(g * (1 - q) / (1 + g * q)) - k / 2 * np.log1p(g)
     peak = log_mass.max()
     mass = np.exp(log_mass - peak)
@@ -65,7 +65,7 @@ def evidence(prior, n, k, k0, q, effective_n=None, columns=None):
     return Evidence(value, mean_u, mass @ (u - mean_u) ** 2, mass @ noise, mass @ (t * noise))
 
 
-def law_of_g(prior, n, k, k0, q, effective_n, columns):
+def hyperprior_nodes(prior, n, k, k0, q, effective_n, columns):
     """The hyperprior's nodes g and their log masses, by the trapezoid rule in log(g - lower)."""
     name, arguments = split(prior)
     fixed = {

@@ -6,7 +6,7 @@ import pytest
 import clusterbf as cbf
 from clusterbf._util.messages import say_nothing
 from clusterbf.analysis import pipeline
-from clusterbf.engines.mcmc.job import Mcmc
+from clusterbf.engines.mcmc.job import McmcJob
 from tests.builders import fit, planted_table, table
 
 
@@ -55,7 +55,7 @@ def test_a_run_that_was_begun_by_sampling_keeps_its_method_on_a_cluster(tmp_path
     problem, store = chosen(noise(50)), pipeline.checkpoints(out)
     assert (problem.method, problem.tolerance) == ("sample", 0)
     with store.claimed():
-        store.begin(problem.fingerprint, lambda: Mcmc(problem), False, say_nothing)
+        store.begin(problem.fingerprint, lambda: McmcJob(problem), False, say_nothing)
     assert chosen(noise(50), submitted=True, out=out).fingerprint == problem.fingerprint
     assert chosen(noise(50), submitted=True).method == "exact"
 

@@ -23,4 +23,6 @@ def test_models_keep_their_terms_sums_columns_and_order_at_any_p(p, seed):
     columns = [np.flatnonzero(np.isin(owners, model)) for model in listed]
     assert models.columns(widths).tolist() == np.concatenate(columns).tolist()
     numbers = [sum(2**term for term in model) for model in listed]
-    assert models.places().tolist() == [sorted(set(numbers)).index(each) for each in numbers]
+    assert models.unique_inverse().tolist() == [
+        sorted(set(numbers)).index(each) for each in numbers
+    ]

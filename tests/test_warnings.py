@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import clusterbf as cbf
 from clusterbf.cli import app
-from clusterbf.engines.mcmc import tuning
+from clusterbf.engines.mcmc import adaptation
 from clusterbf.sklearn import BMAClassifier, BMARegressor
 from tests.builders import JOBS, candidates, outcome_table, table
 
@@ -30,7 +30,7 @@ def raised(call):
 
 @pytest.fixture
 def no_budget(monkeypatch):
-    monkeypatch.setattr(tuning, "BUDGET_SECONDS", 1e-6)
+    monkeypatch.setattr(adaptation, "BUDGET_SECONDS", 1e-6)
 
 
 def test_it_is_a_user_warning():

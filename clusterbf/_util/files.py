@@ -35,7 +35,7 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
     except OSError as error:
         raise RunError(f"Can't write {path}: {error.strerror}. Earlier files are whole.") from error
     finally:
-        drop(temporary)
+        remove_if_possible(temporary)
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def _replace(new: Path, path: Path) -> None:
     os.replace(new, path)
 
 
-def drop(path: Path) -> None:
+def remove_if_possible(path: Path) -> None:
     """Deletes a file if that is possible. On Windows it isn't while the file is open."""
     with suppress(OSError):
         path.unlink()

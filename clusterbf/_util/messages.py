@@ -2,10 +2,12 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 Say = Callable[[str], None]
 
+_MAX_LISTED = 62
+"""A note names up to so many items in full."""
 _UNITS = ("years", 365 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60)
 
 
@@ -37,3 +39,21 @@ def count_text(count: int) -> str:
 def counted(count: int, noun: str) -> str:
     """A count with its noun, as in "1 row" and "1,200 rows"."""
     return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    """The first `most` items, and a count of the others, for a message of one line."""
+    shown = ", ".join(item if item.isprintable() else repr(item) for item in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def all_or_first(items: Sequence[str]) -> str:
+    """All the items if a note can hold them, and else the first few and a count."""
+    return ", ".join(items) if len(items) <= _MAX_LISTED else listed(items)
+
+
+def first_notes(notes: Sequence[str], what: str) -> list[str]:
+    """All the notes of one kind if they are few, and else three and a count of `what` is left."""
+    if len(notes) <= _MAX_LISTED:
+        return list(notes)
+    return [*notes[:3], f"There are {len(notes) - 3:,} more {what}."]

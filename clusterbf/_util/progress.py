@@ -14,12 +14,12 @@ from typing import Any
 
 from clusterbf._util.messages import Say, duration, say_nothing
 
-SHORT = 1.0
+QUIET_SECONDS = 1.0
 """Seconds. A task shows no progress before this."""
 
 
 @contextmanager
-def read_or_not() -> Iterator[None]:
+def ignoring_stderr_errors() -> Iterator[None]:
     """Ignores a failed write to standard error: a run outlives its terminal, pipe or log's disk."""
     try:
         yield
@@ -41,7 +41,7 @@ class Progress:
         self.total, self.done, self.at_start = total, done, done
         self.say = say
         self.started = time.monotonic()
-        self.idle, self.next_line = 0.0, SHORT
+        self.idle, self.next_line = 0.0, QUIET_SECONDS
         self.in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
         self.bar: Any = None
         self.line = ""
@@ -57,7 +57,7 @@ class Progress:
             return
         on_screen = self.in_notebook or self.bar is not None or sys.stderr.isatty()
         self.next_line = elapsed + (0.2 if on_screen else min(max(elapsed / 2, 5), 600))
-        with read_or_not():
+        with ignoring_stderr_errors():
             if on_screen:
                 self.draw(self.time_left(elapsed))
             else:
@@ -85,7 +85,7 @@ class Progress:
         print(f"\r{line.ljust(len(self.line))}", end="", file=sys.stderr, flush=True)
         self.line = line
 
-    @read_or_not()
+    @ignoring_stderr_errors()
     def close(self) -> None:
         """Removes the bar."""
         if self.line:

@@ -15,10 +15,10 @@ import numpy as np
 
 from clusterbf._util.messages import count_text
 from clusterbf.design.design import Design
+from clusterbf.design.limits import check_term_count
 from clusterbf.errors import InputError
 from clusterbf.families.registry import DEFAULT, family_named
-from clusterbf.io.limits import check_term_count
-from clusterbf.io.wide import in_tiles
+from clusterbf.io.wide import column_blocks
 from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.options import Settings
 from clusterbf.priors.coefficients import Prior
@@ -26,21 +26,21 @@ from clusterbf.priors.dilution import Dilution
 from clusterbf.priors.models import ModelPrior, parse_model_prior
 from clusterbf.priors.names import parse_prior
 from clusterbf.priors.space import ModelSpace
-from clusterbf.priors.spelling import spell
+from clusterbf.priors.syntax import spell
+from clusterbf.problem.column_limit import limit_notes, with_column_limit
 from clusterbf.problem.cross_products import CrossProducts
 from clusterbf.problem.exact_averages import exact_by_default
 from clusterbf.problem.exclusive import exclusive_notes, exclusive_sets
-from clusterbf.problem.few_rows import limit_notes, with_column_limit
 from clusterbf.problem.large_reduction import reduce_large
 from clusterbf.problem.likelihood import WorkingProblem
 from clusterbf.problem.notes import dependency_notes, left_out_notes, saturation_notes
 from clusterbf.problem.problem import Problem, auto_model_prior
-from clusterbf.problem.reduction import Reduced, candidate_names, reduce_dense
+from clusterbf.problem.reduction import Reduction, candidate_names, reduce_dense
 from clusterbf.problem.regression import Regression, is_large
 from clusterbf.problem.reported import reported_coefficients
 from clusterbf.problem.within_transformation import absorb_effects
 
-UNSKIPPED_UP_TO = 2**26
+NO_PRUNING_UP_TO = 2**26
 """Under a dilution, so many models are enumerated without pruning, which keeps its total exact."""
 _BYTES_PER_TOP_MODEL = 1000
 _UNCHECKED_BYTES = 2**28
@@ -73,7 +73,7 @@ def problem_from_cross_products(products: CrossProducts, settings: Settings) -> 
     if family is not family_named(DEFAULT):
         raise InputError(f"--family {family.name} needs the rows, and not just cross-products.")
 
-    def reduce(design: Design) -> Reduced:
+    def reduce(design: Design) -> Reduction:
         # Pseudo-observations were never stored, so they have no rounding of their own.
         reduced = _reduce(design, find_rounded=False)
         return reduced._replace(regression=products.with_true_counts(reduced.regression))
@@ -90,7 +90,7 @@ def problem_from_cross_products(products: CrossProducts, settings: Settings) -> 
     return problem
 
 
-def _reduce(design: Design, find_rounded: bool = True) -> Reduced:
+def _reduce(design: Design, find_rounded: bool = True) -> Reduction:
     reduce = reduce_large if is_large(design.candidates.shape[1]) else reduce_dense
     return reduce(design, find_rounded)
 
@@ -138,7 +138,7 @@ def _assemble(
         tolerance=tolerance,
         notes=_notes(design, working, terms, space, settings),
         data_fingerprint=data_fingerprint,
-        fingerprint=_fingerprint(data, names, space, asked),
+        fingerprint=analysis_fingerprint(data, names, space, asked),
     )
 
 
@@ -227,7 +227,7 @@ def _tolerance(working: WorkingProblem, space: ModelSpace, settings: Settings) -
     is pruned only in a very long full enumeration.
     """
     full_enumeration = space.p <= TERMS_IN_A_WORD and not working.reduced.regression.large
-    if settings.dilution and not (full_enumeration and space.count > UNSKIPPED_UP_TO):
+    if settings.dilution and not (full_enumeration and space.count > NO_PRUNING_UP_TO):
         return 0.0
     return settings.tolerance if working.likelihood.least_squares else 0.0
 
@@ -286,13 +286,13 @@ def _data_fingerprint(design: Design) -> str:
     for name, values in ("trials", design.trials), ("offset", design.offset):
         digest.update(b"" if values is None else name.encode() + values.astype("<f8").tobytes())
     n, c = design.candidates.shape
-    candidates = (column for at in in_tiles(c, n) for column in design.candidates[:, at].T)
+    candidates = (column for at in column_blocks(c, n) for column in design.candidates[:, at].T)
     for column in chain([design.y], design.fixed.T, candidates, weights, design.levels):
         digest.update(np.ascontiguousarray(column, "<f8").data)
     return digest.hexdigest()
 
 
-def _fingerprint(data: str, names: tuple, space: ModelSpace, asked: tuple) -> str:
+def analysis_fingerprint(data: str, names: tuple, space: ModelSpace, asked: tuple) -> str:
     """SHA-256 of the data's fingerprint, the names, the model space and the settings.
 
     Stored results are known by this, so an analysis must keep its value in every release. That is

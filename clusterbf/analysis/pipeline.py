@@ -38,7 +38,7 @@ from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.job import Job, Round
-from clusterbf.run.rounds import OpenPool, check_finished, run_rounds, run_saving
+from clusterbf.run.rounds import OpenPool, check_finished, run_rounds, run_with_checkpoints
 from clusterbf.run.status import Status, round_status
 from clusterbf.store.file import check_destination, fingerprint_at
 from clusterbf.version import __version__
@@ -58,7 +58,7 @@ def prepare(
     gets the Problem's notes on the data before anything is planned or computed.
     """
     # Imported here, as the formula parser is slow to load and SLURM's tasks don't need it.
-    from clusterbf.design.formula.build import build_design
+    from clusterbf.design.build import build_design
     from clusterbf.design.formula.syntax import names_in
 
     data, execution = options["data"], Execution.among(options)
@@ -91,7 +91,7 @@ def prepare_arrays(
     options: Mapping[str, Any], on_notes: OnNotes | None = None
 ) -> tuple[MakeProblem, Execution]:
     """`prepare` for the arguments of `fit_arrays`, which must all be in `options`."""
-    from clusterbf.design.formula.arrays import design_from_arrays
+    from clusterbf.design.arrays import design_from_arrays
 
     settings, execution = Settings.among(options), Execution.among(options)
     intercept, reading = flag("intercept", options["intercept"]), ReadOptions.among(options)
@@ -183,7 +183,7 @@ def solve(make_problem: MakeProblem, execution: Execution, share: bool = True) -
         if store.begun() and (live := visible_tasks(store.out, execution.say)):
             raise busy_error(store.out, live)
         job = partial(make_job, problem, execution)
-        return run_saving(store, problem.fingerprint, job, open_pool, execution)
+        return run_with_checkpoints(store, problem.fingerprint, job, open_pool, execution)
 
     return on_backend(drive, execution, share, preload="clusterbf.analysis.preload")
 

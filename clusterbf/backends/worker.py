@@ -32,7 +32,7 @@ class Worker:
         blas.release(self)
 
 
-def parcel(job: Job) -> bytes:
+def serialize_job(job: Job) -> bytes:
     """The job's pickle in zlib's format, to be sent once to each worker process.
 
     It is compressed only if a sample of it shrinks by half: a long list of chunks does, but data

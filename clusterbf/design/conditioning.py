@@ -11,17 +11,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from clusterbf.design.formula.coding import Coding, Variable
-from clusterbf.design.formula.evaluate import Rows, evaluate
+from clusterbf._util.messages import listed
+from clusterbf.design.coding import Coding, Variable
+from clusterbf.design.formula.evaluate import SelectedRows, evaluate
 from clusterbf.design.formula.syntax import Call, Expression, columns_in
+from clusterbf.design.formula.values import numbers
 from clusterbf.errors import InputError
-from clusterbf.io.values import listed, numbers
 
 _MIN_RESIDUAL_NORM = 1e-10
 """Of a column of unit norm, after regression on the others. It is 1 / sqrt(VIF), uncentred."""
 
 
-def check_bases(coding: Coding, rows: Rows) -> None:
+def check_bases(coding: Coding, rows: SelectedRows) -> None:
     """Checks the splines, the powers of each expression, and the interactions with `poly`."""
     powers: dict[Expression, dict[float, Variable]] = defaultdict(dict)
     taken = {name for v in coding.variables if not v.plain for name in columns_in(v.expression)}
@@ -37,12 +38,12 @@ def check_bases(coding: Coding, rows: Rows) -> None:
     for base, members in powers.items():
         if len(members) > 1:
             _check_powers(_values(base, members[max(members)], rows), members, coding.intercept)
-    for recipe in coding.fixed + coding.candidates:
-        if len(recipe) > 1:
-            _check_product([coding.variables[i] for i, _ in recipe], coding.name(recipe), rows)
+    for coded in coding.fixed + coding.candidates:
+        if len(coded) > 1:
+            _check_product([coding.variables[i] for i, _ in coded], coding.name(coded), rows)
 
 
-def _values(argument: Expression, variable: Variable, rows: Rows) -> np.ndarray:
+def _values(argument: Expression, variable: Variable, rows: SelectedRows) -> np.ndarray:
     return numbers(evaluate(argument, variable.name, rows, []))
 
 
@@ -75,7 +76,7 @@ def _check_powers(x: np.ndarray, members: dict[float, Variable], intercept: bool
         )
 
 
-def _check_product(variables: list[Variable], name: str, rows: Rows) -> None:
+def _check_product(variables: list[Variable], name: str, rows: SelectedRows) -> None:
     """Checks an interaction's polynomial within each group, whose range may be narrow."""
     for variable in (each for each in variables if each.width > 1):
         match variable.expression:
@@ -93,7 +94,7 @@ def _check_product(variables: list[Variable], name: str, rows: Rows) -> None:
                 )
 
 
-def _groups(variable: Variable, rows: Rows) -> Iterator[np.ndarray]:
+def _groups(variable: Variable, rows: SelectedRows) -> Iterator[np.ndarray]:
     """The rows of each level of a factor, or of each value of a dummy."""
     columns = variable.columns(rows, False)
     if variable.levels is not None:
@@ -102,7 +103,7 @@ def _groups(variable: Variable, rows: Rows) -> Iterator[np.ndarray]:
         yield from (columns[:, 0] == value for value in values)
 
 
-def _check_spline(variable: Variable, x: np.ndarray, rows: Rows) -> None:
+def _check_spline(variable: Variable, x: np.ndarray, rows: SelectedRows) -> None:
     if len(np.unique(x)) <= variable.width:
         return
     columns = [column for column in variable.columns(rows, True).T if column.any()]

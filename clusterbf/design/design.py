@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clusterbf.design.formula.coding import Coding
+from clusterbf.design.coding import Coding
 from clusterbf.design.lazy_matrix import LazyMatrix
 
 
@@ -59,7 +59,7 @@ class Design:
     rounding: Callable[[Sequence[int], np.ndarray | None], np.ndarray]
     always_products: bool = False
     levels: tuple[np.ndarray, ...] = ()
-    taken: np.ndarray | None = None
+    original_norms: np.ndarray | None = None
     absorbed_columns: tuple[int, ...] = ()
     trials: np.ndarray | None = None
     event: str = ""
@@ -68,4 +68,4 @@ class Design:
     @property
     def n(self) -> int:
         """The sample size of the analysis: the rows, less the fixed effects' degrees of freedom."""
-        return len(self.y) - self.coding.spent
+        return len(self.y) - self.coding.absorbed_df

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from clusterbf.io.wide import in_tiles, numeric_block
+from clusterbf.io.wide import column_blocks, numeric_block
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class LazyMatrix:
         table = self.table if end - first == len(self.table) else self.table.iloc[first:end]
         within = slice(None) if end - first == len(rows) else rows - first
         part, plain = np.empty((len(rows), len(source)), order="F"), np.flatnonzero(source >= 0)
-        for some in in_tiles(len(plain), len(table)):
+        for some in column_blocks(len(plain), len(table)):
             part[:, plain[some]] = numeric_block(table, source[plain[some]])[within]
         part[:, source < 0] = self.computed[at[0], ~source[source < 0]]
         return part

@@ -14,13 +14,19 @@ from itertools import compress, takewhile
 import numpy as np
 import pandas as pd
 
-from clusterbf._util.messages import counted
+from clusterbf._util.messages import counted, listed
 from clusterbf.errors import InputError
 from clusterbf.io.cells import label
-from clusterbf.io.columns import LINE, find_column, has_long_integers, is_numeric, quoted, spellings
+from clusterbf.io.columns import (
+    LINE,
+    find_column,
+    has_long_integers,
+    is_numeric,
+    matching_columns,
+    quoted,
+)
 from clusterbf.io.dtypes import as_numbers
 from clusterbf.io.labelled import codes_of, stored_numbers, texts_of
-from clusterbf.io.values import listed
 from clusterbf.io.wide import is_wide, screen_columns, summarise_blocks, with_replaced
 
 _NONE = "none"
@@ -53,7 +59,7 @@ def for_new_rows(fitted: Sequence[str], given: Sequence[str], columns: Sequence[
         return given
     set_aside = any(code == _NONE for _, code in map(_parts, given))
     for name, code in map(_parts, fitted):
-        for column in spellings(name, columns) if name else columns if set_aside else [""]:
+        for column in matching_columns(name, columns) if name else columns if set_aside else [""]:
             if _NONE not in codes_given(column):
                 kept.append(f"{column}={code}")
     return given + kept

@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from clusterbf.design.formula.coding import Coding
+from clusterbf.design.coding import Coding
+from clusterbf.design.formula.values import value_of
 from clusterbf.errors import InputError
 from clusterbf.io.cells import is_missing_word, label
 from clusterbf.io.columns import is_numeric, quoted
 from clusterbf.io.labelled import Coded, codes_of, stored_numbers
-from clusterbf.io.values import value_of
 
 
 def as_in_fit(column: pd.Series, name: str, coding: Coding, was_text: bool) -> pd.Series:

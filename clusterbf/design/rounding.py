@@ -16,8 +16,8 @@ from functools import cached_property, reduce
 import numpy as np
 import pandas as pd
 
-from clusterbf.design.formula.coding import Coding, Recipe, Variable
-from clusterbf.design.formula.evaluate import Rows
+from clusterbf.design.coding import CodedTerm, Coding, Variable
+from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.design.formula.syntax import columns_in
 from clusterbf.errors import InputError
 from clusterbf.io.columns import is_numeric
@@ -64,7 +64,7 @@ class Rounding:
 
     coding: Coding
     response: Variable | None
-    rows: Rows
+    rows: SelectedRows
 
     def products(self, columns: Sequence[int], weights: np.ndarray | None) -> np.ndarray:
         """(k, k) the expected weighted cross-products of the errors in k columns of [X0 X y].
@@ -88,23 +88,23 @@ class Rounding:
         return products
 
     @cached_property
-    def _recipes(self) -> list[Recipe]:
-        return self.coding.fixed_recipes + self.coding.candidates
+    def _coded_terms(self) -> list[CodedTerm]:
+        return self.coding.fixed_terms + self.coding.candidates
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        return np.cumsum([0, *map(self.coding.width, self._recipes)])
+        return np.cumsum([0, *map(self.coding.width, self._coded_terms)])
 
     def _column(self, column: int) -> tuple[_Term, tuple[int, ...]]:
         """The term of a design column, and which column of each variable it multiplies."""
         at = int(self._starts.searchsorted(column, "right")) - 1
-        if at == len(self._recipes):
+        if at == len(self._coded_terms):
             return ([(self.response, False)], (0,)) if self.response else ([], ())
-        term = [(self.coding.variables[i], contrasts) for i, contrasts in self._recipes[at]]
+        term = [(self.coding.variables[i], contrasts) for i, contrasts in self._coded_terms[at]]
         shape = [len(variable.column_names(contrasts)) for variable, contrasts in term]
         return term, tuple(map(int, np.unravel_index(column - self._starts[at], shape)))
 
-    def _perturbed(self, name: str, beside: set[str]) -> Rows:
+    def _perturbed(self, name: str, beside: set[str]) -> SelectedRows:
         """The rows of the columns `beside`, with `name` moved towards 0 by h/√12."""
         table, positions = self.rows.table, self.rows.positions
         values = table[name].to_numpy(dtype=float, na_value=np.nan, copy=True)
@@ -112,10 +112,10 @@ class Rounding:
         columns = {other: table[other].array for other in beside} | {name: values}
         return replace(self.rows, table=pd.DataFrame(columns, table.index, copy=False))
 
-    def _error(self, term: _Term, within: tuple[int, ...], perturbed: Rows) -> np.ndarray:
+    def _error(self, term: _Term, within: tuple[int, ...], perturbed: SelectedRows) -> np.ndarray:
         """(rows,) the change in one design column under the perturbation."""
 
-        def column(rows: Rows) -> np.ndarray:
+        def column(rows: SelectedRows) -> np.ndarray:
             parts = (
                 v.columns(rows if v.levels is None else self.rows, contrasts)[:, j]
                 for (v, contrasts), j in zip(term, within, strict=True)

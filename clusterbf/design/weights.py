@@ -6,14 +6,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from clusterbf.design.formula.coding import Variable
-from clusterbf.design.formula.evaluate import Rows, evaluate
-from clusterbf.design.formula.rows import as_floats, check_aligned, complete_rows, with_column
+from clusterbf.design.coding import Variable
+from clusterbf.design.formula.evaluate import SelectedRows, evaluate
 from clusterbf.design.formula.syntax import Column, columns_in, resolve
+from clusterbf.design.formula.values import Factor
+from clusterbf.design.rows import as_floats, check_aligned, complete_rows, with_column
 from clusterbf.errors import InputError
-from clusterbf.io.columns import Names, find_column, is_numeric, not_numbers, spellings, where
+from clusterbf.io.columns import (
+    ColumnNames,
+    find_column,
+    is_numeric,
+    matching_columns,
+    not_numbers,
+    where,
+)
 from clusterbf.io.labelled import stored_numbers
-from clusterbf.io.values import Labels
 
 ARRAY = "(array of weights)"
 """The name of weights that came as an array. It is their column's name for `missing` too."""
@@ -26,13 +33,13 @@ def choose_weights(
     if weights is None:
         return table, None
     if isinstance(weights, str):
-        return table, weight_variable(weights, Names.of(table))
+        return table, weight_variable(weights, ColumnNames.of(table))
     return _with_array(table, weights), Variable(ARRAY)
 
 
 def weight_variable(text: str, columns: Sequence[str]) -> Variable:
     """The column or expression that `text` is. A column's whole name needs no backticks."""
-    if spellings(text, columns):
+    if matching_columns(text, columns):
         return Variable(find_column(text, columns))
     try:
         expression, name = resolve(text.strip(), columns)
@@ -57,12 +64,12 @@ def compute_weights(table: pd.DataFrame, variable: Variable, used: Sequence[str]
         if not is_numeric(column):
             raise InputError(f"The weights must be numbers. {not_numbers(column)}")
         return pd.Series(as_floats(column, "The weights"), name=variable.name)
-    known = table[weight_columns(variable, Names.of(table))].notna().all(axis=1).to_numpy()
-    rows = Rows(table, np.flatnonzero(known & complete_rows(table, used)))
+    known = table[weight_columns(variable, ColumnNames.of(table))].notna().all(axis=1).to_numpy()
+    rows = SelectedRows(table, np.flatnonzero(known & complete_rows(table, used)))
     weights = np.where(known, 1.0, np.nan)
     if len(rows):
         values = evaluate(variable.expression, variable.name, rows, variable.states)
-        if isinstance(values, Labels) or values.ndim > 1:
+        if isinstance(values, Factor) or values.ndim > 1:
             raise InputError(f"The weights must be one number a row, and {variable.name} isn't.")
         weights[rows.positions] = values
     return pd.Series(weights, name=variable.name)

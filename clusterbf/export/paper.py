@@ -237,6 +237,6 @@ def _facts(result: Result, rows: pd.Index) -> list[str]:
         f"also in every model, {listed(always)}" * bool(always),
         "under separation, medians stand for means" * view.conditional.has_medians(),
         family_flag(problem),
-        "NOT CONVERGED" * bool(view.errors.doubt),
+        "NOT CONVERGED" * bool(view.errors.warning),
     ]
     return list(filter(None, facts))

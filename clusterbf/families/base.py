@@ -15,7 +15,7 @@ from typing import Protocol
 
 from clusterbf._util.hdf import Nested
 from clusterbf.design.design import Design
-from clusterbf.design.formula.response import ResponseReader
+from clusterbf.design.response import ResponseReader
 from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.options import Settings
 from clusterbf.posterior.conditional import ConditionalPosterior
@@ -24,7 +24,7 @@ from clusterbf.posterior.records import DrawnAverages
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.likelihood import Likelihood, WorkingProblem
 from clusterbf.problem.problem import Problem
-from clusterbf.problem.reduction import Reduced
+from clusterbf.problem.reduction import Reduction
 
 
 class Family(Protocol):
@@ -36,7 +36,7 @@ class Family(Protocol):
         return ResponseReader()
 
     def working_problem(
-        self, design: Design, settings: Settings, reduce: Callable[[Design], Reduced]
+        self, design: Design, settings: Settings, reduce: Callable[[Design], Reduction]
     ) -> WorkingProblem:
         """`reduce` takes a design to its QR factor. Unsuited settings raise an InputError."""
 

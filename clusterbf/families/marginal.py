@@ -125,7 +125,7 @@ class MarginalLikelihood(ABC):
         """(p) Rao-Blackwellised inclusion probabilities, from these posterior draws."""
         return self.neighbours(pair).inclusion(models)
 
-    def survey_seconds(self, models: Models) -> float:
+    def inclusion_seconds(self, models: Models) -> float:
         """The nominal cost of `inclusion_from`."""
         bases = np.maximum(self.neighbours(0).base_counts(models) - 1, 1)
         each = bases * self.fit_seconds(models.sum(self.problem.widths) + 1)
@@ -180,7 +180,7 @@ class _FittedNeighbours(Neighbours):
         self._known: dict[tuple[int, ...], tuple[float, np.ndarray]] = {}
 
     def flops(self, draws: Models) -> float:
-        return _FLOPS_PER_SECOND * self._marginal.survey_seconds(draws) / len(draws)
+        return _FLOPS_PER_SECOND * self._marginal.inclusion_seconds(draws) / len(draws)
 
     def flips(self, models: Models, drops: bool = True) -> Iterator[Flips]:
         for position, model in enumerate(models):

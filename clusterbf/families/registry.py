@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 
 from clusterbf._util.checks import one_of
-from clusterbf.design.formula.response import DEFAULT_READER, ResponseReader
+from clusterbf.design.response import DEFAULT_READER, ResponseReader
 from clusterbf.families.base import Family
 from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.problem.problem import Problem

@@ -30,11 +30,11 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-class Names(tuple[str, ...]):
+class ColumnNames(tuple[str, ...]):
     """A table's column names, with look-up in constant time."""
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Names":
+    def of(cls, table: pd.DataFrame) -> "ColumnNames":
         return cls(table.columns.tolist())
 
     def __contains__(self, name: object) -> bool:
@@ -53,19 +53,19 @@ class Names(tuple[str, ...]):
         return dict(alike)
 
 
-def spellings(name: str, columns: Sequence[str]) -> list[str]:
+def matching_columns(name: str, columns: Sequence[str]) -> list[str]:
     """The columns that `name` may mean: itself, or else those that have its `fold`."""
     if name in columns:
         return [name]
     wanted = unicodedata.normalize("NFC", name.strip())
-    names = columns if isinstance(columns, Names) else Names(columns)
+    names = columns if isinstance(columns, ColumnNames) else ColumnNames(columns)
     alike = list(names.folded.get(wanted.casefold(), ()))
     return [each for each in alike if unicodedata.normalize("NFC", each) == wanted][:1] or alike
 
 
 def find_column(name: str, columns: Sequence[str]) -> str:
     """The table's spelling of `name`. Raises an InputError unless exactly one column matches."""
-    found = spellings(name, columns)
+    found = matching_columns(name, columns)
     if len(found) == 1:
         return found[0]
     if found:

@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow.parquet
 from pyarrow import int64, types, uint64
 
+from clusterbf._util.messages import listed
 from clusterbf.io.cells import FLOAT_INTEGER_LIMIT
 from clusterbf.io.memory import check_room
 from clusterbf.io.request import RawTable, ReadRequest
-from clusterbf.io.values import listed
 from clusterbf.io.wide import is_wide, with_replaced
 
 _BATCHES = 32

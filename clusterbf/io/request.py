@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from clusterbf.errors import InputError, unknown
-from clusterbf.io.columns import fold, spellings
+from clusterbf.io.columns import fold, matching_columns
 from clusterbf.options import ReadOptions
 
 
@@ -47,7 +47,7 @@ class ReadRequest:
                 raise self._undecided(f"{len(tables)} {kind}s", tables)
             return tables[0]
         name = str(self.options.sheet).lstrip("/") or "/"
-        if len(alike := spellings(name, tables)) != 1:
+        if len(alike := matching_columns(name, tables)) != 1:
             raise unknown(kind, name, tables)
         return alike[0]
 

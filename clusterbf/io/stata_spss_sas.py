@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from clusterbf._util.messages import listed
 from clusterbf.io.cells import SECONDS_PER_DAY, from_seconds, label
 from clusterbf.io.labelled import with_labels
 from clusterbf.io.memory import check_room
 from clusterbf.io.request import RawTable, ReadRequest
-from clusterbf.io.values import listed
 
 ValueLabels = Mapping[str, Mapping[Any, str]]
 """For each column that has labels, the label of each stored value."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from clusterbf.errors import InputError
 from clusterbf.io.cells import label
-from clusterbf.io.columns import REPEATED, UNNAMED, spellings, unnamed
+from clusterbf.io.columns import REPEATED, UNNAMED, matching_columns, unnamed
 from clusterbf.io.dtypes import with_inferred_type
 from clusterbf.io.memory import within_memory
 from clusterbf.io.request import RawTable, ReadRequest
@@ -94,7 +94,8 @@ def _with_wanted_index(table: pd.DataFrame, wanted: Collection[str]) -> pd.DataF
     added = [
         name
         for name in dict.fromkeys(levels)
-        if spellings(name, list(wanted)) and not spellings(name, tidy_names(table.columns.tolist()))
+        if matching_columns(name, list(wanted))
+        and not matching_columns(name, tidy_names(table.columns.tolist()))
     ]
     columns = {name: table.index.get_level_values(name) for name in added}
     return (

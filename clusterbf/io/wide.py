@@ -37,7 +37,7 @@ def numeric_block(table: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
     return table.iloc[:, at].to_numpy(np.float64)
 
 
-def in_tiles(count: int, rows: int) -> Iterator[slice]:
+def column_blocks(count: int, rows: int) -> Iterator[slice]:
     """Cuts `count` columns of so many `rows` into consecutive blocks of about 2 MB."""
     step = max(_CELLS_PER_BLOCK // max(rows, 1), 16)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
@@ -51,7 +51,8 @@ def summarise_blocks(
     plain = plain_columns(table)[positions]
     positions = positions[plain]
     return plain, [
-        summary(numeric_block(table, positions[at])) for at in in_tiles(plain.sum(), len(table))
+        summary(numeric_block(table, positions[at]))
+        for at in column_blocks(plain.sum(), len(table))
     ]
 
 

@@ -170,7 +170,7 @@ def accuracy(views: Sequence[View]) -> str:
 
 
 def _approximation(views: Sequence[View]) -> str:
-    if any(view.errors.doubt for view in views):
+    if any(view.errors.warning for view in views):
         return "NOT CONVERGED: the errors may be larger than they seem."
     if views[0].sampled:
         return "The models were sampled."

@@ -6,8 +6,6 @@ import numpy as np
 
 from clusterbf.models import Models
 from clusterbf.posterior.records import Averages, DrawnAverages, Posterior, Ranking, Record
-from clusterbf.posterior.records import Errors as Errors
-from clusterbf.posterior.sample import ModelSample as ModelSample
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior
 

@@ -262,5 +262,5 @@ def _remove(entries: _EntrySets, term: np.ndarray, models: Models) -> tuple[np.n
 
 def _distinct_by_label(label: np.ndarray, models: Models) -> tuple[np.ndarray, np.ndarray]:
     """The first position of each distinct (label, model), and which of those each position has."""
-    keys = label.astype(np.int64) * len(models) + models.places()
+    keys = label.astype(np.int64) * len(models) + models.unique_inverse()
     return np.unique(keys, return_index=True, return_inverse=True)[1:]

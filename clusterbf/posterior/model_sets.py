@@ -26,7 +26,7 @@ def allowed_models(space: ModelSpace) -> Models:
 
 def distinct(models: Models) -> tuple[Models, np.ndarray]:
     """The distinct models, and for each of the given ones its position among them."""
-    which = models.places()
+    which = models.unique_inverse()
     example = np.zeros(which.max(initial=-1) + 1, np.intp)
     example[which] = np.arange(len(which))
     return models[example], which
@@ -39,7 +39,7 @@ def first_occurrences(labels: np.ndarray) -> np.ndarray:
 
 def positions_in(known: Models, models: Models) -> np.ndarray:
     """Each model's position among the `known` ones, or −1."""
-    places = Models.joined([known, models]).places()
+    places = Models.joined([known, models]).unique_inverse()
     position = np.full(places.max(initial=0) + 1, -1)
     position[places[: len(known)]] = np.arange(len(known))
     return position[places[len(known) :]]

@@ -65,7 +65,7 @@ def noise_variance(problem: Problem, noise: float) -> float:
 
 def affordable(problem: Problem, models: Models, share: float = 1) -> Models:
     """As many of the first models as can be fitted with this share of the budgets above."""
-    first = np.unique(models.places(), return_index=True)[1]
+    first = np.unique(models.unique_inverse(), return_index=True)[1]
     columns, (work, moments) = models[first].sum(problem.widths), np.zeros((2, len(models)))
     work[first] = columns**2.0 * (len(problem.regression.factor) + 500)
     moments[first] = columns + len(problem.fixed_names)

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from clusterbf._util.warn import warn
-from clusterbf.design.effects.absorbed import Absorbed, combined
-from clusterbf.design.formula.new_rows import Encoded
-from clusterbf.design.formula.rows import as_floats
+from clusterbf.design.effects.absorbed import FixedEffects, interaction_codes
+from clusterbf.design.new_rows import Encoded
+from clusterbf.design.rows import as_floats
 from clusterbf.errors import InputError
 from clusterbf.problem.problem import Problem
 
@@ -86,7 +86,7 @@ def _inverse_weights(weights: Any, complete: np.ndarray) -> np.ndarray:
 
 
 def _new_effects(
-    absorbed: Absorbed, ids: np.ndarray, complete: np.ndarray, spread: bool
+    absorbed: FixedEffects, ids: np.ndarray, complete: np.ndarray, spread: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Flags the rows whose effects are identified; what those take out of [X0 X y]; their leverage.
 
@@ -113,14 +113,14 @@ def _new_effects(
     rows = absorbed.indicators(levels[:, settled])
     if not spread:
         return (settled, rows @ absorbed.effects, np.full(rows.shape[0], np.nan))
-    cell = combined(levels[:, settled])
+    cell = interaction_codes(levels[:, settled])
     distinct = np.unique(cell, return_index=True)[1]
-    if len(distinct) <= absorbed.most_leverages:
+    if len(distinct) <= absorbed.max_leverages:
         leverage = absorbed.leverage(rows[distinct])[cell]
     else:
         leverage = np.full(len(cell), np.nan)
         warn(
             "These predictions have only a mean. With so many levels in two factors, the sd takes "
-            f"a solve for each row: give at most {absorbed.most_leverages:,} rows at a time."
+            f"a solve for each row: give at most {absorbed.max_leverages:,} rows at a time."
         )
     return (settled, rows @ absorbed.effects, leverage)

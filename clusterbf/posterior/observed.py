@@ -56,9 +56,9 @@ class Observed:
 
     def __init__(self, problem: Problem, source: Source, labels: bool = False) -> None:
         self._labels = labels
-        from clusterbf.design.formula.arrays import as_table
-        from clusterbf.design.formula.new_rows import needed_columns
-        from clusterbf.design.formula.rows import as_floats
+        from clusterbf.design.arrays import as_table
+        from clusterbf.design.new_rows import needed_columns
+        from clusterbf.design.rows import as_floats
         from clusterbf.io.table import read_table
 
         self.problem, self.source, data, coding = problem, source, source.data, problem.coding
@@ -90,8 +90,8 @@ class Observed:
 
     def weights(self) -> np.ndarray:
         """Those of the source, or else by the fit's own column or expression; 1 with neither."""
-        from clusterbf.design.formula.new_rows import new_weights
-        from clusterbf.design.formula.rows import as_floats
+        from clusterbf.design.new_rows import new_weights
+        from clusterbf.design.rows import as_floats
 
         coding, given = self.problem.coding, self.source.weights
         if given is None and not coding.weights:
@@ -102,12 +102,12 @@ class Observed:
 
     def usable(self) -> np.ndarray:
         """Flags the rows that a fit would use. Weights count only if they are at hand."""
-        from clusterbf.design.formula.new_response import with_codes_marked
-        from clusterbf.design.formula.rows import complete_rows
-        from clusterbf.io.columns import Names, spellings
+        from clusterbf.design.new_response import with_codes_marked
+        from clusterbf.design.rows import complete_rows
+        from clusterbf.io.columns import ColumnNames, matching_columns
 
-        columns, codes = Names.of(self.table), self.problem.coding.missing
-        used = [column for name in self._needed for column in spellings(name, columns)]
+        columns, codes = ColumnNames.of(self.table), self.problem.coding.missing
+        used = [column for name in self._needed for column in matching_columns(name, columns)]
         marked = with_codes_marked(self.table, used, codes, self.source.reading.missing)
         usable = complete_rows(marked, used) & self._response().present
         try:
@@ -138,8 +138,8 @@ class Observed:
                 raise error from None
 
     def _response(self) -> Any:
-        from clusterbf.design.formula.new_response import Response
-        from clusterbf.design.formula.rows import as_outcomes, check_aligned
+        from clusterbf.design.new_response import NewResponse
+        from clusterbf.design.rows import as_outcomes, check_aligned
 
         problem, y, table = self.problem, self.source.y, self.table
         if y is not None:
@@ -152,7 +152,7 @@ class Observed:
                 )
             table = pd.DataFrame({problem.response: values.ravel()})
         given = self.source.reading.missing if y is None else None
-        return Response(problem.response, table, problem.coding.missing, given, problem.notes)
+        return NewResponse(problem.response, table, problem.coding.missing, given, problem.notes)
 
 
 def chosen(own: Source | None, given: Source, purpose: str) -> Source:

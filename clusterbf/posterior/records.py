@@ -15,13 +15,13 @@ from clusterbf.problem.problem import Pair, Problem
 class Errors:
     """Monte Carlo standard errors of a Posterior's fields of the same names.
 
-    `doubt` is the warning that says which convergence checks failed, and is empty if none did.
+    `warning` is the warning that says which convergence checks failed, and is empty if none did.
     """
 
     log_normalizer: float
     inclusion: np.ndarray
     dimension: np.ndarray
-    doubt: str
+    warning: str
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Ranking:
 
     def distinct(self) -> "Ranking":
         """The first row of each model."""
-        return self[first_occurrences(self.models.places())]
+        return self[first_occurrences(self.models.unique_inverse())]
 
 
 @dataclass(frozen=True)

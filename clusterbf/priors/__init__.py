@@ -5,5 +5,5 @@ space           the allowed models, which `counting` counts
 models          the priors on those, by name
 dilution        the factor det(R)^power in a model's prior; `dilution_total` and `dilution_smc`
                 normalise it
-spelling        the syntax that both kinds of prior share
+syntax          the syntax that both kinds of prior share
 """

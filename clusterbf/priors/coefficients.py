@@ -31,7 +31,7 @@ _MODELS_PER_BATCH = 256
 class _Batch(NamedTuple):
     """The `rows` of some models of one rank, with x = (1/Q − 1)/r and the TESS scale r of each."""
 
-    hyperprior: hyperpriors.Law
+    hyperprior: hyperpriors.Hyperprior
     rows: np.ndarray
     x: np.ndarray
     r: np.ndarray
@@ -68,7 +68,7 @@ class Prior:
         """Of the TESS scale r = max(slope·(nT + 1), 1) at rank k. It is 0 for the other priors."""
         return 1 / (self.numbers["s0"] + self.numbers["s1"] * k) if self.form == "tess" else 0.0
 
-    def law(self, k: int) -> hyperpriors.Law:
+    def hyperprior(self, k: int) -> hyperpriors.Hyperprior:
         """The hyperprior on g at rank k. For TESS it is that of the scale r = 1."""
         residual_df, given = self.n - self.k0, self.numbers
         match self.form:
@@ -121,7 +121,7 @@ class Prior:
     def _batches(self, k: np.ndarray, q: np.ndarray, effective: np.ndarray) -> list[_Batch]:
         batches = []
         for rank in np.unique(k).tolist():
-            hyperprior, of_rank = self.law(rank), np.flatnonzero(k == rank)
+            hyperprior, of_rank = self.hyperprior(rank), np.flatnonzero(k == rank)
             for start in range(0, len(of_rank), _MODELS_PER_BATCH):
                 rows = of_rank[start : start + _MODELS_PER_BATCH]
                 r = np.maximum(self.slope(rank) * (effective[rows] + 1), 1)

@@ -50,7 +50,7 @@ class PriorSums(NamedTuple):
     inclusion  (sizes, p) the share of that sum in the models that hold each term
     """
 
-    tilt: np.ndarray
+    log_odds: np.ndarray
     log_total: np.ndarray
     inclusion: np.ndarray
 
@@ -59,17 +59,17 @@ class PriorSums(NamedTuple):
 class Dilution:
     """The factor det(R)^power, for the terms of one problem.
 
-    widths   (p) each term's number of columns
-    own      (p) log det V_jᵀV_j of each term's own columns
-    settled  whether the problem's model priors have been normalised with this factor
-    sums     those that an enumeration made, which are kept to normalise further model priors
+    widths         (p) each term's number of columns
+    term_log_dets  (p) log det V_jᵀV_j of each term's own columns
+    normalised     whether the problem's model priors have been normalised with this factor
+    sums           those that an enumeration made, kept to normalise further model priors
     """
 
     power: float
     columns: UnitColumns
     widths: np.ndarray
-    own: np.ndarray
-    settled: bool = False
+    term_log_dets: np.ndarray
+    normalised: bool = False
     sums: tuple[PriorSums, ...] = ()
 
     @classmethod
@@ -77,25 +77,25 @@ class Dilution:
         cls, power: float, columns: UnitColumns, widths: np.ndarray, terms: Sequence[str]
     ) -> Self:
         """Raises an InputError for a term whose own columns are linearly dependent."""
-        own, wide = np.zeros(len(widths)), np.flatnonzero(widths > 1)
-        own[wide] = log_determinants(columns, widths, Models(wide[:, None]))
-        if np.isinf(own).any():
-            name = terms[int(own.argmin())]
+        term_log_dets, wide = np.zeros(len(widths)), np.flatnonzero(widths > 1)
+        term_log_dets[wide] = log_determinants(columns, widths, Models(wide[:, None]))
+        if np.isinf(term_log_dets).any():
+            name = terms[int(term_log_dets.argmin())]
             raise InputError(
                 f"--dilution can't weigh {name}, whose own columns depend on "
                 "each other, or on the always terms. Merge its empty or redundant levels, or take "
                 "it out of the formula."
             )
-        return cls(power, columns, widths, own)
+        return cls(power, columns, widths, term_log_dets)
 
     @property
-    def tilt(self) -> np.ndarray:
+    def log_odds(self) -> np.ndarray:
         """(p) the part of the log factor that is a sum over terms, and acts as prior log odds."""
-        return -self.power * self.own
+        return -self.power * self.term_log_dets
 
     def log_factor(self, models: Models) -> np.ndarray:
         """(models) power·log det R, which is −∞ for a model with dependent columns."""
-        logs = log_determinants(self.columns, self.widths, models) - models.sum(self.own)
+        logs = log_determinants(self.columns, self.widths, models) - models.sum(self.term_log_dets)
         return np.asarray(self.power * np.minimum(logs, 0))
 
 

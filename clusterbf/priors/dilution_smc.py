@@ -62,11 +62,11 @@ class _Sampler:
     ) -> None:
         self.prior, self.dilution, self.space, self.rng = prior, dilution, space, rng
         # By size, the log of Σ exp(Σ log odds); and of the undiluted mass of that size and above.
-        self.log_undiluted = space.generating_polynomial(prior.tilt).log_weights()
+        self.log_undiluted = space.generating_polynomial(prior.log_odds).log_weights()
         self.log_tail = np.logaddexp.accumulate((prior.by_size + self.log_undiluted)[::-1])[::-1]
         self.children = np.flatnonzero(list(map(bool, space.needs)))
         self.needs = Models.of([space.needs[child] for child in self.children.tolist()])
-        self.backward = np.exp(-prior.tilt.clip(-200, 200))
+        self.backward = np.exp(-prior.log_odds.clip(-200, 200))
         self.factors = _CholeskyFactors(dilution)
 
     def run(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -95,8 +95,10 @@ class _Sampler:
                     break
 
                 # The ratios f(γ + j)/f(γ), by particle and term.
-                logs = self.dilution.power * factors.log_pivots() + self.dilution.tilt
-                logs = np.where(addable & (weight > 0)[:, None], logs + self.prior.tilt, -np.inf)
+                logs = self.dilution.power * factors.log_pivots() + self.dilution.log_odds
+                logs = np.where(
+                    addable & (weight > 0)[:, None], logs + self.prior.log_odds, -np.inf
+                )
                 if (peak := logs.max()) == -np.inf:
                     break
                 ratios, log_scale = np.exp(logs - peak), log_scale + peak

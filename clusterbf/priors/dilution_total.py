@@ -22,7 +22,7 @@ from clusterbf.priors.dilution import Dilution, PriorSums
 from clusterbf.priors.dilution_smc import estimate_masses
 from clusterbf.priors.models import ModelPrior, PriorErrors
 from clusterbf.priors.space import ModelSpace
-from clusterbf.priors.spelling import shortened
+from clusterbf.priors.syntax import shortened
 
 MAX_LISTED_MODELS = 2**16
 _EXTENSIONS_PER_BATCH = 2**18
@@ -66,7 +66,7 @@ def _exact_sums(
 ) -> PriorSums | None:
     """The sums for the prior's log odds, or None if they must be estimated."""
     for sums in dilution.sums:
-        if np.array_equal(sums.tilt, prior.tilt):
+        if np.array_equal(sums.log_odds, prior.log_odds):
             return sums
     if dilution.columns.held is not None:
         raise InputError(
@@ -74,7 +74,7 @@ def _exact_sums(
             f"{shortened(prior.name)}. Add it with --model-prior (model_prior= in Python) and run "
             "again."
         )
-    return _sums_by_listing(prior.tilt, dilution, space) if space.count <= max_listed else None
+    return _sums_by_listing(prior.log_odds, dilution, space) if space.count <= max_listed else None
 
 
 def _standard_errors(sizes: np.ndarray, terms: np.ndarray) -> PriorErrors:

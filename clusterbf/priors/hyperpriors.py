@@ -26,7 +26,7 @@ class Integrals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Law:
+class Hyperprior:
     """A hyperprior on g, for models of rank `k`. `residual_df` is the null model's, n − k0."""
 
     k: int
@@ -60,7 +60,7 @@ class Law:
 
 
 @dataclass(frozen=True)
-class FixedG(Law):
+class FixedG(Hyperprior):
     """Zellner's g-prior, with a given g."""
 
     g: float
@@ -70,7 +70,7 @@ class FixedG(Law):
 
 
 @dataclass(frozen=True)
-class LocalEmpiricalBayes(Law):
+class LocalEmpiricalBayes(Hyperprior):
     """The g that maximises the model's B: max(F − 1, 0), with F = x (n − k0 − k)/k."""
 
     @property
@@ -84,7 +84,7 @@ class LocalEmpiricalBayes(Law):
 
 
 @dataclass(frozen=True)
-class Bic(Law):
+class Bic(Hyperprior):
     """Schwarz's approximation log B = −(n/2) log Q − (k/2) log n, with no shrinkage."""
 
     n: int
@@ -95,7 +95,7 @@ class Bic(Law):
 
 
 @dataclass(frozen=True)
-class Continuous(Law):
+class Continuous(Hyperprior):
     """A density h for g > `lower`. `log_density` gives log h as a function of s = log(g − lower).
 
     It changes shape below g = `scale`, and falls off as g^(−tail − 1) above it.

@@ -20,7 +20,7 @@ from clusterbf.errors import InputError, unknown
 from clusterbf.models import Models
 from clusterbf.priors.dilution import Dilution
 from clusterbf.priors.space import ModelSpace
-from clusterbf.priors.spelling import bind, shortened, spell, split_call
+from clusterbf.priors.syntax import bind, shortened, spell, split_call
 
 ModelPriorLike = str | Sequence[float] | Mapping[str, float] | np.ndarray
 
@@ -66,7 +66,7 @@ class ModelPrior:
 
     name: str
     by_size: np.ndarray
-    tilt: np.ndarray
+    log_odds: np.ndarray
     inclusion: np.ndarray
     dimension: np.ndarray
     dilution: Dilution | None = None
@@ -86,7 +86,9 @@ class ModelPrior:
 
     def log_weight(self, models: Models) -> np.ndarray:
         """(models) log P less `by_size`: the terms' log odds, and the dilution's log factor."""
-        return models.sum(self.tilt) + (self.dilution.log_factor(models) if self.dilution else 0)
+        return models.sum(self.log_odds) + (
+            self.dilution.log_factor(models) if self.dilution else 0
+        )
 
 
 def automatic_model_prior(p: int, columns: int, limiting_sample_size: float) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from clusterbf.errors import InputError, unknown
 from clusterbf.priors.coefficients import Prior
-from clusterbf.priors.spelling import bind, spell, split_call
+from clusterbf.priors.syntax import bind, spell, split_call
 
 _ALIASES = {"r1": "robust", "r2": "berger", "li": "hyper-g-n", "jzs": "zellner-siow"}
 """The other names that Forte's thesis has for some priors."""

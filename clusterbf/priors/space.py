@@ -69,7 +69,7 @@ class ModelSpace:
         """`max_columns`, or None if the size cap alone keeps every model within it."""
         return self.max_columns if self._widest > (self.max_columns or 0) else None
 
-    def within(self, columns: int, widths: np.ndarray) -> "ModelSpace":
+    def limited_to_columns(self, columns: int, widths: np.ndarray) -> "ModelSpace":
         """The models of at most so many columns, with the size cap lowered to the largest's.
 
         A limit that is found to exclude no model is not recorded.

@@ -22,8 +22,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from clusterbf.design.coding import Coding, Variable
 from clusterbf.design.design import Design, Term
-from clusterbf.design.formula.coding import Coding, Variable
 from clusterbf.errors import InputError, unknown
 from clusterbf.problem.regression import Regression
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.priors.space import ModelSpace
-from clusterbf.problem.few_rows import MIN_RESIDUAL_DF
+from clusterbf.problem.column_limit import MIN_RESIDUAL_DF
 from clusterbf.problem.regression import Regression
 
-MOST_MODELS = 2**24
+MAX_MODELS = 2**24
 """With more models, averages are from draws unless exact ones are asked for."""
 _MAX_WORK = 1e10
 """In units of about 0.1 ns: a second on one core, which is what averages from draws cost too."""
@@ -25,7 +25,7 @@ def exact_by_default(space: ModelSpace, widths: np.ndarray, regression: Regressi
     They can't where a model may have fewer than three residual degrees of freedom: such models
     hold most of the variance, and are seldom drawn.
     """
-    if space.count > MOST_MODELS:
+    if space.count > MAX_MODELS:
         return False
     widest = min(np.sort(widths)[::-1][: space.max_size].sum(), space.max_columns or np.inf)
     if widest > regression.n - regression.k0 - MIN_RESIDUAL_DF:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import compress
 
+from clusterbf._util.messages import all_or_first, first_notes
 from clusterbf.errors import InputError, unknown
-from clusterbf.io.values import all_or_first, first_notes
 from clusterbf.priors.space import ModelSpace
 
 _MAX_SET_SIZE = 2000

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.sparse import csr_array, vstack
 
-from clusterbf.problem.rank import eliminate, needed_null_vectors, order_free_thresholds
+from clusterbf.problem.rank import eliminate, order_free_thresholds, sparse_null_vectors
 from clusterbf.problem.rounded_dependencies import MIN_GAP, ErrorProducts, restore_dependencies
 
 _DIRECTIONS = 8
@@ -81,7 +81,7 @@ class DependencySearch:
             thresholds = self.thresholds[suspects]
             rows = np.asarray(np.linalg.qr(self.columns[:, suspects], "r"))
             triangle = eliminate(rows, thresholds)[0]
-            found = csr_array(needed_null_vectors(triangle, thresholds))
+            found = csr_array(sparse_null_vectors(triangle, thresholds))
             shape = found.shape[0], self.response
             self._longer = csr_array((found.data, suspects[found.indices], found.indptr), shape)
             self.thresholds[suspects] = order_free_thresholds(triangle, thresholds, residual_df)

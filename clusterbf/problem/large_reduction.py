@@ -14,10 +14,10 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, hstack, vstack
 
 from clusterbf.design.design import Design, Term
-from clusterbf.io.wide import in_tiles
+from clusterbf.io.wide import column_blocks
 from clusterbf.problem.large_dependencies import DependencySearch, qr_append_rows
 from clusterbf.problem.reduction import (
-    Reduced,
+    Reduction,
     ScaledRows,
     before_absorbing,
     candidate_names,
@@ -64,7 +64,7 @@ class _Projection:
     centred_of_x0: np.ndarray
 
 
-def reduce_large(design: Design, find_rounded: bool = True) -> Reduced:
+def reduce_large(design: Design, find_rounded: bool = True) -> Reduction:
     """The counterpart of `reduce_dense`, to which it passes `find_rounded` on."""
     n, c, c0 = design.n, design.candidates.shape[1], len(design.fixed_names)
     null_design = _with_columns(design, np.zeros(0, int))
@@ -79,7 +79,7 @@ def reduce_large(design: Design, find_rounded: bool = True) -> Reduced:
     kept, restored = np.flatnonzero(~left_out), restored or bool(rounding.any())
     if not is_large(len(kept)):
         few = _reduce_few(design, kept, of_left_out, find_rounded)
-        return Reduced(few.regression, few.restored or restored, few.nearly)
+        return Reduction(few.regression, few.restored or restored, few.nearly)
 
     used = np.append(kept, c)
     residual, factor = projection.residual[used], _unit_columns(projection, used)
@@ -116,7 +116,7 @@ def reduce_large(design: Design, find_rounded: bool = True) -> Reduced:
         ),
     )
     nearly += nearly_in_x0 + [tuple((c0 + kept[list(each)]).tolist()) for each in search.nearly]
-    return Reduced(regression, restored or bool(search.error.any()), nearly)
+    return Reduction(regression, restored or bool(search.error.any()), nearly)
 
 
 def _project(design: Design, null_rows: ScaledRows, k0: int) -> _Projection:
@@ -159,7 +159,9 @@ def _project(design: Design, null_rows: ScaledRows, k0: int) -> _Projection:
         unit=unit,
         fit=root @ coordinates,
         root=root,
-        raw=raw if design.taken is None else np.maximum(raw, design.taken[c0:] / unit),
+        raw=raw
+        if design.original_norms is None
+        else np.maximum(raw, design.original_norms[c0:] / unit),
         centred=centred,
         residual=residual,
         peak=peak,
@@ -182,7 +184,7 @@ def _thin_qr(columns: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
 def _column_tiles(design: Design) -> Iterator[tuple[slice, np.ndarray]]:
     """The positions and values of the columns of [X y], some at a time."""
     n, c = design.candidates.shape
-    for at in in_tiles(c, n):
+    for at in column_blocks(c, n):
         yield at, np.asfortranarray(design.candidates[:, at])
     yield slice(c, c + 1), design.y[:, None]
 
@@ -210,13 +212,13 @@ def _with_columns(design: Design, kept: np.ndarray) -> Design:
         terms=tuple(Term(names[j], (names[j],)) for j in kept),
         candidates=design.candidates[:, kept],
         rounding=lambda columns, weights: design.rounding(place[list(columns)].tolist(), weights),
-        taken=None if design.taken is None else design.taken[place],
+        original_norms=None if design.original_norms is None else design.original_norms[place],
     )
 
 
 def _reduce_few(
     design: Design, kept: np.ndarray, of_left_out: csr_array, find_rounded: bool
-) -> Reduced:
+) -> Reduction:
     """The dense reduction of the `kept` columns, where X0 explains so many that those are few."""
     c0 = len(design.fixed_names)
     few, restored, nearly = reduce_dense(_with_columns(design, kept), find_rounded)
@@ -224,7 +226,7 @@ def _reduce_few(
     shape = own.shape[0], of_left_out.shape[1]
     relations = vstack([csr_array((own.data, place[own.indices], own.indptr), shape), of_left_out])
     regression = replace(few, kept=kept[few.kept], relations=csr_array(relations))
-    return Reduced(regression, restored, [tuple(place[list(each)].tolist()) for each in nearly])
+    return Reduction(regression, restored, [tuple(place[list(each)].tolist()) for each in nearly])
 
 
 def _error_products(design: Design, projection: _Projection, columns: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clusterbf.models import ABSENT, Models
-from clusterbf.problem.minimum_norm import least_length, triangle_of
+from clusterbf.problem.minimum_norm import minimum_norm_solution, triangle_of
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.regression import Regression
 
@@ -245,7 +245,7 @@ def _by_qr(regression: Regression, columns: np.ndarray) -> _Solution:
     tied = regression.unidentified[-len(regression.thresholds) :][columns]
     for m in np.flatnonzero(~full & (np.abs(root) > _NEARLY_SINGULAR).any(axis=(1, 2))):
         given = triangle[m, :, :-1], rank[m], triangle[m, :, -1:], tied[m]
-        estimate[m, :, None], root[m, :, : rank[m]] = least_length(*given)
+        estimate[m, :, None], root[m, :, : rank[m]] = minimum_norm_solution(*given)
     q = np.where(rank == residual_df, 0, np.where(rank == 0, 1, np.minimum(q, 1)))
     return _Solution(estimate, root, rank, q)
 
@@ -272,3 +272,42 @@ def _by_svd(triangle: np.ndarray, rank: np.ndarray) -> tuple[np.ndarray, ...]:
     response = (left.swapaxes(1, 2) @ triangle[:, :, -1:])[..., 0]
     root = right.swapaxes(1, 2) / np.where(kept[:, :-1], values, np.inf)[:, None, :]
     return (root @ response[:, :-1, None])[..., 0], root, (response**2 * ~kept).sum(axis=1)
+
+
+class Span:
+    """The span of a model's columns, by Gram-Schmidt with one reorthogonalisation.
+
+    vectors   (c + 1, r) the candidate columns and y, as rows
+    basis     (k, r) an orthonormal basis of the model's columns
+    residual  (r) what that leaves of y
+    """
+
+    def __init__(self, problem: Problem, terms: Iterable[int] = ()) -> None:
+        self.problem, self.vectors = problem, problem.regression.factor.T
+        self._first_column = np.append(0, problem.widths.cumsum())
+        self.basis, self.residual = self.vectors[:0], self.vectors[-1]
+        for term in terms:
+            self.add(term)
+
+    @property
+    def rank(self) -> int:
+        return len(self.basis)
+
+    @property
+    def q(self) -> float:
+        """SSE/SSE0, which is exactly 0 in a saturated model."""
+        return min(float(self.residual @ self.residual), 1) * (self.rank < self.problem.residual_df)
+
+    def add(self, term: int) -> None:
+        """Extends the basis by those of the term's columns that are independent of it."""
+        for column in range(self._first_column[term], self._first_column[term + 1]):
+            residual = self._residual_of(self.vectors[column])
+            length = np.linalg.norm(residual)
+            if length > self.problem.regression.thresholds[column] and self.q:
+                self.basis = np.vstack([self.basis, residual / length])
+                self.residual = self._residual_of(self.residual)
+
+    def _residual_of(self, vector: np.ndarray) -> np.ndarray:
+        for _ in range(2):
+            vector = vector - self.basis @ vector @ self.basis
+        return vector

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple, Protocol
 
 from clusterbf._util.hdf import Nested
-from clusterbf.problem.reduction import Reduced
+from clusterbf.problem.reduction import Reduction
 from clusterbf.problem.regression import Regression
 
 
@@ -88,7 +88,7 @@ class WorkingProblem(NamedTuple):
     identity    what the fingerprint must cover, beyond the data and the common settings
     """
 
-    reduced: Reduced
+    reduced: Reduction
     likelihood: Likelihood
     notes: tuple[str, ...] = ()
     identity: tuple[object, ...] = ()

@@ -17,7 +17,7 @@ def triangle_of(matrices: np.ndarray) -> np.ndarray:
     return cast(np.ndarray, np.linalg.qr(matrices, mode="r"))
 
 
-def least_length(
+def minimum_norm_solution(
     matrix: np.ndarray, rank: int, right: np.ndarray, tied: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """V⁺ @ `right`, and F with FFᵀ = (VᵀV)⁺. Only the `tied` columns can be in a dependency.

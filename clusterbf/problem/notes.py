@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from clusterbf._util.messages import all_or_first, first_notes
 from clusterbf.design.design import Design
-from clusterbf.io.values import all_or_first, first_notes
 from clusterbf.priors.space import ModelSpace
-from clusterbf.problem.few_rows import can_saturate
-from clusterbf.problem.rank import dependencies_within
-from clusterbf.problem.reduction import Reduced
+from clusterbf.problem.column_limit import can_saturate
+from clusterbf.problem.rank import short_dependencies
+from clusterbf.problem.reduction import Reduction
 from clusterbf.problem.regression import Regression
 
 
@@ -44,10 +44,10 @@ def saturation_notes(design: Design, regression: Regression, space: ModelSpace) 
     ]
 
 
-def dependency_notes(design: Design, reduced: Reduced, space: ModelSpace) -> list[str]:
+def dependency_notes(design: Design, reduced: Reduction, space: ModelSpace) -> list[str]:
     """On the exact dependencies that an allowed model could hold, and on the near ones."""
     regression = reduced.regression
-    found = dependencies_within(regression, space.max_columns or regression.n - regression.k0)
+    found = short_dependencies(regression, space.max_columns or regression.n - regression.k0)
     if not (found or reduced.nearly):
         return []
     labels, fitted = _labels(design), len(design.fixed_names) + regression.kept
@@ -74,7 +74,7 @@ def _labels(design: Design) -> list[str]:
     """A name for each column of [X0 X]. Sum-to-zero contrasts, never shown, take their term's."""
     coding = design.coding
     labels: list[str] = []
-    for recipe in coding.fixed_recipes + coding.candidates:
+    for recipe in coding.fixed_terms + coding.candidates:
         contrasted = any(contrasts and coding.variables[i].levels for i, contrasts in recipe)
         names = coding.column_names(recipe)
         labels += [coding.name(recipe)] * len(names) if contrasted else names

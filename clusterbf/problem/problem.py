@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from clusterbf.design.formula.coding import Coding
+from clusterbf.design.coding import Coding
 from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.dilution import Dilution, PriorSums
@@ -22,7 +22,7 @@ from clusterbf.priors.names import parse_prior
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.likelihood import Likelihood
 from clusterbf.problem.regression import Regression
-from clusterbf.problem.reported import Reported
+from clusterbf.problem.reported import ReportedCoefficients
 
 Pair = tuple[Prior, ModelPrior]
 
@@ -59,7 +59,7 @@ class Problem:
     coding: Coding
     regression: Regression
     likelihood: Likelihood
-    reported: Reported
+    reported: ReportedCoefficients
     space: ModelSpace
     priors: tuple[Prior, ...]
     model_priors: tuple[ModelPrior, ...]
@@ -88,12 +88,14 @@ class Problem:
     @property
     def rows(self) -> int:
         """The rows used. With fixed effects, the analysis counts fewer: `regression.n`."""
-        return self.regression.n + self.coding.spent
+        return self.regression.n + self.coding.absorbed_df
 
     @property
     def counted_rows(self) -> str:
         """`regression.n`, for a message."""
-        return f"{self.regression.n} rows" + " beyond the fixed effects" * bool(self.coding.spent)
+        return f"{self.regression.n} rows" + " beyond the fixed effects" * bool(
+            self.coding.absorbed_df
+        )
 
     @property
     def p(self) -> int:
@@ -119,27 +121,27 @@ class Problem:
         """The dilution that all the model priors share, if they have one."""
         return self.model_priors[0].dilution
 
-    def settled(
-        self, sums: Sequence[PriorSums] = (), few: int = MAX_LISTED_MODELS
+    def normalised(
+        self, sums: Sequence[PriorSums] = (), max_listed: int = MAX_LISTED_MODELS
     ) -> tuple["Problem", np.ndarray]:
         """The problem with its diluted model priors normalised, and (pairs) −log of their totals.
 
         That is to be added to any log posterior weight computed before. `sums` are those that an
-        enumeration made. Without them, up to `few` models are listed, and more are sampled.
+        enumeration made. Without them, up to `max_listed` models are listed, and more are sampled.
         """
-        if not self.dilution or self.dilution.settled:
+        if not self.dilution or self.dilution.normalised:
             return self, np.zeros(len(self.pairs))
-        dilution = replace(self.dilution, settled=True, sums=tuple(sums))
+        dilution = replace(self.dilution, normalised=True, sums=tuple(sums))
         found = (
-            normalise_diluted(each, dilution, self.space, self.seed, few)
+            normalise_diluted(each, dilution, self.space, self.seed, max_listed)
             for each in self.model_priors
         )
         model_priors, logs = zip(*found, strict=True)
         return replace(self, model_priors=model_priors), -np.tile(logs, len(self.priors))
 
-    def keeping(self, columns: np.ndarray) -> "Problem":
-        """The problem with only these candidate columns' data: see `Regression.keeping`."""
-        regression = self.regression.keeping(columns)
+    def restricted_to(self, columns: np.ndarray) -> "Problem":
+        """The problem with only these candidate columns' data: see `Regression.restricted_to`."""
+        regression = self.regression.restricted_to(columns)
         dilution = self.dilution and replace(self.dilution, columns=regression)
         model_priors = tuple(replace(each, dilution=dilution) for each in self.model_priors)
         return replace(self, regression=regression, model_priors=model_priors)

@@ -80,7 +80,7 @@ def _significant_entries(triangle: np.ndarray, thresholds: np.ndarray) -> np.nda
     return entries * (needed | (entries > _PLAINLY_INVOLVED * entries.max(axis=1, keepdims=True)))
 
 
-def needed_null_vectors(triangle: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+def sparse_null_vectors(triangle: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """The null vectors, with 0 where a dependency holds without the column."""
     return null_vectors(triangle) * (_significant_entries(triangle, thresholds) > 0)
 
@@ -90,7 +90,7 @@ def dependencies(regression: Regression) -> np.ndarray:
     return _significant_entries(regression.factor[:-1, :-1], regression.thresholds) > 0
 
 
-def dependencies_within(regression: Regression, longest: int) -> list[np.ndarray]:
+def short_dependencies(regression: Regression, longest: int) -> list[np.ndarray]:
     """The columns of each dependency that has at most `longest` of them.
 
     A large regression has only those that were searched for. With more columns than rows, a copy

@@ -34,7 +34,7 @@ ROW_ROUNDING_FACTOR = 100
 _BLOCK_ROWS = 4096
 
 
-class Reduced(NamedTuple):
+class Reduction(NamedTuple):
     """A Regression, and what making it found.
 
     restored  whether any rounded dependency was restored
@@ -97,7 +97,7 @@ class ScaledRows:
         return largest
 
 
-def reduce_dense(design: Design, find_rounded: bool = True) -> Reduced:
+def reduce_dense(design: Design, find_rounded: bool = True) -> Reduction:
     """The reduction that finds every dependency. Without `find_rounded`, it skips step 2."""
     n, c0, rows = design.n, len(design.fixed_names), ScaledRows.of(design)
     factor = rows.triangular_factor()
@@ -139,7 +139,7 @@ def reduce_dense(design: Design, find_rounded: bool = True) -> Reduced:
         unidentified=unidentified_in_x0,
     )
     unidentified = np.append(unidentified_in_x0, dependencies(regression).any(axis=0))
-    return Reduced(replace(regression, unidentified=unidentified), bool(rounding.any()), nearly)
+    return Reduction(replace(regression, unidentified=unidentified), bool(rounding.any()), nearly)
 
 
 def candidate_names(design: Design) -> list[str]:
@@ -163,9 +163,9 @@ def before_absorbing(lengths: np.ndarray, design: Design, unit: np.ndarray | flo
 
     A column's rounding error is in proportion to that earlier length.
     """
-    if design.taken is None:
+    if design.original_norms is None:
         return lengths
-    return np.maximum(lengths, design.taken[: len(lengths)] / unit)
+    return np.maximum(lengths, design.original_norms[: len(lengths)] / unit)
 
 
 def projection_error(raw: np.ndarray, raw_of_x0: np.ndarray, fit: np.ndarray) -> np.ndarray:

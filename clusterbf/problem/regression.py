@@ -16,13 +16,13 @@ from scipy.sparse import csr_array
 
 EXACT_FIT = 1e-24
 """A model whose Q = SSE/SSE0 is below this fits exactly."""
-MOST_PAIRED = 500
+MAX_PAIRWISE_COLUMNS = 500
 """Above so many candidate columns, nothing is computed or stored for every pair of them."""
 
 
 def is_large(columns: int) -> bool:
     """Whether so many candidate columns make a `Regression.large`."""
-    return columns > MOST_PAIRED
+    return columns > MAX_PAIRWISE_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Regression:
         known = self.held is None and not self.factor[-1, :-1].any()
         return float(self.factor[-1, -1]) ** 2 if known else 0.0
 
-    def keeping(self, columns: ArrayLike) -> "Regression":
+    def restricted_to(self, columns: ArrayLike) -> "Regression":
         """If it is large, a copy whose factor holds only these candidate columns, and y.
 
         A result keeps only the columns of the models that it may be asked about.
@@ -90,7 +90,9 @@ class Regression:
         held = np.unique(np.asarray(columns, np.int64))
         held = held if self.held is None else np.intersect1d(held, self.held)
         by_column = self.factor.T[np.append(held, -1)]
-        return replace(self, factor=spread(by_column, held, len(self.thresholds)), held=held)
+        return replace(
+            self, factor=zero_filled_factor(by_column, held, len(self.thresholds)), held=held
+        )
 
     @property
     def by_column(self) -> np.ndarray:
@@ -104,10 +106,10 @@ class Regression:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self.held is not None:
-            vars(self)["factor"] = spread(self.factor, self.held, len(self.thresholds))
+            vars(self)["factor"] = zero_filled_factor(self.factor, self.held, len(self.thresholds))
 
 
-def spread(by_column: np.ndarray, held: np.ndarray, candidates: int) -> np.ndarray:
+def zero_filled_factor(by_column: np.ndarray, held: np.ndarray, candidates: int) -> np.ndarray:
     """A factor of full shape, from the rows of `Regression.by_column`. Other columns are zero.
 
     It lies in an anonymous memory map, which the system fills with zeros and backs only where it is

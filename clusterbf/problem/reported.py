@@ -14,12 +14,12 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from clusterbf.design.design import Design
-from clusterbf.design.formula.reference import against_reference
-from clusterbf.io.wide import in_tiles
+from clusterbf.design.reference import against_reference
+from clusterbf.io.wide import column_blocks
 from clusterbf.models import Models
 from clusterbf.priors.space import ModelSpace
-from clusterbf.problem.few_rows import can_saturate
-from clusterbf.problem.rank import dependencies_within
+from clusterbf.problem.column_limit import can_saturate
+from clusterbf.problem.rank import short_dependencies
 from clusterbf.problem.reduction import candidate_names
 from clusterbf.problem.regression import Regression
 
@@ -28,7 +28,7 @@ ALWAYS = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Reported:
+class ReportedCoefficients:
     """Coefficient `rows[i]` gets `values[i]` times that of `columns[i]`, with X0's columns first.
 
     A coefficient is in a model if its `source` is: ALWAYS, the position of a term, or p + s for
@@ -70,7 +70,7 @@ class Reported:
 
 def reported_coefficients(
     design: Design, regression: Regression, owners: np.ndarray, space: ModelSpace
-) -> Reported:
+) -> ReportedCoefficients:
     """The map for a design. `owners` has the term of each candidate column that is fitted."""
     c0 = len(design.fixed_names)
     fitted = np.append(np.arange(c0), c0 + regression.kept)
@@ -81,7 +81,9 @@ def reported_coefficients(
     )
     if not any(variable.levels for variable in design.coding.variables):
         every = [*design.fixed_names, *candidate_names(design)]
-        return Reported.as_fitted([every[j] for j in fitted], owners, dependent | all_dependent)
+        return ReportedCoefficients.as_fitted(
+            [every[j] for j in fitted], owners, dependent | all_dependent
+        )
     names, matrix = against_reference(design.coding)
     matrix = matrix[:, fitted]
     shown = np.flatnonzero((np.diff(matrix.indptr) > 0) | (np.arange(len(names)) < c0))
@@ -90,7 +92,7 @@ def reported_coefficients(
     entries, term = matrix.tocoo(), _terms_of_columns(design)
     left_out = ~np.isin(term[shown], term[fitted]) | (np.diff(matrix.indptr) == 0)
     undetermined = _undetermined(design, regression, matrix, fitted, dependent) | all_dependent
-    return Reported(
+    return ReportedCoefficients(
         names=tuple(names[row] for row in shown),
         rows=entries.row.astype(np.int64),
         columns=entries.col.astype(np.int64),
@@ -106,7 +108,7 @@ def _dependent_in_some_model(regression: Regression, c0: int, space: ModelSpace)
     dependent = regression.unidentified.copy()
     if space.max_columns is not None:
         dependent[c0:] = False
-        for columns in dependencies_within(regression, space.max_columns):
+        for columns in short_dependencies(regression, space.max_columns):
             dependent[c0 + columns] = True
         dependent[:c0] &= regression.dependent_fixed or dependent[c0:].any()
     return dependent
@@ -156,7 +158,7 @@ def _undetermined(
     among_fitted = np.diff(relations[:, left_out].indptr) == 0
     relations = relations[among_fitted][:, fitted] @ diags_array(dependent.astype(float))
     n, c = design.candidates.shape
-    parts = chain([design.fixed], (design.candidates[:, at] for at in in_tiles(c, n)))
+    parts = chain([design.fixed], (design.candidates[:, at] for at in column_blocks(c, n)))
     sizes = np.concatenate([np.abs(part).mean(axis=0) for part in parts])
     size, entries = np.zeros(matrix.shape[0]), matrix.tocoo()
     np.maximum.at(size, entries.row, np.where(sizes > 0, sizes, 1)[fitted][entries.col])

@@ -13,7 +13,7 @@ import numpy as np
 
 from clusterbf._util.messages import counted
 from clusterbf.design.design import Design
-from clusterbf.design.effects.absorbed import Absorbed
+from clusterbf.design.effects.absorbed import FixedEffects
 from clusterbf.errors import InputError
 from clusterbf.problem.rank import RANK_TOLERANCE, ROUNDING_ERROR
 from clusterbf.problem.reduction import RELATION_TOLERANCE, ROW_ROUNDING_FACTOR, units_and_centres
@@ -51,7 +51,7 @@ def absorb_effects(design: Design) -> Design:
         mean = weights @ tile / weights.sum()
         tile -= mean
         centred[at] = np.sqrt(weights @ tile**2) * unit
-        effects[:, at] = absorbed.take_out(indicators, weights, tile) * unit
+        effects[:, at] = absorbed.partial_out(indicators, weights, tile) * unit
         residual[at], means[at] = np.sqrt(weights @ tile**2) * unit, (centre + mean) * unit
         columns[:, at] = tile * unit + means[at]
 
@@ -81,7 +81,7 @@ def absorb_effects(design: Design) -> Design:
         y=columns[:, -1],
         coding=replace(design.coding, absorbed=replace(absorbed, effects=effects)),
         notes=(*design.notes, _note(design, absorbed)),
-        taken=np.where(explained, np.maximum(raw, taken), taken),
+        original_norms=np.where(explained, np.maximum(raw, taken), taken),
         absorbed_columns=tuple(
             np.flatnonzero(explained & (centred > RANK_TOLERANCE * raw)).tolist()
         ),
@@ -98,11 +98,11 @@ def _tiles(design: Design) -> Iterator[tuple[slice, np.ndarray]]:
         offset += part.shape[1]
 
 
-def _note(design: Design, absorbed: Absorbed) -> str:
+def _note(design: Design, absorbed: FixedEffects) -> str:
     sizes = zip(absorbed.names, np.diff(absorbed.edges).tolist(), strict=True)
     factors = ", ".join(f"{name} ({counted(size, 'level')})" for name, size in sizes)
     note = (
-        f"Fixed effects: {factors}. Their rank is {absorbed.spent + 1:,}, so the "
+        f"Fixed effects: {factors}. Their rank is {absorbed.absorbed_df + 1:,}, so the "
         f"{len(design.y):,} rows count as n = {design.n:,}."
     )
     singletons = np.any([np.bincount(codes)[codes] == 1 for codes in design.levels], axis=0)

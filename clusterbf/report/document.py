@@ -73,7 +73,7 @@ def _posterior(view: View) -> dict[str, Any]:
     entry = {
         "prior": view.prior.name,
         "model_prior": view.model_prior.name,
-        "converged": not view.errors.doubt,
+        "converged": not view.errors.warning,
         "log_normalizer": posterior.log_normalizer,
         "log_normalizer_se": _finite(np.array([view.errors.log_normalizer]))[0],
         "inclusion": dict(zip(terms, posterior.inclusion.tolist(), strict=True)),

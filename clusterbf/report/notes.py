@@ -44,8 +44,8 @@ def warnings_of(views: Sequence[View]) -> list[str]:
     """What a reader must know before anything else: overdispersion, and pairs not converged."""
     by_doubt: dict[str, list[str]] = {}
     for view in views:
-        if view.sampled and view.errors.doubt:
-            by_doubt.setdefault(view.errors.doubt, []).append(pair_label(view))
+        if view.sampled and view.errors.warning:
+            by_doubt.setdefault(view.errors.warning, []).append(pair_label(view))
     likelihood = views[0].problem.likelihood
     said = [likelihood.warning] if likelihood.warning else []
     for doubt, pairs in by_doubt.items():

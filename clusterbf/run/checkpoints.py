@@ -26,10 +26,10 @@ import locket
 import numpy as np
 
 from clusterbf._util import hdf
-from clusterbf._util.files import drop, write_bytes
+from clusterbf._util.files import remove_if_possible, write_bytes
 from clusterbf._util.messages import Say
 from clusterbf.errors import InputError, RunError
-from clusterbf.run.job import Done, Job, Round
+from clusterbf.run.job import FinishedChunks, Job, Round
 from clusterbf.version import __version__
 
 RUN_WRITER = "run"
@@ -71,7 +71,7 @@ class Inventory:
         for path in self.damaged:
             say(f"{path} is damaged: its work will be done again.")
         for path in self.damaged + self.redundant:
-            drop(path)
+            remove_if_possible(path)
 
 
 class Checkpoints:
@@ -119,7 +119,7 @@ class Checkpoints:
         """
         if self._lock_left:
             self._lock_left = False
-            drop(self.lock)
+            remove_if_possible(self.lock)
         with suppress(OSError):
             self.folder.rmdir()
 
@@ -222,9 +222,9 @@ class Checkpoints:
         before = round.job.pack_partial(round.before)
         content = {"job": round.job.fingerprint, "number": round.number, "before": before}
         for path in set(earlier) - {self._write("round", content)}:
-            drop(path)
+            remove_if_possible(path)
 
-    def write_part(self, writer: str, round: Round, done: Done) -> Path:
+    def write_part(self, writer: str, round: Round, done: FinishedChunks) -> Path:
         labels = {"analysis": round.job.analysis, "round": round.fingerprint}
         content = {"chunks": done.chunks, "partial": round.job.pack_partial(done.partial)}
         return self._write(f"part-{writer}", labels | content)
@@ -301,7 +301,7 @@ class CheckpointWriter:
         self.saved = [(self.restored, [part.path for part in inventory.parts])]
         self.unsaved = round.merge([])
 
-    def add(self, part: Done) -> None:
+    def add(self, part: FinishedChunks) -> None:
         """Holds finished chunks in memory until the next `save`."""
         self.unsaved = self.round.merge([self.unsaved, part])
 
@@ -319,17 +319,19 @@ class CheckpointWriter:
         self.unsaved = self.round.merge([])
         for _, paths in absorbed:
             for path in paths:
-                drop(path)
+                remove_if_possible(path)
 
 
-def merge_checkpoints(round: Round, parts: Sequence[Checkpoint]) -> Done:
+def merge_checkpoints(round: Round, parts: Sequence[Checkpoint]) -> FinishedChunks:
     """The merge of the files' partials. Only a few are in memory at a time."""
-    held: list[Done] = []
+    held: list[FinishedChunks] = []
     for part in parts:
         file = _open(part.path)
         if file is None:
             raise RunError(f"{part.path} changed while it was read. Repeat the command.")
-        held.append(Done(part.chunks, round.job.unpack_partial(hdf.read(file["partial"]))))
+        held.append(
+            FinishedChunks(part.chunks, round.job.unpack_partial(hdf.read(file["partial"])))
+        )
         if len(held) == _PARTIALS_IN_MEMORY:
             held = [round.merge(held)]
     return round.merge(held)

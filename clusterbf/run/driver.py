@@ -16,11 +16,11 @@ import numpy as np
 
 from clusterbf._util.files import write_bytes
 from clusterbf._util.messages import Say
-from clusterbf._util.progress import Progress, read_or_not
+from clusterbf._util.progress import Progress, ignoring_stderr_errors
 from clusterbf.errors import InputError
 from clusterbf.run import signals
 from clusterbf.run.checkpoints import CheckpointWriter
-from clusterbf.run.job import Done, Round
+from clusterbf.run.job import FinishedChunks, Round
 
 TARGET_TASK_SECONDS = 0.5
 """Short chunks are batched into tasks of about this length."""
@@ -101,14 +101,14 @@ class Reducer:
         self.round, self.writer = round, writer
         self.done = writer.restored if writer else round.merge([])
         self.hint = round.job.hint(round.before, self.done.partial)
-        self.waiting: list[Done] = []
+        self.waiting: list[FinishedChunks] = []
 
-    def add(self, part: Done) -> None:
+    def add(self, part: FinishedChunks) -> None:
         self.waiting.append(part)
         if len(self.waiting) >= min(len(self.done.chunks) / 4, MAX_MERGE_BATCH):
             self.fold()
 
-    def fold(self) -> Done:
+    def fold(self) -> FinishedChunks:
         """Merges the buffered partials, and returns all that is done so far."""
         if self.waiting:
             batch, self.waiting = self.round.merge(self.waiting), []
@@ -147,7 +147,7 @@ class Driver:
         self.in_flight: dict[Future[Any], list[int]] = {}
         self.signals: list[int] = []
 
-    def run(self, pool: WorkerPool) -> Done:
+    def run(self, pool: WorkerPool) -> FinishedChunks:
         """Returns the merge of the restored and the new chunks.
 
         After a signal or a failure it saves what is done before it raises. After an InputError it
@@ -200,7 +200,7 @@ class Driver:
 
     def _add(self, task: "Future[Any]") -> float:
         """Passes a task's partial to the reducer, and returns its estimated seconds."""
-        part = Done(np.array(self.in_flight.pop(task), np.int64), task.result())
+        part = FinishedChunks(np.array(self.in_flight.pop(task), np.int64), task.result())
         self.reducer.add(part)
         return float(self.work[part.chunks].sum())
 
@@ -218,5 +218,5 @@ class Driver:
         self.reducer.save()
         if len(done := self.reducer.done.chunks):
             share = self.work[done].sum() / self.progress.total
-            with read_or_not():
+            with ignoring_stderr_errors():
                 self.say(f"Stopped with {share:.1%} done and saved. The same command resumes.")

@@ -114,7 +114,7 @@ class Job(Protocol):
         """The inverse of `pack_partial`."""
 
 
-class Done(NamedTuple):
+class FinishedChunks(NamedTuple):
     """The numbers of some finished chunks of one round, and their merged partial."""
 
     chunks: np.ndarray
@@ -152,12 +152,12 @@ class Round:
         """Whether the round with that fingerprint belongs to the same job as this one."""
         return fingerprint.rpartition("/")[0] == self.job.fingerprint
 
-    def merge(self, parts: Sequence[Done]) -> Done:
+    def merge(self, parts: Sequence[FinishedChunks]) -> FinishedChunks:
         """The job's merge, with a record of which chunks went into it."""
         chunks = np.concatenate([np.zeros(0, np.int64), *(part.chunks for part in parts)])
-        return Done(chunks, self.job.merge([part.partial for part in parts]))
+        return FinishedChunks(chunks, self.job.merge([part.partial for part in parts]))
 
-    def following(self, done: Done) -> "Round":
+    def following(self, done: FinishedChunks) -> "Round":
         """The next round. Raises a RunError unless `done` holds each chunk exactly once."""
         if not np.array_equal(np.sort(done.chunks), np.arange(self.chunks)):
             raise RunError(

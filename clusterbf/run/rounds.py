@@ -1,7 +1,7 @@
 """The outer loop of a job: one round after another, until the job wants no more.
 
-`run_rounds` and `run_saving` drive every round from one process. Under SLURM the shards only write
-checkpoints, and `reduce_saved_round` ends each round from those.
+`run_rounds` and `run_with_checkpoints` drive every round from one process. Under SLURM the shards
+only write checkpoints, and `reduce_saved_round` ends each round from those.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from clusterbf._util.progress import SHORT, read_or_not
+from clusterbf._util.progress import QUIET_SECONDS, ignoring_stderr_errors
 from clusterbf.errors import InputError
 from clusterbf.options import Execution
 from clusterbf.run.checkpoints import (
@@ -34,7 +34,7 @@ def run_rounds(
 
     With a `store`, it skips the chunks that are saved there and saves the new ones.
     """
-    job, say, first = round.job, read_or_not()(execution.say), round.number
+    job, say, first = round.job, ignoring_stderr_errors()(execution.say), round.number
     with open_pool(job) as pool:
         if pool.usable < pool.cores and round.chunks > 1:
             say(oversubscription_note(pool.cores, pool.usable))
@@ -46,7 +46,7 @@ def run_rounds(
             work = round.work[todo]
             if len(todo) < round.chunks:
                 say(f"Resuming from a checkpoint: {1 - work.sum() / round.work.sum():.1%} done.")
-            worth_forecasting = round.number == first or work.sum() > SHORT
+            worth_forecasting = round.number == first or work.sum() > QUIET_SECONDS
             if worth_forecasting and round.chunks > 1 and len(todo):
                 for line in forecast(round, work, max(pool.usable, 1), saved=store is not None):
                     say(line)
@@ -55,7 +55,7 @@ def run_rounds(
     return job.finish(round.before)
 
 
-def run_saving(
+def run_with_checkpoints(
     store: Checkpoints,
     analysis: str,
     make_job: Callable[[], Job],

@@ -16,7 +16,7 @@ import numpy as np
 
 from clusterbf._util import hdf
 from clusterbf._util.hdf import Nested
-from clusterbf.design.formula.coding import Coding, Variable
+from clusterbf.design.coding import Coding, Variable
 from clusterbf.families.registry import (
     family_named,
 )
@@ -25,10 +25,10 @@ from clusterbf.posterior.records import Averages, FullRecord, Ranking, SizeSums,
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior, parse_model_prior
 from clusterbf.priors.space import ModelSpace
-from clusterbf.priors.spelling import split_call
+from clusterbf.priors.syntax import split_call
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.regression import Regression
-from clusterbf.problem.reported import Reported
+from clusterbf.problem.reported import ReportedCoefficients
 
 # Every dataset under `state`, in the order in which the checksum takes them.
 _DATASETS = (
@@ -114,7 +114,7 @@ def _problem(stored: Nested, reduced: Nested) -> Problem:
         coding=_coding(json.loads(stored["coding"])),
         regression=regression,
         likelihood=family_named(None).unpack_likelihood({}),
-        reported=Reported.as_fitted(names, owners, regression.unidentified),
+        reported=ReportedCoefficients.as_fitted(names, owners, regression.unidentified),
         space=space,
         priors=tuple(_prior(name, regression) for name in stored["priors"]),
         model_priors=tuple(_model_prior(name, terms, space) for name in stored["model_priors"]),
@@ -186,7 +186,7 @@ def _model_prior(name: str, terms: tuple[str, ...], space: ModelSpace) -> ModelP
 
 def _sums(problem: Problem, total: Nested) -> SizeSums:
     """Rows are in the order in which a prior and a tilt first come together in a pair."""
-    keys = [(a.name, *b.tilt) for a, b in product(problem.priors, problem.model_priors)]
+    keys = [(a.name, *b.log_odds) for a, b in product(problem.priors, problem.model_priors)]
     rows, sizes = list(dict.fromkeys(keys)), slice(problem.space.max_size + 1)
     return SizeSums(
         channel=np.array([rows.index(key) for key in keys]),

@@ -8,11 +8,12 @@ import pytest
 from scipy import stats
 
 import clusterbf as cbf
-from clusterbf.analysis.build import _fingerprint
+from clusterbf.analysis.build import analysis_fingerprint
 from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.engines.full.planner import make_plan
 from tests.acceptance.sweeps import sweep
 from tests.builders import (
+    enumerate_all,
     factor,
     fit,
     frame,
@@ -23,7 +24,6 @@ from tests.builders import (
     reloaded,
     solve,
     table,
-    walk_all,
 )
 from tests.closeness import assert_allclose
 from tests.comparing import assert_matches
@@ -57,7 +57,7 @@ def unequal_bernoulli(p):
 
 
 def result_of(plan):
-    return FullEnumeration(plan).finish(walk_all(plan))
+    return FullEnumeration(plan).finish(enumerate_all(plan))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_subtrees_of_any_depth_keep_to_the_limit(seed):
     data, rules = wide(seed, p=17)
     plan = make_plan(problem_of(*data, average=False, **rules))
     (blocks,), (singly,) = (
-        posteriors(plan.problem, walk_all(replace(plan, deepest=deepest)))
+        posteriors(plan.problem, enumerate_all(replace(plan, deepest=deepest)))
         for deepest in (plan.deepest, 0)
     )
     assert_allclose(blocks.inclusion, singly.inclusion, atol=1e-10)
@@ -130,7 +130,7 @@ def test_pruning_keeps_its_bound_on_the_omitted_mass_under_the_limit(seed):
     full = solve(problem)
     for bits in (None, 10):
         pruned = solve(tolerant, bits)
-        assert pruned.walked.sum() < full.walked.sum()
+        assert pruned.walked.sum() < full.evaluated.sum()
         with np.errstate(divide="ignore"):
             whole, found = (each.scale + np.log(each.total) for each in (full, pruned))
         assert np.all(whole <= np.logaddexp(found, pruned.omitted) + 1e-9)
@@ -178,7 +178,7 @@ def test_a_limit_that_is_no_size_cap_has_its_own_fingerprint():
     problem = fit(factors()).problem
     spaces = problem.space, replace(problem.space, max_columns=None)
     assert [space.count for space in spaces] == [14, 15]
-    assert len({_fingerprint("", (), space, ()) for space in spaces}) == 2
+    assert len({analysis_fingerprint("", (), space, ()) for space in spaces}) == 2
 
 
 def test_a_term_that_is_too_wide_is_named():

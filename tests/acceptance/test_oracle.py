@@ -7,7 +7,7 @@ import pytest
 from tests.builders import ROOT
 from tests.closeness import assert_allclose
 from tests.oracle import PRIORS, Oracle
-from tests.oracle_priors import evidence, law_of_g
+from tests.oracle_priors import evidence, hyperprior_nodes
 
 
 def test_log_bayes_factors_match_the_reference():
@@ -18,7 +18,7 @@ def test_log_bayes_factors_match_the_reference():
 
 @pytest.mark.parametrize("prior", [prior for prior in PRIORS if prior != "bic"])
 def test_each_hyperprior_on_g_has_mass_one(prior):
-    _, log_mass = law_of_g(prior, n=9, k=7, k0=2, q=0.0, effective_n=3.5, columns=12)
+    _, log_mass = hyperprior_nodes(prior, n=9, k=7, k0=2, q=0.0, effective_n=3.5, columns=12)
     assert np.exp(log_mass).sum() == pytest.approx(1, abs=1e-12)
 
 

@@ -4,17 +4,15 @@ import math
 import pickle
 from dataclasses import replace
 from functools import cache
-from itertools import combinations
 
 import numpy as np
 import pytest
 
 import clusterbf as cbf
 from clusterbf.analysis import build, pipeline
-from clusterbf.engines.mcmc.moves import trial_scan
-from clusterbf.families.gaussian.neighbours import inclusion_from
+from clusterbf.engines.mcmc.moves import pilot_schedule
+from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
-from clusterbf.priors.space import ModelSpace
 from tests.builders import (
     carry_out,
     fit,
@@ -118,9 +116,9 @@ def test_sampling(case, tmp_path):
 
 @every_case
 def test_neighbours_are_unbiased(case):
-    settled, expected = problem(case).settled()[0], oracle(case).posterior()
+    settled, expected = problem(case).normalised()[0], oracle(case).posterior()
     likely = [model for model in expected.ranked if model.probability > 1e-5]
-    each = [inclusion_from(settled, *settled.pairs[0], Models.of([m.terms])) for m in likely]
+    each = [marginal_likelihood_of(settled).inclusion_from(0, Models.of([m.terms])) for m in likely]
     assert_allclose([m.probability for m in likely] @ np.array(each), expected.inclusion, atol=2e-3)
 
 
@@ -128,7 +126,7 @@ def test_neighbours_are_unbiased(case):
     "case", sweep((case for case in CASES if "dilution" in CASES[case][1]), ["both"])
 )
 def test_a_sampled_prior_is_within_its_errors(case):
-    settled = problem(case, model_prior=MODEL_PRIORS).settled(few=0)[0]
+    settled = problem(case, model_prior=MODEL_PRIORS).normalised(max_listed=0)[0]
     for name, prior in zip(MODEL_PRIORS, settled.model_priors, strict=True):
         expected, errors = oracle(case).posterior("bic", name), prior.errors
         total = np.logaddexp.reduce(prior.log_probability(Models.of(oracle(case).models)))
@@ -144,7 +142,7 @@ def test_a_sampled_prior_is_within_its_errors(case):
     [{"exclusive": as_text(OVERLAPPING)}, pytest.param({"dilution": 0.5}, marks=pytest.mark.slow)],
 )
 def test_tolerance(rules, monkeypatch, tmp_path):
-    monkeypatch.setattr(build, "UNSKIPPED_UP_TO", 0)
+    monkeypatch.setattr(build, "NO_PRUNING_UP_TO", 0)
     data = planted_table(200, np.r_[0, 3, 0, 0, 3, 0, 3, np.zeros(11)])
     whole = fit(data, **rules)
     result = reloaded(fit(data, tolerance=1e-8, **rules), tmp_path)
@@ -199,7 +197,7 @@ def test_chains_swap_between_rivals_that_matter():
 
 def test_chains_swap_one_term_for_two_rivals():
     overlapping = problem("rivals")
-    tried = set(trial_scan(overlapping, np.arange(P), 0).sets)
+    tried = set(pilot_schedule(overlapping, np.arange(P), 0).sets)
     assert {(0, 5), (7, 8), (0, 2, 3), (2, 5, 8)} <= tried and (5, 7, 8) not in tried
 
 
@@ -215,27 +213,11 @@ def test_a_large_result_keeps_its_diluted_prior(tmp_path):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "exclusive" in CASES[case][1]])
-def test_many_terms_are_counted_alike(case, monkeypatch):
-    monkeypatch.setattr("clusterbf.priors.space.MOST_TERMS", 0)
-    many = problem(case, model_prior=BY_TERM).settled()[0]
+def test_counts_and_prior_inclusion_under_exclusive_sets(case):
+    many = problem(case, model_prior=BY_TERM).normalised()[0]
     assert many.space.count == len(oracle(case).models)
     expected = oracle(case).posterior("bic", BY_TERM).prior_inclusion
     assert_allclose(many.model_priors[0].inclusion, expected, atol=1e-10)
-
-
-@pytest.mark.parametrize("heredity", ["strong", "weak"])
-def test_rivals_among_like_main_effects(heredity, monkeypatch):
-    def space(mains, free=2):
-        needs = ((),) * (mains + free) + tuple(combinations(range(mains), 2))
-        sets = (0, 1, 2), (2, 3, mains), (mains, mains + 1)
-        return ModelSpace(needs, heredity, 9, exclusive=sets)
-
-    assert space(30).counts[2] == math.comb(32, 2) - 7 + 30 * 29 * (heredity == "weak")
-    tilt = np.r_[0.5, 0.5, np.zeros(21)]
-    staged = space(6).counts, space(6).paths(tilt).inclusion(-space(6).log_counts - 2)
-    monkeypatch.setattr("clusterbf.priors.space.MOST_TERMS", 0)
-    assert space(6).counts == staged[0]
-    assert_allclose(space(6).paths(tilt).inclusion(-space(6).log_counts - 2), staged[1])
 
 
 def test_hundreds_of_sets_are_counted():

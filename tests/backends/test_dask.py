@@ -214,7 +214,7 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     )
     closing = next(i for i, cell in enumerate(notebook.cells) if "client.close()" in cell.source)
     notebook.cells.insert(closing, nbformat.v4.new_code_cell(check))
-    at_once = "import clusterbf._util.progress as progress; progress.SHORT = 0"
+    at_once = "import clusterbf._util.progress as progress; progress.QUIET_SECONDS = 0"
     notebook.cells.insert(0, nbformat.v4.new_code_cell(at_once))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     nbclient.execute(notebook, cwd=str(JOBS), timeout=300, kernel_name="python3")

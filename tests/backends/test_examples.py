@@ -15,7 +15,7 @@ from tests.examples import blocks, run
 
 @pytest.mark.cluster
 def test_the_mpi_script(lab):
-    (script,) = blocks("docs/mpi.md")
+    (script,) = blocks("docs/how-to/mpi.md")
     # To a file, since mpiexec.gforker cuts off a rank's output where it is not ASCII.
     to_file = "import sys; sys.stdout = open('printed.txt', 'a', encoding='utf-8')"
     lab.start(*mpiexec(2), sys.executable, "-c", to_file + script).output()
@@ -28,7 +28,7 @@ def test_the_dask_call(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with local_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
         names = {"cbf": cbf, "data": table(), "client": client}
-        run(blocks("docs/dask.md")[0], "docs/dask.md", names)
+        run(blocks("docs/how-to/dask.md")[0], "docs/how-to/dask.md", names)
     assert list(cbf.load("run.h5").inclusion) == pytest.approx(
         list(cbf.fit("y ~ .", table()).inclusion)
     )
@@ -44,7 +44,7 @@ def cluster_options(code):
 
 
 def test_the_slurm_cluster_is_that_of_the_script_which_test_slurm_runs():
-    _, excerpt = blocks("docs/dask.md")
+    _, excerpt = blocks("docs/how-to/dask.md")
     shown = cluster_options(excerpt)
     tested = cluster_options((ROOT / "slurm" / "dask_driver.py").read_text())
     assert shown.items() <= tested.items()

@@ -21,7 +21,7 @@ from clusterbf.backends.slurm.submit import submit
 from clusterbf.backends.slurm.wait import wait
 from clusterbf.options import Execution, SlurmRequest
 from clusterbf.run.checkpoints import Checkpoints
-from clusterbf.run.rounds import run_saving
+from clusterbf.run.rounds import run_with_checkpoints
 from tests.backends.gate.holding import passes
 
 CHUNKS, ROUNDS = 10, 3
@@ -106,7 +106,9 @@ def main():
     store, execution = store_of(given.out), Execution.among(vars(given))
     if given.verb == "run":
         on_backend(
-            lambda pool: run_saving(store, SquareRoot.analysis, SquareRoot, pool, execution),
+            lambda pool: run_with_checkpoints(
+                store, SquareRoot.analysis, SquareRoot, pool, execution
+            ),
             execution,
         )
     elif given.verb == "submit":

@@ -9,7 +9,7 @@ from clusterbf.analysis.build import build_problem
 from clusterbf.engines.choice import FULL
 from clusterbf.options import Settings
 from clusterbf.run.driver import Reducer
-from clusterbf.run.job import Done, Round
+from clusterbf.run.job import FinishedChunks, Round
 from tests.builders import carry_out
 
 
@@ -29,7 +29,7 @@ class Case:
         began, reducer = time.thread_time(), Reducer(Round.first(self.job), None)
         for chunk in chunks:
             partial = self.compute([chunk], reducer.hint, np.zeros(1, np.int64))
-            reducer.add(Done(np.array([chunk]), partial))
+            reducer.add(FinishedChunks(np.array([chunk]), partial))
         return time.thread_time() - began
 
     def run(self):

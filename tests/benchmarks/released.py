@@ -13,7 +13,7 @@ import sys
 import numpy as np
 import pandas as pd
 
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from tests.benchmarks.cases import Case
 from tests.benchmarks.kernel import space_tables
 from tests.builders import ROOT, job_options

@@ -31,22 +31,22 @@ from clusterbf._util.messages import say_nothing
 from clusterbf.analysis.build import build_problem
 from clusterbf.analysis.pipeline import prepare
 from clusterbf.backends.dask.pool import DaskPool
-from clusterbf.backends.mpi.ranks import Root
-from clusterbf.backends.worker import parcel
-from clusterbf.design.formula.arrays import design_from_arrays
+from clusterbf.backends.mpi.ranks import MpiPool
+from clusterbf.backends.worker import serialize_job
+from clusterbf.design.arrays import design_from_arrays
 from clusterbf.engines.common.exponential_race import DRAWS
 from clusterbf.engines.common.partial import ScoredModels, empty
 from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.engines.full.planner import make_plan
-from clusterbf.engines.mcmc.job import Mcmc
+from clusterbf.engines.mcmc.job import McmcJob
 from clusterbf.options import Execution, Settings
 from clusterbf.run import driver
 from clusterbf.run.checkpoints import Checkpoints
-from clusterbf.run.rounds import run_saving
+from clusterbf.run.rounds import run_with_checkpoints
 from tests.benchmarks.messages import costs
 from tests.builders import JOBS
 
-POOLS = {"mpi": Root, "dask": DaskPool}
+POOLS = {"mpi": MpiPool, "dask": DaskPool}
 BYTES_A_SECOND = 1.25e9
 """Of the driver's network link: 10 Gbit."""
 UNKNOWN_WEIGHT = 1000
@@ -62,7 +62,9 @@ class Cluster:
     def __init__(self, job, do, workers, threads, backend, cost):
         self.do, self.cost, self.message_seconds = do, cost, POOLS[backend].message_seconds
         self.cores = self.usable = workers
-        self.now = len(parcel(job)) * (workers / threads) * max(cost.per_byte, 1 / BYTES_A_SECOND)
+        self.now = (
+            len(serialize_job(job)) * (workers / threads) * max(cost.per_byte, 1 / BYTES_A_SECOND)
+        )
         self.free_at, self.load = np.zeros(workers), np.zeros(workers, np.int8)
         self.running, self.order = [], itertools.count()
         self.tasks, self.worked, self.idle = 0, 0.0, 0.0
@@ -136,7 +138,7 @@ def made_up_enumeration(plan):
             nothing,
             chunks=np.array(chunks),
             chunk_mass=np.zeros((len(chunks), 1)),
-            walked=evaluated,
+            evaluated=evaluated,
             scale=np.where(total, 0, -np.inf),
             total=total,
             inclusion=np.repeat(total[..., None] / 2, problem.p, axis=2),
@@ -185,7 +187,9 @@ def simulate(name, job, cluster):
     ):
         store = MeasuredCheckpoints(Path(folder, "result.h5"), job.unpack)
         quiet = Execution(quiet=True)
-        run_saving(store, job.analysis, lambda: job, lambda _: nullcontext(cluster), quiet)
+        run_with_checkpoints(
+            store, job.analysis, lambda: job, lambda _: nullcontext(cluster), quiet
+        )
     seconds = cluster.monotonic()
     print(
         f"{name:14} {cluster.tasks:8,} {seconds:8.1f} {cluster.worked / seconds:9,.0f} "
@@ -206,7 +210,7 @@ def enumeration_of(terms, top):
 
 def sample_of(precision):
     data = {"data": JOBS / "data" / "growth.csv", "formula": "y ~ . - country"}
-    return Mcmc(prepare(data | {"method": "sample", "precision": precision})[0]())
+    return McmcJob(prepare(data | {"method": "sample", "precision": precision})[0]())
 
 
 def main():

@@ -25,7 +25,7 @@ import psutil
 import clusterbf as cbf
 from clusterbf.analysis.build import build_problem
 from clusterbf.analysis.pipeline import prepare
-from clusterbf.design.formula.arrays import design_from_arrays
+from clusterbf.design.arrays import design_from_arrays
 from clusterbf.options import Settings
 
 COLUMNS = 40

@@ -177,7 +177,7 @@ def test_codes_for_missing_values_are_a_note_and_no_warning(clusterbf, recwarn):
 
 
 def test_every_option_is_documented():
-    page = (ROOT / "docs" / "running.md").read_text()
+    page = (ROOT / "docs/reference/command-line.md").read_text()
     flags = [
         f"`{option.flag}" for group in RUN_OPTIONS for option in group.options() if option.help
     ]

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clusterbf.design.formula.arrays import design_from_arrays
-from clusterbf.design.formula.new_rows import encode_in_full as encode
+from clusterbf.design.arrays import design_from_arrays
+from clusterbf.design.new_rows import encode
 from clusterbf.errors import InputError
 
 

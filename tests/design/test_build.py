@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.errors import InputError
 from clusterbf.io.table import read_table
 from tests.builders import JOBS

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clusterbf.design.formula.build import build_design
-from clusterbf.design.formula.new_rows import encode_in_full as encode
+from clusterbf.design.build import build_design
+from clusterbf.design.new_rows import encode
 from clusterbf.errors import InputError
 from tests.builders import fit, reloaded
 from tests.closeness import assert_allclose

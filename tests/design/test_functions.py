@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.design.formula.functions import FUNCTIONS
-from clusterbf.design.formula.new_rows import encode_in_full as encode
+from clusterbf.design.new_rows import encode
 from clusterbf.errors import InputError
 from tests.builders import ROOT
 from tests.closeness import assert_allclose
@@ -208,5 +208,5 @@ def test_bad_arguments_are_named(mixed, term, message):
 
 
 def test_every_function_is_documented():
-    page = (ROOT / "docs" / "data.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/formulas.md").read_text(encoding="utf-8")
     assert [name for name in FUNCTIONS if not re.search(rf"`{name}[`(]", page)] == []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import clusterbf as cbf
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from tests.builders import contrasts, fit, mixed_table, oracle_of, reloaded
 from tests.closeness import assert_allclose
 from tests.comparing import assert_matches

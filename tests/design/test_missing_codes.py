@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import clusterbf as cbf
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.design.missing_codes import check_no_codes
 from tests.builders import JOBS, fit, reloaded
 

@@ -10,8 +10,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from clusterbf.design.formula.build import build_design
-from clusterbf.design.formula.new_rows import encode_in_full as encode
+from clusterbf.design.build import build_design
+from clusterbf.design.new_rows import encode
 from clusterbf.errors import InputError
 from tests.closeness import assert_allclose
 from tests.io.sweeps import slow
@@ -157,6 +157,6 @@ def test_damaged_states(mixed, term):
 
 
 def test_a_coding_needs_neither_the_parser_nor_the_compiler():
-    code = "import sys, clusterbf.design.formula.coding; print(*sys.modules)"
+    code = "import sys, clusterbf.design.coding; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"formulaic", "numba", "scipy"}.intersection(loaded)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.errors import InputError
 from tests.io.sweeps import slow
 

@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 
 from clusterbf.analysis.build import build_problem
 from clusterbf.analysis.pipeline import prepare
-from clusterbf.design.formula.arrays import design_from_arrays
-from clusterbf.design.formula.build import build_design
-from clusterbf.design.formula.new_rows import encode_in_full as encode
+from clusterbf.design.arrays import design_from_arrays
+from clusterbf.design.build import build_design
 from clusterbf.design.lazy_matrix import LazyMatrix
+from clusterbf.design.new_rows import encode
 from clusterbf.errors import InputError
 from clusterbf.io.table import read_table
 from clusterbf.options import ReadOptions, Settings
@@ -177,7 +177,7 @@ def test_factors_among_many_terms_are_reported_as_among_few(monkeypatch):
     table = mixed_table().assign(again=mixed_table().a * 2)
     design = build_design("y ~ . + a:f + f:g", table)
     few = build_problem(design, Settings()).reported
-    monkeypatch.setattr(regression, "MOST_PAIRED", 5)
+    monkeypatch.setattr(regression, "MAX_PAIRWISE_COLUMNS", 5)
     many = build_problem(design, Settings()).reported
     fitted = np.random.default_rng(0).normal(size=(len(few.names), 3))
     assert many.names == few.names and not many.identified.all()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 
 FILES = Path(__file__).parents[1] / "data" / "files"
 CLEAN = """y,größe,age,kind

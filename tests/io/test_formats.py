@@ -13,7 +13,7 @@ import pyreadstat
 import pytest
 import rdata
 
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.errors import InputError
 from clusterbf.io.cells import label
 from clusterbf.io.table import read_table

@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 
 import clusterbf as cbf
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.io.table import read_table
 from tests.builders import ROOT
 

@@ -99,9 +99,7 @@ def test_a_stray_far_cell_takes_no_memory(tmp_path):
 
 def test_running_out_while_making_the_design(mixed, monkeypatch):
     result = cbf.fit("y ~ a", mixed)
-    monkeypatch.setattr(
-        "clusterbf.design.formula.coding.Coding.matrices", lambda *_: np.ones(2**58)
-    )
+    monkeypatch.setattr("clusterbf.design.coding.Coding.matrices", lambda *_: np.ones(2**58))
     for step in (
         lambda: cbf.fit("y ~ a", mixed),
         lambda: result.predict(mixed),

@@ -10,7 +10,7 @@ import pyreadstat
 import pytest
 
 import clusterbf as cbf
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.families.registry import response_reader
 from clusterbf.io.cells import label
 from clusterbf.io.table import NOTES, read_table

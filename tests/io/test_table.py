@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.errors import InputError
 from clusterbf.io.table import read_table
 from clusterbf.options import ReadOptions

@@ -35,7 +35,12 @@ def test_masks_and_reductions_keep_the_order_of_lanes():
     def probe(values, bits):
         row = lanes.load(values, 0)
         chosen = lanes.where(lanes.from_bits(bits), row, 0.0)
-        return lanes.to_bits(row < 5.0), lanes.total(chosen), lanes.least(row), lanes.greatest(row)
+        return (
+            lanes.to_bits(row < 5.0),
+            lanes.lane_sum(chosen),
+            lanes.lane_min(row),
+            lanes.lane_max(row),
+        )
 
     assert probe(2.0 ** np.arange(16)[None], 0xA301) == (0b111, 0xA301, 1, 2**15)
 

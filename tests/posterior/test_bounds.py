@@ -108,7 +108,7 @@ def test_a_row_that_no_draw_is_in_doubt_about():
 def test_only_a_long_prediction_shows_progress(monkeypatch, capsys):
     result, new = fitted("crime")
     for short, shown in (np.inf, False), (0, True):
-        monkeypatch.setattr(progress, "SHORT", short)
+        monkeypatch.setattr(progress, "QUIET_SECONDS", short)
         result.predict(new)
         out, err = capsys.readouterr()
         assert not out

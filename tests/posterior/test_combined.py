@@ -15,7 +15,7 @@ from clusterbf.sklearn import BMARegressor
 from tests import oracle_mixture
 from tests.builders import fit, regression, reloaded
 from tests.closeness import assert_allclose
-from tests.data.test_absorb import FORMULA, X, dummies, panel, projected
+from tests.design.panel import FORMULA, X, dummies, panel, projected
 from tests.oracle import Oracle
 from tests.posterior.drawing import quick
 from tests.posterior.test_densities import check
@@ -105,8 +105,8 @@ def test_fitted_values_within_r_squared_scores_and_signs(always, tmp_path):
 def test_fitted_values_need_no_solve_for_each_row(monkeypatch):
     data = panel()
     true = fit(data, FORMULA, absorb=EFFECTS).fitted()
-    monkeypatch.setattr(equations, "MOST_DENSE", 0)
-    monkeypatch.setattr(absorbed, "_MOST_ITERATED", 0)
+    monkeypatch.setattr(equations, "MAX_DENSE_LEVELS", 0)
+    monkeypatch.setattr(absorbed, "MAX_ITERATIVE_WORK", 0)
     assert_allclose(fit(data, FORMULA, absorb=EFFECTS).fitted(), true, atol=1e-7)
 
 

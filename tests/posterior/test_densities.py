@@ -12,7 +12,7 @@ from clusterbf.posterior.model_signs import signs
 from tests.builders import fit, mixed_table, regression, reloaded
 from tests.closeness import assert_allclose
 from tests.oracle import Oracle
-from tests.oracle_priors import law_of_g
+from tests.oracle_priors import hyperprior_nodes
 from tests.posterior.drawing import quick
 
 
@@ -29,7 +29,9 @@ def naive(oracle, prior, model_prior, row, at):
         (estimate, inverse), (_, k, q, effective, _) = oracle.estimate(m), oracle.fits[m]
         g, mass = np.zeros(1), np.ones(1)
         if k:
-            g, logs = law_of_g(prior, oracle.n, k, oracle.k0, q, effective, len(oracle.owner))
+            g, logs = hyperprior_nodes(
+                prior, oracle.n, k, oracle.k0, q, effective, len(oracle.owner)
+            )
             logs = logs + (residual_df - k) / 2 * np.log1p(g) - residual_df / 2 * np.log1p(g * q)
             mass = np.exp(logs - np.logaddexp.reduce(logs))
         t, mass = (g / (1 + g))[mass > 1e-5], mass[mass > 1e-5]

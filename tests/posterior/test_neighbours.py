@@ -12,16 +12,16 @@ from tests.builders import oracle_of, problem_of, sample
 from tests.closeness import assert_allclose
 from tests.posterior.drawing import quick
 
-TILTED = "bernoulli(0.2, 0.9, 0.5, 0.1, 0.6, 0.3, 0.4)"
+PER_TERM = "bernoulli(0.2, 0.9, 0.5, 0.1, 0.6, 0.3, 0.4)"
 CASES = {
     "plain": ("plain", {}, "robust", "scott-berger"),
     "cap": ("correlated", {"max_size": 2}, "zellner-siow", "uniform"),
     "no mass above 3": ("plain", {}, "robust", [0, 1, 0, 1, 0, 0, 0, 0]),
-    "together": ("together", {"max_size": 4}, "tess1", TILTED),
+    "together": ("together", {"max_size": 4}, "tess1", PER_TERM),
     "copies": ("copies", {}, "robust", "uniform"),
     "copies under a cap": ("copies", {"max_size": 4}, "bic", "uniform"),
     "factors": ("factors", {}, "tess1", "uniform"),
-    "factors under a cap": ("factors only", {"max_size": 3}, "eb-local", TILTED),
+    "factors under a cap": ("factors only", {"max_size": 3}, "eb-local", PER_TERM),
     "limit on columns": ("few rows", {}, "robust", "uniform"),
     "saturated": ("wide", {"max_size": 7}, "robust", "uniform"),
     "nested factors": ("nested", {"max_size": 4}, "robust", "uniform"),

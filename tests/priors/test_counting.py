@@ -123,7 +123,7 @@ def test_a_space_counts_and_weighs_the_models_that_it_allows(heredity, columns, 
     parents = {j: tuple(sorted(set(rng.choice(terms[:3], 2).tolist()))) for j in terms[3:7]}
     space = ModelSpace(tuple(parents.get(j, ()) for j in range(p)), heredity, cap)
     widths = rng.choice([1, 1, 2, 4], p)
-    space = space.within(columns, widths)
+    space = space.limited_to_columns(columns, widths)
     every = [model for size in range(p + 1) for model in combinations(range(p), size)]
     allowed = [len(model) <= cap and is_allowed(model, heredity, parents, ()) for model in every]
     allowed = (allowed & (Models.of(every).sum(widths) <= columns)).tolist()
@@ -151,7 +151,7 @@ def test_counts_do_not_overflow_and_end_at_the_cap(p, cap):
 
 def test_a_limit_on_columns_is_counted_among_very_many_terms():
     widths = np.repeat([1, 3], [99_000, 1000])
-    space = ModelSpace(((),) * 100_000, "none", 100_000).within(7, widths)
+    space = ModelSpace(((),) * 100_000, "none", 100_000).limited_to_columns(7, widths)
     by_factors = [
         [
             math.comb(1000, f) * math.comb(99_000, s - f) if f <= s <= 7 - 2 * f else 0
@@ -176,11 +176,11 @@ def test_counts_of_thousands_of_digits():
 
 def test_counts_that_would_take_long_are_right_to_ten_digits(monkeypatch):
     widths = np.resize([1, 2, 3], 300)
-    exact = ModelSpace(((),) * 300, "none", 300).within(80, widths)
+    exact = ModelSpace(((),) * 300, "none", 300).limited_to_columns(80, widths)
     counts = exact.counts
     assert counts[:3] == (1, 300, math.comb(300, 2)) and counts[80] == math.comb(100, 80)
     monkeypatch.setattr(generating_polynomial, "MAX_EXACT_WORK", 0)
-    rough = ModelSpace(((),) * 300, "none", 300).within(80, widths)
+    rough = ModelSpace(((),) * 300, "none", 300).limited_to_columns(80, widths)
     assert rough.counts != counts
     assert_allclose(np.array(rough.counts, float), np.array(counts, float), rtol=1e-10)
     assert rough.count / exact.count == pytest.approx(1, rel=1e-10)

@@ -45,7 +45,7 @@ def test_they_are_exact_where_that_is_cheap_or_draws_cannot_do(name):
 
 @pytest.mark.parametrize("p", [14, pytest.param(21, marks=pytest.mark.slow)])
 def test_draws_have_their_stated_accuracy_with_more_columns_than_rows(p, monkeypatch):
-    monkeypatch.setattr(exact_averages, "MOST_MODELS", 0)
+    monkeypatch.setattr(exact_averages, "MAX_MODELS", 0)
     data = planted_table(p - 1, np.r_[1, 1, np.zeros(p - 2)], shared=0, noise=1)
     found, true = (coefficients.moments(fit(data, average=each).view) for each in (None, True))
     assert found["mean_se"].all()

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from clusterbf._util import hdf
 from clusterbf.analysis.build import build_problem
-from clusterbf.design.formula.build import build_design
+from clusterbf.design.build import build_design
 from clusterbf.options import Settings
 from clusterbf.problem import regression as sizes
 from clusterbf.store.version3.problem import pack_problem, unpack_problem
@@ -32,9 +32,9 @@ def both(monkeypatch):
 
     def build(data, formula="y ~ . - w", **options):
         design = build_design(formula, data, **options)
-        monkeypatch.setattr(sizes, "MOST_PAIRED", 500)
+        monkeypatch.setattr(sizes, "MAX_PAIRWISE_COLUMNS", 500)
         small = build_problem(design, Settings())
-        monkeypatch.setattr(sizes, "MOST_PAIRED", 10)
+        monkeypatch.setattr(sizes, "MAX_PAIRWISE_COLUMNS", 10)
         return design, small, build_problem(design, Settings())
 
     return build
@@ -181,13 +181,13 @@ def test_a_regression_keeps_only_the_columns_asked_for():
     assert_array_equal(whole.regression.factor, problem.regression.factor)
     assert_array_equal(whole.regression.relations.toarray(), problem.regression.relations.toarray())
 
-    few = problem.regression.keeping([9, 3, 9])
+    few = problem.regression.restricted_to([9, 3, 9])
     expected = problem.regression.factor * np.isin(np.arange(702), [3, 9, 701])
     again, smaller = stored(replace(problem, regression=few))
     for each in (few, again.regression, pickle.loads(pickle.dumps(few))):
         assert list(each.held) == [3, 9] and each.factor.flags.f_contiguous
         assert_array_equal(each.factor, expected)
     assert max(smaller, len(pickle.dumps(few))) < size / 5
-    assert list(few.keeping([3, 4]).held) == [3]
+    assert list(few.restricted_to([3, 4]).held) == [3]
     small = problem_of(X.T[:5], y).regression
-    assert small.keeping([1]) is small
+    assert small.restricted_to([1]) is small

@@ -20,8 +20,8 @@ from clusterbf.backends.choice import on_backend
 from clusterbf.options import Execution
 from clusterbf.run import checkpoints
 from clusterbf.run.checkpoints import Checkpoints, CheckpointWriter
-from clusterbf.run.job import Done, Round
-from clusterbf.run.rounds import reduce_saved_round, run_saving
+from clusterbf.run.job import FinishedChunks, Round
+from clusterbf.run.rounds import reduce_saved_round, run_with_checkpoints
 from tests.builders import CHUNKS
 from tests.run.analyses import Tally, recording_chunks
 
@@ -38,7 +38,7 @@ def store_of(out):
 
 
 def done(chunks):
-    return Done(np.array(chunks), np.bincount(chunks, minlength=CHUNKS))
+    return FinishedChunks(np.array(chunks), np.bincount(chunks, minlength=CHUNKS))
 
 
 def cut_short(out, *groups, analysis="tally"):
@@ -52,7 +52,7 @@ def cut_short(out, *groups, analysis="tally"):
 def resume(out, **options):
     execution = Execution(workers=2, **options)
     return on_backend(
-        lambda pool: run_saving(store_of(out), "tally", Tally, pool, execution), execution
+        lambda pool: run_with_checkpoints(store_of(out), "tally", Tally, pool, execution), execution
     )
 
 

@@ -16,7 +16,7 @@ from clusterbf.run import signals
 from clusterbf.run.checkpoints import CheckpointWriter
 from clusterbf.run.driver import ChunkQueue, Driver
 from clusterbf.run.forecast import forecast
-from clusterbf.run.job import Done, Round
+from clusterbf.run.job import FinishedChunks, Round
 from tests.builders import CHUNKS
 from tests.run.analyses import assert_light_right, light_job
 
@@ -171,7 +171,7 @@ def test_a_hopeless_run_names_what_would_help(round):
 @pytest.mark.parametrize("chunks", [range(1, CHUNKS), [0, *range(CHUNKS)], [1, *range(1, CHUNKS)]])
 def test_a_round_does_not_end_with_a_chunk_missing_or_twice(round, chunks):
     with pytest.raises(RunError, match="not each counted once"):
-        round.following(Done(np.array(chunks), round.before))
+        round.following(FinishedChunks(np.array(chunks), round.before))
 
 
 def test_durations():

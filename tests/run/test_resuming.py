@@ -13,7 +13,7 @@ import pytest
 
 import clusterbf as cbf
 from clusterbf.analysis.pipeline import checkpoints
-from clusterbf.run.job import Done, Round
+from clusterbf.run.job import FinishedChunks, Round
 from clusterbf.run.rounds import reduce_saved_round
 from tests.builders import CHUNKS, chunked_table
 from tests.comparing import assert_right
@@ -26,7 +26,9 @@ def partials(seed=0, average=False):
     round = Round.first(light_job(seed, average=average))
     compute, hint = round.job.worker(print), round.job.hint(round.before, round.before)
     stop = np.zeros(1, np.int64)
-    return round, [Done(np.array([i]), compute([i], hint, stop)) for i in range(round.chunks)]
+    return round, [
+        FinishedChunks(np.array([i]), compute([i], hint, stop)) for i in range(round.chunks)
+    ]
 
 
 def cut_short(out, *groups, **which):
@@ -90,7 +92,7 @@ def test_a_wrong_count_of_models_writes_no_result(out):
     round, (first, second, *_) = partials()
     cut_short(out, range(1, CHUNKS))
     too_many = round.merge([first, second]).partial
-    checkpoints(out).write_part("run", round, Done(first.chunks, too_many))
+    checkpoints(out).write_part("run", round, FinishedChunks(first.chunks, too_many))
     for command in merge, resume:
         with pytest.raises(cbf.RunError, match="count of models"):
             command(out)

@@ -144,7 +144,7 @@ def test_a_user_s_own_additions_do_no_harm(result, path):
 
 
 def test_the_documentation_names_every_dataset(path):
-    page, names = (ROOT / "docs" / "file-format.md").read_text(), []
+    page, names = (ROOT / "docs/reference/file-format.md").read_text(), []
     with h5py.File(path) as file:
         file.visit(names.append)
         names += file.attrs

@@ -24,10 +24,10 @@ from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
 from clusterbf._util.messages import Say
-from clusterbf._util.progress import read_or_not
+from clusterbf._util.progress import ignoring_stderr_errors
 from clusterbf.backends.dask.plugins import on_scheduler, on_workers
 from clusterbf.backends.timeouts import timeout_from_environment
-from clusterbf.backends.worker import parcel
+from clusterbf.backends.worker import serialize_job
 from clusterbf.errors import InputError, RunError
 from clusterbf.run.job import Job
 
@@ -87,9 +87,9 @@ class DaskPool:
 
     def __init__(self, client: Client, job: Job, say: Say, shared_cores: int | None = None) -> None:
         self.client, self.name = client, f"clusterbf-{uuid.uuid4().hex}"
-        self.say, self.shared_cores = read_or_not()(say), shared_cores
+        self.say, self.shared_cores = ignoring_stderr_errors()(say), shared_cores
         self.timeout = timeout_from_environment("CLUSTERBF_DASK_PATIENCE", 120)
-        self.job_plugin, self.task, self.check = on_workers(self.name, parcel(job))
+        self.job_plugin, self.task, self.check = on_workers(self.name, serialize_job(job))
         self.cleanup_plugin, self.remove_plugins = on_scheduler(self.name, client.id)
         self.loop = cast(Any, client.loop).asyncio_loop
         self.futures: dict[str, Any] = {}

@@ -17,7 +17,7 @@ from functools import cache
 from typing import Any
 
 from clusterbf._util.messages import say
-from clusterbf._util.progress import read_or_not
+from clusterbf._util.progress import ignoring_stderr_errors
 from clusterbf.backends.mpi import watchdog
 from clusterbf.errors import InputError
 
@@ -26,7 +26,7 @@ WORLD_SIZE_VARIABLES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.001, 0.05
 HEARTBEATS_PER_TIMEOUT = 10
 """A rank is taken for dead when this many heartbeats in a row are missed."""
-_tell = read_or_not()(say)
+_tell = ignoring_stderr_errors()(say)
 
 
 @cache

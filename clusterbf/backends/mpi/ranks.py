@@ -28,7 +28,7 @@ import numpy as np
 from clusterbf.backends.mpi.binding import RankResources, rank_resources, total_usable_cores
 from clusterbf.backends.mpi.channel import Channel, world
 from clusterbf.backends.threads import ThreadPool
-from clusterbf.backends.worker import deserialize_job, parcel
+from clusterbf.backends.worker import deserialize_job, serialize_job
 from clusterbf.errors import InputError, RunError
 from clusterbf.run import signals
 from clusterbf.run.job import Job
@@ -57,7 +57,7 @@ def _quit(number: int) -> None:
 
 
 def _run_root(drive: Callable[[OpenPool], Any], resources: RankResources, share: bool) -> Any:
-    root = Root(resources, together=not share)
+    root = MpiPool(resources, together=not share)
     with closing(root.channel):
         try:
             value = drive(root.pool)
@@ -68,7 +68,7 @@ def _run_root(drive: Callable[[OpenPool], Any], resources: RankResources, share:
     return value
 
 
-class Root:
+class MpiPool:
     """Rank 0's `WorkerPool`. A task goes to the rank with the fewest open tasks per thread."""
 
     message_seconds = 1.5e-4
@@ -86,9 +86,9 @@ class Root:
         self.channel.thread.start()
 
     @contextmanager
-    def pool(self, job: Job) -> Iterator["Root"]:
+    def pool(self, job: Job) -> Iterator["MpiPool"]:
         """Sends the job to every rank. One that is slow to set up delays only its first tasks."""
-        self.channel.send(self.channel.peers, "job", parcel(job))
+        self.channel.send(self.channel.peers, "job", serialize_job(job))
         self.own = ThreadPool(job, self.ranks[0].threads)
         with closing(self.own):
             with self.changed:

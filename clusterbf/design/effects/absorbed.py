@@ -22,11 +22,11 @@ from clusterbf.design.effects.equations import (
 )
 
 _MAX_REFINEMENTS = 12
-_MOST_ITERATED = 2 * 10**8
+MAX_ITERATIVE_WORK = 2 * 10**8
 """The limit on the fit's cells times the new ones, where each of those takes an iterative solve."""
 
 
-def combined(columns: Iterable[np.ndarray]) -> np.ndarray:
+def interaction_codes(columns: Iterable[np.ndarray]) -> np.ndarray:
     """The interaction of factors: a code for each combination, in order of first occurrence."""
     joint: Any = 0
     for codes in columns:
@@ -36,7 +36,7 @@ def combined(columns: Iterable[np.ndarray]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Absorbed:
+class FixedEffects:
     """The fixed effects of a fit. A factor is one of the id `columns`, or an interaction of some.
 
     A *cell* is a combination of ids that some row has, so DᵀWD is a sum over the cells. A factor's
@@ -67,7 +67,7 @@ class Absorbed:
         return [":".join(self.columns[j] for j in factor) for factor in self.factors]
 
     @property
-    def spent(self) -> int:
+    def absorbed_df(self) -> int:
         """The degrees of freedom that the effects take, beyond the intercept's: rank(D) − 1."""
         return int(np.count_nonzero(self.basis)) - 1
 
@@ -78,7 +78,7 @@ class Absorbed:
 
     @cached_property
     def _levels(self) -> list[np.ndarray]:
-        return [combined(self.cells[list(factor)]) for factor in self.factors]
+        return [interaction_codes(self.cells[list(factor)]) for factor in self.factors]
 
     @cached_property
     def _design(self) -> csr_array:
@@ -88,7 +88,9 @@ class Absorbed:
     def _equations(self) -> NormalEquations:
         return equations(self._design, self.edges, self.basis, self.weights)
 
-    def take_out(self, design: csr_array, weights: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def partial_out(
+        self, design: csr_array, weights: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
         """Replaces `columns` (rows, k) by their residuals on D, and returns a (levels, k).
 
         `design` is D for these rows. Iterative refinement regresses the residuals on D again, until
@@ -110,7 +112,9 @@ class Absorbed:
     def levels_of(self, ids: np.ndarray) -> np.ndarray:
         """(factors, rows) the levels of `ids` (columns, rows). In both, −1 means unseen."""
         count, both = self.cells.shape[1], np.hstack([self.cells, ids])
-        levels = np.array([combined(both[list(factor)])[count:] for factor in self.factors])
+        levels = np.array(
+            [interaction_codes(both[list(factor)])[count:] for factor in self.factors]
+        )
         return np.where(levels < np.diff(self.edges)[:, None], levels, -1)
 
     def indicators(self, levels: Sequence[np.ndarray] | np.ndarray) -> csr_array:
@@ -125,13 +129,13 @@ class Absorbed:
         if len(self.factors) == 1:
             return np.ones(rows.shape[0], bool)
         given = np.random.default_rng(0).normal(size=(self.edges[-1], 2))
-        null = given - self.take_out(self._design, self.weights, self._design @ given)
+        null = given - self.partial_out(self._design, self.weights, self._design @ given)
         return np.asarray((np.abs(rows @ null) < 1e-5).all(axis=1))
 
     @property
-    def most_leverages(self) -> float:
+    def max_leverages(self) -> float:
         """For how many distinct cells one call of `leverage` is affordable."""
-        return np.inf if self._equations.dense else max(_MOST_ITERATED // len(self.weights), 10)
+        return np.inf if self._equations.dense else max(MAX_ITERATIVE_WORK // len(self.weights), 10)
 
     def leverage(self, rows: csr_array) -> np.ndarray:
         """dᵀ(DᵀWD)⁻d − 1/Σw: the variance of a row's effects beyond the mean's, over σ²."""

@@ -18,7 +18,7 @@ from scipy.sparse import csr_array, diags_array
 
 from clusterbf.errors import InputError
 
-MOST_DENSE = 3000
+MAX_DENSE_LEVELS = 3000
 """Above so many levels in S, conjugate gradients take the place of its Cholesky factorisation."""
 _CELLS_PER_BLOCK = 1 << 22
 
@@ -61,7 +61,7 @@ class NormalEquations:
 
     @property
     def dense(self) -> bool:
-        return len(self.rest) <= MOST_DENSE
+        return len(self.rest) <= MAX_DENSE_LEVELS
 
     @cached_property
     def diagonal(self) -> np.ndarray:

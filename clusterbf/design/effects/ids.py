@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from clusterbf.design.effects.absorbed import Absorbed, combined
+from clusterbf.design.effects.absorbed import FixedEffects, interaction_codes
 from clusterbf.design.effects.basis import basis
-from clusterbf.design.formula.evaluate import Rows
+from clusterbf.design.formula.evaluate import SelectedRows
+from clusterbf.design.formula.values import Factor
 from clusterbf.errors import InputError
 from clusterbf.io.cells import FLOAT_INTEGER_LIMIT, label
 from clusterbf.io.columns import quoted
 from clusterbf.io.labelled import CodedText
-from clusterbf.io.values import Labels
 
 
 def columns_of(factors: Sequence[Sequence[str]]) -> list[str]:
@@ -22,8 +22,11 @@ def columns_of(factors: Sequence[Sequence[str]]) -> list[str]:
 
 
 def learn_levels(
-    factors: Sequence[Sequence[str]], rows: Rows, weights: np.ndarray | None, intercept: bool
-) -> tuple[Absorbed | None, tuple[np.ndarray, ...]]:
+    factors: Sequence[Sequence[str]],
+    rows: SelectedRows,
+    weights: np.ndarray | None,
+    intercept: bool,
+) -> tuple[FixedEffects | None, tuple[np.ndarray, ...]]:
     """The fixed effects of these rows, with `effects` still empty, and each factor's levels."""
     if not factors:
         return None, ()
@@ -35,11 +38,11 @@ def learn_levels(
     columns = columns_of(factors)
     read = [_read(rows, name) for name in columns]
     ids = np.array([each.codes for each in read], np.int32)
-    cell = combined(ids)
+    cell = interaction_codes(ids)
     first = np.unique(cell, return_index=True)[1]
     positions = tuple(tuple(map(columns.index, factor)) for factor in factors)
-    levels = tuple(combined(ids[list(factor)]) for factor in positions)
-    absorbed = Absorbed(
+    levels = tuple(interaction_codes(ids[list(factor)]) for factor in positions)
+    absorbed = FixedEffects(
         columns=tuple(columns),
         factors=positions,
         labels=tuple(each.levels for each in read),
@@ -51,19 +54,19 @@ def learn_levels(
     return absorbed, levels
 
 
-def new_ids(absorbed: Absorbed, rows: Rows) -> np.ndarray:
+def new_ids(absorbed: FixedEffects, rows: SelectedRows) -> np.ndarray:
     """(columns, rows) the fit's code for each id, or −1 for one that it never saw."""
     ids = []
     for name, known in zip(absorbed.columns, absorbed.labels, strict=True):
         new = _read(rows, name)
         found = pd.Index(known, dtype=object).get_indexer(pd.Index(new.levels, dtype=object))
         if len(unmatched := np.flatnonzero(found < 0)):  # 007 may be what was 7.
-            found[unmatched] = Labels(unmatched, new.levels).reordered(known).codes
+            found[unmatched] = Factor(unmatched, new.levels).reordered(known).codes
         ids.append(found[new.codes])
     return np.array(ids)
 
 
-def _read(rows: Rows, name: str) -> Labels:
+def _read(rows: SelectedRows, name: str) -> Factor:
     """A factor whose levels are in order of first occurrence. Integers never become floats."""
     codes, values = pd.factorize(rows.table[name].iloc[rows.positions])
     if (
@@ -78,4 +81,4 @@ def _read(rows: Rows, name: str) -> Labels:
     stored = (value.text if isinstance(value, CodedText) else value for value in values.tolist())
     names = [unicodedata.normalize("NFC", label(value)) for value in stored]
     merged, distinct = pd.factorize(np.array(names, object))
-    return Labels(merged[codes], tuple(distinct))
+    return Factor(merged[codes], tuple(distinct))

@@ -14,8 +14,8 @@ from typing import Any
 from formulaic.parser import DefaultOperatorResolver
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term
 
+from clusterbf.design.limits import MAX_TERMS
 from clusterbf.errors import InputError
-from clusterbf.io.limits import MAX_TERMS
 
 DOT = "dot"
 """The placeholder of `.`, which is expanded only when an operator takes it."""

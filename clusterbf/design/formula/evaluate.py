@@ -10,15 +10,22 @@ import pandas as pd
 
 from clusterbf.design.formula.functions import CONDITIONS, FUNCTIONS, OPERATORS, State
 from clusterbf.design.formula.syntax import Call, Column, Expression
-from clusterbf.errors import InputError
-from clusterbf.io.columns import Names, find_column, has_long_integers, not_numbers, quoted, where
-from clusterbf.io.values import (
-    Labels,
+from clusterbf.design.formula.values import (
+    Factor,
     NotFiniteError,
     NotNumbersError,
     finite,
     read_column,
     read_labels,
+)
+from clusterbf.errors import InputError
+from clusterbf.io.columns import (
+    ColumnNames,
+    find_column,
+    has_long_integers,
+    not_numbers,
+    quoted,
+    where,
 )
 
 _EQUALITY_FUNCTIONS = "factor", "relevel", "==", "!=", "%in%"
@@ -26,7 +33,7 @@ _EQUALITY_FUNCTIONS = "factor", "relevel", "==", "!=", "%in%"
 
 
 @dataclass(frozen=True)
-class Rows:
+class SelectedRows:
     """The rows of `table` at `positions`, which increase."""
 
     table: pd.DataFrame
@@ -39,13 +46,15 @@ class Rows:
         """The row at this position among them, as a message names it."""
         return where(self.table.index, int(self.positions[position]))
 
-    def column(self, name: str, ids: bool = False) -> np.ndarray | Labels:
+    def column(self, name: str, ids: bool = False) -> np.ndarray | Factor:
         """Finite numbers or a factor. With `ids`, integers too long for float64 are a factor."""
         every = len(self) == len(self.table)
-        column = self.table[name if name in self.table else find_column(name, Names.of(self.table))]
+        column = self.table[
+            name if name in self.table else find_column(name, ColumnNames.of(self.table))
+        ]
         read = read_labels if ids and has_long_integers(column) else read_column
         values = read(column, slice(None) if every else self.positions)
-        if not isinstance(values, Labels) and not np.isfinite(values).all():
+        if not isinstance(values, Factor) and not np.isfinite(values).all():
             raise InputError(
                 f"Column {quoted(name)} is infinite in {self.where(int(np.isinf(values).argmax()))}"
                 ". Correct the value, or write NA to drop the row."
@@ -63,8 +72,8 @@ def is_logical(expression: Expression, table: pd.DataFrame) -> bool:
 
 
 def evaluate(
-    expression: Expression, name: str, rows: Rows, states: list[State]
-) -> np.ndarray | Labels:
+    expression: Expression, name: str, rows: SelectedRows, states: list[State]
+) -> np.ndarray | Factor:
     """The expression's value: finite numbers, (rows,) or (rows, k), or a factor.
 
     `name` is for messages. `states` has the state of each stateful transform in the expression, in
@@ -73,7 +82,7 @@ def evaluate(
     try:
         with np.errstate(all="ignore"):
             value = _value(expression, rows, _each_state(states))
-        if isinstance(value, Labels):
+        if isinstance(value, Factor):
             return value
         if isinstance(value, tuple) or np.shape(value)[:1] != (len(rows),):
             raise ValueError("it doesn't give a value for each row")
@@ -91,7 +100,7 @@ def evaluate(
         raise InputError(f"Can't compute {name}: {error}.") from None
 
 
-def not_finite(name: str, rows: Rows, error: NotFiniteError) -> InputError:
+def not_finite(name: str, rows: SelectedRows, error: NotFiniteError) -> InputError:
     made = "NaN" if np.isnan(error.value) else "infinity"
     return InputError(
         f"The term {name} makes {made} in {rows.where(error.position)}. "
@@ -107,7 +116,7 @@ def _each_state(states: list[State]) -> Iterator[State]:
         yield states[-1]
 
 
-def _value(expression: Expression, rows: Rows, states: Iterator[State]) -> Any:
+def _value(expression: Expression, rows: SelectedRows, states: Iterator[State]) -> Any:
     if isinstance(expression, Column):
         return rows.column(expression.name)
     if not isinstance(expression, Call):

@@ -21,10 +21,11 @@ from typing import Any
 
 import numpy as np
 
+from clusterbf._util.messages import listed
 from clusterbf.design.formula.polynomials import learn_basis, orthonormal
+from clusterbf.design.formula.values import Factor, finite, numbers
 from clusterbf.errors import InputError
 from clusterbf.io.cells import label
-from clusterbf.io.values import Labels, finite, listed, numbers
 
 State = dict[str, Any]
 _MAX_BASIS_COLUMNS = 100
@@ -46,11 +47,11 @@ def _truth(test: np.ufunc, *operands: Any) -> np.ndarray:
 
 def _equal(x: Any, y: Any, *, state: State) -> np.ndarray:
     """`x == y`, for numbers, for two factors, or for a factor and a level."""
-    if isinstance(y, Labels) and not isinstance(x, Labels):
+    if isinstance(y, Factor) and not isinstance(x, Factor):
         x, y = y, x
-    if not isinstance(x, Labels) or (x.stored and isinstance(y, np.ndarray)):
+    if not isinstance(x, Factor) or (x.stored and isinstance(y, np.ndarray)):
         return _truth(np.equal, x, y)
-    if isinstance(y, Labels):
+    if isinstance(y, Factor):
         return numbers(np.array(x.levels)[x.codes] == np.array(y.levels)[y.codes])
     return numbers(x.codes == _code(x, y, state))
 
@@ -58,12 +59,12 @@ def _equal(x: Any, y: Any, *, state: State) -> np.ndarray:
 def _among(x: Any, values: Any, *, state: State) -> np.ndarray:
     """`x %in% values`. On a factor, the rows of the fit must have one of the levels."""
     values = values if isinstance(values, tuple) else (values,)
-    if not values or any(isinstance(value, Labels) or np.ndim(value) for value in values):
+    if not values or any(isinstance(value, Factor) or np.ndim(value) for value in values):
         raise ValueError("%in% takes a list of values, as in x %in% c(1, 2)")
-    if not isinstance(x, Labels):
+    if not isinstance(x, Factor):
         return _truth(np.logical_or, 0, *(_truth(np.equal, x, value) for value in values))
     codes = (
-        Labels(np.arange(len(values)), tuple(map(x.level_for, values))).reordered(x.levels).codes
+        Factor(np.arange(len(values)), tuple(map(x.level_for, values))).reordered(x.levels).codes
     )
     _code(x, values[codes.argmax()], state)
     return numbers(np.isin(x.codes, codes))
@@ -79,7 +80,7 @@ def _log(x: Any, base: Any = None) -> np.ndarray:
 
 def _as_numeric(x: Any) -> np.ndarray:
     """The numbers that a file stores under the labels, or else those that the labels spell."""
-    if not isinstance(x, Labels) or x.stored:
+    if not isinstance(x, Factor) or x.stored:
         return numbers(x)
     try:
         return np.array([x.stored_text.get(level, level) for level in x.levels], float)[x.codes]
@@ -87,10 +88,10 @@ def _as_numeric(x: Any) -> np.ndarray:
         return numbers(x)
 
 
-def _factor(x: Any, *, levels: Any = None) -> Labels:
-    if not isinstance(x, Labels):
+def _factor(x: Any, *, levels: Any = None) -> Factor:
+    if not isinstance(x, Factor):
         distinct, codes = np.unique(_one_column(x), return_inverse=True)
-        x = Labels(codes, tuple(map(label, distinct)))
+        x = Factor(codes, tuple(map(label, distinct)))
     if levels is None:
         return x
     ordered = x.reordered([x.level_for(level) for level in np.atleast_1d(np.array(levels, object))])
@@ -99,15 +100,15 @@ def _factor(x: Any, *, levels: Any = None) -> Labels:
     return ordered
 
 
-def _relevel(x: Any, ref: Any, *, state: State) -> Labels:
+def _relevel(x: Any, ref: Any, *, state: State) -> Factor:
     x = _factor(x)
     first = _code(x, ref, state)
     return x.reordered([x.levels[i] for i in sorted(range(len(x.levels)), key=first.__ne__)])
 
 
-def _code(x: Labels, level: Any, state: State) -> int:
+def _code(x: Factor, level: Any, state: State) -> int:
     """The code of `level`. The rows of the fit must have it; new ones needn't, and get -1."""
-    code = int(Labels(np.array(0), (x.level_for(level),)).reordered(x.levels).codes)
+    code = int(Factor(np.array(0), (x.level_for(level),)).reordered(x.levels).codes)
     if code < 0 and not state:
         raise ValueError(f"no row holds {label(level)!r}. The levels are {listed(x.levels)}")
     state["checked"] = 1.0

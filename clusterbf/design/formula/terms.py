@@ -31,7 +31,7 @@ from clusterbf.design.formula.syntax import (
     too_deep,
 )
 from clusterbf.errors import InputError
-from clusterbf.io.columns import quoted, spellings
+from clusterbf.io.columns import matching_columns, quoted
 
 Product = tuple[Expression, ...]
 """A term: the variables that it multiplies. Their order matters to its name alone."""
@@ -129,7 +129,7 @@ def _parse_formula(
     explicit = parser.named.copy() if parser.dotted else set()
     fixed: dict[frozenset[Expression], Product] = {}
     for text in always:
-        whole = bool(spellings(text, columns))
+        whole = bool(matching_columns(text, columns))
         if not whole and any(token.group() == "~" for token in tokenize(text)):
             raise InputError(f"Give the always terms with no response or ~, as in 'a + b': {text}")
         more, stays = ([(parser.variable(text),)], True) if whole else parser.terms(text)
@@ -177,7 +177,7 @@ def parse_factors(texts: Sequence[str], columns: Sequence[str]) -> list[tuple[st
 
     try:
         for text in texts:
-            whole = spellings(text, columns)
+            whole = matching_columns(text, columns)
             if not whole and {".", "^", "~", "0", "1"}.intersection(_pieces(text)):
                 raise InputError(f"Can't read {text!r} so.")
             for term in [(parser.variable(text),)] if whole else parser.terms(text)[0]:

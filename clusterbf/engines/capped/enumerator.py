@@ -48,7 +48,7 @@ class CappedEnumerator(Enumerator[CappedPlan]):
         part, averaging = empty(plan), first_pass is not None
         inclusion, exact = np.zeros((*part.total.shape, problem.p)), np.zeros(cap + 1, np.int64)
         sums = arrays.CappedSums(
-            part.walked, part.scale, part.total, part.saturated, inclusion, exact, stop
+            part.evaluated, part.scale, part.total, part.saturated, inclusion, exact, stop
         )
         top = layout.new_heaps(hint.top, problem.top, cap)
         draws = layout.new_heaps(hint.draws, plan.draws, cap)

@@ -72,7 +72,7 @@ class CappedEnumeration(Enumeration[CappedPlan]):
         self, problem: Problem, record: EnumerationRecord, total: PartialSums, shift: np.ndarray
     ) -> Result:
         chunked = ChunkedRecord(**vars(record), chunks=self.plan.chunks)
-        problem = problem.keeping(_needed_columns(problem, record))
+        problem = problem.restricted_to(_needed_columns(problem, record))
         return Result(problem, CappedEstimate(problem, chunked))
 
 

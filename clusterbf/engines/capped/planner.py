@@ -15,7 +15,7 @@ from clusterbf.engines.common.incumbents import forward_selection, log_mass
 from clusterbf.engines.common.plan import chunk_seconds
 from clusterbf.engines.common.sizes import most_columns
 from clusterbf.problem.problem import Problem
-from clusterbf.problem.rank import dependencies_within
+from clusterbf.problem.rank import short_dependencies
 
 TILE_COLUMNS = 1024
 """The columns of a tile where tails have one term, so that their products stay in the cache."""
@@ -89,7 +89,7 @@ def _collinear(problem: Problem) -> np.ndarray:
     """Flags the terms in a short linear dependency, and those with a near copy."""
     regression = problem.regression
     collinear = np.zeros(len(problem.columns), bool)
-    for columns in dependencies_within(regression, most_columns(problem, problem.space.max_size)):
+    for columns in short_dependencies(regression, most_columns(problem, problem.space.max_size)):
         collinear[columns] = True
     if not regression.large:
         candidates = regression.factor[:, :-1]

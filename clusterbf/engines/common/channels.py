@@ -38,11 +38,11 @@ class Channels(NamedTuple):
 
 
 def channels_of(problem: Problem) -> Channels:
-    log_odds = [tuple(model_prior.tilt.tolist()) for model_prior in problem.model_priors]
+    log_odds = [tuple(model_prior.log_odds.tolist()) for model_prior in problem.model_priors]
     distinct = list(dict.fromkeys(log_odds))
     first = len(distinct) * np.arange(len(problem.priors))
     priors = list(problem.priors)
-    if problem.dilution and not (problem.dilution.settled or problem.tolerance):
+    if problem.dilution and not (problem.dilution.normalised or problem.tolerance):
         priors.append(Prior("", "flat", {}, problem.regression.n, problem.regression.k0))
     return Channels(
         tuple(prior for prior in priors for _ in distinct),
@@ -76,5 +76,5 @@ def normalise_dilution(problem: Problem, sums: SizeSums) -> tuple[Problem, SizeS
         prior_sums.append(PriorSums(log_odds[row], log_total, sums.inclusion[row] / unit))
     by_channel = "scale", "total", "saturated", "inclusion", "omitted", "omitted_best"
     kept = replace(sums, **{name: getattr(sums, name)[:first] for name in by_channel})
-    problem, shift = problem.settled(prior_sums)
+    problem, shift = problem.normalised(prior_sums)
     return problem, kept, shift

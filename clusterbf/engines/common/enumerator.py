@@ -74,7 +74,7 @@ class Enumerator(ABC, Generic[PlanT]):
         """A chunk's counts and `averages`. Only a plan with a second pass needs this."""
         raise NotImplementedError
 
-    def walk(
+    def enumerate_chunk(
         self, chunk: int, hint: Hint | FirstPass | None = None, stop: np.ndarray | None = None
     ) -> PartialSums | None:
         """The chunk's part in the pass that the hint is for, with its number and its mass."""
@@ -96,7 +96,7 @@ class Enumerator(ABC, Generic[PlanT]):
         """A worker's task: the sums over several chunks, each of which tightens the hint."""
         parts = []
         for chunk in chunks:
-            if (part := self.walk(chunk, hint, stop)) is None:
+            if (part := self.enumerate_chunk(chunk, hint, stop)) is None:
                 return None
             parts.append(part)
             if isinstance(hint, Hint):

@@ -17,8 +17,15 @@ from clusterbf.engines.common.partial import relative
 from clusterbf.engines.common.top import as_list, rescored
 from clusterbf.errors import InputError
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Averages, DrawnAverages, Errors, Posterior, Ranking
-from clusterbf.posterior.records import EnumerationRecord, SizeSums
+from clusterbf.posterior.records import (
+    Averages,
+    DrawnAverages,
+    EnumerationRecord,
+    Errors,
+    Posterior,
+    Ranking,
+    SizeSums,
+)
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.problem import Problem
@@ -58,7 +65,7 @@ class EnumerationEstimate(ABC):
     def _channel(self, prior: Prior, model_prior: ModelPrior) -> int:
         """The channel whose sums serve these priors. Raises an InputError if there is none."""
         for (own, other), channel in zip(self.problem.pairs, self.record.sums.channel, strict=True):
-            if own.name == prior.name and np.array_equal(other.tilt, model_prior.tilt):
+            if own.name == prior.name and np.array_equal(other.log_odds, model_prior.log_odds):
                 return int(channel)
         raise InputError(
             f"This run's sums can't serve the model prior {model_prior.name}: it weighs single "
@@ -86,7 +93,7 @@ def posterior(sums: SizeSums, channel: int, model_prior: ModelPrior) -> Posterio
     log_normalizer = logs.max() + np.log(whole)
     errors = None
     if model_prior.errors:
-        errors = Errors(model_prior.errors.log_normalizer, 0 * model_prior.tilt, 0 * mass, "")
+        errors = Errors(model_prior.errors.log_normalizer, 0 * model_prior.log_odds, 0 * mass, "")
     return Posterior(
         log_normalizer=float(log_normalizer),
         inclusion=np.minimum(unit @ sums.inclusion[channel] / whole, 1),

@@ -16,7 +16,7 @@ from clusterbf._util.messages import say
 from clusterbf.engines.common.partial import ScoredModels
 from clusterbf.errors import RunError
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import ModelSample
+from clusterbf.posterior.sample import ModelSample
 from clusterbf.priors.models import ModelPrior
 
 DRAWS = 32_768

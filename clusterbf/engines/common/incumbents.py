@@ -12,7 +12,7 @@ import numpy as np
 from clusterbf.engines.common.channels import channels_of
 from clusterbf.models import Models
 from clusterbf.problem.exact_fit import exact_fit
-from clusterbf.problem.gram_schmidt import Span
+from clusterbf.problem.least_squares import Span
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.rank import exact_q
 

@@ -23,8 +23,13 @@ from clusterbf.engines.common.exponential_race import independent_draws, weighte
 from clusterbf.engines.common.partial import PartialSums, check_complete, merge, size_sums
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Averages, DrawnAverages, Posterior, Ranking
-from clusterbf.posterior.records import EnumerationRecord
+from clusterbf.posterior.records import (
+    Averages,
+    DrawnAverages,
+    EnumerationRecord,
+    Posterior,
+    Ranking,
+)
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
 from clusterbf.run.job import Compute

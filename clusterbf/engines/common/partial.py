@@ -16,8 +16,7 @@ from clusterbf.engines.common.indices import as_models
 from clusterbf.engines.common.plan import EnumerationPlan
 from clusterbf.errors import RunError
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Averages
-from clusterbf.posterior.records import SizeSums
+from clusterbf.posterior.records import Averages, SizeSums
 from clusterbf.problem.problem import Problem
 
 
@@ -95,7 +94,7 @@ class PartialSums:
 
     chunks: np.ndarray
     chunk_mass: np.ndarray
-    walked: np.ndarray
+    evaluated: np.ndarray
     skipped: np.ndarray
     scale: np.ndarray
     total: np.ndarray
@@ -118,7 +117,7 @@ def empty(plan: EnumerationPlan) -> PartialSums:
     return PartialSums(
         chunks=index,
         chunk_mass=np.zeros((0, len(plan.problem.pairs))),
-        walked=np.zeros(sizes, np.int64),
+        evaluated=np.zeros(sizes, np.int64),
         skipped=np.zeros(sizes, np.int64),
         scale=np.full(by_size, -np.inf),
         total=np.zeros(by_size),
@@ -150,7 +149,7 @@ def merge(plan: EnumerationPlan, parts: Sequence[PartialSums]) -> PartialSums:
     return PartialSums(
         chunks=np.concatenate([part.chunks for part in parts]),
         chunk_mass=np.concatenate([part.chunk_mass for part in parts]),
-        walked=np.sum([part.walked for part in parts], axis=0),
+        evaluated=np.sum([part.evaluated for part in parts], axis=0),
         skipped=stack("skipped").sum(axis=0),
         scale=scale,
         total=(units * stack("total")).sum(axis=0),
@@ -210,7 +209,9 @@ def mix(parts: Sequence[MixtureMoments]) -> MixtureMoments:
 
 def check_complete(problem: Problem, total: PartialSums) -> None:
     """Raises a RunError unless every allowed model was evaluated once, or accounted as pruned."""
-    counts = zip(total.walked.tolist(), total.skipped.tolist(), problem.space.counts, strict=True)
+    counts = zip(
+        total.evaluated.tolist(), total.skipped.tolist(), problem.space.counts, strict=True
+    )
     for size, (seen, skipped, allowed) in enumerate(counts):
         pruned = problem.tolerance and seen < allowed and seen + skipped == comb(problem.p, size)
         if seen != allowed and not pruned:
@@ -223,7 +224,7 @@ def size_sums(problem: Problem, total: PartialSums) -> SizeSums:
     inclusion[..., total.terms] = total.inclusion
     weights = total.scale, total.total, total.saturated, inclusion
     return SizeSums(
-        channels_of(problem).of_pair, total.walked, *weights, total.omitted, total.omitted_best
+        channels_of(problem).of_pair, total.evaluated, *weights, total.omitted, total.omitted_best
     )
 
 

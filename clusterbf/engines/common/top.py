@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from clusterbf.engines.common.partial import relative
-from clusterbf.posterior.estimate import Ranking
-from clusterbf.posterior.records import EnumerationRecord
+from clusterbf.posterior.records import EnumerationRecord, Ranking
 from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.regression import EXACT_FIT
@@ -70,5 +69,6 @@ def as_list(problem: Problem, models: Ranking) -> Ranking:
         return ranked
     tie = starts_tie.cumsum() - 1
     return replace(
-        ranked[np.lexsort((ranked.models.places(), tie))], score=ranked.score[starts_tie][tie]
+        ranked[np.lexsort((ranked.models.unique_inverse(), tie))],
+        score=ranked.score[starts_tie][tie],
     )

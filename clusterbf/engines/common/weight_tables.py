@@ -23,7 +23,7 @@ from clusterbf.errors import RunError
 from clusterbf.kernel.common.arrays import COEFFICIENTS, LOG_WEIGHT, MEAN, VARIANCE, Weights
 from clusterbf.kernel.common.memory import aligned
 from clusterbf.kernel.common.piecewise import BIN_TERMS
-from clusterbf.priors.hyperpriors import Law
+from clusterbf.priors.hyperpriors import Hyperprior
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.regression import EXACT_FIT
 
@@ -76,11 +76,13 @@ def _chebyshev_terms(
     return terms[..., :count], good
 
 
-def _inaccurate(law: Law) -> RunError:
-    return RunError(f"The Bayes factors of rank {law.k} can't be tabulated accurately.")
+def _inaccurate(hyperprior: Hyperprior) -> RunError:
+    return RunError(f"The Bayes factors of rank {hyperprior.k} can't be tabulated accurately.")
 
 
-def _fit_pieces(law: Law, ends: np.ndarray, functions: int) -> tuple[np.ndarray, np.ndarray]:
+def _fit_pieces(
+    hyperprior: Hyperprior, ends: np.ndarray, functions: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Bisects the pieces between the `ends` until each fits. Returns their ends and their terms."""
     count = math.ceil((ends[-1] - ends[0]) / _MAX_PIECE_WIDTH)
     ends = np.union1d(ends, np.linspace(ends[0], ends[-1], count + 1))
@@ -89,10 +91,13 @@ def _fit_pieces(law: Law, ends: np.ndarray, functions: int) -> tuple[np.ndarray,
     series = []
     while len(low):
         if len(low) + len(starts) > _MAX_PIECES:
-            raise _inaccurate(law)
+            raise _inaccurate(hyperprior)
         middle = (low + high) / 2
-        x = np.exp(middle[:, None] + np.outer(high - middle, _PIECE_NODES)) - 2 / law.residual_df
-        values = np.array(law.integrals(x.ravel())[:functions]).reshape(-1, *x.shape)
+        x = (
+            np.exp(middle[:, None] + np.outer(high - middle, _PIECE_NODES))
+            - 2 / hyperprior.residual_df
+        )
+        values = np.array(hyperprior.integrals(x.ravel())[:functions]).reshape(-1, *x.shape)
         terms, good = _chebyshev_terms(values, _PIECE_TERMS, np.abs(values[LOG_WEIGHT]))
         starts += low[good].tolist()
         series.append(terms[:, good])
@@ -111,30 +116,30 @@ def _evaluate(ends: np.ndarray, terms: np.ndarray, t: np.ndarray) -> np.ndarray:
     return np.concatenate(values, axis=1)
 
 
-def fit_table(law: Law, smallest_q: float, functions: int, whole: bool) -> Table:
+def fit_table(hyperprior: Hyperprior, smallest_q: float, functions: int, whole: bool) -> Table:
     """Tabulates the first `functions` of log B, E[u] and Var[u], for Q down to `smallest_q`.
 
     Unless `whole`, the first is G alone, without −m log Q, as TESS needs. The axis is scaled so
     that x = 0, and a kink if there is one, fall on the edges of bins.
     """
-    if law.trivial:
+    if hyperprior.trivial:
         series = np.zeros((functions, 1, BIN_TERMS))
-        series[1:, :, -1] = np.array(law.integrals(np.zeros(1)))[1:functions]
+        series[1:, :, -1] = np.array(hyperprior.integrals(np.zeros(1)))[1:functions]
         return Table(1023, 52, (0.0, 1.0), series)
-    offset = 2 / law.residual_df
-    kinks = np.array(law.kinks)
+    offset = 2 / hyperprior.residual_df
+    kinks = np.array(hyperprior.kinks)
     stretch = 1 / offset
     if len(kinks):
         stretch = (2 ** math.ceil(math.log2(kinks[0] * stretch + 1)) - 1) / kinks[0]
     octaves = math.ceil(math.log2(max([1 / smallest_q, *(2 * kinks)]) * stretch + 1))
     limits = np.array([0, *kinks, (2**octaves - 1) / stretch])
-    pieces = _fit_pieces(law, np.log(limits + offset), functions)
+    pieces = _fit_pieces(hyperprior, np.log(limits + offset), functions)
     for bits in range(4, 13):
         within = 1 + (np.arange(1 << bits)[:, None] + (1 + _BIN_NODES) / 2) / 2**bits
         x = (np.outer(2.0 ** np.arange(octaves), within).ravel() - 1) / stretch
         values = _evaluate(*pieces, np.log(x + offset))
-        leading = law.residual_df / 2 * np.log1p(x)
-        size = np.abs(values[LOG_WEIGHT]) + leading + law.k
+        leading = hyperprior.residual_df / 2 * np.log1p(x)
+        size = np.abs(values[LOG_WEIGHT]) + leading + hyperprior.k
         values[LOG_WEIGHT] += whole * leading
         terms, good = _chebyshev_terms(
             values.reshape(functions, -1, len(_BIN_NODES)), BIN_TERMS, size
@@ -142,7 +147,7 @@ def fit_table(law: Law, smallest_q: float, functions: int, whole: bool) -> Table
         if good.all():
             axis = stretch, math.nextafter(2.0**octaves, 0)
             return Table(1023 << bits, 52 - bits, axis, terms @ _TO_POWERS)
-    raise _inaccurate(law)
+    raise _inaccurate(hyperprior)
 
 
 def joined(tables: Sequence[Table]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -175,14 +180,18 @@ def build_weights(problem: Problem, order: np.ndarray, averaging: bool) -> Weigh
     priors, log_odds, of_pair = channels_of(problem)
     distinct = list({prior.name: prior for prior in priors}.values())
     tables = [
-        fit_table(prior.law(k), least_q(problem), 1 + 2 * averaging, not prior.uses_effective_size)
+        fit_table(
+            prior.hyperprior(k), least_q(problem), 1 + 2 * averaging, not prior.uses_effective_size
+        )
         for prior in distinct
         for k in range(ranks)
     ]
     bins, axis, series = joined(tables)
     of_channel = [distinct.index(prior) for prior in priors]
     slope = np.array([[prior.slope(k) for k in range(ranks)] for prior in priors])
-    log_odds = by_depth(log_odds + problem.dilution.tilt if problem.dilution else log_odds, order)
+    log_odds = by_depth(
+        log_odds + problem.dilution.log_odds if problem.dilution else log_odds, order
+    )
     by_size = np.full((len(of_pair), problem.p + 1), -np.inf)
     by_size[:, : problem.space.max_size + 1] = [each.by_size for _, each in problem.pairs]
     return Weights(

@@ -12,7 +12,7 @@ from clusterbf.engines.common.channels import channels_of
 from clusterbf.engines.common.enumerator import on_threads
 from clusterbf.engines.common.exponential_race import announce_redraw, inconsistent_weights
 from clusterbf.engines.common.indices import as_models
-from clusterbf.engines.full.enumerator import Walker
+from clusterbf.engines.full.enumerator import FullEnumerator
 from clusterbf.engines.full.order import deepest_block
 from clusterbf.engines.full.plan import FullPlan
 from clusterbf.engines.full.stages import worth_specialising
@@ -43,7 +43,7 @@ def draw_models(
     announce_redraw(subtrees.seconds @ (1 - (1 - mass) ** count), count)
     prunable = np.exp(subtrees.skippable[pair] - log_normalizer) if problem.tolerance else 0.0
     picked, shares = rng.choice(len(mass), count, p=mass / mass.sum()), rng.random(count)
-    enumerator = Walker(_plan(problem, subtrees), locating=True, say=say)
+    enumerator = FullEnumerator(_plan(problem, subtrees), locating=True, say=say)
     indices = np.empty(count, np.int64)
 
     def resolve(chunk: int, stop: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from clusterbf.engines.common.enumerator import Enumerator, Hint
 from clusterbf.engines.common.partial import PartialSums, ScoredModels, best, empty, relative
 from clusterbf.engines.common.weight_tables import build_weights
 from clusterbf.engines.common.windows import add_windows
-from clusterbf.engines.full.exact import exact_fit
+from clusterbf.engines.full.exact_fit import exact_fit
 from clusterbf.engines.full.lapack_fallback import LapackFallback
 from clusterbf.engines.full.moments import new_moments, read_moments
 from clusterbf.engines.full.order import all_by_lapack
@@ -26,7 +26,7 @@ EXPORT_CAPACITY = 2**12, 2**17
 _UNREACHABLE = 1e300
 
 
-class Walker(Enumerator[FullPlan]):
+class FullEnumerator(Enumerator[FullPlan]):
     """One that is made for `locating` finds further draws, and sums nothing."""
 
     def __init__(self, plan: FullPlan, locating: bool = False, say: Say | None = None) -> None:
@@ -61,7 +61,7 @@ class Walker(Enumerator[FullPlan]):
             return None
         return replace(
             empty(plan),
-            walked=sums.evaluated[sizes],
+            evaluated=sums.evaluated[sizes],
             skipped=sums.skipped[sizes],
             scale=sums.scale[:, sizes],
             total=sums.total[:, sizes],

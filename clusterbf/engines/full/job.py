@@ -22,9 +22,9 @@ class FullEnumeration(Enumeration[FullPlan]):
         load_stages(self.plan, False, say)
 
     def enumerator(self) -> Enumerator[FullPlan]:
-        from clusterbf.engines.full.enumerator import Walker
+        from clusterbf.engines.full.enumerator import FullEnumerator
 
-        return Walker(self.plan)
+        return FullEnumerator(self.plan)
 
     def result(
         self, problem: Problem, record: EnumerationRecord, total: PartialSums, shift: np.ndarray

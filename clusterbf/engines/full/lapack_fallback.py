@@ -20,7 +20,11 @@ import numpy as np
 from clusterbf.engines.common.indices import index_of, members
 from clusterbf.engines.full.plan import FullPlan
 from clusterbf.kernel.full.moments import NOISE, WEIGHT, WITHIN
-from clusterbf.problem.minimum_norm import least_length, triangle_of, well_conditioned_inverse
+from clusterbf.problem.minimum_norm import (
+    minimum_norm_solution,
+    triangle_of,
+    well_conditioned_inverse,
+)
 
 _HEADER = 4
 """The numbers before a record's means: the log of its unit, and its three sums."""
@@ -135,7 +139,9 @@ class LapackFallback:
         sums, mean = factor * state[: _HEADER - 1], state[_HEADER - 1 :][:n]
         covariance = factor * state[_HEADER - 1 + n + packed_positions(np.arange(n))]
         tied = self.tied[columns - 1]
-        slopes, root = least_length(self.vectors[columns].T, rank, self.vectors[:n].T, tied)
+        slopes, root = minimum_norm_solution(
+            self.vectors[columns].T, rank, self.vectors[:n].T, tied
+        )
         root = np.concatenate([np.zeros((n - 1, root.shape[1])), root])
         return _extend(columns, sums, mean, covariance, slopes, root)
 

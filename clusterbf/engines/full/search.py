@@ -10,7 +10,7 @@ of the full model, so it serves only a small p.
 import numpy as np
 
 from clusterbf.engines.common.indices import admits, as_models, column_counts, index_of, members
-from clusterbf.engines.full.exact import exact_fit
+from clusterbf.engines.full.exact_fit import exact_fit
 from clusterbf.engines.full.tree import build_tree, rank_and_q
 from clusterbf.kernel.full.arrays import Tree
 from clusterbf.problem.problem import Problem
@@ -23,7 +23,7 @@ def floating_search(problem: Problem) -> np.ndarray:
     """
     tree = build_tree(problem, np.arange(problem.p), 0)
     found: set[int] = set()
-    for log_odds in dict.fromkeys(tuple(other.tilt) for other in problem.model_priors):
+    for log_odds in dict.fromkeys(tuple(other.log_odds) for other in problem.model_priors):
         found.update(_best_by_size(problem, tree, np.array(log_odds)))
     incumbents = np.array(sorted(found), np.int64)
     return incumbents[problem.space.allows(as_models(incumbents))]

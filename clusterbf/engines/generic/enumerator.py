@@ -78,7 +78,7 @@ class GenericEnumerator(Enumerator[GenericPlan]):
         scores = logs[of_pair] + self.by_size[:, sizes]
         return replace(
             part,
-            walked=np.bincount(sizes, minlength=size_count),
+            evaluated=np.bincount(sizes, minlength=size_count),
             total=np.array([np.bincount(sizes, each, size_count) for each in weights]),
             inclusion=np.reshape(inclusion, (channels, size_count, -1))[..., :-1],
             terms=terms,

@@ -13,8 +13,7 @@ from clusterbf.engines.generic.plan import GenericPlan
 from clusterbf.errors import InputError
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages
-from clusterbf.posterior.records import ChunkedRecord, EnumerationRecord
+from clusterbf.posterior.records import ChunkedRecord, DrawnAverages, EnumerationRecord
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
 
@@ -48,5 +47,5 @@ class GenericEnumeration(Enumeration[GenericPlan]):
     ) -> Result:
         """The working regression's columns answer no question, so a large one keeps none."""
         chunked = ChunkedRecord(**vars(record), chunks=self.plan.chunks)
-        problem = problem.keeping(np.zeros(0, int))
+        problem = problem.restricted_to(np.zeros(0, int))
         return Result(problem, GenericEstimate(problem, chunked))

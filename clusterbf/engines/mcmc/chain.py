@@ -32,7 +32,7 @@ _CALL_NANOSECONDS = 5e4
 """The nominal cost of a run of no scans."""
 
 
-class StoppedError(Exception):
+class ChainStoppedError(Exception):
     """The worker was told to stop while a chain was running."""
 
 
@@ -168,7 +168,7 @@ class Chain:
         state.values[arrays.NANOSECONDS] = _CALL_NANOSECONDS
         self._kernel.run(data, self._tables, self._packed.table, task, state, tally, self.model)
         if self._stop[0]:
-            raise StoppedError
+            raise ChainStoppedError
         self.seconds += state.values[arrays.NANOSECONDS] / 1e9
         return None if state.counts[arrays.FAULT] == arrays.OVER_CAPACITY else tally
 

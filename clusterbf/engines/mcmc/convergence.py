@@ -11,10 +11,9 @@ import math
 
 import numpy as np
 
-from clusterbf._util.messages import duration
+from clusterbf._util.messages import duration, listed
 from clusterbf.engines.mcmc import normalizer
 from clusterbf.engines.mcmc.state import SamplerState
-from clusterbf.io.values import listed
 from clusterbf.problem.problem import Problem
 
 MOST_DISAGREEMENTS = 4

@@ -24,14 +24,14 @@ class McmcEngine(Engine):
         return math.inf
 
     def job(self, problem: Problem, chunk_bits: int | None, say: Say) -> AnalysisJob:
-        from clusterbf.engines.mcmc.job import Mcmc
+        from clusterbf.engines.mcmc.job import McmcJob
 
-        return Mcmc.planned(problem, chunk_bits, say)
+        return McmcJob.planned(problem, chunk_bits, say)
 
     def unpack_job(self, packed: Nested) -> AnalysisJob:
-        from clusterbf.engines.mcmc.job import Mcmc
+        from clusterbf.engines.mcmc.job import McmcJob
 
-        return Mcmc.unpack(packed)
+        return McmcJob.unpack(packed)
 
     def estimate(self, problem: Problem, record: Record) -> McmcEstimate | None:
         own = isinstance(record, SampleRecord) and self.supports(problem)

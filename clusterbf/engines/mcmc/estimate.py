@@ -17,8 +17,14 @@ from clusterbf.engines.mcmc.reference_set import scored
 from clusterbf.engines.mcmc.terms import largest
 from clusterbf.errors import InputError
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import DrawnAverages, Errors, Posterior, Ranking
-from clusterbf.posterior.records import Chains, SampleRecord
+from clusterbf.posterior.records import (
+    Chains,
+    DrawnAverages,
+    Errors,
+    Posterior,
+    Ranking,
+    SampleRecord,
+)
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.least_squares import fit_models, ranks_and_ratios
@@ -50,7 +56,9 @@ class McmcEstimate:
         if (pair := self.problem.position(prior, model_prior)) is not None:
             return self.record.pairs[pair].top
         chains, log_weights, _ = self._importance_weights(prior, model_prior)
-        _, first, which = np.unique(chains.draws.places(), return_index=True, return_inverse=True)
+        _, first, which = np.unique(
+            chains.draws.unique_inverse(), return_index=True, return_inverse=True
+        )
         heaviest = first[
             largest(np.bincount(which, np.exp(log_weights - log_weights.max())), _REFITTED_MODELS)
         ]
@@ -119,7 +127,7 @@ class McmcEstimate:
         inclusion, inclusion_se = shares(draws.positions, problem.p)
         dimension, dimension_se = shares(draws.sizes[:, None], len(old.dimension))
         before = cast(Errors, old.errors)
-        warning = before.doubt
+        warning = before.warning
         if not warning and inclusion_se.max() > problem.precision:
             warning = (
                 f"The draws were reweighted, which leaves standard errors of up to "
@@ -148,5 +156,5 @@ class McmcEstimate:
 def _largest_log_ratio(new: ModelPrior, old: ModelPrior) -> float:
     """The log of the most that `new` multiplies any model's probability by."""
     possible = np.isfinite(new.by_size)
-    log_odds = np.append(0, np.sort(new.tilt - old.tilt)[::-1].cumsum())[: len(possible)]
+    log_odds = np.append(0, np.sort(new.log_odds - old.log_odds)[::-1].cumsum())[: len(possible)]
     return float((new.by_size[possible] - old.by_size[possible] + log_odds[possible]).max())

@@ -2,21 +2,22 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
-from typing import TYPE_CHECKING, Any, cast, get_args, get_origin, get_type_hints
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from clusterbf._util.blas import one_thread
-from clusterbf._util.hdf import Nested, as_list, numbered
+from clusterbf._util.hdf import Nested
 from clusterbf._util.messages import Say, count_text, counted, say_nothing
-from clusterbf.engines.mcmc import tuning
+from clusterbf.engines.common import packing
+from clusterbf.engines.mcmc import adaptation
 from clusterbf.engines.mcmc.convergence import standard_errors
 from clusterbf.engines.mcmc.estimate import McmcEstimate
 from clusterbf.engines.mcmc.record import make_record
 from clusterbf.engines.mcmc.state import (
     CHAINS,
-    FIRST_KEPT,
+    FIRST_KEPT_ROUND,
     SEARCHES,
     ChainOutput,
     Output,
@@ -28,7 +29,6 @@ from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
 from clusterbf.run.job import Compute
-from clusterbf.store.version3.problem import pack_problem, unpack_problem
 
 if TYPE_CHECKING:
     from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule
@@ -54,17 +54,17 @@ class McmcPartial:
 
 
 @dataclass(frozen=True, eq=False)
-class Mcmc:
+class McmcJob:
     """See `clusterbf.run.job.Job`. Only `compile` and `worker` import numba."""
 
     problem: Problem
     advice, alternative = "a larger --precision, or a smaller --max-size", ""
 
     @classmethod
-    def planned(cls, problem: Problem, chunk_bits: int | None, say: Say = say_nothing) -> "Mcmc":
+    def planned(cls, problem: Problem, chunk_bits: int | None, say: Say = say_nothing) -> "McmcJob":
         """Normalises any dilution prior first, since the search needs its masses by size."""
         with one_thread():
-            return cls(problem.settled()[0])
+            return cls(problem.normalised()[0])
 
     @property
     def analysis(self) -> str:
@@ -79,7 +79,7 @@ class Mcmc:
     def aim(self, before: McmcPartial) -> str:
         if not before.rounds:
             return f"{self.subject}, to be sampled. The search for modes"
-        if before.rounds < FIRST_KEPT:
+        if before.rounds < FIRST_KEPT_ROUND:
             return "Warming up the chains"
         worst = max(standard_errors(state.means.inclusion).max() for state in before.states)
         return f"Sampling to take standard errors from {worst:.2g} to {self.problem.precision:g}"
@@ -102,7 +102,7 @@ class Mcmc:
 
     def worker(self, say: Say) -> Compute:
         self.compile(say)
-        return _Worker(self.problem).compute
+        return ChainWorker(self.problem).compute
 
     def merge(self, partials: Sequence[McmcPartial]) -> McmcPartial:
         return McmcPartial(
@@ -117,13 +117,13 @@ class Mcmc:
             if not before.rounds:
                 for pair, own in enumerate(order.reshape(-1, SEARCHES)):
                     searches = [whole.searches[i] for i in own]
-                    states.append(tuning.after_search(problem, pair, searches))
+                    states.append(adaptation.after_search(problem, pair, searches))
             else:
                 for (pair, _), own in zip(
                     _unfinished(before), order.reshape(-1, CHAINS), strict=True
                 ):
                     chains = [whole.chains[i] for i in own]
-                    states[pair] = tuning.after_round(
+                    states[pair] = adaptation.after_round(
                         problem, pair, before.rounds, states[pair], chains
                     )
         return replace(before, rounds=before.rounds + 1, states=tuple(states))
@@ -134,17 +134,17 @@ class Mcmc:
         return Result(problem, McmcEstimate(problem, record))
 
     def pack(self) -> Nested:
-        return {"engine": "mcmc", "problem": pack_problem(self.problem)}
+        return {"engine": "mcmc", **packing.pack(self)}
 
     @classmethod
-    def unpack(cls, packed: Nested) -> "Mcmc":
-        return cls(unpack_problem(packed["problem"]))
+    def unpack(cls, packed: Nested) -> "McmcJob":
+        return packing.unpack(packed, cls)
 
     def pack_partial(self, partial: McmcPartial) -> Nested:
-        return _packed(asdict(partial))
+        return packing.pack(partial)
 
     def unpack_partial(self, packed: Nested) -> McmcPartial:
-        return _unpacked(McmcPartial, packed)
+        return packing.unpack(packed, McmcPartial)
 
 
 def _unfinished(total: McmcPartial) -> list[tuple[int, RoundPlan]]:
@@ -152,23 +152,7 @@ def _unfinished(total: McmcPartial) -> list[tuple[int, RoundPlan]]:
     return [(pair, state.plan) for pair, state in enumerate(total.states) if state.plan.scans]
 
 
-def _packed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _packed(each) for name, each in value.items()}
-    return numbered(map(_packed, value)) if isinstance(value, tuple) else value
-
-
-def _unpacked(kind: Any, packed: Any) -> Any:
-    """Checkpoints are private to a release, so their layout may follow the classes."""
-    if get_origin(kind) is tuple:
-        return tuple(_unpacked(get_args(kind)[0], each) for each in as_list(packed))
-    if not is_dataclass(kind):
-        return packed
-    kinds, make = get_type_hints(kind), cast(Any, kind)
-    return make(**{f.name: _unpacked(kinds[f.name], packed[f.name]) for f in fields(kind)})
-
-
-class _Worker:
+class ChainWorker:
     """Runs the searches and chains of one process. Any number of threads may share it."""
 
     def __init__(self, problem: Problem) -> None:
@@ -179,11 +163,11 @@ class _Worker:
         self._schedules: dict[int, tuple[int, PackedSchedule]] = {}
 
     def compute(self, chunks: Sequence[int], hint: Hint, stop: np.ndarray) -> McmcPartial | None:
-        from clusterbf.engines.mcmc.chain import StoppedError
+        from clusterbf.engines.mcmc.chain import ChainStoppedError
 
         try:
             outputs = [self.run(chunk, hint, stop) for chunk in chunks]
-        except StoppedError:
+        except ChainStoppedError:
             return None
         return McmcPartial(
             np.array(chunks),

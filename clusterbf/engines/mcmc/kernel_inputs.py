@@ -16,7 +16,7 @@ from clusterbf.kernel.common.memory import aligned
 from clusterbf.kernel.mcmc.arrays import LEVELS, ModelData, MoveTable, PriorTables
 from clusterbf.kernel.mcmc.vectors import padded_to_lanes
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Ranking
+from clusterbf.posterior.records import Ranking
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.rank import exact_q
 
@@ -52,7 +52,7 @@ class Target:
         prior, least_squares = self.prior, self.problem.likelihood.least_squares
         ranks = range(1 + least_squares * min(capacity, self.problem.residual_df))
         self._by_rank += [
-            fit_table(prior.law(k), least_q(self.problem), 1, not prior.uses_effective_size)
+            fit_table(prior.hyperprior(k), least_q(self.problem), 1, not prior.uses_effective_size)
             for k in ranks[len(self._by_rank) :]
         ]
         bins, axis, series = joined(self._by_rank[: len(ranks)])
@@ -67,7 +67,7 @@ class Target:
             series=series[LOG_WEIGHT],
             slope=np.array([prior.slope(k) for k in ranks]),
             by_size=np.where(steps, -_FORBIDDEN_SIZE_PENALTY * steps, by_size),
-            log_odds=self.model_prior.tilt + (dilution.tilt if dilution else 0),
+            log_odds=self.model_prior.log_odds + (dilution.log_odds if dilution else 0),
             dilution=dilution.power if dilution else 0.0,
         )
 

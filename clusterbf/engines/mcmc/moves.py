@@ -60,7 +60,7 @@ def choose_active(problem: Problem, inclusion: np.ndarray, needed: np.ndarray) -
     return with_mains(problem, np.union1d(best, needed).tolist())
 
 
-def trial_scan(
+def pilot_schedule(
     problem: Problem, active: np.ndarray, partners: int, sets: Models | None = None
 ) -> MoveSchedule:
     """A pilot schedule, which tries every plausible move in every scan.
@@ -122,7 +122,7 @@ def _one_for_two_swaps(problem: Problem, active: np.ndarray) -> Iterator[list[in
 
 def distinct(sets: Models) -> Models:
     """The first occurrence of each, in order."""
-    return sets[np.sort(np.unique(sets.places(), return_index=True)[1])]
+    return sets[np.sort(np.unique(sets.unique_inverse(), return_index=True)[1])]
 
 
 def mode_differences(modes: Models) -> Models:

@@ -19,7 +19,7 @@ import math
 import numpy as np
 
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Ranking
+from clusterbf.posterior.records import Ranking
 
 LEAST_REFERENCE_SHARE = 0.01
 """If the reference set holds less of the posterior than this, the chains use a ladder."""

@@ -13,8 +13,7 @@ from clusterbf.engines.mcmc.state import CHAINS, SamplerState
 from clusterbf.engines.mcmc.terms import term_columns
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Errors, Posterior, Ranking
-from clusterbf.posterior.records import Chains, SampleRecord
+from clusterbf.posterior.records import Chains, Errors, Posterior, Ranking, SampleRecord
 from clusterbf.problem.problem import Problem
 
 _NEIGHBOURHOOD_SECONDS = 0.5
@@ -28,12 +27,14 @@ def make_record(problem: Problem, states: Sequence[SamplerState]) -> tuple[Probl
     used = [models for each in pairs for models in (each.draws, each.top.models)] + medians
     terms = np.unique(np.concatenate([models.terms for models in used]))
     moves_tried = sum(state.moves_tried for state in states)
-    return problem.keeping(term_columns(problem, terms)), SampleRecord(CHAINS, moves_tried, pairs)
+    return problem.restricted_to(term_columns(problem, terms)), SampleRecord(
+        CHAINS, moves_tried, pairs
+    )
 
 
 def _pair_record(problem: Problem, pair: int, state: SamplerState) -> Chains:
     marginal, reference = marginal_likelihood_of(problem), state.plan.reference
-    affordable = _NEIGHBOURHOOD_SECONDS / marginal.survey_seconds(reference.models[:1])
+    affordable = _NEIGHBOURHOOD_SECONDS / marginal.inclusion_seconds(reference.models[:1])
     reference = with_neighbours(problem, pair, reference, int(np.clip(affordable, 4, 32)))
     posterior = _posterior(problem, pair, state, reference)
     top, draws = as_list(problem, reference)[: problem.top], state.means.draws

@@ -12,7 +12,7 @@ from clusterbf.engines.mcmc.state import Output
 from clusterbf.engines.mcmc.terms import largest
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Ranking
+from clusterbf.posterior.records import Ranking
 from clusterbf.problem.problem import Problem
 
 _SMALLEST_SIZE = 2000

@@ -50,7 +50,7 @@ def run_chain(
         scores=scores,
         moves_tried=chain.moves_tried,
         seconds=chain.seconds,
-        conditional_seconds=target.marginal.survey_seconds(thinned),
+        conditional_seconds=target.marginal.inclusion_seconds(thinned),
         acceptance=sums.acceptance / sums.tries,
         sizes=sums.sizes / sums.scans,
         saturated=sums.saturated / sums.scans,

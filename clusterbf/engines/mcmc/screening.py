@@ -40,7 +40,7 @@ def _partial_products(problem: Problem, model: np.ndarray) -> tuple[np.ndarray, 
 
 def _by_term(problem: Problem, squares: np.ndarray) -> np.ndarray:
     """The terms' statistics, from the columns' squared z scores."""
-    log_odds = np.max([other.tilt for other in problem.model_priors], axis=0)
+    log_odds = np.max([other.log_odds for other in problem.model_priors], axis=0)
     return np.asarray(np.bincount(problem.owners, squares - 2) + 2 * log_odds)
 
 

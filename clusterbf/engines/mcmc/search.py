@@ -50,7 +50,7 @@ def search(target: Target, number: int, rng: np.random.Generator, stop: np.ndarr
         scores=np.concatenate(scores),
         moves_tried=climber.moves_tried,
         seconds=climber.seconds,
-        conditional_seconds=target.marginal.survey_seconds(modes),
+        conditional_seconds=target.marginal.inclusion_seconds(modes),
         pairs=Models.of(pairs[pairs[:, 0] != pairs[:, 1]].tolist()),
         log_mass_by_size=log_masses,
     )
@@ -94,7 +94,7 @@ class _Climber:
                 promising = largest(screening.score_statistics(problem, model), _SCREENED_TERMS)
                 excluded = excluded_by(problem, model, _SCREENED_TERMS)
                 active = with_mains(problem, [*model, *promising, *excluded])
-            schedule = moves.trial_scan(problem, active, 1)
+            schedule = moves.pilot_schedule(problem, active, 1)
             packed = PackedSchedule(problem, schedule, reference_set.EMPTY)
             chain = Chain(self.target, packed, model, self.rng, self.stop)
             chain.run(_SCANS_BEFORE_QUENCH, banned=banned)

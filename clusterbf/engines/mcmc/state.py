@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import Ranking
+from clusterbf.posterior.records import Ranking
 
 CHAINS, SEARCHES = 64, 16
 """For each pair of priors: the chains, and the searches of round 0."""
-FIRST_KEPT = 3
+FIRST_KEPT_ROUND = 3
 """The first round whose output enters the estimates. The search and the warm-up come before."""
 DRAWS_PER_CHAIN = 256
 """The evenly spaced models that a chain keeps from a round."""

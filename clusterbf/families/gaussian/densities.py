@@ -59,7 +59,7 @@ def densities(view: ModelPosterior, rows: np.ndarray) -> list[Density]:
 
 def _mixture(view: ModelPosterior, units: Rescaling, row: int, sample: ModelSample) -> Mixture:
     """Equally weighted components, by systematic resampling of the models."""
-    problem, order = view.problem, np.argsort(sample.models.places(), kind="stable")
+    problem, order = view.problem, np.argsort(sample.models.unique_inverse(), kind="stable")
     picked = (
         sample.weights[order].cumsum().searchsorted((np.arange(_COMPONENTS) + 0.5) / _COMPONENTS)
     )

@@ -12,7 +12,7 @@ from clusterbf.options import Settings
 from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.problem.likelihood import Likelihood, WorkingProblem
 from clusterbf.problem.problem import Problem
-from clusterbf.problem.reduction import Reduced
+from clusterbf.problem.reduction import Reduction
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Gaussian(Family):
     name = "gaussian"
 
     def working_problem(
-        self, design: Design, settings: Settings, reduce: Callable[[Design], Reduced]
+        self, design: Design, settings: Settings, reduce: Callable[[Design], Reduction]
     ) -> WorkingProblem:
         return WorkingProblem(reduce(design), GaussianLikelihood())
 

@@ -85,12 +85,18 @@ def _by_rank(
         rows = k == rank if len(ranks) > 1 else ...
         ratio, slope = np.clip(q[rows], EXACT_FIT, 1), prior.slope(rank)
         r = np.maximum(slope * (effective[rows] + 1), 1) if slope else 1.0
-        yield rank, rows, ratio, 0 * ratio if prior.law(rank).trivial else (1 / ratio - 1) / r, r
+        yield (
+            rank,
+            rows,
+            ratio,
+            0 * ratio if prior.hyperprior(rank).trivial else (1 / ratio - 1) / r,
+            r,
+        )
 
 
 def _integrals(key: tuple, k: int, x: np.ndarray) -> np.ndarray:
     """log B + (n − k0)/2 · log Q, and the logs of the posterior mean and variance of u."""
-    remainder, *moments = _prior_of(key).law(k).integrals(x)
+    remainder, *moments = _prior_of(key).hyperprior(k).integrals(x)
     return np.vstack([remainder, np.log(np.maximum(moments, np.finfo(float).tiny))])
 
 
@@ -104,7 +110,7 @@ def log_bayes_factor(
     """log B, to about 1e-6."""
     logs = np.zeros(q.shape)
     for rank, rows, ratio, x, r in _by_rank(prior, k, q, effective):
-        if not (hyperprior := prior.law(rank)).trivial:
+        if not (hyperprior := prior.hyperprior(rank)).trivial:
             smooth = isinstance(hyperprior, Continuous)
             remainder = (_cubic(rank)(prior, rank, x, [0]) if smooth else hyperprior.integrals(x))[
                 0
@@ -117,7 +123,7 @@ def shrinkage(prior: Prior, k: np.ndarray, q: np.ndarray, effective: np.ndarray)
     """(2, *q.shape): the posterior mean and variance of u = 1/(1 + g)."""
     moments = np.zeros((2, *q.shape))
     for rank, rows, _, x, r in _by_rank(prior, k, q, effective):
-        if isinstance(hyperprior := prior.law(rank), Continuous):
+        if isinstance(hyperprior := prior.hyperprior(rank), Continuous):
             mean, variance = np.exp(_cubic(rank)(prior, rank, x, [1, 2]))
         else:
             _, mean, variance = hyperprior.integrals(x)
@@ -137,7 +143,7 @@ class _LogQuantiles:
 
 @lru_cache(maxsize=16_384)
 def _log_quantiles(levels: tuple[float, ...], key: tuple, k: int, x: float) -> np.ndarray:
-    u = _prior_of(key).law(k).draw(np.full(len(levels), x), np.array(levels))
+    u = _prior_of(key).hyperprior(k).draw(np.full(len(levels), x), np.array(levels))
     return np.log(np.maximum(u, 1e-300))
 
 
@@ -149,7 +155,7 @@ class Quadrature:
     """
 
     def __init__(self, prior: Prior, count: int, step: float) -> None:
-        self.prior, self._random = prior, isinstance(prior.law(1), Continuous)
+        self.prior, self._random = prior, isinstance(prior.hyperprior(1), Continuous)
         normal, weights = np.polynomial.hermite_e.hermegauss(count if self._random else 1)
         self.weights = weights / math.sqrt(2 * math.pi)
         levels = tuple(NormalDist().cdf(z) for z in normal)
@@ -162,5 +168,5 @@ class Quadrature:
             if self._random:
                 u[:, rows] = np.exp(self._grid(self.prior, rank, x, range(len(u)))) / r
             else:
-                u[:, rows] = self.prior.law(rank).integrals(x).mean / r
+                u[:, rows] = self.prior.hyperprior(rank).integrals(x).mean / r
         return u

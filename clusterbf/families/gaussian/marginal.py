@@ -58,7 +58,7 @@ class GaussianMarginal(MarginalWithMoments):
     def neighbours(self, pair: int) -> GaussianNeighbours:
         return GaussianNeighbours(self.fitter(pair))
 
-    def survey_seconds(self, models: Models) -> float:
+    def inclusion_seconds(self, models: Models) -> float:
         widths, rows = models.sum(self.problem.widths), len(self.problem.regression.factor)
         if not len(models):
             return 0.0

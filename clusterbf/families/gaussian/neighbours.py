@@ -137,11 +137,11 @@ class GaussianNeighbours(Neighbours):
         log_prior = self._by_size(bases.sizes + 1) + log_weight
         possible = ~held & self._may_add(bases, allowed) & (log_prior > -np.inf)[:, None]
         possible &= new_columns <= self.column_limit
-        added = log_prior[:, None] + self.model_prior.tilt[self.terms]
+        added = log_prior[:, None] + self.model_prior.log_odds[self.terms]
         if dilution:
             with np.errstate(all="ignore"):
                 log_det = np.add.reduceat(np.log(larger.pivots), updates.layout.starts, axis=1)
-            added += dilution.power * log_det + dilution.tilt[self.terms]
+            added += dilution.power * log_det + dilution.log_odds[self.terms]
         if not updates.exact:
             possible &= ~larger.inaccurate & (projections.rank == columns)[:, None]
         elif (refit := possible & larger.inaccurate).any():
@@ -186,10 +186,12 @@ class GaussianNeighbours(Neighbours):
             self.prior, rank, fits.q[base] + np.where(inaccurate, 0, gain), effective
         )
         scores += (
-            self._by_size(bases.sizes - 1)[base] + log_weight[base] - self.model_prior.tilt[term]
+            self._by_size(bases.sizes - 1)[base]
+            + log_weight[base]
+            - self.model_prior.log_odds[term]
         )
         if dilution:
-            scores += dilution.power * np.where(inaccurate, 0, log_det) - dilution.tilt[term]
+            scores += dilution.power * np.where(inaccurate, 0, log_det) - dilution.log_odds[term]
         if len(margins := np.flatnonzero(np.isin(term, problem.space.mains))):
             orphaning = ~problem.space.allows(edited(bases[base[margins]], term[margins]))
             scores[margins[orphaning]] = -np.inf
@@ -234,10 +236,3 @@ class Combinations(NamedTuple):
         (fits, effective, _), at = flips.fits, (base, self.places[row])
         estimate, leverage = self.vectors @ fits.estimate.T, self.products @ fits.inverse.T
         return fits.rank[at], fits.q[at], effective[at], estimate[row, base], leverage[row, base]
-
-
-def inclusion_from(problem, prior, model_prior, drawn):  # type: ignore[no-untyped-def]  # noqa
-    from pkgutil import resolve_name
-
-    family = resolve_name("clusterbf.families.gaussian.marginal:GaussianMarginal")(problem)
-    return GaussianNeighbours(ModelFitter(family, prior, model_prior)).inclusion(drawn)

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from clusterbf._util.warn import warn
-from clusterbf.design.formula.new_rows import encode_in_full, new_weights
-from clusterbf.design.formula.rows import check_aligned
+from clusterbf.design.new_rows import encode, new_weights
+from clusterbf.design.rows import check_aligned
 from clusterbf.families.gaussian.interpolation import Quadrature
 from clusterbf.families.gaussian.student import student_mixture
 from clusterbf.models import Models
@@ -33,7 +33,7 @@ def read(
     problem: Problem, new: Any, weights: Any, options: ReadOptions, spread: bool = True
 ) -> NewRows:
     """Means need no `spread`, which fixed effects make costly, and so no weights."""
-    encoded = encode_in_full(problem.coding, new, options)
+    encoded = encode(problem.coding, new, options)
     if isinstance(weights, str):
         weights = new_weights(problem.coding, new, weights, options)
     if isinstance(new, pd.DataFrame):

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from clusterbf._util.hdf import Nested
 from clusterbf.design.design import Design
-from clusterbf.design.formula.response import ResponseReader
+from clusterbf.design.response import ResponseReader
 from clusterbf.errors import InputError
 from clusterbf.families.base import Family
 from clusterbf.families.glm import storage
 from clusterbf.families.glm.posterior.conditional import GlmPosterior
 from clusterbf.families.glm.posterior.from_draws import PosteriorFromDraws
 from clusterbf.families.glm.posterior.sample import PosteriorSample
-from clusterbf.families.glm.problem.distributions import FAMILIES
+from clusterbf.families.glm.problem.distributions import SPECIFICATIONS
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood
 from clusterbf.families.glm.problem.working import working_problem
 from clusterbf.families.glm.response import response_reader
@@ -26,7 +26,7 @@ from clusterbf.posterior.records import DrawnAverages
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.likelihood import WorkingProblem
 from clusterbf.problem.problem import Problem
-from clusterbf.problem.reduction import Reduced
+from clusterbf.problem.reduction import Reduction
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Glm(Family):
         return response_reader(self.name)
 
     def working_problem(
-        self, design: Design, settings: Settings, reduce: Callable[[Design], Reduced]
+        self, design: Design, settings: Settings, reduce: Callable[[Design], Reduction]
     ) -> WorkingProblem:
         if design.levels:
             raise InputError(
@@ -59,7 +59,7 @@ class Glm(Family):
             )
 
     def check_comparable(self) -> None:
-        if FAMILIES[self.name].quasi:
+        if SPECIFICATIONS[self.name].quasi:
             raise InputError(
                 f"Models of the family {self.name} must share one dispersion. Fit all their terms "
                 "in one run, and compare its probability(terms)."

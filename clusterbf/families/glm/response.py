@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from clusterbf.design.formula.evaluate import Rows
-from clusterbf.design.formula.response import NO_SUCH_FAMILY, Outcome, ResponseReader
+from clusterbf.design.formula.evaluate import SelectedRows
+from clusterbf.design.formula.values import Factor
+from clusterbf.design.response import NO_SUCH_FAMILY, Outcome, ResponseReader
 from clusterbf.errors import InputError
-from clusterbf.families.glm.problem.distributions import FAMILIES
-from clusterbf.io.values import Labels, label
+from clusterbf.families.glm.problem.distributions import SPECIFICATIONS
+from clusterbf.io.cells import label
 
 _ROUNDING_LEEWAY = 0.02
 """How far from a whole number a stored proportion times its trials may be."""
@@ -15,7 +16,9 @@ _LARGEST_COUNT = 1e15
 
 def response_reader(family: str) -> ResponseReader:
     """For the family of this name."""
-    return (_BinomialReader if FAMILIES[family].distribution.has_trials else _CountReader)(family)
+    return (_BinomialReader if SPECIFICATIONS[family].distribution.has_trials else _CountReader)(
+        family
+    )
 
 
 class _GlmReader(ResponseReader):
@@ -24,12 +27,14 @@ class _GlmReader(ResponseReader):
     def __init__(self, family: str) -> None:
         self.family = family
 
-    def check(self, y: np.ndarray, name: str, rows: Rows, weights: np.ndarray | None) -> None:
+    def check(
+        self, y: np.ndarray, name: str, rows: SelectedRows, weights: np.ndarray | None
+    ) -> None:
         check_outcomes(y, name, self.family, weights, rows)
 
 
 class _CountReader(_GlmReader):
-    def is_indicator(self, y: Labels) -> bool:
+    def is_indicator(self, y: Factor) -> bool:
         return False
 
 
@@ -38,12 +43,12 @@ class _BinomialReader(_GlmReader):
 
     takes_labels = True
 
-    def order_of_labels(self, y: Labels) -> list[str] | None:
+    def order_of_labels(self, y: Factor) -> list[str] | None:
         """Codes such as 1 and 2 don't say which is the event, so the labels' order does."""
         proportions = all(0 <= (y.stored or {}).get(level, 0) <= 1 for level in y.levels)
         return sorted(y.levels) if self.is_indicator(y) and not proportions else None
 
-    def wrong_labels(self, y: Labels, name: str, rows: Rows) -> str:
+    def wrong_labels(self, y: Factor, name: str, rows: SelectedRows) -> str:
         """Names the row of the rarest level, which may be a typo."""
         codes, first, counts = np.unique(y.codes, return_index=True, return_counts=True)
         rarest = int(counts.argmin())
@@ -55,7 +60,7 @@ class _BinomialReader(_GlmReader):
         )
 
     def read_columns(
-        self, y: np.ndarray, name: str, rows: Rows, weights: np.ndarray | None
+        self, y: np.ndarray, name: str, rows: SelectedRows, weights: np.ndarray | None
     ) -> Outcome:
         if y.shape[1] != 2:
             return super().read_columns(y, name, rows, weights)
@@ -64,7 +69,7 @@ class _BinomialReader(_GlmReader):
 
 
 def check_outcomes(
-    values: np.ndarray, name: str, family: str, weights: np.ndarray | None, rows: Rows
+    values: np.ndarray, name: str, family: str, weights: np.ndarray | None, rows: SelectedRows
 ) -> None:
     """Raises an InputError that names the first row with a value that the family can't have.
 
@@ -78,7 +83,7 @@ def check_outcomes(
             raise InputError(f"{subject} is {spelled} in {rows.where(at)}. {rule}")
 
     subject = f"The response {name}"
-    if weights is not None and not FAMILIES[family].quasi:
+    if weights is not None and not SPECIFICATIONS[family].quasi:
         rule = (
             f"Under --family {family}, a weight counts a row's cases or trials, so it is a whole "
             f"number. For an exposure, write offset(log(t)) in the formula. --family quasi{family} "

@@ -32,16 +32,16 @@ from clusterbf.kernel.common.arrays import Weights
 from clusterbf.kernel.common.lanes import (
     WIDTH,
     add,
+    broadcast,
+    compiled,
     from_bits,
     inlined,
-    larger,
+    lane_sum,
     load,
+    maximum,
+    minimum,
     out_of_line,
-    smaller,
-    spread,
-    step,
     store,
-    total,
     where,
 )
 
@@ -52,7 +52,7 @@ def column_at(scratch: CappedScratch, level: int, lane: int) -> int:
     return scratch.column[level, lane if level < scratch.path[0, LEVELS] else 0]
 
 
-@step
+@compiled
 def project_out(scratch: CappedScratch, rows: np.ndarray, at: int, null: int, levels: int) -> None:
     """Makes a row orthogonal to one of the null vectors."""
     out_of_line()
@@ -63,7 +63,7 @@ def project_out(scratch: CappedScratch, rows: np.ndarray, at: int, null: int, le
         store(rows, at + j, load(rows, at + j) - multiple * load(nulls, first + j))
 
 
-@step
+@compiled
 def project_minimum_norm(terms: Terms, scratch: CappedScratch, levels: int) -> None:
     """Orthogonalises the null vectors, and projects them out of every row of `scratch.roots`.
 
@@ -93,14 +93,14 @@ def project_minimum_norm(terms: Terms, scratch: CappedScratch, levels: int) -> N
             project_out(scratch, scratch.roots, level * levels, null, levels)
 
 
-@step
+@compiled
 def solve(terms: Terms, scratch: CappedScratch, levels: int, dependent: bool) -> None:
     """Puts β̂ in `scratch.estimate`, and the lower half of (VᵀV)⁻¹ in `scratch.within`."""
     out_of_line()
     roots, steps, rows = scratch.roots, scratch.steps, scratch.step_rows
     for level in range(levels):
         for j in range(levels):
-            entry = spread(1.0 if j == level else 0.0)
+            entry = broadcast(1.0 if j == level else 0.0)
             for earlier in range(j, level):
                 multiple = load(steps, level * rows + MULTIPLES + earlier)
                 entry -= multiple * load(roots, earlier * levels + j)
@@ -108,19 +108,19 @@ def solve(terms: Terms, scratch: CappedScratch, levels: int, dependent: bool) ->
     if dependent:
         project_minimum_norm(terms, scratch, levels)
     for a in range(levels):
-        first, estimate = 0 if dependent else a, spread(0.0)
+        first, estimate = 0 if dependent else a, broadcast(0.0)
         for level in range(first, levels):
             estimate += load(steps, level * rows + SLOPE) * load(roots, level * levels + a)
         store(scratch.estimate, a, estimate)
         for b in range(a + 1):
-            entry = spread(0.0)
+            entry = broadcast(0.0)
             for level in range(first, levels):
                 both = load(roots, level * levels + a) * load(roots, level * levels + b)
                 entry += load(steps, level * rows + INVERSE) * both
             store(scratch.within, a * levels + b, entry)
 
 
-@step
+@compiled
 def add_coefficients(
     terms: Terms, scratch: CappedScratch, moments: CentredMoments, pair: int, levels: int, lane: int
 ) -> None:
@@ -161,7 +161,7 @@ def add_coefficients(
             moments.shift[pair, column] += shift
 
 
-@step
+@compiled
 def add_terms(
     terms: Terms,
     heads: Heads,
@@ -187,7 +187,7 @@ def add_terms(
             add(row, load(listed, other), weight)
 
 
-@step
+@compiled
 def average(
     terms: Terms,
     heads: Heads,
@@ -208,19 +208,19 @@ def average(
         if by_size == -math.inf:
             continue
         exponentiate(scratch, strip.positions, moments.log_normalizer[pair] - by_size)
-        weight, q = load(scratch.weight, 0), smaller(load(scratch.q, 0), 1.0)
+        weight, q = load(scratch.weight, 0), minimum(load(scratch.q, 0), 1.0)
         u, variance = load(scratch.shrinkage, 0), load(scratch.shrinkage, 1)
         noise = u + (1.0 - u) * q
-        within = larger((1.0 - u) * noise - (1.0 - q) * variance, 0.0)
+        within = maximum((1.0 - u) * noise - (1.0 - q) * variance, 0.0)
         store(scratch.weight, 1, weight * within / max(terms.residual_df - 2, 1))
-        moments.mass[pair] += total(weight)
-        moments.noise[pair] += total(where(weight > 0.0, weight * noise, 0.0))
+        moments.mass[pair] += lane_sum(weight)
+        moments.noise[pair] += lane_sum(where(weight > 0.0, weight * noise, 0.0))
         for at in range(len(moments.first_member) - 1):
             lanes = 0
             for member in range(moments.first_member[at], moments.first_member[at + 1]):
                 lanes |= scratch.holds[moments.members[member]]
-            moments.sets[pair, at, 0] += total(where(from_bits(lanes), weight, 0.0))
-            moments.sets[pair, at, 1] += total(where(from_bits(lanes), 0.0, weight))
+            moments.sets[pair, at, 0] += lane_sum(where(from_bits(lanes), weight, 0.0))
+            moments.sets[pair, at, 1] += lane_sum(where(from_bits(lanes), 0.0, weight))
         for lane in range(WIDTH):
             if scratch.weight[0, lane] > 0:
                 add_coefficients(terms, scratch, moments, pair, levels, lane)

@@ -52,24 +52,24 @@ from clusterbf.kernel.capped.gram_schmidt import (
     refresh_crosses,
     unless_saturated,
 )
-from clusterbf.kernel.common.compiling import in_any_order, variable
+from clusterbf.kernel.common.compiling import in_any_order, unliteral
 from clusterbf.kernel.common.lanes import (
     WIDTH,
     Lanes,
+    broadcast,
+    compiled,
     from_bits,
-    greatest,
     inlined,
-    least,
+    lane_max,
+    lane_min,
     load,
+    minimum,
     out_of_line,
-    smaller,
-    spread,
-    step,
     store,
     to_bits,
     where,
 )
-from clusterbf.kernel.common.rng import mix
+from clusterbf.kernel.common.rng import splitmix64
 
 INNER_ERROR_SHARE = 0.125
 """The share of the allowed error that a node may have if it has children."""
@@ -116,7 +116,7 @@ def find_row(
 @inlined
 def product_with(scratch: CappedScratch, row: np.ndarray, level: int, j: int, base: int) -> Lanes:
     """The product of column j with a level's orthogonal vector, from the level's row of VᵀV."""
-    product, at = spread(load(row, j)), level * scratch.step_rows + MULTIPLES
+    product, at = broadcast(load(row, j)), level * scratch.step_rows + MULTIPLES
     for earlier in range(level):
         product -= load(scratch.steps, at + earlier) * load(
             scratch.products, earlier * scratch.span + j - base
@@ -152,7 +152,7 @@ def fit_one(
     slope = cross * inverse
     q = load(scratch.nodes, depth * NODE_ROWS + Q) - cross * slope
     loss = load(scratch.nodes, depth * NODE_ROWS + ERROR) + slope * slope * error
-    margin = smaller(square * terms.max_pivot_error - error, q * (share * terms.max_q_error) - loss)
+    margin = minimum(square * terms.max_pivot_error - error, q * (share * terms.max_q_error) - loss)
     return q, loss, inverse, margin
 
 
@@ -171,7 +171,7 @@ def residual_products(
     return load(scratch.squares, at), load(scratch.crosses, at), load(scratch.errors, at)
 
 
-@step
+@compiled
 def extend(
     terms: Terms,
     chunk: TailRange,
@@ -203,8 +203,8 @@ def extend(
 def note_ranks(path: np.ndarray, rank: Lanes) -> None:
     """Records the least and the greatest rank among a node's lanes."""
     present = from_bits(path[LANES])
-    path[LEAST_RANK] = int(least(where(present, rank, np.inf)))
-    path[MOST_RANK] = int(greatest(where(present, rank, 0.0)))
+    path[LEAST_RANK] = int(lane_min(where(present, rank, np.inf)))
+    path[MOST_RANK] = int(lane_max(where(present, rank, 0.0)))
 
 
 @inlined
@@ -216,11 +216,11 @@ def open_node(terms: Terms, scratch: CappedScratch, depth: int, term: int, lanes
     child[LEAST_RANK], child[MOST_RANK] = parent[LEAST_RANK], parent[MOST_RANK]
     if parent[LEAST_RANK] < parent[MOST_RANK]:
         note_ranks(child, load(scratch.nodes, depth * NODE_ROWS + RANK))
-    child[KEY] = mix(parent[KEY], term)
+    child[KEY] = splitmix64(parent[KEY], term)
     scratch.state[BUILT] = min(scratch.state[BUILT], parent[LEVELS])
 
 
-@step
+@compiled
 def cholesky_step(
     terms: Terms, scratch: CappedScratch, source: int, target: int, column: int, share: float
 ) -> bool:
@@ -249,7 +249,7 @@ def cholesky_step(
     return True
 
 
-@step
+@compiled
 def gram_schmidt_step(
     terms: Terms,
     chunk: TailRange,
@@ -278,7 +278,7 @@ def gram_schmidt_step(
     store(nodes, node + ERROR, error)
 
 
-@step
+@compiled
 def enter(
     terms: Terms,
     chunk: TailRange,
@@ -306,7 +306,7 @@ def enter(
         source = depth + 1
 
 
-@step
+@compiled
 def list_heads(terms: Terms, heads: Heads, scratch: CappedScratch) -> int:
     """Records the terms and columns of the batch's heads. Returns the most columns that one has."""
     batch, head, levels = scratch.state[BATCH], scratch.head, 0
@@ -326,7 +326,7 @@ def list_heads(terms: Terms, heads: Heads, scratch: CappedScratch) -> int:
     return levels
 
 
-@step
+@compiled
 def fit_heads(
     terms: Terms, chunk: TailRange, scratch: CappedScratch, levels: int, last: int
 ) -> None:
@@ -344,7 +344,7 @@ def fit_heads(
     store(scratch.nodes, Q, where(from_bits(path[LANES]), 1.0, np.inf))
     store(scratch.nodes, ERROR, 1.0 + error_floor(terms))
     store(scratch.nodes, RANK, 0.0)
-    root = variable(0)
+    root = unliteral(0)
     for level in range(levels):
         min_pivot = level * scratch.step_rows + BASIS_INVERSE
         for lane in range(WIDTH):
@@ -360,11 +360,11 @@ def fit_heads(
         )
         orthogonalise(terms, scratch, level)
         gram_schmidt_step(
-            terms, chunk, scratch, Elimination(level, root, root, variable(True)), base, last
+            terms, chunk, scratch, Elimination(level, root, root, unliteral(True)), base, last
         )
 
 
-@step
+@compiled
 def fit_last(
     terms: Terms, chunk: TailRange, scratch: CappedScratch, depth: int, first: int, last: int
 ) -> bool:
@@ -376,10 +376,10 @@ def fit_last(
     level, base = scratch.path[depth, LEVELS] - 1, scratch.state[BASE]
     found = find_row(terms, chunk, scratch, level, first, last)
     row, at = scratch.row if found < 0 else chunk.gram[found], (depth - 1) * scratch.span - base
-    zero = shortfall = spread(0.0)
+    zero = shortfall = broadcast(0.0)
     for j in range(first, last):
         left = reduced(scratch, level, at + j, product_with(scratch, row, level, j, base))
         q, _, _, margin = fit_one(terms, scratch, depth, left, 1.0)
         store(scratch.q, j - first, q)
-        shortfall += smaller(zero, margin)
+        shortfall += minimum(zero, margin)
     return not scratch.path[depth, LANES] & ~to_bits(shortfall >= 0.0)

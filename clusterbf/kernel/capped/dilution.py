@@ -14,7 +14,7 @@ from clusterbf.kernel.capped.arrays import (
 )
 from clusterbf.kernel.common.arrays import Int, Real
 from clusterbf.kernel.common.elementary import log
-from clusterbf.kernel.common.lanes import load, out_of_line, spread, store, where
+from clusterbf.kernel.common.lanes import broadcast, load, out_of_line, store, where
 
 
 def dilute(scratch: CappedScratch, power: Real, depth: Int, position: Int, column: Int) -> float:
@@ -25,7 +25,7 @@ def dilute(scratch: CappedScratch, power: Real, depth: Int, position: Int, colum
     """
     out_of_line()
     path = scratch.path
-    value = spread(0.0) if column == NODE else load(scratch.dilution, STRIP_LENGTH)
+    value = broadcast(0.0) if column == NODE else load(scratch.dilution, STRIP_LENGTH)
     first, last = 0, path[depth, LEVELS]
     if column == CHILD:
         first, last = last, path[depth + 1, LEVELS]

@@ -9,12 +9,12 @@ import math
 
 from clusterbf.kernel.capped.arrays import CappedScratch, Heads, ModelHeaps, Strip, Terms
 from clusterbf.kernel.capped.heaps import push, write_model
-from clusterbf.kernel.common.compiling import variable
-from clusterbf.kernel.common.lanes import WIDTH, out_of_line, step
-from clusterbf.kernel.common.rng import mix, uniform
+from clusterbf.kernel.common.compiling import unliteral
+from clusterbf.kernel.common.lanes import WIDTH, compiled, out_of_line
+from clusterbf.kernel.common.rng import splitmix64, uniform
 
 
-@step
+@compiled
 def add_arrivals(
     terms: Terms,
     heads: Heads,
@@ -36,7 +36,7 @@ def add_arrivals(
         score = level - math.log(time)
         if not score > draws.threshold[pair]:
             break
-        rest, position, lane = uniform(mix(key, 0)) * whole, variable(0), variable(0)
+        rest, position, lane = uniform(splitmix64(key, 0)) * whole, unliteral(0), unliteral(0)
         for each in range(strip.positions):
             if scratch.totals[each] > 0:
                 position = each
@@ -49,5 +49,5 @@ def add_arrivals(
                 rest -= scratch.weight[position, each]
         write_model(terms, heads, scratch, strip, position, lane)
         push(draws, scratch, pair, score, (0.0, 0.0))
-        key = mix(key, 1)
+        key = splitmix64(key, 1)
     scratch.rate[pair, strip.size] = math.exp(min(scale - draws.threshold[pair], 700.0))

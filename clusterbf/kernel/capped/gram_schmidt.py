@@ -24,11 +24,11 @@ from clusterbf.kernel.capped.arrays import (
 from clusterbf.kernel.common.lanes import (
     Lanes,
     add,
+    broadcast,
+    compiled,
     inlined,
     load,
     out_of_line,
-    spread,
-    step,
     store,
     where,
 )
@@ -38,13 +38,13 @@ _ROWS_IN_CACHE = 208
 
 @inlined
 def dot(left: np.ndarray, at: int, right: np.ndarray, other: int, rows: int) -> Lanes:
-    result = spread(0.0)
+    result = broadcast(0.0)
     for row in range(rows):
         result += load(left, at + row) * load(right, other + row)
     return result
 
 
-@step
+@compiled
 def subtract_projection(
     scratch: CappedScratch, vectors: np.ndarray, at: int, rows: int, level: int, to: int
 ) -> None:
@@ -58,7 +58,7 @@ def subtract_projection(
         store(vectors, at + row, load(vectors, at + row) - multiple * load(basis, first + row))
 
 
-@step
+@compiled
 def orthogonalise(terms: Terms, scratch: CappedScratch, level: int) -> None:
     """Orthogonalises the column in a level's rows of `basis`, and updates the residual of y.
 
@@ -83,7 +83,7 @@ def orthogonalise(terms: Terms, scratch: CappedScratch, level: int) -> None:
     scratch.state[BUILT] = level + 1
 
 
-@step
+@compiled
 def build_basis(terms: Terms, scratch: CappedScratch, level: int, depth: int) -> None:
     """Brings the basis up to date as far as a tail's level, which is the next at this depth."""
     out_of_line()
@@ -93,7 +93,7 @@ def build_basis(terms: Terms, scratch: CappedScratch, level: int, depth: int) ->
         vector = terms.vectors[terms.source[column]]
         for row in range(rows):
             store(scratch.basis, each * rows + row, load(vector, row))
-        min_pivot = spread(terms.min_pivot[column])
+        min_pivot = broadcast(terms.min_pivot[column])
         if each == level:
             min_pivot = unless_saturated(terms, scratch, depth, min_pivot)
         store(scratch.steps, each * scratch.step_rows + BASIS_INVERSE, min_pivot)
@@ -108,7 +108,7 @@ def unless_saturated(terms: Terms, scratch: CappedScratch, depth: int, min_pivot
     )
 
 
-@step
+@compiled
 def commit_level(terms: Terms, scratch: CappedScratch, level: int, depth: int) -> None:
     """Updates the rank and Q of the node at `depth` for the basis's last level."""
     out_of_line()
@@ -123,7 +123,7 @@ def commit_level(terms: Terms, scratch: CappedScratch, level: int, depth: int) -
     store(nodes, node + Q, where(rank < terms.residual_df, q, 0.0))
 
 
-@step
+@compiled
 def project(
     terms: Terms, vectors: np.ndarray, at: int, out: np.ndarray, to: int, first: int, last: int
 ) -> None:
@@ -134,7 +134,7 @@ def project(
         for j in range(first, last, 2):
             other = min(j + 1, last - 1)
             a, b = terms.vectors[terms.source[j]], terms.vectors[terms.source[other]]
-            with_a = with_b = spread(0.0)
+            with_a = with_b = broadcast(0.0)
             if start:
                 with_a, with_b = load(out, to + j), load(out, to + other)
             for row in range(start, min(start + _ROWS_IN_CACHE, rows)):
@@ -145,7 +145,7 @@ def project(
             store(out, to + other, with_b)
 
 
-@step
+@compiled
 def refresh_crosses(
     terms: Terms, scratch: CappedScratch, levels: int, depth: int, first: int, last: int
 ) -> None:

@@ -14,8 +14,8 @@ from clusterbf.kernel.capped.arrays import (
     Strip,
     Terms,
 )
-from clusterbf.kernel.common.compiling import variable
-from clusterbf.kernel.common.lanes import inlined, out_of_line, step
+from clusterbf.kernel.common.compiling import unliteral
+from clusterbf.kernel.common.lanes import compiled, inlined, out_of_line
 
 
 @inlined
@@ -29,7 +29,7 @@ def term_of(
     return scratch.path[depth, TERM] if depth <= strip.depth else strip.first + position
 
 
-@step
+@compiled
 def write_model(
     terms: Terms, heads: Heads, scratch: CappedScratch, strip: Strip, position: int, lane: int
 ) -> None:
@@ -60,7 +60,7 @@ def worse(heaps: ModelHeaps, pair: int, at: int, score: float, slot: int) -> boo
     return one[j] > other[j]
 
 
-@step
+@compiled
 def push(
     heaps: ModelHeaps, scratch: CappedScratch, pair: int, score: float, fit: tuple[float, float]
 ) -> None:
@@ -78,7 +78,7 @@ def push(
             scores[hole], slots[hole] = scores[(hole - 1) >> 1], slots[(hole - 1) >> 1]
             hole = (hole - 1) >> 1
     else:
-        hole, child = count, variable(0)
+        hole, child = count, unliteral(0)
         while child < count and worse(heaps, pair, child, score, slot):
             slots[hole] = slots[child]
             if hole < count:

@@ -26,22 +26,22 @@ from clusterbf.kernel.common.compiling import spliced
 from clusterbf.kernel.common.lanes import (
     WIDTH,
     add,
+    compiled,
     inlined,
+    lane_sum,
     load,
     out_of_line,
-    step,
     store,
     to_bits,
-    total,
     where,
 )
-from clusterbf.kernel.common.rng import mix, uniform
+from clusterbf.kernel.common.rng import splitmix64, uniform
 
 _HEADROOM = 32.0
 """How far a log weight may be above its sums' scale before they are rescaled."""
 
 
-@step
+@compiled
 def raise_scale(
     weights: Weights, scratch: CappedScratch, channel: int, size: int, level: float
 ) -> None:
@@ -59,7 +59,7 @@ def raise_scale(
             by_term[term] *= shrink
 
 
-@step
+@compiled
 def update_top(
     terms: Terms,
     heads: Heads,
@@ -152,7 +152,7 @@ def weigh(
     return 1.0
 
 
-@step
+@compiled
 def accumulate(
     terms: Terms,
     heads: Heads,
@@ -169,7 +169,7 @@ def accumulate(
     for channel in range(len(weights.plain)):
         unit = weigh(terms, heads, weights, scratch, top, strip, channel)
         by_lane = load(scratch.weight, strip.positions)
-        whole = total(by_lane)
+        whole = lane_sum(by_lane)
         if not unit * whole > 0:
             continue
         add(scratch.by_lane, channel * scratch.scale.shape[1] + size, by_lane * unit)
@@ -182,17 +182,17 @@ def accumulate(
             weight = load(scratch.weight, position)
             if strip.least_rank < terms.residual_df:
                 weight = where(load(scratch.rank, position) < terms.residual_df, 0.0, weight)
-            scratch.saturated[channel, size] += unit * total(weight)
+            scratch.saturated[channel, size] += unit * lane_sum(weight)
         for pair in range(len(weights.channel)):
             if weights.channel[pair] != channel:
                 continue
-            key = mix(scratch.path[strip.depth, KEY], (pair + 1 << 32) + strip.first)
+            key = splitmix64(scratch.path[strip.depth, KEY], (pair + 1 << 32) + strip.first)
             if uniform(key) < unit * whole * scratch.rate[pair, size]:
                 level = scratch.scale[channel, size] + weights.by_size[pair, size]
                 add_arrivals(terms, heads, scratch, draws, strip, (pair, key, whole, level, unit))
 
 
-@step
+@compiled
 def close_batch(
     heads: Heads, scratch: CappedScratch, sums: CappedSums, lowest: int, highest: int
 ) -> None:
@@ -213,7 +213,7 @@ def close_batch(
             for term in range(len(inclusion)):
                 inclusion[term] *= shrink
         unit = math.exp(level - scale)
-        sums.total[channel, size] += unit * total(load(scratch.by_lane, row))
+        sums.total[channel, size] += unit * lane_sum(load(scratch.by_lane, row))
         sums.saturated[channel, size] += unit * scratch.saturated[channel, size]
         for term in range(lowest, highest):
             inclusion[term] += unit * by_term[term - lowest]

@@ -54,21 +54,21 @@ from clusterbf.kernel.capped.cholesky import (
 from clusterbf.kernel.capped.heaps import write_model
 from clusterbf.kernel.capped.sums import accumulate, close_batch
 from clusterbf.kernel.common.arrays import Weights
-from clusterbf.kernel.common.compiling import call, spliced, variable
+from clusterbf.kernel.common.compiling import call, spliced, unliteral
 from clusterbf.kernel.common.lanes import (
     ALL_LANES,
     WIDTH,
+    compiled,
     from_bits,
-    greatest,
     inlined,
+    lane_max,
     load,
     out_of_line,
-    step,
     store,
     to_bits,
     where,
 )
-from clusterbf.kernel.common.rng import mix
+from clusterbf.kernel.common.rng import splitmix64
 
 
 @inlined
@@ -106,7 +106,7 @@ def dilute(terms: Terms, scratch: CappedScratch, depth: int, position: int, colu
         call(terms.dilute, (scratch, terms.dilution, depth, position, column))
 
 
-@step
+@compiled
 def take_node(
     terms: Terms,
     heads: Heads,
@@ -132,7 +132,7 @@ def take_node(
                 sums.exact[j] = scratch.model[j] if j else 1
 
 
-@step
+@compiled
 def fit_strip(
     terms: Terms,
     heads: Heads,
@@ -151,7 +151,7 @@ def fit_strip(
     out_of_line()
     depth, path = strip.depth, scratch.path[strip.depth]
     least_rank, most_rank = terms.residual_df + 1, 0
-    dilute(terms, scratch, depth, variable(STRIP_LENGTH), variable(NODE))
+    dilute(terms, scratch, depth, unliteral(STRIP_LENGTH), unliteral(NODE))
     for position in range(strip.positions):
         term = strip.first + position
         lanes = admitted(terms, scratch, depth, term)
@@ -182,7 +182,7 @@ def fit_strip(
                 continue
         enter(terms, chunk, scratch, depth, term, lanes, first)
         take_node(terms, heads, scratch, sums, strip, position, depth + 1)
-        dilute(terms, scratch, depth, position, variable(CHILD))
+        dilute(terms, scratch, depth, position, unliteral(CHILD))
         least_rank = min(least_rank, scratch.path[depth + 1, LEAST_RANK])
         most_rank = max(most_rank, min(scratch.path[depth + 1, MOST_RANK], terms.residual_df))
     return Strip(depth, strip.first, strip.positions, strip.size, least_rank, most_rank)
@@ -203,10 +203,10 @@ def next_strip(
     depth, first, last = span
     path, size = scratch.path[depth], scratch.state[SIZE] + depth + 1
     if first == NO_TERM:
-        strip = Strip(depth, first, variable(1), size - 1, path[LEAST_RANK], path[MOST_RANK])
+        strip = Strip(depth, first, unliteral(1), size - 1, path[LEAST_RANK], path[MOST_RANK])
         sums.evaluated[strip.size] += popcount(path[LANES])
         take_node(terms, heads, scratch, sums, strip, depth, depth)
-        dilute(terms, scratch, depth, depth, variable(NODE))
+        dilute(terms, scratch, depth, depth, unliteral(NODE))
         return strip
     positions = 1 if averaging else min(min(last, terms.run_end[first]) - first, STRIP_LENGTH)
     rank, column = path[LEAST_RANK] + 1, terms.edge[first]
@@ -234,7 +234,7 @@ def open_batch(
     """Fits the heads. Returns the term below which the tails start."""
     batch, path = scratch.state[BATCH], scratch.path[0]
     size = scratch.state[SIZE] = heads.size[batch]
-    path[LANES], path[KEY] = (1 << heads.filled[batch]) - 1, mix(chunk.seed, batch)
+    path[LANES], path[KEY] = (1 << heads.filled[batch]) - 1, splitmix64(chunk.seed, batch)
     levels, high = list_heads(terms, heads, scratch), chunk.low
     for channel in range(len(weights.plain)):
         store(scratch.head, LOG_ODDS + channel, 0.0)
@@ -243,7 +243,7 @@ def open_batch(
                 term = heads.terms[batch, lane, position]
                 scratch.head[LOG_ODDS + channel, lane] += weights.log_odds[channel, term + 1]
     if size == heads.longest < terms.max_size:
-        high = min(chunk.high, int(greatest(load(scratch.head, LOWEST))))
+        high = min(chunk.high, int(lane_max(load(scratch.head, LOWEST))))
     fit_heads(terms, chunk, scratch, levels, terms.edge[high])
     return high
 
@@ -265,7 +265,7 @@ def enumerate_batch(
     high = open_batch(terms, heads, weights, chunk, scratch)
     deepest, averaging = terms.max_size - heads.longest - 1, len(moments.mass) > 0
     lowest = 0 if deepest > 0 else chunk.low
-    depth, deferred = variable(0), variable(False)
+    depth, deferred = unliteral(0), unliteral(False)
     first, term = chunk.low if chunk.low else NO_TERM, high
     while not sums.exact[0] and not sums.stop[0]:
         while first < term:
@@ -283,7 +283,7 @@ def enumerate_batch(
                 holds[strip.first] |= path[depth + 1, LANES]
                 average(terms, heads, weights, scratch, moments, strip, depth + 1)
                 holds[strip.first] = held
-        lanes = variable(0)
+        lanes = unliteral(0)
         while not lanes and depth >= 0:
             term -= 1
             if depth < deepest and term >= max(1, 0 if depth else chunk.low):

@@ -21,18 +21,18 @@ from clusterbf.kernel.common.arrays import HIGH, LOG_WEIGHT, LOW, SQUARINGS, TER
 from clusterbf.kernel.common.elementary import exp, log
 from clusterbf.kernel.common.lanes import (
     Lanes,
-    greatest,
+    broadcast,
+    compiled,
     inlined,
-    larger,
-    least,
+    lane_max,
+    lane_min,
+    lane_sum,
     load,
+    maximum,
+    minimum,
     out_of_line,
-    smaller,
-    spread,
-    step,
     store,
     to_bits,
-    total,
     where,
 )
 from clusterbf.kernel.common.piecewise import interpolate
@@ -42,10 +42,10 @@ from clusterbf.kernel.common.weights import point_of, ratio
 @inlined
 def clipped_q(terms: Terms, scratch: CappedScratch, position: int) -> Lanes:
     """Q at a position, within the table's range."""
-    return larger(smaller(load(scratch.q, position), 1.0), terms.exact_fit)
+    return maximum(minimum(load(scratch.q, position), 1.0), terms.exact_fit)
 
 
-@step
+@compiled
 def dilate(terms: Terms, scratch: CappedScratch, strip: Strip, slope: float) -> None:
     """Fills `scratch.dilation` with TESS's r for each model."""
     out_of_line()
@@ -55,13 +55,13 @@ def dilate(terms: Terms, scratch: CappedScratch, strip: Strip, slope: float) -> 
         effective += terms.effective[scratch.path[depth, TERM]]
     if strip.first >= 0:
         columns += terms.edge[strip.first + 1] - terms.edge[strip.first]
-    per_column = slope / larger(columns, 1.0)
+    per_column = slope / maximum(columns, 1.0)
     for position in range(strip.positions):
         own = terms.effective[strip.first + position] if strip.first >= 0 else 0.0
-        store(scratch.dilation, position, larger((effective + own) * per_column + slope, 1.0))
+        store(scratch.dilation, position, maximum((effective + own) * per_column + slope, 1.0))
 
 
-@step
+@compiled
 def read_table(
     scratch: CappedScratch, series: np.ndarray, bins: np.ndarray, positions: int, out: np.ndarray
 ) -> None:
@@ -71,7 +71,7 @@ def read_table(
         store(out, position, interpolate(series, bins[0], bins[1], scratch.point, position))
 
 
-@step
+@compiled
 def read_rank(
     terms: Terms, weights: Weights, scratch: CappedScratch, strip: Strip, channel: int, rank: int
 ) -> None:
@@ -81,7 +81,7 @@ def read_rank(
     if slope:
         dilate(terms, scratch, strip, slope)
     for position in range(strip.positions):
-        r = load(scratch.dilation, position) if slope else spread(1.0)
+        r = load(scratch.dilation, position) if slope else broadcast(1.0)
         q = clipped_q(terms, scratch, position)
         store(scratch.point, position, point_of(weights, channel, rank, q, r))
     read_table(
@@ -94,13 +94,15 @@ def read_rank(
             store(out, position, load(out, position) - 0.5 * leading)
 
 
-@step
+@compiled
 def read_shrinkage(
     weights: Weights, scratch: CappedScratch, strip: Strip, channel: int, rank: int
 ) -> None:
     """After `read_rank`: reads E[u] and Var[u] for the first position's lanes of that rank."""
     out_of_line()
-    unit = shrink = 1.0 / load(scratch.dilation, 0) if weights.slope[channel, rank] else spread(1.0)
+    unit = shrink = (
+        1.0 / load(scratch.dilation, 0) if weights.slope[channel, rank] else broadcast(1.0)
+    )
     for function in range(2):
         series = weights.series[1 + function]
         read_table(scratch, series, weights.bins[channel, rank], strip.positions, scratch.weight)
@@ -109,7 +111,7 @@ def read_shrinkage(
         unit *= shrink
 
 
-@step
+@compiled
 def log_weights(
     terms: Terms, weights: Weights, scratch: CappedScratch, strip: Strip, channel: int
 ) -> float:
@@ -134,7 +136,7 @@ def log_weights(
     log_odds, decided = weights.log_odds[channel], load(scratch.head, LOG_ODDS + channel)
     for depth in range(1, strip.depth + 1):
         decided += log_odds[scratch.path[depth, TERM] + 1]
-    peak = spread(-math.inf)
+    peak = broadcast(-math.inf)
     for position in range(strip.positions):
         value = load(scratch.log_bayes, position) + (
             decided + load(log_odds, strip.first + position + 1)
@@ -143,27 +145,27 @@ def log_weights(
             value += load(scratch.dilution, position)
         value = where(load(scratch.q, position) < math.inf, value, -math.inf)
         store(scratch.log_weight, position, value)
-        peak = larger(peak, value)
-    return greatest(peak)
+        peak = maximum(peak, value)
+    return lane_max(peak)
 
 
-@step
+@compiled
 def exponentiate(scratch: CappedScratch, positions: int, level: float) -> None:
     """Computes weights in units of exp(level), and their sums by position.
 
     Their sums by lane go in the row after the last.
     """
     out_of_line()
-    by_lane = spread(0.0)
+    by_lane = broadcast(0.0)
     for position in range(positions):
         weight = exp(load(scratch.log_weight, position) - level)
         store(scratch.weight, position, weight)
-        store(scratch.totals, position, total(weight))
+        store(scratch.totals, position, lane_sum(weight))
         by_lane += weight
     store(scratch.weight, positions, by_lane)
 
 
-@step
+@compiled
 def weigh_in_window(window: np.ndarray, scratch: CappedScratch, positions: int) -> float:
     """`exponentiate` by a window, in units of exp(LEVEL).
 
@@ -171,17 +173,17 @@ def weigh_in_window(window: np.ndarray, scratch: CappedScratch, positions: int) 
     """
     out_of_line()
     low, high, count = window[LOW], window[HIGH], int(window[TERMS])
-    by_lane, lowest = spread(0.0), spread(math.inf)
+    by_lane, lowest = broadcast(0.0), broadcast(math.inf)
     for position in range(positions):
         q = load(scratch.q, position)
-        lowest = smaller(q, lowest)
+        lowest = minimum(q, lowest)
         store(scratch.weight, position, where(q <= high, ratio(window, count, q - low), 0.0))
     for position in range(positions):
         weight = load(scratch.weight, position)
         for _ in range(SQUARINGS):
             weight *= weight
         store(scratch.weight, position, weight)
-        store(scratch.totals, position, total(weight))
+        store(scratch.totals, position, lane_sum(weight))
         by_lane += weight
     store(scratch.weight, positions, by_lane)
-    return least(lowest)
+    return lane_min(lowest)

@@ -19,7 +19,7 @@ spliced = njit(inline="always", **OPTIONS)
 
 
 @intrinsic
-def variable(typing: Any, constant: Any) -> Any:
+def unliteral(typing: Any, constant: Any) -> Any:
     """A constant without its literal type, for which numba would compile a callee anew."""
     kind = types.unliteral(constant)
     return kind(kind), lambda context, builder, _, values: values[0]

@@ -18,7 +18,7 @@ from clusterbf.kernel.common.lanes import (
     inlined,
     intrinsic,
     lanes_type,
-    larger,
+    maximum,
     where,
 )
 
@@ -94,7 +94,7 @@ def log(x: Lanes) -> Lanes:
 @inlined
 def exp(x: Lanes) -> Lanes:
     """exp x = 2^e exp(x − e log 2), for x below 700."""
-    bounded = larger(x, NEGLIGIBLE)
+    bounded = maximum(x, NEGLIGIBLE)
     biased = bounded * (1 / _LOG_TWO) + _BIAS
     rest = bounded - (biased - _BIAS) * _LOG_TWO
     square = rest * rest

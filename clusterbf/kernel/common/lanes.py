@@ -27,7 +27,7 @@ Lanes = Any
 # Without numba's runtime nothing can allocate, and threads share no reference counts.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **OPTIONS}
-step = njit(forceinline=False, **_INTERNAL)
+compiled = njit(forceinline=False, **_INTERNAL)
 """Decorates a function that only compiled code calls."""
 inlined = njit(forceinline=True, **_INTERNAL)
 """Decorates such a function for LLVM to inline always."""
@@ -122,7 +122,7 @@ def _choice(sign: str) -> Any:
     return choose
 
 
-smaller, larger = _choice("<"), _choice(">")
+minimum, maximum = _choice("<"), _choice(">")
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
@@ -142,8 +142,8 @@ def _reduction(combine: Callable[..., Any]) -> Any:
     return reduce
 
 
-total = _reduction(_arithmetic("fadd"))
-least, greatest = _reduction(_extreme("<")), _reduction(_extreme(">"))
+lane_sum = _reduction(_arithmetic("fadd"))
+lane_min, lane_max = _reduction(_extreme("<")), _reduction(_extreme(">"))
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
@@ -181,7 +181,7 @@ def add(array: Any, index: int, value: Lanes) -> None:
 
 
 @intrinsic
-def spread(typing: Any, kind: Any) -> Any:
+def broadcast(typing: Any, kind: Any) -> Any:
     """Broadcasts a scalar to all lanes."""
     return lanes_type(kind), lambda context, builder, _, values: _widen(
         context, builder, kind, *values

@@ -13,7 +13,7 @@ _GOLDEN, _FIRST, _SECOND = map(
 
 
 @inlined
-def mix(key: int, number: int) -> int:
+def splitmix64(key: int, number: int) -> int:
     """A new key: the output of SplitMix64, `number` + 2 steps on from the state `key`."""
     z = np.uint64(key) + np.uint64(number + 2) * _GOLDEN
     z = (z ^ z >> np.uint64(30)) * _FIRST

@@ -17,19 +17,14 @@ where G is an integral over the hyperprior on g. Each run approximates this in t
 import numpy as np
 
 from clusterbf.kernel.common.arrays import COEFFICIENTS, LAST, STRETCH, Weights
-from clusterbf.kernel.common.lanes import (
-    Lanes,
-    inlined,
-    load,
-    smaller,
-)
+from clusterbf.kernel.common.lanes import Lanes, inlined, load, minimum
 
 
 @inlined
 def point_of(weights: Weights, channel: int, rank: int, q: Lanes, r: Lanes) -> Lanes:
     """The abscissa at which the table of this channel and rank is read, for 0 < Q ≤ 1."""
     axis = weights.axis[channel, rank]
-    return smaller((1.0 - q) * axis[STRETCH] / (q * r) + 1.0, axis[LAST])
+    return minimum((1.0 - q) * axis[STRETCH] / (q * r) + 1.0, axis[LAST])
 
 
 @inlined

@@ -11,14 +11,14 @@ from functools import cache
 import numpy as np
 
 from clusterbf.kernel.common.arrays import Int
-from clusterbf.kernel.common.compiling import call, compact, variable
+from clusterbf.kernel.common.compiling import call, compact, unliteral
 from clusterbf.kernel.common.lanes import (
     PARTS,
     add,
     from_bits,
     inlined,
     load,
-    smaller,
+    minimum,
     store,
     where,
 )
@@ -49,7 +49,7 @@ def one_model(run: TreeRun, rows: StateRows, at: int, leaf: int) -> None:
     scratch, position = run.scratch, load(run.blocks.position, leaf)
     weight = load(scratch.weight, position) * scratch.factors[load(run.blocks.group, leaf)]
     weight = where(weight > MIN_WEIGHT, weight, 0.0)
-    q = smaller(load(scratch.q, position), 1.0)
+    q = minimum(load(scratch.q, position), 1.0)
     u, variance = load(scratch.mean, position), weight * load(scratch.variance, position)
     noise = weight * (u + (1.0 - u) * q)
     scatter = ((1.0 - u) * noise - variance * (1.0 - q)) * run.moments.inverse_df[0]
@@ -76,7 +76,7 @@ def recursion_stage(digits: str) -> Stage:
         bottom, leaves, at = (
             unrolled_terms if depth >= unrolled_terms else 0,
             1 << depth,
-            variable(0),
+            unliteral(0),
         )
         begin(run, slot, depth)
         for leaf in range(leaves - (1 << bottom), -1, -(1 << bottom)):
@@ -176,7 +176,7 @@ def average(run: TreeRun, slot: Int, pair: Int) -> float:
     if stages.export_blocks and call(stages.export_blocks, (run, slot, pair)):
         return 0.0
     # The rows of the columns that a lane had excluded are zero.
-    decided, top = run.queue.triangles[slot], variable(0)
+    decided, top = run.queue.triangles[slot], unliteral(0)
     for column in range(tree.edge[depth] + 1, tree.edge[-1] + 1):
         extend(scratch.states, top, rows, decided[start(column) :], column)
     if stages.project_minimum_norm:

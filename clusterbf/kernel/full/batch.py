@@ -9,19 +9,19 @@ falls as Q rises, so a group or a batch whose least Q gives a negligible weight 
 import math
 
 from clusterbf.kernel.common.arrays import LEVEL, LOW, NEXT, Int, Real
-from clusterbf.kernel.common.compiling import call, compact, spliced, variable
+from clusterbf.kernel.common.compiling import call, compact, spliced, unliteral
 from clusterbf.kernel.common.lanes import (
     WIDTH,
+    broadcast,
     from_bits,
-    greatest,
     inlined,
-    least,
+    lane_max,
+    lane_min,
+    lane_sum,
     load,
-    smaller,
-    spread,
+    minimum,
     store,
     to_bits,
-    total,
     where,
 )
 from clusterbf.kernel.full.arrays import (
@@ -67,7 +67,7 @@ def prepare_lanes(run: TreeRun, slot: int) -> None:
         store(triangles, 0, where(used, load(triangles, 0), math.inf))
         for lane in range(filled, WIDTH):
             queue.model[slot, lane] = queue.model[slot, 0]
-    effective, columns = spread(0.0), spread(0.0)
+    effective, columns = broadcast(0.0), broadcast(0.0)
     for upper in range(depth + 1, len(tree.term)):
         lanes = 0
         for lane in range(WIDTH):
@@ -126,9 +126,9 @@ def find_lowest(run: TreeRun, depth: int) -> None:
     """Fills `scratch.lowest` with each group's least Q."""
     blocks, scratch = run.blocks, run.scratch
     for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
-        lowest, (_, _, first, last) = spread(math.inf), blocks.groups[index]
+        lowest, (_, _, first, last) = broadcast(math.inf), blocks.groups[index]
         for position in range(first, last):
-            lowest = smaller(lowest, load(scratch.q, position))
+            lowest = minimum(lowest, load(scratch.q, position))
         store(scratch.lowest, index, lowest)
 
 
@@ -147,7 +147,7 @@ def max_log_weight(run: TreeRun, group: Group, q: float) -> float:
     """An upper bound on the log weight of the group's models, if none has a Q below `q`."""
     added = group.size - run.queue.key[group.slot, KEY_SIZE]
     log_odds = run.limits.log_odds_max[group.channel, group.depth, added]
-    log_odds += greatest(load(run.scratch.by_lane, LOG_ODDS))
+    log_odds += lane_max(load(run.scratch.by_lane, LOG_ODDS))
     return (
         max_log_bayes_factor(run.tree, run.weights, group.channel, group.rank, q)
         + log_odds
@@ -169,11 +169,11 @@ def set_log_odds(run: TreeRun, slot: int, channel: int) -> None:
 @inlined
 def is_negligible(run: TreeRun, slot: int) -> bool:
     """Whether a batch of full rank can add nothing to any sum or top K, going by its least Q."""
-    depth, q = run.queue.key[slot, KEY_DEPTH], least(load(run.queue.triangles[slot], 0))
+    depth, q = run.queue.key[slot, KEY_DEPTH], lane_min(load(run.queue.triangles[slot], 0))
     for channel in range(len(run.weights.plain)):
         set_log_odds(run, slot, channel)
         for index in range(run.blocks.first_group[depth], run.blocks.first_group[depth + 1]):
-            group = group_at(run, slot, channel, index, variable(0))
+            group = group_at(run, slot, channel, index, unliteral(0))
             if group.rank < 0:
                 continue
             negligible = run.weights.negligible[channel, group.size]
@@ -237,10 +237,10 @@ def weigh_batch(run: TreeRun, slot: int, lost: int) -> None:
         set_log_odds(run, slot, channel)
         for index in range(run.blocks.first_group[depth], run.blocks.first_group[depth + 1]):
             group = group_at(run, slot, channel, index, lost)
-            lowest, level = least(load(run.scratch.lowest, index)), -math.inf
+            lowest, level = lane_min(load(run.scratch.lowest, index)), -math.inf
             if group.rank >= 0 and lowest < math.inf:
                 level = call(stages.weigh, (run, group, lowest))
-            whole = total(load(run.scratch.by_lane, LANE_TOTAL)) if level > -math.inf else 0.0
+            whole = lane_sum(load(run.scratch.by_lane, LANE_TOTAL)) if level > -math.inf else 0.0
             run.scratch.levels[index] = level if whole else -math.inf
             if whole and stages.locate:
                 call(stages.locate, (run, group, level))
@@ -268,7 +268,7 @@ def run_batch(run: TreeRun, slot: Int) -> float:
     if wanted and stages.dilute:
         call(stages.dilute, (run, slot, depth))
     singly = count(run, slot)
-    lost = most = variable(0)
+    lost = most = unliteral(0)
     while wanted and lost <= most:
         if dependent:
             most = int(call(stages.select_rank, (run, slot, lost)))

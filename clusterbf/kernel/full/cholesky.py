@@ -15,8 +15,8 @@ from functools import cache
 import numpy as np
 
 from clusterbf.kernel.common.arrays import Int
-from clusterbf.kernel.common.compiling import compact, variable
-from clusterbf.kernel.common.lanes import PARTS, add, inlined, load, spread, store, to_bits
+from clusterbf.kernel.common.compiling import compact, unliteral
+from clusterbf.kernel.common.lanes import PARTS, add, broadcast, inlined, load, store, to_bits
 from clusterbf.kernel.full.arrays import TreeRun, start
 from clusterbf.kernel.full.codegen import Array, Value, unrolled
 from clusterbf.kernel.full.leaves import Stage, Triangle, read_triangle
@@ -49,12 +49,12 @@ def is_well_conditioned(run: TreeRun, slot: int, source: int, columns: int) -> b
     sum is at most the fall in Q times the sum of the columns' variance inflation factors.
     """
     triangle, products = run.queue.triangles[slot], run.scratch.lower[source:]
-    solved, inflation = run.scratch.point, spread(0.0)
+    solved, inflation = run.scratch.point, broadcast(0.0)
     for c in range(1, columns + 1):
         store(solved, c, 1.0)
         squares = load(products, start(c) + c)
         for j in range(c + 1, columns + 1):
-            value, row = spread(0.0), triangle[start(j) :]
+            value, row = broadcast(0.0), triangle[start(j) :]
             for i in range(c, j):
                 value -= load(row, i) * load(solved, i)
             store(solved, j, value)
@@ -109,7 +109,7 @@ def include(run: TreeRun, source: int, depth: int) -> int:
             eliminate_three(work, source, target, c)
             c -= 3
         else:
-            eliminate(work, source, target, c, variable(0))
+            eliminate(work, source, target, c, unliteral(0))
             c -= 1
         source = target
     return target
@@ -126,7 +126,7 @@ def cholesky_leaves(
         if not depth:
             q[position[leaf]] = value = rows[0][0]
             held = tuple(sorted(width for j, width in enumerate(widths) if leaf >> j & 1))
-            least[held] = leaf, (value.smaller(least[held][1]) if held in least else value)
+            least[held] = leaf, (value.minimum(least[held][1]) if held in least else value)
             return
         left, width = rows, widths[depth - 1]
         for _ in range(width):
@@ -142,7 +142,7 @@ def cholesky_leaves(
 
     below(read_triangle(entries, widths), len(widths), 0)
     for leaf, value in least.values():
-        lowest[group[leaf]] = value.smaller(lowest[group[leaf]])
+        lowest[group[leaf]] = value.minimum(lowest[group[leaf]])
 
 
 @cache

@@ -42,7 +42,7 @@ class Value:
     def __gt__(self, other: "Value | float") -> "Value":
         return Value(self.builder, self.builder.fcmp_ordered(">", self.code, _code(other)))
 
-    def smaller(self, other: "Value") -> "Value":
+    def minimum(self, other: "Value") -> "Value":
         """The elementwise minimum."""
         return (other > self).choose(self, other)
 

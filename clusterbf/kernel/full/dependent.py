@@ -19,11 +19,11 @@ from clusterbf.kernel.common.lanes import (
     WIDTH,
     Lanes,
     add,
+    broadcast,
     from_bits,
     inlined,
-    larger,
     load,
-    spread,
+    maximum,
     store,
     to_bits,
     where,
@@ -91,7 +91,7 @@ def export_blocks(run: TreeRun, slot: Int, pair: Int) -> float:
 
 @inlined
 def dot(left: np.ndarray, right: np.ndarray, n: int) -> Lanes:
-    result = spread(0.0)
+    result = broadcast(0.0)
     for i in range(n):
         result += load(left, i) * load(right, i)
     return result
@@ -111,7 +111,7 @@ def project(scratch: TreeScratch, rows: StateRows, n: int, found: int) -> None:
             for i in range(n):
                 add(null, i, 0.0 - overlap * load(other, i))
     dual, image = null[n:], null[2 * n :]
-    inverse = 1.0 / larger(dot(null, null, n), MIN_WEIGHT)
+    inverse = 1.0 / maximum(dot(null, null, n), MIN_WEIGHT)
     for i in range(n):
         store(dual, i, load(null, i) * inverse)
     for i in range(n):

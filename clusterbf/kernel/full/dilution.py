@@ -11,7 +11,15 @@ from functools import cache
 from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.compiling import call, compact
 from clusterbf.kernel.common.elementary import log
-from clusterbf.kernel.common.lanes import PARTS, greatest, larger, load, out_of_line, spread, store
+from clusterbf.kernel.common.lanes import (
+    PARTS,
+    broadcast,
+    lane_max,
+    load,
+    maximum,
+    out_of_line,
+    store,
+)
 from clusterbf.kernel.full.arrays import FILLED, KEY_RANK, Group, TreeRun, start
 from clusterbf.kernel.full.codegen import Array, Value, unrolled
 from clusterbf.kernel.full.givens import advance, begin
@@ -89,12 +97,12 @@ def dilution_stage(digits: str) -> Stage:
         for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
             (_, width, first, last), decided = blocks.groups[index], load(run.queue.dilution, slot)
             if run.queue.key[slot, KEY_RANK] + width > tree.residual_df:
-                decided = spread(-math.inf)
+                decided = broadcast(-math.inf)
             for at in range(first, last):
                 store(
                     products,
                     at,
-                    log(larger(load(products, at), _MIN_DETERMINANT)) * tree.dilution + decided,
+                    log(maximum(load(products, at), _MIN_DETERMINANT)) * tree.dilution + decided,
                 )
         return 0.0
 
@@ -112,10 +120,10 @@ def by_prior_alone(run: TreeRun, group: Group, to: Int) -> float:
 def by_diluted_table(run: TreeRun, group: Group, to: Int) -> float:
     """The stage that reads a channel's table, and adds each model's log dilution factor."""
     out_of_line()
-    scratch, peak = run.scratch, spread(-math.inf)
+    scratch, peak = run.scratch, broadcast(-math.inf)
     call(run.stages.undiluted[group.channel], (run, group, to))
     for j in range(group.last - group.first):
         value = load(scratch.weight, to + j) + load(scratch.dilution, group.first + j)
         store(scratch.weight, to + j, value)
-        peak = larger(peak, value)
-    return greatest(peak)
+        peak = maximum(peak, value)
+    return lane_max(peak)

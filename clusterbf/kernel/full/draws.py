@@ -12,10 +12,10 @@ don't depend on which worker has it.
 import math
 
 from clusterbf.kernel.common.arrays import Real
-from clusterbf.kernel.common.compiling import compact, variable
+from clusterbf.kernel.common.compiling import compact, unliteral
 from clusterbf.kernel.common.elementary import exp
-from clusterbf.kernel.common.lanes import WIDTH, inlined, load, step, store, total
-from clusterbf.kernel.common.rng import mix, uniform
+from clusterbf.kernel.common.lanes import WIDTH, compiled, inlined, lane_sum, load, store
+from clusterbf.kernel.common.rng import splitmix64, uniform
 from clusterbf.kernel.full.arrays import LANE_TOTAL, Group, TreeRun
 from clusterbf.kernel.full.top import push
 from clusterbf.kernel.full.weights import leaf_at, log_weights_at
@@ -33,7 +33,7 @@ def cumulate(run: TreeRun, group: Group) -> float:
     return whole
 
 
-@step
+@compiled
 def model_at(run: TreeRun, group: Group, weight: float) -> int:
     """The model at which a group's cumulative weight passes `weight`, by bisection."""
     compact()
@@ -45,7 +45,7 @@ def model_at(run: TreeRun, group: Group, weight: float) -> int:
     row, peak = log_weights_at(run, group, position)
     shares = exp(load(scratch.weight, row) - peak)
     store(scratch.weight, row, shares)
-    rest = (1 - (scratch.running[position] - weight) / scratch.totals[position]) * total(shares)
+    rest = (1 - (scratch.running[position] - weight) / scratch.totals[position]) * lane_sum(shares)
     rest, chosen = max(rest, 0.0), 0
     for lane in range(WIDTH):
         share = scratch.weight[row, lane]
@@ -61,7 +61,9 @@ def add_arrivals(run: TreeRun, group: Group, level: float, whole: float) -> None
     for pair in range(len(heaps.threshold)):
         if weights.channel[pair] != group.channel:
             continue
-        key = mix(mix(run.queue.model[group.slot, 0], group.first), group.rank << 32 | pair)
+        key = splitmix64(
+            splitmix64(run.queue.model[group.slot, 0], group.first), group.rank << 32 | pair
+        )
         unit, time = level + weights.by_size[pair, group.size], 0.0
         if not uniform(key) < whole * math.exp(unit - heaps.threshold[pair]):
             continue
@@ -71,15 +73,15 @@ def add_arrivals(run: TreeRun, group: Group, level: float, whole: float) -> None
             score = rate - math.log(time)
             if not score > heaps.threshold[pair]:
                 break
-            model = model_at(run, group, uniform(mix(key, variable(0))) * last * _BELOW_ONE)
+            model = model_at(run, group, uniform(splitmix64(key, unliteral(0))) * last * _BELOW_ONE)
             push(heaps, pair, score, model, (group.rank, 0.0, 0.0))
-            key = mix(key, variable(1))
+            key = splitmix64(key, unliteral(1))
 
 
 def locate(run: TreeRun, group: Group, level: Real) -> float:
     """The stage that adds a group to the cumulative weight, and resolves the targets within it."""
     compact()
-    draws, whole = run.targets, total(load(run.scratch.by_lane, LANE_TOTAL))
+    draws, whole = run.targets, lane_sum(load(run.scratch.by_lane, LANE_TOTAL))
     if run.weights.channel[draws.pair] != group.channel:
         return 0.0
     unit = math.exp(level + run.weights.by_size[draws.pair, group.size] - draws.level)

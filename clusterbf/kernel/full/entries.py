@@ -1,7 +1,7 @@
 """The full enumeration's entry points, which `loading` compiles for these annotations."""
 
 from clusterbf.kernel.common.arrays import Ints, Reals
-from clusterbf.kernel.common.compiling import call, compact, variable
+from clusterbf.kernel.common.compiling import call, compact, unliteral
 from clusterbf.kernel.common.lanes import WIDTH
 from clusterbf.kernel.common.references import refer
 from clusterbf.kernel.full.arrays import FILLED, Subtree, Tree, TreeRun
@@ -53,7 +53,7 @@ def fit_models(tree: Tree, work: Reals, sources: Ints, models: Ints, rank: Ints,
     compact()
     tree = refer(tree)
     for j in range(len(models)):
-        rank[j] = reach(tree, work, sources, models[j], variable(0))
+        rank[j] = reach(tree, work, sources, models[j], unliteral(0))
         q[j] = work[sources[0]]
 
 

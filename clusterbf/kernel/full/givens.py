@@ -11,7 +11,7 @@ No model is more than p such steps from the root, so rounding errors don't build
 import numpy as np
 
 from clusterbf.kernel.common.compiling import compact
-from clusterbf.kernel.common.lanes import Lanes, inlined, load, out_of_line, step, store, where
+from clusterbf.kernel.common.lanes import Lanes, compiled, inlined, load, out_of_line, store, where
 from clusterbf.kernel.full.arrays import Tree, TreeRun, TreeScratch, start
 
 
@@ -59,7 +59,7 @@ def exclude(work: np.ndarray, tree: Tree, source: int, depth: int, guarded: bool
     return target
 
 
-@step
+@compiled
 def exclude_one(work: np.ndarray, tree: Tree, source: int, depth: int) -> int:
     """`exclude` for a single node, in a flat `work`."""
     out_of_line()
@@ -75,7 +75,7 @@ def rank_gain(work: np.ndarray, source: int, first: int, last: int) -> int:
     return gain
 
 
-@step
+@compiled
 def reach(tree: Tree, work: np.ndarray, sources: np.ndarray, model: int, depth: int) -> int:
     """Descends from the root to a node, and returns its rank. `sources` gets the offsets."""
     compact()

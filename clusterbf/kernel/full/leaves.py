@@ -11,11 +11,11 @@ from functools import cache
 from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.lanes import (
     PARTS,
-    greatest,
-    larger,
+    broadcast,
+    lane_max,
     load,
+    maximum,
     out_of_line,
-    spread,
     store,
     where,
 )
@@ -166,14 +166,14 @@ def select_rank(run: TreeRun, slot: Int, lost: Int) -> float:
     """
     out_of_line()
     blocks, scratch, depth = run.blocks, run.scratch, run.queue.key[slot, KEY_DEPTH]
-    room, most = run.tree.residual_df - run.queue.key[slot, KEY_RANK], spread(0.0)
+    room, most = run.tree.residual_df - run.queue.key[slot, KEY_RANK], broadcast(0.0)
     for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
         _, width, first, last = blocks.groups[index]
-        due, peak = float(max(width - room, 0)), spread(0.0)
+        due, peak = float(max(width - room, 0)), broadcast(0.0)
         for position in range(first, last):
-            peak = larger(peak, load(scratch.dependent, position))
-        most = larger(most, peak - due)
-    if greatest(most) == 0:
+            peak = maximum(peak, load(scratch.dependent, position))
+        most = maximum(most, peak - due)
+    if lane_max(most) == 0:
         return 0.0
     for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):
         _, width, first, last = blocks.groups[index]
@@ -187,4 +187,4 @@ def select_rank(run: TreeRun, slot: Int, lost: Int) -> float:
                 position,
                 where(apart * apart < 0.5, load(scratch.every_q, position), math.inf),
             )
-    return greatest(most)
+    return lane_max(most)

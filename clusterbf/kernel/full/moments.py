@@ -18,7 +18,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.kernel.common.lanes import Lanes, add, inlined, larger, load, spread, store, where
+from clusterbf.kernel.common.lanes import (
+    Lanes,
+    add,
+    broadcast,
+    inlined,
+    load,
+    maximum,
+    store,
+    where,
+)
 from clusterbf.kernel.full.arrays import TreeRun, start
 
 WEIGHT, NOISE, WITHIN = range(3)
@@ -65,7 +74,7 @@ def extend(states: np.ndarray, at: int, rows: StateRows, row: np.ndarray, column
     """Appends a column's coefficient to the state at `at`. That of a dependent column is zero."""
     pivot = load(row, column)
     variance = where(pivot > 0.0, load(states, at + rows.sums + WITHIN) / pivot, 0.0)
-    mean = spread(0.0)
+    mean = broadcast(0.0)
     covariance = at + rows.covariance
     for i in range(column):
         u = load(row, i)
@@ -87,13 +96,13 @@ def combine(
     ddᵀ w_a w_b/(w_a + w_b). b's means are overwritten with d.
     """
     first, second = load(into, a + rows.sums), load(states, b + rows.sums)
-    inverse = 1.0 / larger(first + second, MIN_WEIGHT)
+    inverse = 1.0 / maximum(first + second, MIN_WEIGHT)
     keep, take, between = first * inverse, second * inverse, first * (second * inverse)
     for j in range(3):
         add(into, a + rows.sums + j, load(states, b + rows.sums + j))
     for i in range(n):
         mean = load(into, a + i)
-        other = load(states, b + i) if i < m else spread(0.0)
+        other = load(states, b + i) if i < m else broadcast(0.0)
         store(into, a + i, keep * mean + take * other)
         store(states, b + i, other - mean)
         scaled = between * (other - mean)

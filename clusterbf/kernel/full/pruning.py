@@ -14,8 +14,8 @@ import math
 import numpy as np
 
 from clusterbf.kernel.common.arrays import Int, Ints, Reals, Reals3, Weights
-from clusterbf.kernel.common.compiling import compact, variable
-from clusterbf.kernel.common.lanes import step
+from clusterbf.kernel.common.compiling import compact, unliteral
+from clusterbf.kernel.common.lanes import compiled
 from clusterbf.kernel.common.references import refer
 from clusterbf.kernel.full.arrays import SubtreeBounds, Tree, TreeRun, TreeScratch
 from clusterbf.kernel.full.givens import rank_gain
@@ -26,7 +26,7 @@ _BOUND_SLACK = 1e-6
 """Added to a bound on a log weight, to cover its rounding error."""
 
 
-@step
+@compiled
 def bound(
     tree: Tree,
     weights: Weights,
@@ -44,7 +44,7 @@ def bound(
     """
     compact()
     depth, columns = node.depth, tree.edge[node.depth]
-    spanned = rank_gain(work, node.source, variable(0), columns)
+    spanned = rank_gain(work, node.source, unliteral(0), columns)
     sizes = min(depth, tree.max_size - node.size) + 1
     spare = tree.max_columns - node.width
     worst = 0.0
@@ -80,7 +80,7 @@ def prune(run: TreeRun, depth: Int) -> float:
     if not cost <= budget:
         return 0.0
     scratch.reserve[0] -= cost
-    count_skipped(tree, sums, node.size, depth, variable(0))
+    count_skipped(tree, sums, node.size, depth, unliteral(0))
     for channel in range(len(sums.omitted)):
         omitted, best = sums.omitted[channel], sums.omitted_best[channel]
         for i in range(min(depth, tree.max_size - node.size) + 1):

@@ -9,11 +9,11 @@ import math
 from clusterbf.kernel.common.lanes import (
     ALL_LANES,
     WIDTH,
+    broadcast,
     from_bits,
     inlined,
+    lane_sum,
     load,
-    spread,
-    total,
     where,
 )
 from clusterbf.kernel.full.arrays import BY_TERM, LANE_TOTAL, Group, TreeRun, TreeSums
@@ -44,7 +44,7 @@ def split_by(run: TreeRun, group: Group, terms: int) -> tuple[float, float]:
     lanes = 0
     for lane in range(WIDTH):
         lanes |= (run.queue.model[group.slot, lane] & terms != 0) << lane
-    some, none = spread(0.0), spread(0.0)
+    some, none = broadcast(0.0), broadcast(0.0)
     for position in range(group.first, group.last):
         in_leaf = run.blocks.model[leaf_at(run, group, position)] & terms != 0
         held, weight = (
@@ -53,7 +53,7 @@ def split_by(run: TreeRun, group: Group, terms: int) -> tuple[float, float]:
         )
         some += where(held, weight, 0.0)
         none += where(held, 0.0, weight)
-    return total(some), total(none)
+    return lane_sum(some), lane_sum(none)
 
 
 @inlined
@@ -72,7 +72,7 @@ def accumulate(run: TreeRun, group: Group, level: float, whole: float) -> None:
     for depth in range(group.depth + 1, len(tree.term)):
         lanes = scratch.holds[depth]
         if lanes:
-            held = whole if lanes == ALL_LANES else total(where(from_bits(lanes), by_lane, 0.0))
+            held = whole if lanes == ALL_LANES else lane_sum(where(from_bits(lanes), by_lane, 0.0))
             inclusion[tree.term[depth]] += unit * held
     for depth in range(1, group.depth + 1):
         inclusion[tree.term[depth]] += unit * scratch.by_lane[BY_TERM, depth - 1]

@@ -5,9 +5,9 @@ A score is log B + log P(model). Equal scores go to the lower model index.
 
 import math
 
-from clusterbf.kernel.common.compiling import compact, variable
+from clusterbf.kernel.common.compiling import compact, unliteral
 from clusterbf.kernel.common.elementary import NEGLIGIBLE
-from clusterbf.kernel.common.lanes import WIDTH, inlined, load, step, to_bits
+from clusterbf.kernel.common.lanes import WIDTH, compiled, inlined, load, to_bits
 from clusterbf.kernel.full.arrays import (
     INDEX,
     LOG_B,
@@ -51,7 +51,7 @@ def make_room(heaps: IndexHeaps, pair: int, score: float, model: int) -> int:
             move(heaps, pair, (hole - 1) >> 1, hole)
             hole = (hole - 1) >> 1
         return hole
-    hole, child = variable(-1), variable(0)
+    hole, child = unliteral(-1), unliteral(0)
     while child < count and worse(heaps, pair, child, score, model):
         if hole >= 0:
             move(heaps, pair, child, hole)
@@ -62,7 +62,7 @@ def make_room(heaps: IndexHeaps, pair: int, score: float, model: int) -> int:
     return hole
 
 
-@step
+@compiled
 def push(
     heaps: IndexHeaps, pair: int, score: float, model: int, fit: tuple[int, float, float]
 ) -> None:
@@ -90,7 +90,7 @@ def top_threshold(run: TreeRun, channel: int, size: int) -> float:
     return level
 
 
-@step
+@compiled
 def update_top(run: TreeRun, group: Group, level: float) -> None:
     """Pushes the best models of a group whose totals by position are in units of exp(level).
 

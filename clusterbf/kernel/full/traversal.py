@@ -7,8 +7,8 @@ are filled from a queue, and not by fixing four terms, so they stay full when su
 
 from typing import NamedTuple
 
-from clusterbf.kernel.common.compiling import call, compact, variable
-from clusterbf.kernel.common.lanes import inlined, step
+from clusterbf.kernel.common.compiling import call, compact, unliteral
+from clusterbf.kernel.common.lanes import compiled, inlined
 from clusterbf.kernel.full.arrays import (
     FILLED,
     KEY_DEPTH,
@@ -58,7 +58,7 @@ def enter(scratch: TreeScratch, node: Node) -> None:
     path[COLUMNS, depth], path[SOURCE, depth], path[STARTED, depth] = node.width, node.source, 0
 
 
-@step
+@compiled
 def go_to(tree: Tree, scratch: TreeScratch, model: int, depth: int) -> Node:
     """Descends from the root to a node, and pushes it."""
     compact()
@@ -117,7 +117,7 @@ def is_block(run: TreeRun, node: Node) -> bool:
     if run.stages.fit_dependent or (node.rank == tree.residual_df and not run.stages.average):
         return True
     columns = tree.edge[node.depth]
-    return rank_gain(run.scratch.upper, node.source, variable(0), columns) == columns
+    return rank_gain(run.scratch.upper, node.source, unliteral(0), columns) == columns
 
 
 @inlined
@@ -153,7 +153,7 @@ def next_block(run: TreeRun, chunk: Subtree, depth: int) -> int:
                 depth -= 1
                 enter(scratch, Node(model, depth, size + 1, width, rank, source))
             else:
-                count_skipped(tree, sums, size + 1, depth - 1, variable(0))
+                count_skipped(tree, sums, size + 1, depth - 1, unliteral(0))
         else:
             depth += 1
     return chunk.depth + 1
@@ -189,7 +189,7 @@ def enqueue(
     for entry in range(start(tree.edge[depth] + 1)):
         triangles[entry, lane] = work[node.source + entry]
     if depth < node.depth:
-        count_skipped(tree, sums, node.size, node.depth, variable(1))
+        count_skipped(tree, sums, node.size, node.depth, unliteral(1))
         for column in range(1, tree.edge[node.depth] + 1):
             row = node.source + start(column)
             triangles[0, lane] += work[row + column] * work[row] ** 2

@@ -12,17 +12,17 @@ from clusterbf.kernel.common.elementary import exp, log
 from clusterbf.kernel.common.lanes import (
     Lanes,
     add,
+    broadcast,
+    compiled,
     from_bits,
-    greatest,
     inlined,
-    larger,
+    lane_max,
+    lane_sum,
     load,
+    maximum,
+    minimum,
     out_of_line,
-    smaller,
-    spread,
-    step,
     store,
-    total,
     where,
 )
 from clusterbf.kernel.common.piecewise import interpolate, interpolate_one
@@ -44,7 +44,7 @@ STRIP = 64
 """Positions are taken so many at a time, so that they stay in the cache between loops."""
 
 
-@step
+@compiled
 def max_log_bayes_factor(tree: Tree, weights: Weights, channel: int, rank: int, q: float) -> float:
     """The largest log B of a model with this rank and Q.
 
@@ -78,7 +78,7 @@ def decided_log_odds(tree: Tree, weights: Weights, channel: int, model: int, dep
 @inlined
 def clipped_q(tree: Tree, scratch: TreeScratch, position: int) -> Lanes:
     """Q at a position, within the table's range. It is 1 where the lane has no model."""
-    return larger(smaller(load(scratch.q, position), 1.0), tree.exact_fit)
+    return maximum(minimum(load(scratch.q, position), 1.0), tree.exact_fit)
 
 
 @inlined
@@ -90,11 +90,11 @@ def leaf_at(run: TreeRun, group: Group, position: int) -> int:
 def dilation(run: TreeRun, group: Group) -> tuple[Lanes, Lanes]:
     """a and b such that TESS's r = max(a + b·(a leaf's sum of effective sample sizes), 1)."""
     slope, by_lane = run.weights.slope[group.channel, group.rank], run.scratch.by_lane
-    per_column = slope / larger(load(by_lane, COLUMNS) + group.width, 1.0)
+    per_column = slope / maximum(load(by_lane, COLUMNS) + group.width, 1.0)
     return load(by_lane, EFFECTIVE) * per_column + slope, per_column
 
 
-@step
+@compiled
 def read_tables(run: TreeRun, group: Group, to: int, count: int) -> None:
     """Reads a strip's points into `scratch.weight` and, with averaging, the moments of u."""
     out_of_line()
@@ -111,7 +111,7 @@ def read_tables(run: TreeRun, group: Group, to: int, count: int) -> None:
 def add_log_odds(run: TreeRun, group: Group, first: int, to: int, count: int) -> float:
     """Takes a strip from log B to log weights, and returns the largest."""
     scratch, log_odds = run.scratch, run.blocks.log_odds[group.channel]
-    decided, peak = load(scratch.by_lane, LOG_ODDS), spread(-math.inf)
+    decided, peak = load(scratch.by_lane, LOG_ODDS), broadcast(-math.inf)
     store(scratch.by_lane, LOG_BAYES, load(scratch.weight, to + count - 1))
     for j in range(count):
         value = load(scratch.weight, to + j) + (
@@ -119,8 +119,8 @@ def add_log_odds(run: TreeRun, group: Group, first: int, to: int, count: int) ->
         )
         value = where(load(scratch.q, first + j) < math.inf, value, -math.inf)
         store(scratch.weight, to + j, value)
-        peak = larger(peak, value)
-    return greatest(peak)
+        peak = maximum(peak, value)
+    return lane_max(peak)
 
 
 def by_table(run: TreeRun, group: Group, to: Int) -> float:
@@ -153,7 +153,7 @@ def by_table_under_tess(run: TreeRun, group: Group, to: Int) -> float:
             effective = load(run.blocks.effective, leaf_at(run, group, first + j))
             q, r = (
                 clipped_q(tree, scratch, first + j),
-                larger(per_column * effective + decided, 1.0),
+                maximum(per_column * effective + decided, 1.0),
             )
             store(scratch.dilation, j, r)
             store(scratch.point, j, point_of(run.weights, group.channel, rank, q, r))
@@ -188,16 +188,16 @@ def log_weights_at(run: TreeRun, group: Group, position: int) -> tuple[int, floa
 @inlined
 def sum_position(run: TreeRun, group: Group, position: int, weight: Lanes, by_term: Lanes) -> Lanes:
     """Stores a position's total weight, and adds it to the lanes of `by_term` for its terms."""
-    whole = total(weight)
+    whole = lane_sum(weight)
     store(run.scratch.totals, position, whole)
     return where(from_bits(leaf_at(run, group, position)), by_term + whole, by_term)
 
 
-@step
+@compiled
 def exponentiate(run: TreeRun, group: Group, level: float) -> None:
     """Turns log weights into weights in units of exp(level), summed by position, lane and term."""
     out_of_line()
-    scratch, by_lane, by_term = run.scratch, spread(0.0), spread(0.0)
+    scratch, by_lane, by_term = run.scratch, broadcast(0.0), broadcast(0.0)
     for position in range(group.first, group.last):
         weight = exp(load(scratch.weight, position) - level)
         store(scratch.weight, position, weight)

@@ -10,12 +10,12 @@ import numpy as np
 from clusterbf.kernel.common.arrays import HIGH, LOW, SQUARINGS, TERMS, Int
 from clusterbf.kernel.common.lanes import (
     Lanes,
+    broadcast,
     inlined,
-    larger,
     load,
+    maximum,
+    minimum,
     out_of_line,
-    smaller,
-    spread,
     store,
     where,
 )
@@ -45,7 +45,7 @@ def by_window(run: TreeRun, group: Group, row: Int) -> float:
     by_lane = weight = raised(ratio(window, terms, q - low), q, high)
     root = ratio(window, terms, load(scratch.q, min(group.first + 1, end)) - low)
     above, below = fraction(window, terms, load(scratch.q, min(group.first + 2, end)) - low)
-    by_term = spread(0.0)
+    by_term = broadcast(0.0)
     for position in range(group.first, end):
         by_term = sum_position(run, group, position, weight, by_term)
         q = load(scratch.q, position + 1)
@@ -60,7 +60,7 @@ def by_window(run: TreeRun, group: Group, row: Int) -> float:
 @inlined
 def raise_roots(run: TreeRun, group: Group, high: float) -> None:
     """From the roots in `scratch.weight` to the weights and their sums."""
-    scratch, by_lane, by_term = run.scratch, spread(0.0), spread(0.0)
+    scratch, by_lane, by_term = run.scratch, broadcast(0.0), broadcast(0.0)
     for position in range(group.first, group.last):
         q = load(scratch.q, position)
         weight = raised(load(scratch.weight, position), q, high)
@@ -83,7 +83,7 @@ def by_window_with_moments(run: TreeRun, group: Group, row: Int) -> float:
     terms = int(window[TERMS]), int(mean[TERMS]), int(variance[TERMS])
     low, most = window[LOW], min(window[HIGH], 1.0)
     for position in range(group.first, group.last):
-        z = smaller(load(scratch.q, position), most) - low
+        z = minimum(load(scratch.q, position), most) - low
         store(scratch.weight, position, ratio(window, terms[0], z))
         store(scratch.mean, position, ratio(mean, terms[1], z))
         store(scratch.variance, position, ratio(variance, terms[2], z))
@@ -101,8 +101,8 @@ def by_window_under_tess(run: TreeRun, group: Group, row: Int) -> float:
     for position in range(group.first, group.last):
         effective = load(run.blocks.effective, leaf_at(run, group, position))
         q, r = (
-            smaller(load(scratch.q, position), most),
-            larger(per_column * effective + decided, 1.0),
+            minimum(load(scratch.q, position), most),
+            maximum(per_column * effective + decided, 1.0),
         )
         x = (1.0 - q) / (q * r)
         a, b = fraction(of_q, terms[0], q - lows[0])

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from clusterbf.kernel.common.compiling import compact, variable
-from clusterbf.kernel.common.lanes import add, inlined, load, spread, step, store, total
+from clusterbf.kernel.common.compiling import compact, unliteral
+from clusterbf.kernel.common.lanes import add, broadcast, compiled, inlined, lane_sum, load, store
 from clusterbf.kernel.glm.arrays import Observations, Workspace
 from clusterbf.kernel.glm.linear_algebra import TILE, add_gradient, basis_times
 
@@ -36,12 +36,12 @@ def _append(rows: Observations, work: Workspace, place: int) -> None:
         basis_times(rows, work, work.gradient, rank, work.change)
         for j in range(rank):
             store(coordinates, j, load(coordinates, j) + load(work.gradient, j))
-        sums = spread(0.0)
+        sums = broadcast(0.0)
         for at in range(rows.length):
             left = load(vector, at) - load(work.change, at)
             store(vector, at, left)
             sums += left * left * load(rows.null_weight, at)
-        before, squares = squares, total(sums)
+        before, squares = squares, lane_sum(sums)
         if (
             squares > _REORTHOGONALISE_BELOW * before
             or squares <= rows.rank_thresholds[column] ** 2
@@ -51,18 +51,18 @@ def _append(rows: Observations, work: Workspace, place: int) -> None:
     work.basis_columns[place], work.ranks[place + 1] = column, rank + independent
     if independent:
         coordinates[rank] = math.sqrt(squares)
-        score = spread(0.0)
+        score = broadcast(0.0)
         for at in range(rows.length):
             store(vector, at, load(vector, at) * (1 / coordinates[rank]))
             score += load(vector, at) * load(rows.null_residual, at)
-        work.null_score[rank] = total(score)
+        work.null_score[rank] = lane_sum(score)
 
 
-@step
+@compiled
 def orthonormalise(rows: Observations, work: Workspace, width: int) -> int:
     """Makes the basis of the first `width` of `work.columns`, and returns their rank."""
     compact()
-    place = variable(0)
+    place = unliteral(0)
     while place < width and work.basis_columns[place] == work.columns[place]:
         place += 1
     if place < width:
@@ -83,7 +83,7 @@ def start_in_basis(work: Workspace, width: int) -> None:
             add(work.theta, j, value * load(coordinates, j))
 
 
-@step
+@compiled
 def to_columns(work: Workspace, theta: np.ndarray, width: int, out: np.ndarray) -> None:
     """Solves R × out = θ by back substitution. A dependent column gets the coefficient 0."""
     compact()

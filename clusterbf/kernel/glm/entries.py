@@ -1,7 +1,7 @@
 """The entry points: Bayes factors, and posterior draws, for a list of models."""
 
 from clusterbf.kernel.common.compiling import compact
-from clusterbf.kernel.common.lanes import inlined, step
+from clusterbf.kernel.common.lanes import compiled, inlined
 from clusterbf.kernel.common.references import refer
 from clusterbf.kernel.glm.arrays import (
     FAILED,
@@ -18,7 +18,7 @@ from clusterbf.kernel.glm.hmc import run_chain
 from clusterbf.kernel.glm.laplace import fit_model
 
 
-@step
+@compiled
 def _add_start(
     rows: Observations, work: Workspace, batch: FitBatch, model: int, times: float
 ) -> None:

@@ -22,9 +22,9 @@ import math
 
 import numpy as np
 
-from clusterbf.kernel.common.compiling import compact, variable
-from clusterbf.kernel.common.lanes import WIDTH, inlined, step
-from clusterbf.kernel.common.rng import mix, uniform
+from clusterbf.kernel.common.compiling import compact, unliteral
+from clusterbf.kernel.common.lanes import WIDTH, compiled, inlined
+from clusterbf.kernel.common.rng import splitmix64, uniform
 from clusterbf.kernel.glm.arrays import (
     FAILED,
     FIXED_LOG_DET,
@@ -60,13 +60,13 @@ _NON_CENTRED_STEPS, _LONGEST_JUMP = 3, 120
 """In an iteration; and the reach of one, in quadrature points, 60 of which multiply g by 16."""
 
 
-@step
+@compiled
 def _uniform(chains: HmcBatch) -> float:
     chains.random[1] += 1
-    return uniform(mix(chains.random[0], chains.random[1]))
+    return uniform(splitmix64(chains.random[0], chains.random[1]))
 
 
-@step
+@compiled
 def _scale_momentum(work: Workspace, chains: HmcBatch, rank: int) -> None:
     """From standard scores z to LD^½z, for the mass matrix LDLᵀ."""
     compact()
@@ -77,7 +77,7 @@ def _scale_momentum(work: Workspace, chains: HmcBatch, rank: int) -> None:
             chains.momentum[i] += work.factor[i, j] * chains.momentum[j]
 
 
-@step
+@compiled
 def _draw_momentum(work: Workspace, chains: HmcBatch, rank: int) -> None:
     """From N(0, M), by the Box-Muller transform."""
     compact()
@@ -87,7 +87,7 @@ def _draw_momentum(work: Workspace, chains: HmcBatch, rank: int) -> None:
     _scale_momentum(work, chains, rank)
 
 
-@step
+@compiled
 def _kinetic_energy(work: Workspace, chains: HmcBatch, rank: int) -> float:
     """pᵀM⁻¹p/2. It leaves the velocity M⁻¹p in `work.step`."""
     compact()
@@ -96,7 +96,7 @@ def _kinetic_energy(work: Workspace, chains: HmcBatch, rank: int) -> float:
     return solve(work, rank)[0] / 2
 
 
-@step
+@compiled
 def _quadratic_expansion(
     rows: Observations, work: Workspace, chains: HmcBatch, rank: int, ridge: float
 ) -> float:
@@ -112,12 +112,12 @@ def _quadratic_expansion(
     return value
 
 
-@step
+@compiled
 def _log_likelihood(rows: Observations, work: Workspace, rank: int, with_value: bool) -> float:
     """Leaves the gradient at `work.theta` in `work.gradient`, and returns ℓ − ℓ₀ if asked."""
     compact()
     basis_times(rows, work, work.theta, rank, work.eta)
-    differentiate(rows, work, rank, variable(False))
+    differentiate(rows, work, rank, unliteral(False))
     return objective(rows, work, rank, 0.0) if with_value else 0.0
 
 
@@ -126,13 +126,13 @@ def _is_quadratic(
     rows: Observations, work: Workspace, chains: HmcBatch, rank: int, ridge: float
 ) -> bool:
     """Probes ℓ at draws from the normal approximation about the mode in `work.theta`."""
-    at_mode = _log_likelihood(rows, work, rank, variable(True))
+    at_mode = _log_likelihood(rows, work, rank, unliteral(True))
     for _ in range(_PROBES):
         _draw_momentum(work, chains, rank)
         _kinetic_energy(work, chains, rank)
         for j in range(rank):
             work.theta[j] = chains.modes[_TYPICAL, j] + work.step[j]
-        exact = _log_likelihood(rows, work, rank, variable(True)) - at_mode
+        exact = _log_likelihood(rows, work, rank, unliteral(True)) - at_mode
         if (
             not abs(exact - _quadratic_expansion(rows, work, chains, rank, ridge))
             < _QUADRATIC_ERROR
@@ -141,7 +141,7 @@ def _is_quadratic(
     return True
 
 
-@step
+@compiled
 def _use_metric(
     rows: Observations,
     work: Workspace,
@@ -158,7 +158,7 @@ def _use_metric(
     if refit and not known:
         for j in range(rank):
             work.theta[j] = chains.modes[_TYPICAL, j]
-        if find_mode(rows, work, rank, ridge, variable(False))[1] == FAILED:
+        if find_mode(rows, work, rank, ridge, unliteral(False))[1] == FAILED:
             work.fit[STATUS] = FAILED
         factorise_at_mode(rows, work, rank, ridge)
         for j in range(rank):
@@ -171,7 +171,7 @@ def _use_metric(
     chains.factored[metric] = True
 
 
-@step
+@compiled
 def _trajectory(
     rows: Observations,
     work: Workspace,
@@ -217,7 +217,7 @@ def _trajectory(
     return 0.0, math.inf
 
 
-@step
+@compiled
 def _log_conditional(
     work: Workspace, prior: HyperpriorGrid, point: int, squares: float, separated: bool
 ) -> float:
@@ -303,7 +303,7 @@ def _transport(
         for i in range(j + 1, rank):
             score += work.factor[i, j] * (chains.position[i] - chains.modes[metric, i])
         chains.momentum[j] = score / math.sqrt(work.factor[j, j])
-    _use_metric(rows, work, chains, rank, other, typical, variable(True))
+    _use_metric(rows, work, chains, rank, other, typical, unliteral(True))
     _scale_momentum(work, chains, rank)
     _kinetic_energy(work, chains, rank)
     for j in range(rank):
@@ -318,7 +318,7 @@ def _accept(work: Workspace, chains: HmcBatch, rank: int, score: np.ndarray) -> 
         chains.position[j], chains.score[j] = work.theta[j], score[j]
 
 
-@step
+@compiled
 def _non_centred_step(
     rows: Observations,
     work: Workspace,
@@ -338,11 +338,11 @@ def _non_centred_step(
         return point, value
     metrics = _metric_at(prior, point, typical), _metric_at(prior, other, typical)
     log_ratio = _transport(rows, work, chains, rank, metrics[0], metrics[1], typical)
-    proposed = _log_likelihood(rows, work, rank, variable(True))
+    proposed = _log_likelihood(rows, work, rank, unliteral(True))
     before = candidate_squares(rows, chains.position, rank)
     after = candidate_squares(rows, work.theta, rank)
-    log_ratio += proposed + _log_conditional(work, prior, other, after, variable(True))
-    log_ratio -= value + _log_conditional(work, prior, point, before, variable(True))
+    log_ratio += proposed + _log_conditional(work, prior, other, after, unliteral(True))
+    log_ratio -= value + _log_conditional(work, prior, point, before, unliteral(True))
     if not math.log(_uniform(chains)) < log_ratio < math.inf:
         return point, value
     _accept(work, chains, rank, work.gradient)
@@ -359,16 +359,16 @@ def _initialise(
     for j in range(work.ranks[width]):
         chains.modes[_TYPICAL, j] = work.theta[j] if work.fit[STATUS] != SEPARATED else 0.0
         chains.position[j] = 0.0
-    _use_metric(rows, work, chains, rank, variable(_TYPICAL), typical, variable(True))
+    _use_metric(rows, work, chains, rank, unliteral(_TYPICAL), typical, unliteral(True))
     quadratic = _is_quadratic(rows, work, chains, rank, 1 / typical)
     for j in range(rank):
         work.theta[j] = chains.modes[_TYPICAL, j]
-    value = _log_likelihood(rows, work, rank, variable(True))
+    value = _log_likelihood(rows, work, rank, unliteral(True))
     _accept(work, chains, rank, work.gradient)
     return (0.0, 1 / typical) if quadratic else (value, -1.0)
 
 
-@step
+@compiled
 def run_chain(
     rows: Observations,
     work: Workspace,

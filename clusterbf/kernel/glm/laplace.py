@@ -21,17 +21,17 @@ import math
 
 import numpy as np
 
-from clusterbf.kernel.common.compiling import compact, variable
+from clusterbf.kernel.common.compiling import compact, unliteral
 from clusterbf.kernel.common.elementary import exp
 from clusterbf.kernel.common.lanes import (
     Lanes,
-    greatest,
+    broadcast,
+    compiled,
     inlined,
-    larger,
+    lane_max,
+    lane_sum,
     load,
-    spread,
-    step,
-    total,
+    maximum,
     where,
 )
 from clusterbf.kernel.glm.arrays import (
@@ -73,7 +73,7 @@ _LEAST_G = 1e-3
 """No node is added below this, where L(g) is as good as linear in g."""
 
 
-@step
+@compiled
 def _laplace(
     rows: Observations, work: Workspace, rank: int, node: int, g: float, warm: bool
 ) -> float:
@@ -116,7 +116,7 @@ def _extrapolate(end: np.ndarray, inner: np.ndarray, piece: np.ndarray) -> None:
 @inlined
 def _log_integrand(work: Workspace, prior: HyperpriorGrid, at: int, low: int, high: int) -> Lanes:
     """L + log prior mass at a row of quadrature points, from the nodes `low` to `high`."""
-    log_u, u, value = load(prior.log_u, at), load(prior.u, at), spread(0.0)
+    log_u, u, value = load(prior.log_u, at), load(prior.u, at), broadcast(0.0)
     for node in range(low - 1, high + 1):
         own = work.nodes[node]
         piece = (log_u * own[QUADRATIC] + own[LINEAR]) * log_u + own[CONSTANT] - u * own[RATE]
@@ -124,7 +124,7 @@ def _log_integrand(work: Workspace, prior: HyperpriorGrid, at: int, low: int, hi
     return value + load(prior.log_weight, at)
 
 
-@step
+@compiled
 def _integrate(
     work: Workspace, prior: HyperpriorGrid, k: int, low: int, high: int, bottom: float, top: float
 ) -> tuple[float, float]:
@@ -133,22 +133,22 @@ def _integrate(
     Under EMPIRICAL_BAYES the greatest value stands for the integral, and has all the share.
     """
     compact()
-    points, peaks = range(prior.first[k], prior.first[k + 1]), spread(-math.inf)
+    points, peaks = range(prior.first[k], prior.first[k + 1]), broadcast(-math.inf)
     for at in points:
-        peaks = larger(peaks, _log_integrand(work, prior, at, low, high))
-    peak, least, most = greatest(peaks), math.log(bottom), math.log(top)
+        peaks = maximum(peaks, _log_integrand(work, prior, at, low, high))
+    peak, least, most = lane_max(peaks), math.log(bottom), math.log(top)
     maximised = prior.kind == EMPIRICAL_BAYES
-    whole = below = above = moment = spread(0.0)
+    whole = below = above = moment = broadcast(0.0)
     for at in points:
         apart, log_g = _log_integrand(work, prior, at, low, high) - peak, load(prior.log_g, at)
         weight = where(apart >= -1e-12 * abs(peak), 1.0, 0.0) if maximised else exp(apart)
         whole, moment = whole + weight, moment + weight * log_g
         below += where(log_g < least, weight, 0.0)
         above += where(log_g > most, weight, 0.0)
-    mass = total(whole)
+    mass = lane_sum(whole)
     work.fit[LOG_B] = peak if maximised else peak + math.log(mass)
-    work.fit[G] = math.exp(min(max(total(moment) / mass, least), most))
-    return total(below) / mass, total(above) / mass
+    work.fit[G] = math.exp(min(max(lane_sum(moment) / mass, least), most))
+    return lane_sum(below) / mass, lane_sum(above) / mass
 
 
 @inlined
@@ -174,7 +174,7 @@ def _integrate_over_g(
     Empirical Bayes adds nodes until they bracket the maximum, and ends with a fit there.
     """
     fit, nodes, k = work.fit, work.nodes, rank - rows.k0
-    low = high = variable(NODES_BELOW)
+    low = high = unliteral(NODES_BELOW)
     bottom = top = fit[G]
     upwards, reach = True, 1.0 if prior.kind == EMPIRICAL_BAYES else math.sqrt(_SPACING)
     while True:
@@ -183,7 +183,7 @@ def _integrate_over_g(
         else:
             low, bottom = low - 1, bottom / _SPACING
         node, g = (high, top) if upwards else (low, bottom)
-        _laplace(rows, work, rank, node, g, variable(True))
+        _laplace(rows, work, rank, node, g, unliteral(True))
         _interpolate(nodes[node - upwards], nodes[node - upwards + 1])
         _extrapolate(nodes[low], nodes[low + 1], nodes[low - 1])
         _extrapolate(nodes[high], nodes[high - 1], nodes[high])
@@ -194,12 +194,12 @@ def _integrate_over_g(
             break
     work.end_nodes[0], work.end_nodes[1] = low, high
     if prior.kind == EMPIRICAL_BAYES:
-        fit[LOG_B] = _laplace(rows, work, rank, low, fit[G], variable(True))
+        fit[LOG_B] = _laplace(rows, work, rank, low, fit[G], unliteral(True))
         if fit[LOG_B] <= 0:
             fit[LOG_B] = fit[G] = 0.0
 
 
-@step
+@compiled
 def fit_model(
     rows: Observations, work: Workspace, prior: HyperpriorGrid, width: int, mode: np.ndarray
 ) -> None:
@@ -214,11 +214,11 @@ def fit_model(
     start_in_basis(work, width)
     fit[RANK], fit[STATUS] = k, FINITE
     if prior.kind == BIC or not k:
-        gain, fit[STATUS] = find_mode(rows, work, rank, 0.0, variable(False))
+        gain, fit[STATUS] = find_mode(rows, work, rank, 0.0, unliteral(False))
         fit[LOG_B], fit[G] = (gain - k / 2 * math.log(prior.n), math.inf) if k else (0.0, 0.0)
     else:
         fit[G] = prior.g if prior.kind == FIXED_G else _first_node(rows, work, prior, rank)
-        fit[LOG_B] = _laplace(rows, work, rank, variable(NODES_BELOW), fit[G], variable(False))
+        fit[LOG_B] = _laplace(rows, work, rank, unliteral(NODES_BELOW), fit[G], unliteral(False))
     to_columns(work, work.theta, width, mode)
     if k and prior.kind != BIC and prior.kind != FIXED_G and fit[STATUS] != FAILED:
         _integrate_over_g(rows, work, prior, rank)

@@ -15,14 +15,14 @@ rely on ℓ being concave, with |ℓ‴| ≤ |ℓ″|.
 from clusterbf.kernel.common.elementary import exp, log
 from clusterbf.kernel.common.lanes import (
     add,
-    greatest,
+    broadcast,
     inlined,
-    larger,
+    lane_max,
+    lane_sum,
     load,
-    smaller,
-    spread,
+    maximum,
+    minimum,
     store,
-    total,
     where,
 )
 from clusterbf.kernel.glm.arrays import Observations, Workspace
@@ -38,7 +38,7 @@ def _binomial_derivatives(rows: Observations, work: Workspace, first: int, end: 
     """In terms of the odds of the less likely outcome, exp(−|logit|), which can't overflow."""
     for at in range(first, end):
         logit = load(work.eta, at) + load(rows.offset, at)
-        store(work.odds, at, exp(smaller(logit, 0.0 - logit)))
+        store(work.odds, at, exp(minimum(logit, 0.0 - logit)))
     for at in range(first, end):
         logit, size = load(work.eta, at) + load(rows.offset, at), load(rows.size, at)
         odds, events = load(work.odds, at), load(rows.events, at)
@@ -50,12 +50,12 @@ def _binomial_derivatives(rows: Observations, work: Workspace, first: int, end: 
 
 @inlined
 def _binomial_log_likelihood(rows: Observations, work: Workspace) -> float:
-    sums = spread(0.0)
+    sums = broadcast(0.0)
     for at in range(rows.length):
         logit, size = load(work.eta, at) + load(rows.offset, at), load(rows.size, at)
         events, odds = load(rows.events, at), load(work.odds, at)
         sums += where(logit > 0.0, events - size, events) * logit - size * log(1.0 + odds)
-    return total(sums)
+    return lane_sum(sums)
 
 
 @inlined
@@ -71,18 +71,18 @@ def _binomial_advance_weights(rows: Observations, work: Workspace) -> None:
 @inlined
 def _poisson_derivatives(rows: Observations, work: Workspace, first: int, end: int) -> None:
     for at in range(first, end):
-        mean = load(rows.size, at) * exp(smaller(load(work.eta, at), _LARGEST_ETA))
+        mean = load(rows.size, at) * exp(minimum(load(work.eta, at), _LARGEST_ETA))
         store(work.weight, at, mean)
         store(work.residual, at, load(rows.events, at) - mean)
 
 
 @inlined
 def _poisson_log_likelihood(rows: Observations, work: Workspace) -> float:
-    sums = spread(0.0)
+    sums = broadcast(0.0)
     for at in range(rows.length):
         excess = load(work.weight, at) - load(rows.size, at)
         sums += load(rows.events, at) * load(work.eta, at) - excess
-    return total(sums)
+    return lane_sum(sums)
 
 
 @inlined
@@ -94,10 +94,10 @@ def _poisson_advance_weights(rows: Observations, work: Workspace) -> None:
 
 @inlined
 def _poisson_longest_step(rows: Observations, work: Workspace) -> float:
-    rise = spread(_LARGEST_RISE)
+    rise = broadcast(_LARGEST_RISE)
     for at in range(rows.length):
-        rise = larger(rise, load(work.change, at) + smaller(load(work.eta, at), 0.0))
-    return _LARGEST_RISE / greatest(rise)
+        rise = maximum(rise, load(work.change, at) + minimum(load(work.eta, at), 0.0))
+    return _LARGEST_RISE / lane_max(rise)
 
 
 @inlined

@@ -8,13 +8,13 @@ import numpy as np
 
 from clusterbf.kernel.common.lanes import (
     Lanes,
+    broadcast,
+    compiled,
     inlined,
+    lane_sum,
     load,
     out_of_line,
-    spread,
-    step,
     store,
-    total,
 )
 from clusterbf.kernel.glm.arrays import Observations, Workspace
 
@@ -24,14 +24,14 @@ _LEAST_PIVOT = 1e-13
 """Relative to the largest entry of the diagonal. A smaller pivot counts as zero."""
 
 
-@step
+@compiled
 def basis_times(
     rows: Observations, work: Workspace, weights: np.ndarray, rank: int, out: np.ndarray
 ) -> None:
     """Sets the vector `out` to Z × weights."""
     out_of_line()
     for at in range(0, rows.length, 2):
-        one = two = spread(0.0)
+        one = two = broadcast(0.0)
         for j in range(rank):
             weight = load(weights, j)
             one += load(work.basis, j * rows.stride + at) * weight
@@ -66,19 +66,19 @@ def _accumulate(sums: _Four, x: Lanes, basis: np.ndarray, at: int, stride: int) 
 @inlined
 def _add_totals(out: np.ndarray, j: int, sums: _Four) -> None:
     """Adds the four sums, each totalled over its lanes, to out[j : j + 4]."""
-    store(out, j, load(out, j) + total(sums[0]))
-    store(out, j + 1, load(out, j + 1) + total(sums[1]))
-    store(out, j + 2, load(out, j + 2) + total(sums[2]))
-    store(out, j + 3, load(out, j + 3) + total(sums[3]))
+    store(out, j, load(out, j) + lane_sum(sums[0]))
+    store(out, j + 1, load(out, j + 1) + lane_sum(sums[1]))
+    store(out, j + 2, load(out, j + 2) + lane_sum(sums[2]))
+    store(out, j + 3, load(out, j + 3) + lane_sum(sums[3]))
 
 
-@step
+@compiled
 def add_gradient(
     rows: Observations, work: Workspace, vector: np.ndarray, rank: int, first: int
 ) -> None:
     """Adds one tile's part of Zᵀ × vector to `work.gradient`. The tile at row 0 clears it first."""
     out_of_line()
-    zero = spread(0.0)
+    zero = broadcast(0.0)
     if not first:
         for j in range(rank + 3):
             store(work.gradient, j, 0.0)
@@ -91,11 +91,11 @@ def add_gradient(
         _add_totals(work.gradient, j, sums)
 
 
-@step
+@compiled
 def add_hessian(rows: Observations, work: Workspace, rank: int, first: int) -> None:
     """Adds one tile's part of ZᵀWZ to `work.hessian`, likewise. W is `work.weight`."""
     out_of_line()
-    basis, stride, zero = work.basis, rows.stride, spread(0.0)
+    basis, stride, zero = work.basis, rows.stride, broadcast(0.0)
     for i in range(0, rank, 2):
         upper, lower = work.hessian[i], work.hessian[i + 1]
         for j in range(0, min(i + 2, rank), 4):
@@ -113,7 +113,7 @@ def add_hessian(rows: Observations, work: Workspace, rank: int, first: int) -> N
             _add_totals(lower, j, two)
 
 
-@step
+@compiled
 def factorise(rows: Observations, work: Workspace, rank: int, ridge: float) -> bool:
     """Sets `work.factor` to the LDLᵀ factors of H, with the ridge added to the diagonal for β.
 
@@ -138,7 +138,7 @@ def factorise(rows: Observations, work: Workspace, rank: int, ridge: float) -> b
     return singular
 
 
-@step
+@compiled
 def solve(work: Workspace, rank: int) -> tuple[float, float]:
     """Sets `work.step` to H⁻¹g for the gradient g, by forward and back substitution.
 

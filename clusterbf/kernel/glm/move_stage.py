@@ -10,8 +10,8 @@ from typing import Annotated, Any, NamedTuple
 from numba import types
 
 from clusterbf.kernel.common.arrays import Int, Ints, Ints2, Reals, Reals2
-from clusterbf.kernel.common.compiling import compact, copy_into, variable
-from clusterbf.kernel.common.lanes import inlined, intrinsic, step
+from clusterbf.kernel.common.compiling import compact, copy_into, unliteral
+from clusterbf.kernel.common.lanes import compiled, inlined, intrinsic
 from clusterbf.kernel.common.references import Reference
 from clusterbf.kernel.glm.arrays import (
     FAILED,
@@ -54,7 +54,7 @@ class MoveFitter(NamedTuple):
     estimates: Reals2  # and their coefficients
 
 
-@step
+@compiled
 def _fit(
     fitter: MoveFitter, chain: ChainState, first: int, last: int, key: int, into: int
 ) -> float:
@@ -93,7 +93,7 @@ def _fit_current(fitter: MoveFitter, chain: ChainState) -> None:
     """Makes the CURRENT fit that of the chain's model, by a copy if it was the last PROPOSED."""
     key = chain.counts[KEY]
     if fitter.fitted[PROPOSED, FIT_KEY] != key:
-        _fit(fitter, chain, variable(0), variable(0), key, variable(CURRENT))
+        _fit(fitter, chain, unliteral(0), unliteral(0), key, unliteral(CURRENT))
         return
     for j in range(3):
         fitter.fitted[CURRENT, j] = fitter.fitted[PROPOSED, j]
@@ -116,7 +116,7 @@ def log_b_after_move(
         if fitter.fitted[CURRENT, FIT_KEY] != chain.counts[KEY]:
             _fit_current(fitter, chain)
         fitter.keys[at] = key
-        fitter.log_b[at] = _fit(fitter, chain, first, last, key, variable(PROPOSED))
+        fitter.log_b[at] = _fit(fitter, chain, first, last, key, unliteral(PROPOSED))
     return fitter.log_b[at]
 
 

@@ -12,16 +12,16 @@ the supremum of ℓ to rounding error, and ends as SEPARATED.
 
 import math
 
-from clusterbf.kernel.common.compiling import compact, variable
+from clusterbf.kernel.common.compiling import compact, unliteral
 from clusterbf.kernel.common.lanes import (
     add,
-    greatest,
+    broadcast,
+    compiled,
     inlined,
-    larger,
+    lane_max,
     load,
+    maximum,
     out_of_line,
-    spread,
-    step,
     store,
 )
 from clusterbf.kernel.glm.arrays import FAILED, FINITE, SEPARATED, Observations, Workspace
@@ -54,7 +54,7 @@ _UNRESOLVED_GRADIENT, _DAMPING = 1e-5, 1e-11
 """The gradient along a direction with no pivot that calls for damping; and the relative damping."""
 
 
-@step
+@compiled
 def differentiate(rows: Observations, work: Workspace, rank: int, with_hessian: bool) -> None:
     """Sets the weights and the gradient of ℓ at `work.eta`, in one pass over the observations."""
     out_of_line()
@@ -65,7 +65,7 @@ def differentiate(rows: Observations, work: Workspace, rank: int, with_hessian: 
             add_hessian(rows, work, rank, first)
 
 
-@step
+@compiled
 def objective(rows: Observations, work: Workspace, rank: int, ridge: float) -> float:
     """ℓ − ℓ₀ − ridge · |β|²/2, at the point of the last call of `differentiate`."""
     out_of_line()
@@ -76,14 +76,14 @@ def objective(rows: Observations, work: Workspace, rank: int, ridge: float) -> f
 @inlined
 def _largest_change(rows: Observations, work: Workspace) -> float:
     """max |Δη| of the full step."""
-    most = spread(0.0)
+    most = broadcast(0.0)
     for at in range(rows.length):
         change = load(work.change, at)
-        most = larger(most, larger(change, 0.0 - change))
-    return greatest(most)
+        most = maximum(most, maximum(change, 0.0 - change))
+    return lane_max(most)
 
 
-@step
+@compiled
 def _take_step(rows: Observations, work: Workspace, rank: int, share: float) -> None:
     """Moves θ and η by this share of Newton's step."""
     out_of_line()
@@ -104,7 +104,7 @@ def _line_search(
     before, share = objective(rows, work, rank, ridge), longest_step(rows, work)
     _take_step(rows, work, rank, share)
     while share * change > _SAFE_STEP:
-        differentiate(rows, work, variable(0), variable(False))
+        differentiate(rows, work, unliteral(0), unliteral(False))
         rounding = 1e-14 * (1e3 + abs(before) + abs(rows.null_log_likelihood))
         if objective(rows, work, rank, ridge) - before >= 0.1 * share * gain - rounding:
             break
@@ -123,7 +123,7 @@ def _damp(rows: Observations, work: Workspace, rank: int, ridge: float) -> None:
     factorise(rows, work, rank, ridge)
 
 
-@step
+@compiled
 def _maximise(
     rows: Observations, work: Workspace, rank: int, ridge: float, warm: bool, may_damp: bool
 ) -> tuple[float, int]:
@@ -173,7 +173,7 @@ def _maximise(
     return 0.0, FAILED
 
 
-@step
+@compiled
 def find_mode(
     rows: Observations, work: Workspace, rank: int, ridge: float, warm: bool
 ) -> tuple[float, int]:
@@ -183,15 +183,15 @@ def find_mode(
     FINITE, SEPARATED or FAILED. It leaves θ, η and the weights at the maximum.
     """
     compact()
-    gain, status = _maximise(rows, work, rank, ridge, warm, variable(False))
+    gain, status = _maximise(rows, work, rank, ridge, warm, unliteral(False))
     if status == FAILED:
         for j in range(rank):
             store(work.theta, j, 0.0)
-        gain, status = _maximise(rows, work, rank, ridge, variable(False), variable(True))
+        gain, status = _maximise(rows, work, rank, ridge, unliteral(False), unliteral(True))
     return gain, status
 
 
-@step
+@compiled
 def factorise_at_mode(rows: Observations, work: Workspace, rank: int, ridge: float) -> None:
     """Computes and factorises the Hessian, under the weights that `find_mode` left."""
     compact()

@@ -24,7 +24,16 @@ flagged as `collinear`, since dropping any one of them changes neither the rank 
 
 import math
 
-from clusterbf.kernel.common.lanes import WIDTH, inlined, least, load, smaller, spread, step, store
+from clusterbf.kernel.common.lanes import (
+    WIDTH,
+    broadcast,
+    compiled,
+    inlined,
+    lane_min,
+    load,
+    minimum,
+    store,
+)
 from clusterbf.kernel.mcmc.arrays import (
     ALIASED,
     ILL_CONDITIONED,
@@ -54,7 +63,7 @@ def _cross_product(data: ModelData, moves: MoveTable, a: int, b: int) -> float:
     return dot(data.factor, a * data.length, data.factor, b * data.length, data.length)
 
 
-@step
+@compiled
 def _coordinates(
     data: ModelData, moves: MoveTable, chain: ChainState, column: int, rank: int, row: int
 ) -> None:
@@ -71,7 +80,7 @@ def _coordinates(
     chain.values[NANOSECONDS] += rank * (20 + 0.15 * (data.length + rank)) + 0.5 * data.length
 
 
-@step
+@compiled
 def sweep_move(
     data: ModelData, moves: MoveTable, chain: ChainState, first: int, last: int
 ) -> tuple[int, float]:
@@ -147,7 +156,7 @@ def sweep_pair(
     return rank + 2 - 2 * (a >= moves.span) - 2 * (b >= moves.span), q
 
 
-@step
+@compiled
 def add_column(data: ModelData, moves: MoveTable, chain: ChainState, column: int) -> bool:
     """The Cholesky update. Returns False, and changes nothing, if the pivot is too small."""
     rank, span, stride, rows = chain.counts[RANK], moves.span, chain.stride, chain.rows
@@ -166,28 +175,28 @@ def add_column(data: ModelData, moves: MoveTable, chain: ChainState, column: int
         chain.values[NANOSECONDS] += len(moves.active) * (10 + 0.15 * data.length)
     scale, new, end = 1 / math.sqrt(pivot), rank * stride, span + padded_to_lanes(rank + 1)
     for at in range(0, end, WIDTH):
-        row = load_lanes(products, start + at) if at < span else spread(0.0)
+        row = load_lanes(products, start + at) if at < span else broadcast(0.0)
         for t in range(rank):
             row -= load_lanes(rows, t * stride + at) * load(on_rows, t)
         store_lanes(rows, new + at, row * scale)
-    with_y, lowest = load(rows, new + len(moves.active) - 1), spread(0.0)
+    with_y, lowest = load(rows, new + len(moves.active) - 1), broadcast(0.0)
     for at in range(0, end, WIDTH):
         row = load_lanes(rows, new + at)
         rest = load_lanes(chain.sweep_diagonal, at) - row * row
         store_lanes(chain.sweep_diagonal, at, rest)
         store_lanes(chain.sweep_y, at, load_lanes(chain.sweep_y, at) - row * with_y)
-        lowest = smaller(lowest, rest)
+        lowest = minimum(lowest, rest)
     slot = span + rank
     rows[new + slot] = scale
     chain.sweep_diagonal[slot] = -1 / pivot
     chain.sweep_y[slot] = -scale * with_y
     chain.position[column], chain.slots[rank], chain.counts[RANK] = slot, column, rank + 1
-    chain.counts[ILL_CONDITIONED] |= least(lowest) < -1 / LEAST_PIVOT
+    chain.counts[ILL_CONDITIONED] |= lane_min(lowest) < -1 / LEAST_PIVOT
     chain.values[NANOSECONDS] += 40 + 0.05 * rank * end
     return True
 
 
-@step
+@compiled
 def drop_column(moves: MoveTable, chain: ChainState, column: int) -> None:
     """The downdate, by a Householder reflection of the rows.
 
@@ -205,7 +214,7 @@ def drop_column(moves: MoveTable, chain: ChainState, column: int) -> None:
     scale, share = 1 / length, 1 / (length + abs(load(direction, last)))
     sign = math.copysign(1.0, load(direction, last))
     for at in range(0, end, WIDTH):
-        removed = spread(0.0)
+        removed = broadcast(0.0)
         for t in range(last + 1):
             removed += load_lanes(rows, t * stride + at) * load(direction, t)
         removed *= scale
@@ -232,7 +241,7 @@ def drop_column(moves: MoveTable, chain: ChainState, column: int) -> None:
     chain.values[NANOSECONDS] += 60 + 0.12 * last * end
 
 
-@step
+@compiled
 def factorise(data: ModelData, moves: MoveTable, chain: ChainState, rank: int) -> None:
     """Rebuilds the factor for the chain's model, whose rank and Q Gram-Schmidt has found."""
     y = len(moves.active) - 1
@@ -259,7 +268,7 @@ def factorise(data: ModelData, moves: MoveTable, chain: ChainState, rank: int) -
     chain.counts[RANK] = rank
 
 
-@step
+@compiled
 def _mark_aliased(data: ModelData, moves: MoveTable, chain: ChainState, aliased: int) -> None:
     """Flags a dependent column, and those on which its regression has a coefficient."""
     rank = chain.counts[RANK]

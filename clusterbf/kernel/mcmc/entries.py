@@ -24,11 +24,20 @@ import math
 import numpy as np
 
 from clusterbf.kernel.common.arrays import Ints
-from clusterbf.kernel.common.compiling import variable
+from clusterbf.kernel.common.compiling import unliteral
 from clusterbf.kernel.common.elementary import exp
-from clusterbf.kernel.common.lanes import add, inlined, larger, load, smaller, step, store, where
+from clusterbf.kernel.common.lanes import (
+    add,
+    compiled,
+    inlined,
+    load,
+    maximum,
+    minimum,
+    store,
+    where,
+)
 from clusterbf.kernel.common.references import refer
-from clusterbf.kernel.common.rng import mix
+from clusterbf.kernel.common.rng import splitmix64
 from clusterbf.kernel.mcmc.arrays import (
     ALIASED,
     COLUMNS,
@@ -75,15 +84,15 @@ _ADD, _DELETE = 0, 1
 """Kinds of Metropolis proposal. The third is a swap, which does both."""
 
 
-@step
+@compiled
 def _uniform(chain: ChainState) -> float:
     """The next number of the chain's SplitMix64 stream, in [0, 1)."""
-    bits = mix(chain.counts[SEED], chain.counts[RANDOM_COUNT] - 1)
+    bits = splitmix64(chain.counts[SEED], chain.counts[RANDOM_COUNT] - 1)
     chain.counts[RANDOM_COUNT] += 1
     return (bits >> 11 & (1 << 53) - 1) * 2.0**-53
 
 
-@step
+@compiled
 def _in_reference_set(moves: MoveTable, chain: ChainState) -> bool:
     """Looks the model's key up, by linear probing."""
     key, mask = chain.counts[KEY], len(moves.reference_keys) - 1
@@ -93,7 +102,7 @@ def _in_reference_set(moves: MoveTable, chain: ChainState) -> bool:
     return moves.reference_keys[at] == key
 
 
-@step
+@compiled
 def _write_model(chain: ChainState, row: np.ndarray) -> None:
     """Its size, and then its terms."""
     row[0] = chain.counts[SIZE]
@@ -138,13 +147,13 @@ def _gibbs_step(
     add(tally.acceptance, move, accept)
     advanced = load(chain.uniforms, move) + accept
     if advanced > 1:
-        store(chain.uniforms, move, smaller((advanced - 1) / accept, 1.0) * reject)
+        store(chain.uniforms, move, minimum((advanced - 1) / accept, 1.0) * reject)
         return True
     store(chain.uniforms, move, advanced)
     return False
 
 
-@step
+@compiled
 def _simple_flips(
     priors: PriorTables,
     moves: MoveTable,
@@ -173,7 +182,7 @@ def _simple_flips(
         ):
             return move, MoveFit(DECLINED, 0.0, 0.0, 0.0, False)
         other = where(at > y, rank - 1, rank + 1)
-        log_b = interpolate_log_b(priors, other, larger(pivot / (q * pivot - square) - 1, 0.0))
+        log_b = interpolate_log_b(priors, other, maximum(pivot / (q * pivot - square) - 1, 0.0))
         term_log_odds, dilution = load(chain.move_log_odds, move), 0.0
         if priors.dilution:
             dilution = chain.values[DILUTION] + priors.dilution * math.log(abs(pivot))
@@ -184,7 +193,7 @@ def _simple_flips(
     return end, MoveFit(DECLINED, 0.0, 0.0, 0.0, False)
 
 
-@step
+@compiled
 def _scan(
     data: ModelData,
     priors: PriorTables,
@@ -214,7 +223,7 @@ def _scan(
     chain.values[NANOSECONDS] += 10 * end
 
 
-@step
+@compiled
 def _metropolis_step(
     data: ModelData,
     priors: PriorTables,
@@ -248,18 +257,18 @@ def _metropolis_step(
         last, ratio = last + 1, ratio / (moves.proposal[low] * (size + (kind == _ADD)))
     change, fit = evaluate_move(data, priors, moves, task, chain, first, last)
     chain.values[NANOSECONDS] += 80
-    if _uniform(chain) < ratio * exp(smaller(change * task.inverse_temperature, 100.0)):
+    if _uniform(chain) < ratio * exp(minimum(change * task.inverse_temperature, 100.0)):
         apply_move(data, priors, moves, task, chain, first, last, fit)
         _cache_if_good(priors, moves, chain, tally)
 
 
-@step
+@compiled
 def _refit(
     data: ModelData, priors: PriorTables, moves: MoveTable, chain: ChainState, refactorise: bool
 ) -> None:
     """Fits the chain's model from scratch."""
     if chain.stage:
-        adopt_fit(data, moves, chain, fit_by_stage(chain, variable(0), variable(0)))
+        adopt_fit(data, moves, chain, fit_by_stage(chain, unliteral(0), unliteral(0)))
         return
     rank, q = fit_by_gram_schmidt(data, chain, 0, 0)
     effective = chain.values[EFFECTIVE_SIZE] / max(chain.counts[COLUMNS], 1)

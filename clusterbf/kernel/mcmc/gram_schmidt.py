@@ -8,7 +8,7 @@ and the last one begin.
 
 import math
 
-from clusterbf.kernel.common.lanes import step
+from clusterbf.kernel.common.lanes import compiled
 from clusterbf.kernel.mcmc.arrays import (
     BASIS_COLUMNS,
     NANOSECONDS,
@@ -20,7 +20,7 @@ from clusterbf.kernel.mcmc.arrays import (
 from clusterbf.kernel.mcmc.vectors import dot, subtract
 
 
-@step
+@compiled
 def _orthogonalise(data: ModelData, chain: ChainState, column: int, rank: int) -> float:
     """Stores a column's residual after the first `rank` basis vectors, and returns its square.
 
@@ -41,7 +41,7 @@ def _orthogonalise(data: ModelData, chain: ChainState, column: int, rank: int) -
     return square
 
 
-@step
+@compiled
 def _append_term(data: ModelData, chain: ChainState, term: int, done: int) -> int:
     """Extends the basis of the first `done` columns by a term's. Returns the new count."""
     for column in range(data.first_column[term], data.first_column[term + 1]):
@@ -61,7 +61,7 @@ def _append_term(data: ModelData, chain: ChainState, term: int, done: int) -> in
     return done
 
 
-@step
+@compiled
 def fit_by_gram_schmidt(
     data: ModelData, chain: ChainState, first: int, last: int
 ) -> tuple[int, float]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from clusterbf.kernel.common.arrays import LAST, STRETCH
 from clusterbf.kernel.common.compiling import call
 from clusterbf.kernel.common.elementary import log
-from clusterbf.kernel.common.lanes import inlined, larger, load, smaller, step, store
+from clusterbf.kernel.common.lanes import compiled, inlined, load, maximum, minimum, store
 from clusterbf.kernel.common.piecewise import interpolate_one
 from clusterbf.kernel.mcmc.arrays import (
     ALIASED,
@@ -75,12 +75,12 @@ class MoveFit(NamedTuple):
 def interpolate_log_b(priors: PriorTables, rank: int, x: float) -> float:
     """Reads the table of this rank at x = (1/Q − 1)/r, where r is 1 except under TESS."""
     point = x * load(priors.axis, 2 * rank + STRETCH) + 1.0
-    point = smaller(point, load(priors.axis, 2 * rank + LAST))
+    point = minimum(point, load(priors.axis, 2 * rank + LAST))
     first, shift = load(priors.bins, 2 * rank), load(priors.bins, 2 * rank + 1)
     return interpolate_one(priors.series, first, shift, point)
 
 
-@step
+@compiled
 def log_bayes_factor(
     data: ModelData, priors: PriorTables, rank: int, q: float, effective: float
 ) -> float:
@@ -88,10 +88,10 @@ def log_bayes_factor(
 
     Under TESS the table holds log B + (ν/2) log Q + (k/2) log r, for ν residual degrees of freedom.
     """
-    q = larger(smaller(q, 1.0), data.exact_q)
+    q = maximum(minimum(q, 1.0), data.exact_q)
     if not priors.slope[rank] or rank in (0, data.residual_df):
         return interpolate_log_b(priors, rank, (1 - q) / q)
-    r = larger(priors.slope[rank] * (effective + 1), 1.0)
+    r = maximum(priors.slope[rank] * (effective + 1), 1.0)
     return (
         interpolate_log_b(priors, rank, (1 - q) / (q * r))
         - data.residual_df / 2 * log(q)
@@ -121,7 +121,7 @@ def fit_by_stage(chain: ChainState, first: int, last: int) -> MoveFit:
     return MoveFit(0, 1.0, call(chain.stage, (chain.stage_record, chain, first, last)), 0.0, True)
 
 
-@step
+@compiled
 def _satisfies_constraints(data: ModelData, chain: ChainState, first: int, last: int) -> bool:
     """Whether heredity and the exclusive sets hold after a move."""
     size, holds = chain.counts[SIZE], True
@@ -146,7 +146,7 @@ def _satisfies_constraints(data: ModelData, chain: ChainState, first: int, last:
     return holds
 
 
-@step
+@compiled
 def evaluate_move(
     data: ModelData,
     priors: PriorTables,
@@ -231,7 +231,7 @@ def flip_term(
     chain.values[LOG_ODDS] += sign * priors.log_odds[term]
 
 
-@step
+@compiled
 def apply_move(
     data: ModelData,
     priors: PriorTables,

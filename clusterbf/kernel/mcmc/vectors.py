@@ -7,14 +7,14 @@ from numba import types
 
 from clusterbf.kernel.common.lanes import (
     WIDTH,
+    broadcast,
+    compiled,
     inlined,
     intrinsic,
+    lane_sum,
     lanes_type,
     load,
-    spread,
-    step,
     store,
-    total,
 )
 
 
@@ -43,18 +43,18 @@ def store_lanes(typing: Any, array: Any, index: Any, kind: Any) -> Any:
     return types.none(array, types.intp, lanes_type), lower
 
 
-@step
+@compiled
 def dot(a: np.ndarray, i: int, b: np.ndarray, j: int, length: int) -> float:
     """a[i : i + length] · b[j : j + length]."""
-    sums, whole, rest = spread(0.0), length & -WIDTH, 0.0
+    sums, whole, rest = broadcast(0.0), length & -WIDTH, 0.0
     for at in range(0, whole, WIDTH):
         sums += load_lanes(a, i + at) * load_lanes(b, j + at)
     for at in range(whole, length):
         rest += load(a, i + at) * load(b, j + at)
-    return total(sums) + rest
+    return lane_sum(sums) + rest
 
 
-@step
+@compiled
 def subtract(a: np.ndarray, i: int, j: int, times: float, length: int) -> None:
     """a[i : i + length] −= times × a[j : j + length]."""
     whole = length & -WIDTH

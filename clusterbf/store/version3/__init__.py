@@ -1,1 +1,1 @@
-"""Format version 3: every attribute and dataset, by name. docs/file-format.md describes them."""
+"""Format version 3: every dataset, by name. docs/reference/file-format.md describes them."""

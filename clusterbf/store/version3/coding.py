@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from clusterbf._util.hdf import Nested, as_list, numbered
-from clusterbf.design.effects.absorbed import Absorbed
-from clusterbf.design.formula.coding import Coding, Recipe, Variable
+from clusterbf.design.coding import CodedTerm, Coding, Variable
+from clusterbf.design.effects.absorbed import FixedEffects
 from clusterbf.design.formula.functions import State
 
 
@@ -74,7 +74,7 @@ def unpack_coding(stored: Nested) -> Coding:
     )
 
 
-def _pack_absorbed(absorbed: Absorbed) -> Nested:
+def _pack_absorbed(absorbed: FixedEffects) -> Nested:
     return {
         "columns": absorbed.columns,
         "factors": numbered(map(np.array, absorbed.factors)),
@@ -86,8 +86,8 @@ def _pack_absorbed(absorbed: Absorbed) -> Nested:
     }
 
 
-def _absorbed(stored: Nested) -> Absorbed:
-    return Absorbed(
+def _absorbed(stored: Nested) -> FixedEffects:
+    return FixedEffects(
         columns=stored["columns"],
         factors=tuple(tuple(each.tolist()) for each in as_list(stored["factors"])),
         labels=tuple(as_list(stored["labels"])),
@@ -106,14 +106,14 @@ def _states(stored: Nested) -> list[State]:
     return [{k: np.asarray(x).tolist() for k, x in each.items()} for each in as_list(stored)]
 
 
-def _pack_recipes(recipes: Sequence[Recipe]) -> np.ndarray:
+def _pack_recipes(recipes: Sequence[CodedTerm]) -> np.ndarray:
     """A row for each variable of each term: the term, the variable, and 1 for contrasts."""
     rows = [(term, *factor) for term, recipe in enumerate(recipes) for factor in recipe]
     return np.array(rows, np.int64).reshape(-1, 3)
 
 
-def _recipes(rows: np.ndarray) -> list[Recipe]:
-    by_term: dict[int, Recipe] = {}
+def _recipes(rows: np.ndarray) -> list[CodedTerm]:
+    by_term: dict[int, CodedTerm] = {}
     for term, variable, contrasts in rows.tolist():
         by_term.setdefault(term, []).append((variable, bool(contrasts)))
     return list(by_term.values())

@@ -16,8 +16,8 @@ from clusterbf.priors.models import ModelPrior, PriorErrors
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.likelihood import Likelihood
 from clusterbf.problem.problem import Problem
-from clusterbf.problem.regression import Regression, spread
-from clusterbf.problem.reported import Reported
+from clusterbf.problem.regression import Regression, zero_filled_factor
+from clusterbf.problem.reported import ReportedCoefficients
 from clusterbf.store.version3.coding import pack_coding, unpack_coding
 
 
@@ -104,7 +104,7 @@ def unpack_problem(stored: Nested) -> Problem:
         widths=stored["widths"],
         coding=unpack_coding(stored["coding"]),
         regression=regression,
-        reported=Reported(
+        reported=ReportedCoefficients(
             names=reported["names"],
             rows=reported["rows"],
             columns=reported["columns"],
@@ -142,7 +142,7 @@ def _pack_factor(regression: Regression) -> Nested:
 
 def _factor(reduced: Nested) -> np.ndarray:
     if "held" in reduced:
-        return spread(reduced["by_column"], reduced["held"], len(reduced["thresholds"]))
+        return zero_filled_factor(reduced["by_column"], reduced["held"], len(reduced["thresholds"]))
     return reduced["factor"] if "factor" in reduced else reduced["by_column"].T
 
 
@@ -180,15 +180,21 @@ def _space(stored: Nested) -> ModelSpace:
 def _pack_dilution(dilution: Dilution) -> Nested:
     return {
         "power": dilution.power,
-        "own": dilution.own,
-        "settled": dilution.settled,
-        "sums": numbered(each._asdict() for each in dilution.sums),
+        "own": dilution.term_log_dets,
+        "settled": dilution.normalised,
+        "sums": numbered(
+            {"tilt": each.log_odds, "log_total": each.log_total, "inclusion": each.inclusion}
+            for each in dilution.sums
+        ),
     }
 
 
 def _dilution(problem: Nested, regression: Regression) -> Dilution:
     stored = problem["dilution"]
-    sums = tuple(PriorSums(**each) for each in as_list(stored["sums"]))
+    sums = tuple(
+        PriorSums(each["tilt"], each["log_total"], each["inclusion"])
+        for each in as_list(stored["sums"])
+    )
     settled = bool(stored["settled"])
     return Dilution(stored["power"], regression, problem["widths"], stored["own"], settled, sums)
 
@@ -205,7 +211,7 @@ def pack_model_prior(prior: ModelPrior) -> Nested:
     return {
         "name": prior.name,
         "by_size": prior.by_size,
-        "tilt": prior.tilt,
+        "tilt": prior.log_odds,
         "inclusion": prior.inclusion,
         "dimension": prior.dimension,
         **({"errors": prior.errors._asdict()} if prior.errors else {}),
@@ -216,7 +222,7 @@ def unpack_model_prior(stored: Nested, dilution: Dilution | None) -> ModelPrior:
     return ModelPrior(
         name=stored["name"],
         by_size=stored["by_size"],
-        tilt=stored["tilt"],
+        log_odds=stored["tilt"],
         inclusion=stored["inclusion"],
         dimension=stored["dimension"],
         dilution=dilution,

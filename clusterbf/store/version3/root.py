@@ -140,7 +140,7 @@ def _posterior(view: View) -> Nested:
     entry: dict[str, Any] = {
         "prior": view.prior.name,
         "model_prior": view.model_prior.name,
-        "converged": not view.errors.doubt,
+        "converged": not view.errors.warning,
         "log_normalizer": posterior.log_normalizer,
         "log_normalizer_se": float(view.errors.log_normalizer),
         "inclusion": posterior.inclusion,

@@ -34,7 +34,7 @@ def _pack_chains(chains: Chains, family: Family) -> Nested:
         "dimension": posterior.dimension,
         "dimension_se": errors.dimension,
         "saturated": posterior.saturated,
-        "doubt": errors.doubt,
+        "doubt": errors.warning,
         "top": pack_ranking(chains.top),
         "draws": chains.draws.positions,
         "averages": pack_drawn_averages(chains.averages, family) if chains.averages else {},

@@ -9,29 +9,30 @@ def install_for_enumerations():
 
     from clusterbf.engines.common.enumerator import Enumerator
 
-    ungated = Enumerator.walk
+    ungated = Enumerator.enumerate_chunk
 
     def gated(self, chunk, hint, stop):
         return ungated(self, chunk, hint, stop) if passes(chunk, stop) else None
 
-    Enumerator.walk = gated
+    Enumerator.enumerate_chunk = gated
 
 
 def install_for_chains():
     """A round's chunks are numbered on from the last round's, for two pairs of priors."""
     from holding import passes
 
-    from clusterbf.engines.mcmc.chain import StoppedError
-    from clusterbf.engines.mcmc.job import CHAINS, _Worker
+    from clusterbf.engines.mcmc.chain import ChainStoppedError
+    from clusterbf.engines.mcmc.job import ChainWorker
+    from clusterbf.engines.mcmc.state import CHAINS
 
-    run = _Worker.run
+    run = ChainWorker.run
 
     def gated(self, chunk, hint, stop):
         if not passes(2 * CHAINS * hint[0] + chunk, stop):
-            raise StoppedError
+            raise ChainStoppedError
         return run(self, chunk, hint, stop)
 
-    _Worker.run = gated
+    ChainWorker.run = gated
 
 
 if "GATE" in os.environ and "resource_tracker" not in " ".join(sys.orig_argv):

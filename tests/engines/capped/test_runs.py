@@ -85,7 +85,7 @@ def test_a_large_result_keeps_the_columns_that_it_needs(tmp_path, monkeypatch):
     assert result.median_model == ("x1", "x600")
     assert len(result.draws(DRAWS + 10).coefficients) == DRAWS + 10
     found = result.coefficients
-    monkeypatch.setattr(sizes, "MOST_PAIRED", 600)
+    monkeypatch.setattr(sizes, "MAX_PAIRWISE_COLUMNS", 600)
     expected = fit(data, max_size=2, top=20, workers=1)
     assert_same(result, expected, 1e-10)
     table = expected.coefficients
@@ -167,14 +167,17 @@ def test_a_chunk_that_is_lost_is_noticed():
 
 
 def test_a_chunk_stops_when_told():
-    assert CappedEnumerator(make_plan(answer().problem)).walk(0, stop=np.ones(1, np.int64)) is None
+    assert (
+        CappedEnumerator(make_plan(answer().problem)).enumerate_chunk(0, stop=np.ones(1, np.int64))
+        is None
+    )
 
 
 def test_a_partial_has_only_its_own_terms():
     X, y = regression(12, 20_000)
     plan = make_plan(problem_of(list(X.T), y, max_size=2, top=5, average=False), 20)
-    part = CappedEnumerator(plan).walk(0, Hint(*np.full((2, 1), np.inf)))
-    assert part.walked[2] > 10**5
+    part = CappedEnumerator(plan).enumerate_chunk(0, Hint(*np.full((2, 1), np.inf)))
+    assert part.evaluated[2] > 10**5
     assert len(pickle.dumps(part)) < 10**5
 
 

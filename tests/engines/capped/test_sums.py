@@ -106,7 +106,7 @@ def test_tiles_and_chunks_change_nothing(kind, cap, monkeypatch):
     options = {"max_size": cap, "average": False, "heredity": "strong" if parents else None}
     whole = capped(problem_of(blocks, y, parents, **options))
     assert_same(capped(whole.problem, 7), whole, 1e-12)
-    monkeypatch.setattr(sizes, "MOST_PAIRED", 5)
+    monkeypatch.setattr(sizes, "MAX_PAIRWISE_COLUMNS", 5)
     for name in "TILE_COLUMNS", "MAX_GRAM_ROWS", "MIN_GRAM_ROWS":
         monkeypatch.setattr(planner, name, 10)
     problem = problem_of(blocks, y, parents, **options)

@@ -27,14 +27,14 @@ def read(series, first, shift, points):
 @pytest.mark.parametrize(("n", "k", "least_q"), SHAPES)
 @pytest.mark.parametrize("prior", PRIORS + EXTREMES)
 def test_a_table_is_the_integral_between_its_nodes_and_at_its_ends(prior, n, k, least_q):
-    law = parse_prior(prior, n, 1, k).law(k)
-    table = fit_table(law, least_q, 3, whole=True)
+    hyperprior = parse_prior(prior, n, 1, k).hyperprior(k)
+    table = fit_table(hyperprior, least_q, 3, whole=True)
     x = np.exp(np.random.default_rng(0).uniform(np.log(0.01 / n), -np.log(least_q), 64))
     x[:2] = 0, 1 / least_q
     points = (x * table.axis[0] + 1).reshape(-1, lanes.WIDTH)
     assert points.max() <= table.axis[1]
-    true = law.integrals(x)
-    expected = law.residual_df / 2 * np.log1p(x) + true.remainder, true.mean, true.variance
+    true = hyperprior.integrals(x)
+    expected = hyperprior.residual_df / 2 * np.log1p(x) + true.remainder, true.mean, true.variance
     size = 30 + k + np.abs(true.remainder) + n * np.log1p(x)
     leeway = 2e-13 * size, 1e-10 * true.mean, 1e-9 * (true.variance + true.mean**2)
     for series, value, error in zip(table.series, expected, leeway, strict=True):
@@ -43,7 +43,7 @@ def test_a_table_is_the_integral_between_its_nodes_and_at_its_ends(prior, n, k, 
 
 
 def test_a_saturated_model_keeps_the_prior_of_g():
-    table = fit_table(parse_prior("g(4)", 10, 1, 9).law(9), 1e-24, 3, whole=True)
+    table = fit_table(parse_prior("g(4)", 10, 1, 9).hyperprior(9), 1e-24, 3, whole=True)
     points = np.full((1, lanes.WIDTH), table.axis[1])
     values = [read(series, -table.lowest, table.shift, points)[0][0] for series in table.series]
     assert_allclose(values, [0, 1 / 5, 0])

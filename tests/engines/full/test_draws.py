@@ -14,10 +14,11 @@ from scipy import stats
 
 import clusterbf as cbf
 from clusterbf.engines.common.partial import merge
-from clusterbf.engines.full.enumerator import Walker
+from clusterbf.engines.full.enumerator import FullEnumerator
 from clusterbf.engines.full.planner import make_plan
 from clusterbf.problem import exact_averages
 from tests.builders import (
+    enumerate_all,
     fit,
     oracle_of,
     planted_table,
@@ -25,7 +26,6 @@ from tests.builders import (
     reloaded,
     sample,
     table,
-    walk_all,
 )
 from tests.closeness import assert_allclose
 from tests.engines.sweeps import sweep
@@ -41,7 +41,7 @@ def test_they_are_independent_draws_from_each_pair_s_posterior(kind, specialised
     data, limits = sample(kind, 2, p=9, signal=0.3), LIMITS.get(kind, {})
     pairs = {"prior": ["robust", "tess1"], "model_prior": ["scott-berger", "uniform"]}
     problem = problem_of(*data, average=False, **pairs, **limits)
-    draws = walk_all(replace(make_plan(problem), specialised=specialised, draws=20_000)).draws
+    draws = enumerate_all(replace(make_plan(problem), specialised=specialised, draws=20_000)).draws
     oracle = oracle_of(*data, **limits)
     for pair, (prior, model_prior) in enumerate(problem.pairs):
         ranked = oracle.posterior(prior.name, model_prior.name).ranked
@@ -57,8 +57,10 @@ def test_they_are_independent_draws_from_each_pair_s_posterior(kind, specialised
 def test_they_do_not_depend_on_the_order_of_the_chunks_or_on_hints():
     problem = problem_of(*sample("factors", 1, p=17), average=False, top=50)
     plan = replace(make_plan(problem, 14), specialised=True)
-    enumerator, hinted = Walker(plan), walk_all(plan)
-    alone = merge(plan, [enumerator.walk(chunk) for chunk in reversed(range(plan.chunks))])
+    enumerator, hinted = FullEnumerator(plan), enumerate_all(plan)
+    alone = merge(
+        plan, [enumerator.enumerate_chunk(chunk) for chunk in reversed(range(plan.chunks))]
+    )
     assert len(hinted.draws.model) == plan.draws
     assert_array_equal(alone.draws.model, hinted.draws.model)
 
@@ -123,19 +125,19 @@ def test_a_large_run_has_coefficients_by_default(options, tmp_path):
 def test_either_engine_has_coefficients_from_its_draws(p, monkeypatch):
     data = planted_table(80, np.resize([0, 0.2, 0, 0.7, 0, 0, 0], p))
     exact = fit(data, max_size=3)
-    monkeypatch.setattr(exact_averages, "MOST_MODELS", 0)
+    monkeypatch.setattr(exact_averages, "MAX_MODELS", 0)
     assert_near(fit(data, max_size=3), exact)
 
 
 def test_a_note_says_where_draws_miss_vast_variances(monkeypatch):
-    monkeypatch.setattr(exact_averages, "MOST_MODELS", 0)
+    monkeypatch.setattr(exact_averages, "MAX_MODELS", 0)
     data = planted_table(10, np.ones(12))
     for options, said in ({"max_size": 12}, True), ({}, False):
         assert ("far too small" in " ".join(fit(data, **options).notes)) == said
 
 
 def test_a_result_without_coefficients_is_not_mistaken_for_one_with(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(exact_averages, "MOST_MODELS", 0)
+    monkeypatch.setattr(exact_averages, "MAX_MODELS", 0)
     fit(table(), out=tmp_path / "r.h5", average=False)
     assert not cbf.fit("y ~ .", table(), out=tmp_path / "r.h5").averaged
     assert "already holds this analysis, without coefficients" in capsys.readouterr().err

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from clusterbf.engines.common.partial import check_complete, empty, merge
-from clusterbf.engines.full.enumerator import Walker
+from clusterbf.engines.full.enumerator import FullEnumerator
 from clusterbf.engines.full.planner import make_plan
 from clusterbf.errors import InputError, RunError
-from tests.builders import KINDS, oracle_of, posteriors, problem_of, sample, solve, walk_all
+from tests.builders import KINDS, enumerate_all, oracle_of, posteriors, problem_of, sample, solve
 from tests.closeness import assert_allclose
 from tests.comparing import assert_moments, assert_same_sums
 from tests.engines.sweeps import sweep
@@ -51,7 +51,7 @@ def test_blocks_of_every_depth_agree_with_the_oracle(kind, limits):
         for deepest, specialised in shapes | {
             (most.get(kind, 9), specialised) for specialised in (False, True)
         }:
-            total = walk_all(replace(plan, deepest=deepest, specialised=specialised))
+            total = enumerate_all(replace(plan, deepest=deepest, specialised=specialised))
             for pair, (ours, true) in enumerate(
                 zip(posteriors(problem, total), expected, strict=True)
             ):
@@ -76,7 +76,9 @@ def test_chunking_changes_nothing(kind, average):
     limits = restrictions(kind)[0]
     settings = {"prior": ["robust", "tess1"], "model_prior": ["uniform", "scott-berger"]}
     problem = problem_of(*sample(kind, 2, p=14), average=average, top=50, **settings, **limits)
-    whole, *cuts = (walk_all(replace(make_plan(problem, bits), draws=16)) for bits in (None, 8, 11))
+    whole, *cuts = (
+        enumerate_all(replace(make_plan(problem, bits), draws=16)) for bits in (None, 8, 11)
+    )
     for cut in cuts:
         assert len(cut.chunks) > 1
         assert_same_sums(problem, whole, cut, 1e-12)
@@ -104,7 +106,7 @@ def test_the_enumeration_finds_an_exact_fit_that_the_search_missed():
     plan = make_plan(problem_of(blocks, rng.normal(size=30)))
     exact = replace(plan, problem=problem_of(blocks, blocks[2] - blocks[7]))
     with pytest.raises(InputError, match="exactly by x2, x7,"):
-        walk_all(exact)
+        enumerate_all(exact)
 
 
 def test_an_exact_fit_beyond_the_size_cap_is_no_obstacle():
@@ -117,15 +119,17 @@ def test_an_exact_fit_beyond_the_size_cap_is_no_obstacle():
 
 def test_a_stopped_chunk_gives_nothing_and_spoils_nothing():
     plan = make_plan(problem_of(*sample("plain", 7, p=12)))
-    enumerator = Walker(plan)
-    assert enumerator.walk(0, stop=np.ones(1, np.int64)) is None
-    assert_array_equal(enumerator.walk(0).inclusion, Walker(plan).walk(0).inclusion)
+    enumerator = FullEnumerator(plan)
+    assert enumerator.enumerate_chunk(0, stop=np.ones(1, np.int64)) is None
+    assert_array_equal(
+        enumerator.enumerate_chunk(0).inclusion, FullEnumerator(plan).enumerate_chunk(0).inclusion
+    )
 
 
 def test_a_chunk_missing_or_twice_or_miscounted_is_refused():
     problem = problem_of(*sample("plain", 8, p=8))
-    enumerator = Walker(make_plan(problem, 6))
-    parts = [enumerator.walk(chunk) for chunk in range(4)]
+    enumerator = FullEnumerator(make_plan(problem, 6))
+    parts = [enumerator.enumerate_chunk(chunk) for chunk in range(4)]
     check_complete(problem, merge(enumerator.plan, [empty(enumerator.plan), *parts]))
     relabelled = replace(parts[0], chunks=np.array([3]))
     for wrong in (parts[1:], [*parts, parts[0]], [*parts[:3], relabelled]):

@@ -65,7 +65,7 @@ def test_a_tolerance_averages_the_same_models_either_way(monkeypatch):
     by_recursion = solve(problem)
     export_every_block(monkeypatch)
     by_lapack = solve(problem)
-    assert by_recursion.walked.sum() == by_lapack.walked.sum() < 2**16
+    assert by_recursion.evaluated.sum() == by_lapack.evaluated.sum() < 2**16
     assert_allclose(by_lapack.averages.mean, by_recursion.averages.mean, atol=1e-12)
     assert_allclose(by_lapack.averages.covariance, by_recursion.averages.covariance, atol=1e-12)
 
@@ -78,7 +78,7 @@ def test_saturated_models_share_their_fits(monkeypatch):
         lambda *given: (counts.append(1) or each for each in fits(*given)),
     )
     total = solve(problem_of(*with_factors(50, [30] * 5, numbers=7), max_size=1000))
-    assert total.walked.sum() == 2**12
+    assert total.evaluated.sum() == 2**12
     assert 0 < len(counts) < 2**9
 
 

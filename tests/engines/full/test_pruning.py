@@ -10,7 +10,7 @@ from clusterbf.engines.common.estimate import posterior
 from clusterbf.engines.common.indices import as_models
 from clusterbf.engines.common.partial import size_sums
 from clusterbf.engines.full.planner import make_plan
-from tests.builders import KINDS, posteriors, problem_of, sample, walk_all
+from tests.builders import KINDS, enumerate_all, posteriors, problem_of, sample
 from tests.closeness import assert_allclose
 from tests.engines.sweeps import sweep
 
@@ -19,7 +19,7 @@ BY_TERM = f"bernoulli({', '.join(map(str, np.linspace(0.9, 0.02, P)))})"
 
 
 def solve(problem, chunk_bits=None):
-    return walk_all(replace(make_plan(problem, chunk_bits), draws=16))
+    return enumerate_all(replace(make_plan(problem, chunk_bits), draws=16))
 
 
 def log_weights(total):
@@ -45,7 +45,7 @@ def test_the_bound_holds_for_every_pair_and_size(kind, seed):
     for tolerance, bits in ((0.5, None), (0.05, 10), (1e-6, None)):
         total = solve(problem_of(*data, tolerance=tolerance, **settings), bits)
         if kind != "wide" and seed == 2:
-            assert total.walked.sum() < full.walked.sum()
+            assert total.evaluated.sum() < full.evaluated.sum()
         most = np.logaddexp(log_weights(total), total.omitted)
         assert np.all(log_weights(full) <= most + 1e-9)
         for pair, (ours, true) in enumerate(
@@ -77,11 +77,11 @@ def test_clear_effects_settle_sixty_terms_in_any_order():
     y = x[effects].sum(axis=0) + rng.normal(size=2000)
     problem = problem_of(list(x), y, tolerance=1e-9)
     plan = make_plan(problem)
-    total = walk_all(plan)
+    total = enumerate_all(plan)
     (ours,) = posteriors(problem, total)
     assert 0 < ours.omitted_mass_bound <= 1e-9
     assert ours.inclusion[effects].min() > 1 - 1e-9
-    assert total.walked.sum() == 2**16
+    assert total.evaluated.sum() == 2**16
     assert plan.work.sum() < 1
 
 

@@ -8,7 +8,7 @@ from clusterbf.analysis.pipeline import prepare
 from clusterbf.engines.mcmc import reference_set
 from clusterbf.engines.mcmc.chain import Chain
 from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule, Target
-from clusterbf.engines.mcmc.moves import trial_scan
+from clusterbf.engines.mcmc.moves import pilot_schedule
 from clusterbf.families.glm.fitting.marginal import LaplaceMarginal
 from clusterbf.models import Models
 from tests.builders import KINDS, oracle_of, outcome_table, problem_of, regression, sample
@@ -52,7 +52,7 @@ def test_every_model_that_it_meets_has_the_oracle_s_score(kind, active):
     prior = "tess2" if kind in ("correlated", "factors") else "g(50)"
     problem = problem_of(*TABLES[kind], prior=prior, **space)
     exact = oracle_of(*TABLES[kind], **space).posterior(prior)
-    schedule = trial_scan(problem, np.arange(active), 2, Models.of([[0, 1, 2], [1, 2, 3, 4]]))
+    schedule = pilot_schedule(problem, np.arange(active), 2, Models.of([[0, 1, 2], [1, 2, 3, 4]]))
     schedule.proposal[:] = 1 / 8
     chain = chain_of(Target(problem, 0), schedule)
     chain.run(250, inverse_temperature=0.003)
@@ -66,7 +66,7 @@ def test_every_model_that_it_meets_has_the_oracle_s_score(kind, active):
 def test_an_exact_fit_that_chance_explains_is_no_error():
     X, _ = regression(24, 400, shared=0, effects=np.zeros(400))
     problem = problem_of(list(X.T), X[:, :20] @ np.linspace(1, 2, 20))
-    chain = chain_of(Target(problem, 0), trial_scan(problem, np.arange(20), 1), range(20))
+    chain = chain_of(Target(problem, 0), pilot_schedule(problem, np.arange(20), 1), range(20))
     assert problem.space.log_counts[20] > 1.5 * np.log(1e24) - np.log(1e3) - 1
     assert len(chain.quench()) == 20
 
@@ -87,7 +87,7 @@ def logistic_chain(in_python, spoil=lambda evidence: evidence):
     given = {"formula": "y ~ .", "data": OUTCOMES, "family": "binomial", "prior": "g(30)"}
     target = Target(problem := prepare(given)[0](), 0)
     target.marginal = Marginal(problem)
-    return chain_of(target, trial_scan(problem, np.arange(3), 1))
+    return chain_of(target, pilot_schedule(problem, np.arange(3), 1))
 
 
 @pytest.mark.parametrize("in_python", [False, True])

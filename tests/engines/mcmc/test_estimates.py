@@ -9,12 +9,12 @@ import pytest
 import clusterbf as cbf
 from clusterbf.analysis import pipeline
 from clusterbf.engines.mcmc import (
+    adaptation,
     convergence,
     independence_moves,
     moves,
     normalizer,
     sampling,
-    tuning,
 )
 from clusterbf.options import Execution
 from tests.builders import (
@@ -186,14 +186,14 @@ def test_such_a_problem_with_inactive_terms():
 def test_chains_that_stay_in_different_modes_say_so_first(monkeypatch):
     monkeypatch.setattr(moves, "mode_differences", lambda modes: modes[:0])
     monkeypatch.setattr(convergence, "MOST_DISAGREEMENTS", 1)
-    monkeypatch.setattr(tuning, "MOST_GROWTH", 1)
+    monkeypatch.setattr(adaptation, "MOST_GROWTH", 1)
     found = of_hard.__wrapped__(200, 0, precision=0.1)
     assert not found.converged
     assert "chains disagree" in found.summary(200)[:200]
 
 
 def test_a_budget_that_runs_out_says_so_first(monkeypatch, tmp_path):
-    monkeypatch.setattr(tuning, "BUDGET_SECONDS", 0.2)
+    monkeypatch.setattr(adaptation, "BUDGET_SECONDS", 0.2)
     options = job_options("growth")
     found = reloaded(fit(options.pop("data"), **options, method="sample", average=False), tmp_path)
     exact = pd.read_csv(JOBS / "growth_inclusion.csv", index_col=0)["exact"][list(found.terms)]

@@ -56,8 +56,10 @@ def test_predictions_and_scores(case):
         assert_allclose(found["sd"], sd, rtol=0.03)
         for row, ends in zip(values, found[["lower", "upper"]].to_numpy(), strict=True):
             assert_quantiles(row, chance, ends, np.array([0.05, 0.95]))
-    law = stats.bernoulli if binomial else stats.poisson
-    assert_allclose(result.score(new), np.log(law.pmf(new[["y"]], mean) @ chance), atol=0.01)
+    distribution = stats.bernoulli if binomial else stats.poisson
+    assert_allclose(
+        result.score(new), np.log(distribution.pmf(new[["y"]], mean) @ chance), atol=0.01
+    )
     assert_allclose(result.residuals(new), new.y - found["mean"], atol=1e-12)
     assert result.predict(new.assign(t=[np.nan, *new.t[1:]]))["mean"].isna().sum() == 1
 
@@ -138,7 +140,7 @@ def test_the_file_is_documented_and_holds_no_rows(case, tmp_path):
     case[0].save(tmp_path / "run.h5")
     with h5py.File(tmp_path / "run.h5") as file:
         file.visit((names := []).append)
-    codes = re.findall(r"`([\w/]+)`", (ROOT / "docs/file-format.md").read_text())
+    codes = re.findall(r"`([\w/]+)`", (ROOT / "docs/reference/file-format.md").read_text())
     words = {word for name in names for word in name.split("/") if not word.isdecimal()}
     assert words <= {word for code in codes for word in code.split("/")}
     assert "state/problem/likelihood/family" in names

@@ -133,7 +133,7 @@ class _Resampler:
 
         A model's picks make one chain, which is cut into consecutive batches from a random one on.
         """
-        order = np.lexsort((pools.models.places(), pools.stratum))
+        order = np.lexsort((pools.models.unique_inverse(), pools.stratum))
         _, stratum = np.unique(pools.stratum[order], return_inverse=True)
         shares = pools.weights[order] / np.bincount(stratum, pools.weights[order])[stratum]
         points = (np.arange(picks * (stratum[-1] + 1)) + self.rng.uniform(0.001, 0.999)) / picks

@@ -52,11 +52,15 @@ def _points(prior: Prior, k: int, largest_g: float, fineness: float) -> np.ndarr
     Bayes has no hyperprior, and gets a grid with unit weights, on which to maximise the marginal
     likelihood.
     """
-    law = prior.law(k)
-    if not isinstance(law, Continuous):
+    hyperprior = prior.hyperprior(k)
+    if not isinstance(hyperprior, Continuous):
         log_g = np.arange(
             math.log(_SMALLEST_EMPIRICAL_G), math.log(largest_g), 0.1 / math.sqrt(k + 1)
         )
         return np.array([log_g, 0 * log_g])
-    s, log_weight = law.quadrature(k / 2 + law.tail, law.tail, largest_g, fineness)
-    return np.array([np.logaddexp(math.log(law.lower), s) if law.lower else s, log_weight])
+    s, log_weight = hyperprior.quadrature(
+        k / 2 + hyperprior.tail, hyperprior.tail, largest_g, fineness
+    )
+    return np.array(
+        [np.logaddexp(math.log(hyperprior.lower), s) if hyperprior.lower else s, log_weight]
+    )

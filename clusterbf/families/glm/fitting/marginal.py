@@ -17,7 +17,8 @@ from clusterbf.kernel.common.loading import load_kernel, load_stage
 from clusterbf.kernel.glm import entries
 from clusterbf.kernel.glm import move_stage as stage_kernel
 from clusterbf.models import Models
-from clusterbf.posterior.estimate import ModelSample, Posterior, Ranking
+from clusterbf.posterior.records import Posterior, Ranking
+from clusterbf.posterior.sample import ModelSample
 from clusterbf.priors.coefficients import Prior
 
 _CACHED_MODELS = 2**16

@@ -4,7 +4,7 @@ from typing import cast
 
 import numpy as np
 
-from clusterbf.design.formula.evaluate import Rows
+from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.errors import InputError
 from clusterbf.families.glm.posterior import prediction
 from clusterbf.families.glm.posterior.prediction import Predictor
@@ -32,7 +32,9 @@ def log_probabilities(observed: Observed, predictor: Predictor) -> np.ndarray:
     trials = _trials(observed, complete, y) if likelihood.binomial else np.ones(len(y))
     known = np.flatnonzero(~np.isnan(y + trials))
     given = None if (trials[known] == 1).all() else trials[known]
-    check_outcomes(y[known], problem.response, problem.family, given, Rows(observed.table, known))
+    check_outcomes(
+        y[known], problem.response, problem.family, given, SelectedRows(observed.table, known)
+    )
     events, size = (y * trials).round()[complete], trials[complete]
     found = np.full(len(y), np.nan)
     found[complete] = predictor.log_likelihood(rows, np.nan_to_num(events), np.nan_to_num(size))

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from clusterbf._util.messages import counted
 from clusterbf._util.warn import warn
-from clusterbf.design.formula.new_rows import encode_in_full
+from clusterbf.design.new_rows import encode
 from clusterbf.errors import ReliabilityWarning
 from clusterbf.families.glm.posterior.sample import MEDIAN_AND_SD
 from clusterbf.families.glm.problem.distributions import Distribution
@@ -31,7 +31,7 @@ class LinearRows(NamedTuple):
 
 
 def read(problem: Problem, new: Any, options: ReadOptions) -> LinearRows:
-    encoded = encode_in_full(problem.coding, new, options)
+    encoded = encode(problem.coding, new, options)
     rows = standardised(problem, encoded, None, spread=False)
     own = encoded.fixed[rows.complete] @ problem.regression.fixed_root
     plain = rows._replace(centre=rows.centre + encoded.offset)

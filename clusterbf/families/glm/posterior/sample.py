@@ -52,7 +52,7 @@ class ModelDraws:
         Along a separating direction the likelihood levels off and leaves the prior's tail, which
         for a mixture over g is as heavy as Cauchy's.
         """
-        return np.asarray(self.separated[self.model] & isinstance(prior.law(1), Continuous))
+        return np.asarray(self.separated[self.model] & isinstance(prior.hyperprior(1), Continuous))
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ class GlmSpecification(NamedTuple):
         return "quasi" * self.quasi + self.distribution.name
 
 
-FAMILIES = {
+SPECIFICATIONS = {
     each.name: each
     for each in map(GlmSpecification._make, product((Binomial(), Poisson()), (False, True)))
 }

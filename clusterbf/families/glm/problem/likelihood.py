@@ -13,7 +13,11 @@ from typing import Any, cast
 import numpy as np
 
 from clusterbf._util.hdf import Nested
-from clusterbf.families.glm.problem.distributions import FAMILIES, Distribution, GlmSpecification
+from clusterbf.families.glm.problem.distributions import (
+    SPECIFICATIONS,
+    Distribution,
+    GlmSpecification,
+)
 from clusterbf.problem.likelihood import Likelihood
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.regression import Regression
@@ -134,7 +138,7 @@ class GlmLikelihood(Likelihood):
     def unpack(cls, stored: Nested) -> "GlmLikelihood":
         rows = GlmRows(**stored["rows"]) if "rows" in stored else None
         given = {field: stored[name] for name, field in _FIELDS.items() if name in stored}
-        return cls(FAMILIES[stored["family"]], rows=rows, **given)
+        return cls(SPECIFICATIONS[stored["family"]], rows=rows, **given)
 
 
 def rows_of(problem: Problem) -> GlmRows:

@@ -20,14 +20,14 @@ from clusterbf.families.glm.problem.dispersion import (
     overdispersion_warning,
     pearson,
 )
-from clusterbf.families.glm.problem.distributions import FAMILIES
+from clusterbf.families.glm.problem.distributions import SPECIFICATIONS
 from clusterbf.families.glm.problem.irls import fit_irls, span_of, starting_values
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood, GlmRows
 from clusterbf.families.glm.problem.outcomes import Outcomes
-from clusterbf.io.wide import in_tiles
+from clusterbf.io.wide import column_blocks
 from clusterbf.problem.likelihood import WorkingProblem
-from clusterbf.problem.rank import needed_null_vectors
-from clusterbf.problem.reduction import Reduced
+from clusterbf.problem.rank import sparse_null_vectors
+from clusterbf.problem.reduction import Reduction
 from clusterbf.problem.regression import Regression
 
 _SEPARATED_VARIANCE = 1e-9
@@ -35,10 +35,10 @@ _SEPARATED_VARIANCE = 1e-9
 
 
 def working_problem(
-    design: Design, name: str, reduce: Callable[[Design], Reduced]
+    design: Design, name: str, reduce: Callable[[Design], Reduction]
 ) -> WorkingProblem:
     """Fits the null model and the dispersion of the family of this name, and reduces the design."""
-    family = FAMILIES[name]
+    family = SPECIFICATIONS[name]
     every = Outcomes.of(design, family)
     used, null = _null_model(design, every)
     outcomes = every.at(used)
@@ -85,7 +85,7 @@ def working_problem(
         limiting_size=outcomes.limiting_sample_size(k0),
         column_sds=_column_sds(design, used, regression.kept, outcomes.observations),
     )
-    return WorkingProblem(Reduced(regression, restored, nearly), likelihood, tuple(notes))
+    return WorkingProblem(Reduction(regression, restored, nearly), likelihood, tuple(notes))
 
 
 def _notes_on_rows(design: Design, every: Outcomes, used: Outcomes) -> list[str]:
@@ -142,7 +142,7 @@ def _column_sds(
     design: Design, used: np.ndarray, kept: np.ndarray, frequencies: np.ndarray
 ) -> np.ndarray:
     """The sample standard deviations of the fixed columns and the `kept` candidate ones."""
-    tiles = (design.candidates[:, kept[at]] for at in in_tiles(len(kept), len(design.y)))
+    tiles = (design.candidates[:, kept[at]] for at in column_blocks(len(kept), len(design.y)))
     sds, n = [], frequencies.sum()
     for tile in (each[used] for each in chain([design.fixed], tiles)):
         sds.append(np.sqrt(frequencies @ (tile - frequencies @ tile / n) ** 2 / max(n - 1, 1)))
@@ -159,11 +159,11 @@ def _columns(
     fixed, k0, kept = design.fixed[used], regression.k0, regression.kept
     columns = np.empty((k0 + len(kept), len(used)))
     columns[:k0], own = (fixed @ regression.fixed_root).T, columns[k0:]
-    for at in in_tiles(len(kept), len(design.y)):
+    for at in column_blocks(len(kept), len(design.y)):
         left = design.candidates[:, kept[at]][used] - fixed @ regression.fixed_fit[:, at]
         own[at] = (left / regression.lengths[at]).T
     if restored and not regression.large:
-        null = span_of(needed_null_vectors(regression.factor[:-1, :-1], regression.thresholds).T)
+        null = span_of(sparse_null_vectors(regression.factor[:-1, :-1], regression.thresholds).T)
         own -= null @ (null.T @ own)
     return columns
 

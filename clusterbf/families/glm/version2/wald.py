@@ -22,7 +22,7 @@ def log_integral(prior: Prior, rank: np.ndarray, wald: np.ndarray) -> np.ndarray
     """Under `bic` it is Schwarz's penalty, −(k/2) log n."""
     if prior.form == "bic":
         return -rank / 2 * math.log(prior.n)
-    if not isinstance(prior.law(1), Continuous):
+    if not isinstance(prior.hyperprior(1), Continuous):
         u = _point_mass(prior, rank, wald)
         return np.asarray(rank / 2 * np.log(u) - u * wald / 2)
     logs = np.zeros(len(rank))
@@ -33,7 +33,7 @@ def log_integral(prior: Prior, rank: np.ndarray, wald: np.ndarray) -> np.ndarray
 
 def quantiles(prior: Prior, rank: np.ndarray, wald: np.ndarray, share: np.ndarray) -> np.ndarray:
     """The u at which each model's posterior has this share of its mass at smaller g."""
-    if not isinstance(prior.law(1), Continuous):
+    if not isinstance(prior.hyperprior(1), Continuous):
         return _point_mass(prior, rank, wald)
     u = np.zeros(len(rank))
     for rows, nodes, log_weights in _quadratures(prior, rank, wald, _REFINEMENT_FOR_QUANTILES):
@@ -55,7 +55,7 @@ def _quadratures(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For batches of one rank: their rows, the nodes u, and (rows, nodes) logs of the integrand."""
     for k in np.unique(rank).tolist():
-        hyperprior, alike = prior.law(k), np.flatnonzero(rank == k)
+        hyperprior, alike = prior.hyperprior(k), np.flatnonzero(rank == k)
         assert isinstance(hyperprior, Continuous)
         for part in slices(len(alike), _AT_ONCE):
             half, decay = wald[alike[part]] / 2 * (k > 0), k / 2 + hyperprior.tail

@@ -19,10 +19,10 @@ from clusterbf.engines.common.listing import by_size
 from clusterbf.engines.full.tree import build_tree, rank_and_q
 from clusterbf.errors import InputError
 from clusterbf.priors.space import ModelSpace
-from clusterbf.problem.few_rows import column_limit
+from clusterbf.problem.column_limit import column_limit
 from clusterbf.problem.problem import Problem
 
-_MOST_WORK = 2**33
+MAX_SEARCH_WORK = 2**33
 """The limit on a search's models times their cubed number of columns: about two seconds."""
 _MIN_COLUMNS = 20
 """With fewer columns, a fit is hardly quicker."""
@@ -73,7 +73,7 @@ class _ExactFitSearch:
         limit = column_limit(problem.widths, problem.residual_df, None)
         cap = self._clear_sizes(space) if limit is None or space.max_size > limit else 0
         if limit is not None and cap <= limit:
-            space = space.within(limit, problem.widths)
+            space = space.limited_to_columns(limit, problem.widths)
             cap = self._clear_sizes(space)
         likely = (np.isfinite(prior.by_size[: cap + 1]).any() for prior in problem.model_priors)
         return cap if all(likely) else 0
@@ -105,7 +105,7 @@ class _ExactFitSearch:
         cap = problem.p if given.max_columns or not given.capped else given.max_size
         space = ModelSpace(((),) * problem.p, "none", cap, exclusive=given.exclusive)
         if given.max_columns and column_limit(held, problem.residual_df, None):
-            space = space.within(given.max_columns, problem.widths)
+            space = space.limited_to_columns(given.max_columns, problem.widths)
         return not any(self._any_exact(models) for models in self._by_size(space, terms))
 
     def _clear_sizes(self, space: ModelSpace) -> int:
@@ -128,7 +128,7 @@ class _ExactFitSearch:
         problem = self.problem
         held = np.flatnonzero(members(np.array([terms]), problem.p)[0])
         order = held[np.argsort([bool(space.needs[term]) for term in held], kind="stable")]
-        left = max(_MOST_WORK // max(len(problem.columns), _MIN_COLUMNS) ** 3, problem.p)
+        left = max(MAX_SEARCH_WORK // max(len(problem.columns), _MIN_COLUMNS) ** 3, problem.p)
         levels = islice(by_size(space, order), 1, None)
         for count in space.counts[1:]:
             if not count or (left := left - count) < 0:

@@ -11,12 +11,9 @@ from clusterbf.io.cells import label
 from clusterbf.io.columns import is_numeric
 from clusterbf.io.labelled import codes_of, texts_of
 
-_MAX_LISTED = 62
-"""A note names up to so many items in full."""
-
 
 @dataclass(frozen=True)
-class Labels:
+class Factor:
     """A factor, as in R: row i has the level `levels[codes[i]]`.
 
     codes        (rows,) positions in `levels`
@@ -40,7 +37,7 @@ class Labels:
         named = (level for level, number in self.stored.items() if number == value)
         return next(named, f"number {label(value)}")
 
-    def reordered(self, levels: Sequence[str]) -> "Labels":
+    def reordered(self, levels: Sequence[str]) -> "Factor":
         """The same rows under `levels`, with a code of -1 for a label that isn't among them.
 
         A label that no level spells exactly takes the one level of the same value, if there is
@@ -72,31 +69,13 @@ class NotFiniteError(ArithmeticError):
 class NotNumbersError(TypeError):
     """Labels, where numbers are needed."""
 
-    def __init__(self, labels: Labels) -> None:
+    def __init__(self, labels: Factor) -> None:
         self.labels = labels
-
-
-def listed(items: Sequence[str], most: int = 8) -> str:
-    """The first `most` items, and a count of the others, for a message of one line."""
-    shown = ", ".join(item if item.isprintable() else repr(item) for item in items[:most])
-    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-def all_or_first(items: Sequence[str]) -> str:
-    """All the items if a note can hold them, and else the first few and a count."""
-    return ", ".join(items) if len(items) <= _MAX_LISTED else listed(items)
-
-
-def first_notes(notes: Sequence[str], what: str) -> list[str]:
-    """All the notes of one kind if they are few, and else three and a count of `what` is left."""
-    if len(notes) <= _MAX_LISTED:
-        return list(notes)
-    return [*notes[:3], f"There are {len(notes) - 3:,} more {what}."]
 
 
 def numbers(value: object) -> np.ndarray:
     """The value as float64. A factor gives its stored numbers, or raises NotNumbersError."""
-    if isinstance(value, Labels):
+    if isinstance(value, Factor):
         if value.stored is None:
             raise NotNumbersError(value)
         return np.array([value.stored.get(level, np.nan) for level in value.levels])[value.codes]
@@ -123,17 +102,17 @@ def value_of(text: str) -> float | str:
         return text
 
 
-def read_column(column: pd.Series, rows: np.ndarray | slice) -> np.ndarray | Labels:
+def read_column(column: pd.Series, rows: np.ndarray | slice) -> np.ndarray | Factor:
     """The values in `rows`, none of them missing: numbers, or else a factor."""
     if is_numeric(column):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)[rows]
     return read_labels(column, rows)
 
 
-def read_labels(column: pd.Series, rows: np.ndarray | slice) -> Labels:
+def read_labels(column: pd.Series, rows: np.ndarray | slice) -> Factor:
     """The values in `rows` as a factor, whatever their type, without unused levels."""
     categories = column.iloc[rows].astype("category").cat.remove_unused_categories().cat
     names = tuple(unicodedata.normalize("NFC", label(level)) for level in categories.categories)
     stored = codes_of(column) or None, texts_of(column)
-    labels = Labels(categories.codes.to_numpy(), names, str(column.name), *stored)
+    labels = Factor(categories.codes.to_numpy(), names, str(column.name), *stored)
     return labels.reordered(list(dict.fromkeys(names)))

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from clusterbf.design.formula.evaluate import Rows, evaluate
+from clusterbf.design.formula.evaluate import SelectedRows, evaluate
 from clusterbf.design.formula.functions import State
-from clusterbf.design.formula.response import indicator_labels
-from clusterbf.design.formula.rows import complete_rows
 from clusterbf.design.formula.syntax import (
     Call,
     Column,
@@ -17,20 +15,28 @@ from clusterbf.design.formula.syntax import (
     numeric_columns,
     resolve,
 )
+from clusterbf.design.formula.values import Factor, numbers
 from clusterbf.design.missing_codes import check_no_codes, for_new_rows, mark_missing
+from clusterbf.design.response import indicator_labels
+from clusterbf.design.rows import complete_rows
 from clusterbf.errors import InputError
-from clusterbf.io.columns import Names, check_unrepeated, not_numbers, quoted, spellings
-from clusterbf.io.values import Labels, numbers
+from clusterbf.io.columns import (
+    ColumnNames,
+    check_unrepeated,
+    matching_columns,
+    not_numbers,
+    quoted,
+)
 
 
 def with_codes_marked(
     table: pd.DataFrame, used: Sequence[str], fitted: Sequence[str], given: Sequence[str] | None
 ) -> pd.DataFrame:
     """The table with NAs for the fit's codes, `fitted`, and for those that are `given` now."""
-    return mark_missing(table, used, for_new_rows(fitted, given or (), Names.of(table)))
+    return mark_missing(table, used, for_new_rows(fitted, given or (), ColumnNames.of(table)))
 
 
-class Response:
+class NewResponse:
     """The left side `name` of a fit's formula, in `table`. `present` flags the rows that have it.
 
     `fitted` and `given` are codes for missing values. The fit's `notes` say how it coded two
@@ -45,7 +51,7 @@ class Response:
         given: Sequence[str] | None,
         notes: Sequence[str],
     ) -> None:
-        self.name, self._notes, columns = name, notes, Names.of(table)
+        self.name, self._notes, columns = name, notes, ColumnNames.of(table)
         self._expression = _expression(name, columns)
         used = list(dict.fromkeys(columns_in(self._expression)))
         check_unrepeated(table, used)
@@ -59,11 +65,11 @@ class Response:
 
         `states` are those of the response's transforms, and are filled if empty, as by `evaluate`.
         """
-        rows = Rows(self._table, np.flatnonzero(wanted & self.present))
+        rows = SelectedRows(self._table, np.flatnonzero(wanted & self.present))
         values = np.full(len(self._table), np.nan)
         if len(rows):
             y = evaluate(self._expression, self.name, rows, states)
-            y = (self._as_numbers(y) if isinstance(y, Labels) else y).reshape(len(rows), -1)
+            y = (self._as_numbers(y) if isinstance(y, Factor) else y).reshape(len(rows), -1)
             with np.errstate(invalid="ignore"):
                 values[rows.positions] = y[:, 0] / (y.sum(axis=1) if y.shape[1] == 2 else 1)
         return values
@@ -72,13 +78,13 @@ class Response:
         """(rows,) the trials of a `cbind` response, and None for any other."""
         if not (isinstance(self._expression, Call) and self._expression.function == "cbind"):
             return None
-        rows = Rows(self._table, np.flatnonzero(wanted & self.present))
+        rows = SelectedRows(self._table, np.flatnonzero(wanted & self.present))
         trials = np.full(len(self._table), np.nan)
         counts = numbers(evaluate(self._expression, self.name, rows, []))
         trials[rows.positions] = counts.sum(axis=1)
         return trials
 
-    def _as_numbers(self, y: Labels) -> np.ndarray:
+    def _as_numbers(self, y: Factor) -> np.ndarray:
         """0 and 1 as the fit coded its two labels, or else the numbers under value labels."""
         labels = indicator_labels(self.name, self._notes)
         if labels is None:
@@ -97,8 +103,8 @@ class Response:
         return ones[y.codes].astype(float)
 
 
-def _expression(name: str, columns: Names) -> Expression:
-    if len(alike := spellings(name, columns)) == 1:
+def _expression(name: str, columns: ColumnNames) -> Expression:
+    if len(alike := matching_columns(name, columns)) == 1:
         return Column(alike[0])
     try:
         return resolve(name, columns)[0]

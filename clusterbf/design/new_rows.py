@@ -14,19 +14,19 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
+from clusterbf._util.messages import listed
+from clusterbf.design.coding import Coding
 from clusterbf.design.effects.ids import new_ids
-from clusterbf.design.formula.coding import Coding
-from clusterbf.design.formula.evaluate import Rows
-from clusterbf.design.formula.rows import as_floats, complete_rows
+from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.design.formula.syntax import columns_in, numeric_columns
 from clusterbf.design.missing_codes import check_no_codes, for_new_rows, mark_missing
 from clusterbf.design.new_labels import as_in_fit
+from clusterbf.design.rows import as_floats, complete_rows
 from clusterbf.design.weights import compute_weights, weight_columns, weight_variable
 from clusterbf.errors import InputError
-from clusterbf.io.columns import Names, check_unrepeated, fold, quoted, spellings
+from clusterbf.io.columns import ColumnNames, check_unrepeated, fold, matching_columns, quoted
 from clusterbf.io.memory import within_memory
 from clusterbf.io.table import read_table
-from clusterbf.io.values import listed
 from clusterbf.io.wide import screen_columns, with_replaced
 from clusterbf.options import ReadOptions
 
@@ -47,7 +47,7 @@ class Encoded(NamedTuple):
 
 
 @within_memory()
-def encode_in_full(coding: Coding, new: Any, options: ReadOptions = ReadOptions()) -> Encoded:
+def encode(coding: Coding, new: Any, options: ReadOptions = ReadOptions()) -> Encoded:
     """Codes the rows of `new`: a path, a frame, a dict, or an array after a fit from arrays."""
     with _reporting_damage():
         coding.check()
@@ -55,10 +55,10 @@ def encode_in_full(coding: Coding, new: Any, options: ReadOptions = ReadOptions(
     table = _new_table(coding, new, options, needed)
     complete = np.flatnonzero(complete_rows(table, needed))
     fixed, candidates = (
-        np.full((len(table), sum(map(coding.width, recipes))), np.nan)
-        for recipes in (coding.fixed_recipes, coding.candidates)
+        np.full((len(table), sum(map(coding.width, coded_terms))), np.nan)
+        for coded_terms in (coding.fixed_terms, coding.candidates)
     )
-    rows, offset = Rows(table, complete), np.zeros(0)
+    rows, offset = SelectedRows(table, complete), np.zeros(0)
     if len(complete):
         with _reporting_damage():
             fixed[complete], candidates[complete] = _matrices(coding, rows)
@@ -70,8 +70,8 @@ def encode_in_full(coding: Coding, new: Any, options: ReadOptions = ReadOptions(
 def new_weights(coding: Coding, new: Any, weights: str, options: ReadOptions) -> np.ndarray:
     """(rows,) from a column or an expression. The fit's own keeps its means and scales."""
     table, text = _read(coding, new, options)
-    variable = weight_variable(weights, Names.of(table))
-    used = weight_columns(variable, Names.of(table))
+    variable = weight_variable(weights, ColumnNames.of(table))
+    used = weight_columns(variable, ColumnNames.of(table))
     if "".join(variable.name.split()).casefold() == "".join(coding.weights.split()).casefold():
         variable.states = deepcopy(coding.weight_states)
     table = _marked(coding, table, options, used, used, text)
@@ -84,7 +84,7 @@ def needed_columns(coding: Coding) -> list[str]:
     return list(dict.fromkeys([*names, *(coding.absorbed.columns if coding.absorbed else ())]))
 
 
-def _matrices(coding: Coding, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _matrices(coding: Coding, rows: SelectedRows) -> tuple[np.ndarray, np.ndarray]:
     """X0 and X. A transform whose state is lost would refit on these rows, which is an error."""
     copy = replace(coding, variables=[v if v.plain else deepcopy(v) for v in coding.variables])
     fixed, candidates = copy.matrices(rows)
@@ -114,13 +114,13 @@ def _reporting_damage() -> Iterator[None]:
 
 def _new_table(coding: Coding, new: Any, options: ReadOptions, needed: list[str]) -> pd.DataFrame:
     """The columns that the fit uses, under the fit's names."""
-    labels = Names(map(str, new.index.tolist()) if isinstance(new, pd.Series) else ())
-    if labels and all(spellings(name, labels) for name in needed):
+    labels = ColumnNames(map(str, new.index.tolist()) if isinstance(new, pd.Series) else ())
+    if labels and all(matching_columns(name, labels) for name in needed):
         new = new.to_frame().T.reset_index(drop=True) if new.dtype.kind == "f" else new.to_dict()
     elif isinstance(new, np.ndarray | pd.Series | list | tuple):
         new = array_as_table(new, coding.order)
     table, text = _read(coding, new, options)
-    found = _matched(needed, Names.of(table))
+    found = _matched(needed, ColumnNames.of(table))
     variables = coding.variables + coding.offsets
     as_numbers = numeric_columns(v.expression for v in variables if v.levels is None)
     table = _marked(coding, table, options, found.values(), [found[n] for n in as_numbers], text)
@@ -139,18 +139,18 @@ def _read(coding: Coding, new: Any, options: ReadOptions) -> tuple[pd.DataFrame,
     """The table, and its names for the fit's text columns, which must be read as text."""
     read = partial(read_table, new, options, wanted=needed_columns(coding), keep_empty_rows=True)
     table = read(text=coding.text)
-    columns = Names.of(table)
-    text = [column for name in coding.text for column in spellings(name, columns)]
+    columns = ColumnNames.of(table)
+    text = [column for name in coding.text for column in matching_columns(name, columns)]
     if not set(text) <= set(coding.text):
         table = read(text=text)
     return table, text
 
 
-def _matched(needed: list[str], columns: Names) -> dict[str, str]:
+def _matched(needed: list[str], columns: ColumnNames) -> dict[str, str]:
     """The table's name for each of the fit's columns, in another letter case if need be."""
-    found, fitted = {}, Names(needed)
+    found, fitted = {}, ColumnNames(needed)
     for name in needed:
-        alike = spellings(name, columns)
+        alike = matching_columns(name, columns)
         if len(alike) != 1 or (alike != [name] and _contested(alike[0], name, fitted)):
             raise InputError(
                 f"The new data lack the column {quoted(name)}, which the fit uses. "
@@ -160,11 +160,11 @@ def _matched(needed: list[str], columns: Names) -> dict[str, str]:
     return found
 
 
-def _contested(column: str, name: str, needed: Names) -> bool:
+def _contested(column: str, name: str, needed: ColumnNames) -> bool:
     """Whether `column` could stand for another of the fit's columns as well as for `name`."""
     alike = needed.folded.get(fold(column.strip()), [])
     rivals = [other for other in alike if normalize("NFC", other) != normalize("NFC", name)]
-    return spellings(column, [name, *rivals]) != [name]
+    return matching_columns(column, [name, *rivals]) != [name]
 
 
 def _marked(
@@ -177,7 +177,7 @@ def _marked(
 ) -> pd.DataFrame:
     """The table with the codes for missing values marked, and checked as in a fit."""
     check_unrepeated(table, used)
-    codes = for_new_rows(coding.missing, options.missing or (), Names.of(table))
+    codes = for_new_rows(coding.missing, options.missing or (), ColumnNames.of(table))
     table = mark_missing(table, used, codes, set(text))
     check_no_codes(table, as_numbers, codes)
     return table

@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from clusterbf._util.messages import counted
+from clusterbf._util.messages import counted, first_notes, listed
+from clusterbf.design.coding import CodedTerm, Coding, Variable
 from clusterbf.design.column_checks import (
     check_always_column,
     check_bare_column,
@@ -25,23 +26,29 @@ from clusterbf.design.column_checks import (
 from clusterbf.design.conditioning import check_bases
 from clusterbf.design.design import Design, Term
 from clusterbf.design.effects.ids import columns_of, learn_levels
-from clusterbf.design.formula.coding import Coding, Recipe, Variable
-from clusterbf.design.formula.evaluate import Rows, evaluate, is_logical
+from clusterbf.design.formula.evaluate import SelectedRows, evaluate, is_logical
 from clusterbf.design.formula.heredity import main_effects, promote_main_effects
-from clusterbf.design.formula.response import DEFAULT_READER, ResponseReader
-from clusterbf.design.formula.rows import check_no_total, usable_rows
 from clusterbf.design.formula.syntax import Call, Column, Expression, columns_in, numeric_columns
 from clusterbf.design.formula.terms import ParsedFormula, parse_factors, parse_formula
+from clusterbf.design.formula.values import Factor
+from clusterbf.design.limits import MAX_TERM_COLUMNS, check_term_count
 from clusterbf.design.missing_codes import check_no_codes, mark_missing, spell_codes
+from clusterbf.design.response import DEFAULT_READER, ResponseReader
 from clusterbf.design.rounding import Rounding
+from clusterbf.design.rows import check_no_total, usable_rows
 from clusterbf.design.weights import choose_weights, read_weights, weight_columns
 from clusterbf.errors import InputError
 from clusterbf.io.cells import label
-from clusterbf.io.columns import LINE, Names, check_unrepeated, is_numeric, quoted, row_name_columns
+from clusterbf.io.columns import (
+    LINE,
+    ColumnNames,
+    check_unrepeated,
+    is_numeric,
+    quoted,
+    row_name_columns,
+)
 from clusterbf.io.labelled import codes_of
-from clusterbf.io.limits import MAX_TERM_COLUMNS, check_term_count
 from clusterbf.io.table import NOTES, read_table
-from clusterbf.io.values import Labels, first_notes, listed
 from clusterbf.io.wide import screen_columns
 
 _DECLARING = "factor", "relevel", "as.numeric"
@@ -65,13 +72,13 @@ def build_design(
     if not isinstance(formula, str):
         raise InputError("The formula must be text, as in 'y ~ a + b', and it comes first.")
     table = read_table(table)
-    columns = Names.of(table)
+    columns = ColumnNames.of(table)
     fixed = [always] if isinstance(always, str) else list(always if always is not None else ())
     if not all(isinstance(text, str) for text in fixed):
         raise InputError("always takes terms as text, such as 'a + b' or ['a', 'b'].")
     outside_dot = row_name_columns(table)
     table, weighting = choose_weights(table, weights)
-    in_weights = [] if weighting is None else weight_columns(weighting, Names.of(table))
+    in_weights = [] if weighting is None else weight_columns(weighting, ColumnNames.of(table))
     try:
         absorbing = parse_factors(absorb, columns)
         ids = columns_of(absorbing)
@@ -83,7 +90,7 @@ def build_design(
     check_term_count(len(model.candidates))
     used = list(dict.fromkeys(model.columns + ids))
     check_unrepeated(table, used + in_weights)
-    codes = spell_codes(missing, Names.of(table))
+    codes = spell_codes(missing, ColumnNames.of(table))
     table = mark_missing(table, used + in_weights, codes)
     unusual = screen_columns(table, used)
     factors = {Column(name) for name in unusual if codes_of(table[name])}
@@ -91,13 +98,13 @@ def build_design(
     check_no_codes(table, numeric_columns(as_numbers) + in_weights, codes)
     weight = read_weights(table, weighting, used)
     positions, row_notes = usable_rows(table, used, weight)
-    rows = Rows(table, positions)
+    rows = SelectedRows(table, positions)
     name, row_weights = model.names[model.response], _at(weight, rows)
     outcome = reader.read(model.response, name, rows, row_weights)
     check_no_total(rows, used)
     if outcome.trials is not None and 0 < (tried := outcome.trials > 0).sum() < len(rows):
         row_notes.append(f"Dropped {counted(int((~tried).sum()), 'row')} with no trials.")
-        rows = Rows(table, positions[tried])
+        rows = SelectedRows(table, positions[tried])
         outcome = outcome._replace(y=outcome.y[tried], trials=outcome.trials[tried])
     notes = [*table.attrs[NOTES], *row_notes, *outcome.notes, *_check_columns(model, table)]
     notes += _choice_notes(model, weighting, in_weights, promoted)
@@ -114,13 +121,13 @@ def build_design(
     fixed_columns, candidate_columns = coding.matrices(rows)
     check_bases(coding, rows)
     terms = tuple(
-        Term(model.name(term), coding.column_names(recipe), *effects)
-        for term, recipe, effects in zip(
+        Term(model.name(term), coding.column_names(coded), *effects)
+        for term, coded, effects in zip(
             model.candidates, coding.candidates, main_effects(model.candidates, model), strict=True
         )
     )
     terms = _join_groups(terms, [model.groups.get(term, "") for term in model.candidates], heredity)
-    fixed_names = tuple(n for recipe in coding.fixed_recipes for n in coding.column_names(recipe))
+    fixed_names = tuple(n for coded in coding.fixed_terms for n in coding.column_names(coded))
     check_distinct([term.name for term in terms])
     check_distinct([*fixed_names, *(name for term in terms for name in term.columns)])
     response = None if reader.on_link_scale else Variable(name, isinstance(model.response, Column))
@@ -145,7 +152,7 @@ def build_design(
     )
 
 
-def _at(weight: pd.Series | None, rows: Rows) -> np.ndarray | None:
+def _at(weight: pd.Series | None, rows: SelectedRows) -> np.ndarray | None:
     return None if weight is None else weight.to_numpy()[rows.positions]
 
 
@@ -166,7 +173,7 @@ def _header_hint(table: pd.DataFrame, formula: str) -> str:
     return ""
 
 
-def _offsets(model: ParsedFormula, rows: Rows, reader: ResponseReader) -> list[Variable]:
+def _offsets(model: ParsedFormula, rows: SelectedRows, reader: ResponseReader) -> list[Variable]:
     if model.offsets and not reader.on_link_scale:
         raise InputError(
             "offset() is for families with a link, such as poisson. In a linear model, "
@@ -235,7 +242,7 @@ def _without_identity(variable: Expression) -> Expression:
 
 
 def _variables(
-    model: ParsedFormula, rows: Rows, plain: set[str]
+    model: ParsedFormula, rows: SelectedRows, plain: set[str]
 ) -> tuple[list[Variable], list[str]]:
     """The formula's variables, and notes on the factors. `plain` names the numeric columns."""
     variables, notes = [], []
@@ -249,14 +256,14 @@ def _variables(
     return variables, first_notes(notes, "factors")
 
 
-def _fit_variable(expression: Expression, name: str, rows: Rows) -> tuple[Variable, str]:
+def _fit_variable(expression: Expression, name: str, rows: SelectedRows) -> tuple[Variable, str]:
     """The variable with its levels, width and states, and a note if it is a factor.
 
     The note names any level that only one row holds, since that may be a typo.
     """
     variable = Variable(name, plain=isinstance(expression, Column))
     value = evaluate(expression, name, rows, variable.states)
-    if isinstance(value, Labels):
+    if isinstance(value, Factor):
         codes, counts = np.unique(value.codes, return_counts=True)
         variable.levels = [value.levels[code] for code in codes]
     elif is_logical(expression, rows.table):
@@ -274,7 +281,7 @@ def _fit_variable(expression: Expression, name: str, rows: Rows) -> tuple[Variab
 
 def _choose_contrasts(
     model: ParsedFormula, variables: list[Variable]
-) -> tuple[list[Recipe], list[Recipe]]:
+) -> tuple[list[CodedTerm], list[CodedTerm]]:
     """The coding of the always terms and of the candidates, by R's rule of marginality.
 
     A factor takes contrasts where the term without it is in the formula too. Elsewhere it takes an
@@ -291,14 +298,14 @@ def _choose_contrasts(
     terms = model.always + model.candidates
     wanted = {frozenset(term) - {v} for term in terms if len(term) > 1 for v in term}
     present, constant = wanted.intersection(map(frozenset, terms)), model.intercept
-    recipes: list[Recipe] = []
+    coded_terms: list[CodedTerm] = []
     for term in terms:
         if len(term) > 1:
-            recipes.append([(position[v], frozenset(term) - {v} in present) for v in term])
+            coded_terms.append([(position[v], frozenset(term) - {v} in present) for v in term])
         else:
-            recipes.append([(position[term[0]], constant)])
+            coded_terms.append([(position[term[0]], constant)])
             constant = constant or term[0] in factors
-    return recipes[: len(model.always)], recipes[len(model.always) :]
+    return coded_terms[: len(model.always)], coded_terms[len(model.always) :]
 
 
 def _join_groups(
@@ -337,12 +344,12 @@ def _join_groups(
 
 
 def _coding_notes(coding: Coding) -> list[str]:
-    recipes, notes = coding.fixed + coding.candidates, []
-    for recipe in recipes:
-        whole = [coding.variables[i] for i, contrasts in recipe if not contrasts]
-        if len(recipe) > 1 and (names := [v.name for v in whole if v.levels]):
+    coded_terms, notes = coding.fixed + coding.candidates, []
+    for coded in coded_terms:
+        whole = [coding.variables[i] for i, contrasts in coded if not contrasts]
+        if len(coded) > 1 and (names := [v.name for v in whole if v.levels]):
             notes.append(
-                f"{coding.name(recipe)} has columns for every level of {' and '.join(names)}, "
+                f"{coding.name(coded)} has columns for every level of {' and '.join(names)}, "
                 "because the formula lacks a term that it builds on."
             )
     return first_notes(notes, "such terms")

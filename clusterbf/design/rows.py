@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterbf._util.messages import counted
+from clusterbf._util.messages import all_or_first, counted
 from clusterbf._util.warn import Caution
-from clusterbf.design.formula.evaluate import Rows
+from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.errors import InputError
 from clusterbf.io.columns import is_numeric, where
-from clusterbf.io.values import all_or_first
 from clusterbf.io.wide import is_wide, plain_columns, screen_columns, side_by_side, summarise_blocks
 
 
@@ -97,7 +96,7 @@ def usable_rows(
     return np.flatnonzero(~dropped), notes
 
 
-def check_no_total(rows: Rows, used: Sequence[str]) -> None:
+def check_no_total(rows: SelectedRows, used: Sequence[str]) -> None:
     """Refuses a spreadsheet's last row, if it is called a total and sums the rows above it.
 
     Among very many columns some add up by chance, so then most of those with a number there must.

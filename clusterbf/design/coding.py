@@ -17,20 +17,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from clusterbf._util.machine import total_memory
-from clusterbf.design.formula.evaluate import Rows, evaluate, not_finite
+from clusterbf._util.messages import listed
+from clusterbf.design.formula.evaluate import SelectedRows, evaluate, not_finite
 from clusterbf.design.formula.functions import FUNCTIONS, State
 from clusterbf.design.formula.syntax import Column, Expression, parse_expression
+from clusterbf.design.formula.values import Factor, NotFiniteError, finite
 from clusterbf.design.lazy_matrix import LazyMatrix
+from clusterbf.design.limits import MAX_CANDIDATE_COLUMNS, MAX_TERM_COLUMNS
 from clusterbf.errors import InputError
 from clusterbf.io.columns import not_numbers
-from clusterbf.io.limits import MAX_CANDIDATE_COLUMNS, MAX_TERM_COLUMNS
-from clusterbf.io.values import Labels, NotFiniteError, finite, listed
 from clusterbf.io.wide import is_wide, screen_columns
 
 if TYPE_CHECKING:
-    from clusterbf.design.effects.absorbed import Absorbed
+    from clusterbf.design.effects.absorbed import FixedEffects
 
-Recipe = list[tuple[int, bool]]
+CodedTerm = list[tuple[int, bool]]
 """A term: each variable's position, and whether a factor takes contrasts or all its indicators."""
 
 
@@ -60,11 +61,11 @@ class Variable:
             return [self.name]
         return [f"{self.name}[{j + 1}]" for j in range(self.width)]
 
-    def columns(self, rows: Rows, contrasts: bool) -> np.ndarray:
+    def columns(self, rows: SelectedRows, contrasts: bool) -> np.ndarray:
         """(rows, k) the numbers, or a factor's contrasts or indicators."""
         value = evaluate(self.expression, self.name, rows, self.states)
         if self.levels is None:
-            if isinstance(value, Labels):
+            if isinstance(value, Factor):
                 raise not_numbers(rows.table[value.column])
             return value.reshape(len(rows), self.width)
         codes = self._codes(FUNCTIONS["factor"](value), self.levels, rows)[:, None]
@@ -73,7 +74,7 @@ class Variable:
         last = len(self.levels) - 1
         return (codes == np.arange(max(last, 1))).astype(np.int8) - (codes == last)
 
-    def _codes(self, labels: Labels, levels: list[str], rows: Rows) -> np.ndarray:
+    def _codes(self, labels: Factor, levels: list[str], rows: SelectedRows) -> np.ndarray:
         codes = labels.reordered(levels).codes
         if (codes < 0).any():
             first = int(codes.argmin())
@@ -101,21 +102,21 @@ class Coding:
 
     intercept: bool
     variables: list[Variable]
-    fixed: list[Recipe]
-    candidates: list[Recipe]
+    fixed: list[CodedTerm]
+    candidates: list[CodedTerm]
     text: list[str] = field(default_factory=list)
     order: list[str] | None = None
     weights: str = ""
     weight_states: list[State] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     labels: dict[str, dict[str, float]] = field(default_factory=dict)
-    absorbed: "Absorbed | None" = None
+    absorbed: "FixedEffects | None" = None
     offsets: list[Variable] = field(default_factory=list)
 
     @property
-    def spent(self) -> int:
+    def absorbed_df(self) -> int:
         """The degrees of freedom that the fixed effects take, beyond the intercept's."""
-        return self.absorbed.spent if self.absorbed else 0
+        return self.absorbed.absorbed_df if self.absorbed else 0
 
     @property
     def absorb(self) -> str:
@@ -132,87 +133,87 @@ class Coding:
                 raise IndexError(f"no variable at position {position}")
         self.check_size(1)
 
-    def width(self, recipe: Recipe) -> int:
+    def width(self, coded: CodedTerm) -> int:
         """The number of the term's columns."""
-        return prod(len(self.variables[i].column_names(contrasts)) for i, contrasts in recipe)
+        return prod(len(self.variables[i].column_names(contrasts)) for i, contrasts in coded)
 
-    def name(self, recipe: Recipe) -> str:
-        return ":".join(self.variables[i].name for i, _ in recipe)
+    def name(self, coded: CodedTerm) -> str:
+        return ":".join(self.variables[i].name for i, _ in coded)
 
-    def column_names(self, recipe: Recipe) -> tuple[str, ...]:
-        if not recipe:
+    def column_names(self, coded: CodedTerm) -> tuple[str, ...]:
+        if not coded:
             taken = any(variable.name == "Intercept" for variable in self.variables)
             return ("(Intercept)" if taken else "Intercept",)
-        names = [self.variables[i].column_names(contrasts) for i, contrasts in recipe]
+        names = [self.variables[i].column_names(contrasts) for i, contrasts in coded]
         return tuple(":".join(parts) for parts in product(*names))
 
     @property
-    def fixed_recipes(self) -> list[Recipe]:
+    def fixed_terms(self) -> list[CodedTerm]:
         """The terms of X0. The intercept is the product of no variables."""
         return [[], *self.fixed] if self.intercept else self.fixed
 
-    def matrices(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | LazyMatrix]:
+    def matrices(self, rows: SelectedRows) -> tuple[np.ndarray, np.ndarray | LazyMatrix]:
         """X0 (rows, c0) and X (rows, c). The X of very many candidates is lazy."""
         self.check_size(len(rows))
         make = self._lazy_matrix if is_wide(len(self.candidates)) else self._matrix
-        return self._matrix(self.fixed_recipes, rows), make(self.candidates, rows)
+        return self._matrix(self.fixed_terms, rows), make(self.candidates, rows)
 
-    def offset(self, rows: Rows) -> np.ndarray:
+    def offset(self, rows: SelectedRows) -> np.ndarray:
         """(rows,) the sum of the offsets."""
         return sum((each.columns(rows, False)[:, 0] for each in self.offsets), np.zeros(len(rows)))
 
     def check_size(self, rows: int) -> None:
         """Refuses a design of so many rows whose columns pass a limit, or don't fit in memory."""
-        recipes = self.fixed + self.candidates
-        widths = list(map(self.width, recipes))
+        coded_terms = self.fixed + self.candidates
+        widths = list(map(self.width, coded_terms))
         fixed, total = sum(widths[: len(self.fixed)]), sum(widths)
         if max(widths, default=0) > MAX_TERM_COLUMNS:
             excess = f"and the limit is {MAX_TERM_COLUMNS:,} for one term"
         elif fixed > MAX_TERM_COLUMNS:
             excess = f"and the limit is {MAX_TERM_COLUMNS:,} for the always terms"
-            recipes = self.fixed
+            coded_terms = self.fixed
         elif total - fixed > MAX_CANDIDATE_COLUMNS:
             excess = f"and the limit is {MAX_CANDIDATE_COLUMNS:,} for the candidates"
         elif 8 * rows * total > total_memory():
             excess = f"and {rows:,} rows of them don't fit in memory"
         else:
             return
-        widest = max(recipes, key=self.width)
+        widest = max(coded_terms, key=self.width)
         raise InputError(
             f"The terms come to {total:,} columns, {excess}. The widest is {self.name(widest)}, "
             f"with {self.width(widest):,}. Leave terms out, or merge levels. Fixed "
             "effects go in --absorb."
         )
 
-    def _lazy_matrix(self, recipes: list[Recipe], rows: Rows) -> LazyMatrix:
-        def name(recipe: Recipe) -> str | None:
-            variable = self.variables[recipe[0][0]]
+    def _lazy_matrix(self, coded_terms: list[CodedTerm], rows: SelectedRows) -> LazyMatrix:
+        def name(coded: CodedTerm) -> str | None:
+            variable = self.variables[coded[0][0]]
             plain = variable.plain and variable.levels is None and variable.width == 1
-            return variable.name if plain and len(recipe) == 1 else None
+            return variable.name if plain and len(coded) == 1 else None
 
-        table, names = rows.table, list(map(name, recipes))
+        table, names = rows.table, list(map(name, coded_terms))
         unusual = set(
             screen_columns(table, filter(None, names), lambda block: np.isinf(block).any(0))
         )
         computed = np.array([each is None or each in unusual for each in names])
-        others = list(compress(recipes, computed))
-        widths, source = np.ones(len(recipes), int), np.full(len(recipes), -1)
+        others = list(compress(coded_terms, computed))
+        widths, source = np.ones(len(coded_terms), int), np.full(len(coded_terms), -1)
         widths[computed] = list(map(self.width, others))
         source[~computed] = table.columns.get_indexer(list(compress(names, ~computed)))
         source = np.repeat(source, widths)
         source[source < 0] = ~np.arange(widths[computed].sum())
         return LazyMatrix(table, rows.positions, self._matrix(others, rows), source)
 
-    def _matrix(self, recipes: list[Recipe], rows: Rows) -> np.ndarray:
-        matrix = np.ones((len(rows), sum(map(self.width, recipes))), order="F")
+    def _matrix(self, coded_terms: list[CodedTerm], rows: SelectedRows) -> np.ndarray:
+        matrix = np.ones((len(rows), sum(map(self.width, coded_terms))), order="F")
         columns: Iterator[np.ndarray] = iter(matrix.T)
 
         def block(i: int, contrasts: bool) -> np.ndarray:
             return self.variables[i].columns(rows, contrasts).T
 
-        of_products = cache(block) if is_wide(len(recipes)) else block
-        for recipe in recipes:
-            blocks = [(of_products if len(recipe) > 1 else block)(*each) for each in recipe]
+        of_products = cache(block) if is_wide(len(coded_terms)) else block
+        for coded in coded_terms:
+            blocks = [(of_products if len(coded) > 1 else block)(*each) for each in coded]
             for parts, column in zip(product(*blocks), columns, strict=False):
                 with np.errstate(all="ignore"):
                     for part in parts:
@@ -220,5 +221,5 @@ class Coding:
                 try:
                     finite(column)
                 except NotFiniteError as error:
-                    raise not_finite(self.name(recipe), rows, error) from None
+                    raise not_finite(self.name(coded), rows, error) from None
         return matrix

@@ -8,38 +8,32 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from clusterbf.design.build import check_distinct
+from clusterbf.design.coding import CodedTerm, Coding, Variable
 from clusterbf.design.design import Design, Term
 from clusterbf.design.effects.ids import columns_of, learn_levels
-from clusterbf.design.formula.build import check_distinct
-from clusterbf.design.formula.coding import Coding, Recipe, Variable
-from clusterbf.design.formula.evaluate import Rows
-from clusterbf.design.formula.response import DEFAULT_READER, ResponseReader
-from clusterbf.design.formula.rows import (
-    as_floats,
-    as_outcomes,
-    check_aligned,
-    usable_rows,
-    with_column,
-)
+from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.design.formula.syntax import Column, names_in
 from clusterbf.design.formula.terms import parse_factors
 from clusterbf.design.lazy_matrix import LazyMatrix
+from clusterbf.design.limits import check_term_count
 from clusterbf.design.missing_codes import check_no_codes, mark_missing, spell_codes
+from clusterbf.design.response import DEFAULT_READER, ResponseReader
 from clusterbf.design.rounding import Rounding
+from clusterbf.design.rows import as_floats, as_outcomes, check_aligned, usable_rows, with_column
 from clusterbf.design.weights import choose_weights, read_weights
 from clusterbf.errors import InputError
 from clusterbf.io.columns import (
-    Names,
+    ColumnNames,
     check_unrepeated,
     find_column,
     is_numeric,
+    matching_columns,
     not_numbers,
     quoted,
     row_name_columns,
-    spellings,
 )
 from clusterbf.io.labelled import codes_of
-from clusterbf.io.limits import check_term_count
 from clusterbf.io.table import read_table, tidy_names
 from clusterbf.io.wide import is_wide, screen_columns, side_by_side
 
@@ -63,7 +57,7 @@ def design_from_arrays(
     """
     table, matrix, absorbing = as_table(X, names, absorb)
     ids = columns_of(absorbing)
-    columns = Names(name for name in Names.of(table) if name not in ids)
+    columns = ColumnNames(name for name in ColumnNames.of(table) if name not in ids)
     fixed = _always(always, columns)
     check_term_count(len(columns) - len(fixed))
     if isinstance(weights, str):
@@ -78,25 +72,25 @@ def design_from_arrays(
     used = [*columns, *ids, name]
     whole = with_column(table, name, response.array)
     whole, weighting = choose_weights(whole, weights)
-    every = Names.of(whole)
+    every = ColumnNames.of(whole)
     codes = spell_codes(missing, every)
     whole = mark_missing(whole, every, codes)
     check_no_codes(whole, (each for each in every if each not in ids), codes)
     weight = read_weights(whole, weighting, used)
     positions, notes = usable_rows(whole, used, weight)
-    rows = Rows(whole, positions)
+    rows = SelectedRows(whole, positions)
     row_weights = None if weight is None else weight.to_numpy()[positions]
     outcome = reader.read(Column(name), name, rows, row_weights)
     free = np.setdiff1d(np.arange(len(columns)), np.array(fixed, int)).tolist()
     if not free:
         raise InputError("X leaves no candidate columns to choose among.")
 
-    def recipes(chosen: list[int]) -> list[Recipe]:
+    def coded_terms(chosen: list[int]) -> list[CodedTerm]:
         return [[(i, True)] for i in chosen]
 
     variables = [Variable(name) for name in columns]
-    coding = Coding(bool(intercept), variables, recipes(fixed), recipes(free))
-    coding.order = list(Names.of(table))
+    coding = Coding(bool(intercept), variables, coded_terms(fixed), coded_terms(free))
+    coding.order = list(ColumnNames.of(table))
     coding.text = [name for name in ids if not is_numeric(table[name])]
     coding.labels = {name: stored for name in ids if (stored := codes_of(table[name]))}
     coding.missing = codes
@@ -113,7 +107,7 @@ def design_from_arrays(
         response=name,
         y=outcome.y,
         intercept=coding.intercept,
-        fixed_names=tuple(n for r in coding.fixed_recipes for n in coding.column_names(r)),
+        fixed_names=tuple(n for r in coding.fixed_terms for n in coding.column_names(r)),
         fixed=fixed_columns,
         terms=tuple(Term(columns[i], (columns[i],)) for i in free),
         candidates=candidates,
@@ -130,16 +124,18 @@ def as_table(
     X: Any, names: Sequence[str] | None, absorb: Any
 ) -> tuple[pd.DataFrame, np.ndarray | None, list[tuple[str, ...]]]:
     """`X` and the ids as one table, `X` as a matrix if that takes no copy, and the factors."""
-    table, matrix = _table(X, names, Names(names_in(absorb) if isinstance(absorb, str) else ()))
-    check_distinct(Names.of(table))
+    table, matrix = _table(
+        X, names, ColumnNames(names_in(absorb) if isinstance(absorb, str) else ())
+    )
+    check_distinct(ColumnNames.of(table))
     if isinstance(absorb, str):
-        absorbing, matrix = parse_factors([absorb], Names.of(table)), None
+        absorbing, matrix = parse_factors([absorb], ColumnNames.of(table)), None
     elif absorb is None:
         absorbing = []
     else:
         more = _ids(absorb, table, isinstance(X, pd.DataFrame))
         absorbing, table = [(name,) for name in more], side_by_side([table, more], table.attrs)
-        check_distinct(Names.of(table))
+        check_distinct(ColumnNames.of(table))
     return table, matrix, absorbing
 
 
@@ -154,7 +150,7 @@ def _ids(absorb: Any, table: pd.DataFrame, labelled: bool) -> pd.DataFrame:
         raise InputError(f"{wanted}, but its shape is {ids.shape}.")
     if labelled and isinstance(absorb, pd.Series | pd.DataFrame):
         check_aligned(ids.iloc[:, 0], table.index, "absorb")
-    check_unrepeated(ids, Names.of(ids))
+    check_unrepeated(ids, ColumnNames.of(ids))
     names = [f"absorb{j + 1}" if name == str(j) else name for j, name in enumerate(ids)]
     return ids.set_axis(names, axis=1).set_axis(table.index)
 
@@ -164,16 +160,16 @@ def _all_finite(matrix: np.ndarray) -> bool:
 
 
 def _table(
-    X: Any, names: Sequence[str] | None, ids: Names
+    X: Any, names: Sequence[str] | None, ids: ColumnNames
 ) -> tuple[pd.DataFrame, np.ndarray | None]:
     """`X` as a table, numeric but for the `ids`, and as a matrix too if that takes no copy."""
     matrix = None
     if hasattr(X, "columns"):
         table = read_table(X)
-        check_unrepeated(table, Names.of(table))
+        check_unrepeated(table, ColumnNames.of(table))
         table = table.iloc[:, len(row_name_columns(table)) :]
-        for name in screen_columns(table, Names.of(table)):
-            if not (is_numeric(table[name]) or spellings(name, ids)):
+        for name in screen_columns(table, ColumnNames.of(table)):
+            if not (is_numeric(table[name]) or matching_columns(name, ids)):
                 raise InputError(f"{not_numbers(table[name])} For factors, use a formula.")
         whole = isinstance(X, pd.DataFrame) and X.shape == table.shape
         if whole and not is_wide(table.shape[1]) and (X.dtypes == "float64").all():
@@ -207,11 +203,13 @@ def _response(y: ArrayLike, table: pd.DataFrame, reader: ResponseReader) -> pd.S
     return pd.Series(values.ravel(), index=table.index, name=name)
 
 
-def _always(always: str | int | Sequence[str | int] | None, columns: Names) -> list[int]:
+def _always(always: str | int | Sequence[str | int] | None, columns: ColumnNames) -> list[int]:
     """The positions of the `always` columns."""
     if isinstance(always, str):
         always = (
-            [always] if spellings(always, columns) else [a.strip(" `") for a in always.split("+")]
+            [always]
+            if matching_columns(always, columns)
+            else [a.strip(" `") for a in always.split("+")]
         )
     positions = []
     for item in np.atleast_1d(np.array([] if always is None else always, dtype=object)):

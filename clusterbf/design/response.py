@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.design.formula.evaluate import Rows, evaluate, is_logical
+from clusterbf._util.messages import listed
+from clusterbf.design.formula.evaluate import SelectedRows, evaluate, is_logical
 from clusterbf.design.formula.syntax import Call, Expression
+from clusterbf.design.formula.values import Factor, numbers
 from clusterbf.errors import InputError
 from clusterbf.io.cells import FORMATTED_NUMBER, label
 from clusterbf.io.columns import not_numbers, quoted
-from clusterbf.io.values import Labels, listed, numbers
 
 _INDICATOR_NOTE = "The response {name} is 1 for {one}, and 0 for {zero}."
 """A result's only record of how two labels were coded, so this wording must never change."""
@@ -47,12 +48,12 @@ class ResponseReader:
     takes_labels = False
 
     def read(
-        self, expression: Expression, name: str, rows: Rows, weights: np.ndarray | None
+        self, expression: Expression, name: str, rows: SelectedRows, weights: np.ndarray | None
     ) -> Outcome:
         """Evaluates the left side, whose text is `name`. `weights` are those of the `rows`."""
         y, notes = evaluate(expression, name, rows, []), []
         event = "true" if is_logical(expression, rows.table) else "1"
-        if isinstance(y, Labels) and (stored := y.stored):
+        if isinstance(y, Factor) and (stored := y.stored):
             as_written = self.is_indicator(y) and _is_factor(expression)
             levels = y.levels if as_written else self.order_of_labels(y)
             if levels:
@@ -60,7 +61,7 @@ class ResponseReader:
             else:
                 event += "".join(f" ({level})" for level, number in stored.items() if number == 1)
                 y = numbers(y)
-        if isinstance(y, Labels):
+        if isinstance(y, Factor):
             if not self.is_indicator(y):
                 raise InputError(self.wrong_labels(y, name, rows))
             self.check_two_values(y, name)
@@ -76,20 +77,20 @@ class ResponseReader:
         self.check(y, name, rows, weights)
         return Outcome(y, None, f"{name} = {event}", tuple(notes))
 
-    def is_indicator(self, y: Labels) -> bool:
+    def is_indicator(self, y: Factor) -> bool:
         """Whether this factor is read as 0 for its first level and 1 for its second."""
         return len(np.unique(y.codes)) == 2
 
-    def order_of_labels(self, y: Labels) -> list[str] | None:
+    def order_of_labels(self, y: Factor) -> list[str] | None:
         """For numbers with value labels, the levels for 0 and 1. None reads the stored numbers."""
         return None
 
-    def wrong_labels(self, y: Labels, name: str, rows: Rows) -> str:
+    def wrong_labels(self, y: Factor, name: str, rows: SelectedRows) -> str:
         """The message for a factor that is no indicator."""
         return f"The response must be numbers. {_not_numbers(y, name, rows)}"
 
     def read_columns(
-        self, y: np.ndarray, name: str, rows: Rows, weights: np.ndarray | None
+        self, y: np.ndarray, name: str, rows: SelectedRows, weights: np.ndarray | None
     ) -> Outcome:
         """Reads the matrix (rows, 2) that `cbind` gives."""
         raise InputError(
@@ -97,22 +98,24 @@ class ResponseReader:
             "cbind(s, f), need --family binomial."
         )
 
-    def check(self, y: np.ndarray, name: str, rows: Rows, weights: np.ndarray | None) -> None:
+    def check(
+        self, y: np.ndarray, name: str, rows: SelectedRows, weights: np.ndarray | None
+    ) -> None:
         """Raises an InputError for a value outside the family's support."""
 
-    def check_two_values(self, y: np.ndarray | Labels, name: str) -> None:
+    def check_two_values(self, y: np.ndarray | Factor, name: str) -> None:
         """Raises an InputError if a response of two values needs another family."""
 
 
 class DefaultReader(ResponseReader):
     """For a run that names no family, where a response of two values is probably a mistake."""
 
-    def check_two_values(self, y: np.ndarray | Labels, name: str) -> None:
-        values = y.codes if isinstance(y, Labels) else y
+    def check_two_values(self, y: np.ndarray | Factor, name: str) -> None:
+        values = y.codes if isinstance(y, Factor) else y
         low, high = values.min(), values.max()
         if len(values) < 3 or low == high or ((low < values) & (values < high)).any():
             return
-        one, other = (y.levels[end] if isinstance(y, Labels) else label(end) for end in (low, high))
+        one, other = (y.levels[end] if isinstance(y, Factor) else label(end) for end in (low, high))
         raise InputError(
             f"The response {name} has only two values, {one} and {other}. For logistic regression, "
             'give --family binomial (family="binomial" in Python). --family gaussian fits a linear '
@@ -136,7 +139,7 @@ def _is_factor(expression: Expression) -> bool:
     return isinstance(expression, Call) and expression.function in ("factor", "relevel")
 
 
-def _not_numbers(y: Labels, name: str, rows: Rows) -> str:
+def _not_numbers(y: Factor, name: str, rows: SelectedRows) -> str:
     """Why this factor is no response: it has a few categories, or numbers with stray words."""
     if name not in rows.table:
         return f"{name} is a factor."

@@ -27,7 +27,7 @@ from clusterbf.engines.mcmc.convergence import standard_errors
 from clusterbf.engines.mcmc.state import (
     CHAINS,
     DRAWS_PER_CHAIN,
-    FIRST_KEPT,
+    FIRST_KEPT_ROUND,
     ChainMeans,
     ChainOutput,
     Output,
@@ -73,7 +73,7 @@ def after_search(problem: Problem, pair: int, outputs: Sequence[SearchOutput]) -
         needed = np.union1d(needed, screening.close_substitutes(problem, likeliest, 4))
     sets = Models.joined([moves.mode_differences(modes), *(each.pairs for each in outputs)])
     active = moves.choose_active(problem, inclusion, np.union1d(needed, sets.terms))
-    schedule = moves.trial_scan(problem, active, 4, sets)
+    schedule = moves.pilot_schedule(problem, active, 4, sets)
 
     moves_tried = sum(each.moves_tried for each in outputs)
     scan_seconds = len(schedule.levels) * sum(each.seconds for each in outputs) / moves_tried
@@ -109,7 +109,7 @@ def after_round(
     """The state after the round of this number, from the output of its chains in order."""
     plan, active = before.plan, before.plan.schedule.active
     unmixed = active[convergence.disagree(np.array([each.inclusion[active] for each in outputs]))]
-    sampling = number >= FIRST_KEPT
+    sampling = number >= FIRST_KEPT_ROUND
     means = _pooled(before.means, _round_means(plan, outputs))
     state = replace(
         before,
@@ -213,7 +213,7 @@ def _adapt_global_moves(
     return replace(
         plan,
         centre=centre,
-        ladder=ladder if following >= FIRST_KEPT else ladder[:0],
+        ladder=ladder if following >= FIRST_KEPT_ROUND else ladder[:0],
         size_proposal=independence_moves.size_proposal(odds),
         independence_steps=max(steps, _FEWEST_INDEPENDENCE_STEPS),
     )
@@ -233,7 +233,7 @@ def _adapt_length(
     scan_seconds *= max(len(plan.schedule.active) / len(last.schedule.active), 1) ** 1.5
     draw_seconds = float(np.mean([each.conditional_seconds for each in outputs]))
     draw_seconds /= last.conditional_draws
-    if following < FIRST_KEPT:
+    if following < FIRST_KEPT_ROUND:
         scans = _warm_up_scans(problem, following, scan_seconds)
         seconds = scans * scan_seconds + draw_seconds * plan.conditional_draws
         return replace(plan, scans=scans, seconds=seconds)
@@ -241,7 +241,7 @@ def _adapt_length(
     # By term: the work that is still needed, as a multiple of that behind its mean.
     needed = _SAFETY_FACTOR * (standard_errors(means.inclusion) / problem.precision) ** 2 - keep
     wanted = means.scans * min(max(needed[last.schedule.active].max(), 0.25), MOST_GROWTH)
-    if following > FIRST_KEPT and not keep:
+    if following > FIRST_KEPT_ROUND and not keep:
         wanted = min(wanted, 4 * means.scans)
     wanted = max(wanted, 2 / problem.precision * (not keep), DRAWS_PER_CHAIN)
     active = np.union1d(last.schedule.active, plan.schedule.active)

@@ -9,9 +9,9 @@ from itertools import compress
 
 import numpy as np
 
+from clusterbf._util.messages import all_or_first
 from clusterbf.design.design import Design
 from clusterbf.errors import InputError
-from clusterbf.io.values import all_or_first
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.regression import Regression
 
@@ -32,7 +32,7 @@ def with_column_limit(
     limit = column_limit(widths, residual_df, cap)
     if limit is None:
         return space
-    space = space.within(limit, widths)
+    space = space.limited_to_columns(limit, widths)
     if space.count == 1:
         raise InputError(
             f"There are too few rows for any candidate. The columns in every model leave "

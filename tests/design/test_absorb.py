@@ -31,7 +31,7 @@ SEVERAL_FACTORS = [
 @pytest.fixture(params=["direct", "iterated"])
 def solver(request, monkeypatch):
     if request.param == "iterated":
-        monkeypatch.setattr(equations, "MOST_DENSE", 0)
+        monkeypatch.setattr(equations, "MAX_DENSE_LEVELS", 0)
 
 
 def assert_agrees(result, oracle, priors=("robust",)):
@@ -176,8 +176,8 @@ def test_new_rows_that_the_fit_cannot_settle(solver):
 def test_too_many_solves_leave_the_mean(monkeypatch):
     data = panel()
     expected = fit(data, FORMULA, absorb="firm + year").predict(data)
-    monkeypatch.setattr(equations, "MOST_DENSE", 0)
-    monkeypatch.setattr(absorbed, "_MOST_ITERATED", 0)
+    monkeypatch.setattr(equations, "MAX_DENSE_LEVELS", 0)
+    monkeypatch.setattr(absorbed, "MAX_ITERATIVE_WORK", 0)
     with pytest.warns(UserWarning, match="only a mean"):
         found = fit(data, FORMULA, absorb="firm + year").predict(data)
     assert_allclose(found["mean"], expected["mean"])
