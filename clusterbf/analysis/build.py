@@ -17,7 +17,7 @@ from clusterbf._util.messages import count_text
 from clusterbf.design.design import Design
 from clusterbf.design.limits import check_term_count
 from clusterbf.errors import InputError
-from clusterbf.families.registry import DEFAULT, family_named
+from clusterbf.families.registry import family_named
 from clusterbf.io.wide import column_blocks
 from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.options import Settings
@@ -34,7 +34,7 @@ from clusterbf.problem.exclusive import exclusive_notes, exclusive_sets
 from clusterbf.problem.large_reduction import reduce_large
 from clusterbf.problem.likelihood import WorkingProblem
 from clusterbf.problem.notes import dependency_notes, left_out_notes, saturation_notes
-from clusterbf.problem.problem import Problem, auto_model_prior
+from clusterbf.problem.problem import Problem, auto_model_prior, is_narrow
 from clusterbf.problem.reduction import Reduction, candidate_names, reduce_dense
 from clusterbf.problem.regression import Regression, is_large
 from clusterbf.problem.reported import reported_coefficients
@@ -68,9 +68,12 @@ def build_problem(design: Design, settings: Settings) -> Problem:
 
 
 def problem_from_cross_products(products: CrossProducts, settings: Settings) -> Problem:
-    """The Problem of a linear model that any rows with these cross-products would give."""
+    """The Problem of a linear model that any rows with these cross-products would give.
+
+    No option reaches this: it is the entry for analyses that have no rows.
+    """
     family = family_named(settings.family)
-    if family is not family_named(DEFAULT):
+    if family.needs_rows:
         raise InputError(f"--family {family.name} needs the rows, and not just cross-products.")
 
     def reduce(design: Design) -> Reduction:
@@ -115,7 +118,8 @@ def _assemble(
     data = data_fingerprint + " unrounded" * working.reduced.restored
     names = design.response, design.fixed_names, terms, columns
     asked: tuple = _names(priors), _names(model_priors), top, exact_averages, tolerance
-    asked += (settings.dilution,) * (settings.dilution > 0) + working.identity
+    asked += (settings.dilution,) * (settings.dilution > 0)
+    asked += (likelihood.family,) if working.identity is None else working.identity
     owners = np.repeat(np.arange(len(terms)), widths)
     return Problem(
         formula=design.formula,
@@ -135,7 +139,7 @@ def _assemble(
         top=top,
         average=settings.average is not False,
         exact_averages=exact_averages and not regression.large,
-        tolerance=tolerance,
+        tolerance=tolerance * is_narrow(space.p, regression),
         notes=_notes(design, working, terms, space, settings),
         data_fingerprint=data_fingerprint,
         fingerprint=analysis_fingerprint(data, names, space, asked),
@@ -221,12 +225,12 @@ def _exact_averages(
 
 
 def _tolerance(working: WorkingProblem, space: ModelSpace, settings: Settings) -> float:
-    """The tolerance that was given, or 0 where nothing will be pruned.
+    """The tolerance that was given, or 0 where the priors or the family allow no pruning.
 
     The bounds for pruning hold for least squares alone. A dilution's total takes every model, so it
     is pruned only in a very long full enumeration.
     """
-    full_enumeration = space.p <= TERMS_IN_A_WORD and not working.reduced.regression.large
+    full_enumeration = is_narrow(space.p, working.reduced.regression)
     if settings.dilution and not (full_enumeration and space.count > NO_PRUNING_UP_TO):
         return 0.0
     return settings.tolerance if working.likelihood.least_squares else 0.0

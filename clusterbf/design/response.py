@@ -20,7 +20,7 @@ _MAX_CATEGORIES = 12
 NO_SUCH_FAMILY = "clusterbf has no family for an ordinal or multinomial response."
 
 
-class Outcome(NamedTuple):
+class ResponseValues(NamedTuple):
     """A response, as the likelihood takes it.
 
     y       (rows,) the numbers; for `cbind(successes, failures)`, the successes
@@ -49,7 +49,7 @@ class ResponseReader:
 
     def read(
         self, expression: Expression, name: str, rows: SelectedRows, weights: np.ndarray | None
-    ) -> Outcome:
+    ) -> ResponseValues:
         """Evaluates the left side, whose text is `name`. `weights` are those of the `rows`."""
         y, notes = evaluate(expression, name, rows, []), []
         event = "true" if is_logical(expression, rows.table) else "1"
@@ -75,7 +75,7 @@ class ResponseReader:
         y = np.array(y).reshape(len(rows))
         self.check_two_values(y, name)
         self.check(y, name, rows, weights)
-        return Outcome(y, None, f"{name} = {event}", tuple(notes))
+        return ResponseValues(y, None, f"{name} = {event}", tuple(notes))
 
     def is_indicator(self, y: Factor) -> bool:
         """Whether this factor is read as 0 for its first level and 1 for its second."""
@@ -91,7 +91,7 @@ class ResponseReader:
 
     def read_columns(
         self, y: np.ndarray, name: str, rows: SelectedRows, weights: np.ndarray | None
-    ) -> Outcome:
+    ) -> ResponseValues:
         """Reads the matrix (rows, 2) that `cbind` gives."""
         raise InputError(
             "A formula has one response. Two columns of successes and failures, as in "

@@ -31,6 +31,8 @@ class Family(Protocol):
     """A family holds no data. A subclass overrides the defaults that don't fit."""
 
     name: str
+    needs_rows: bool = True
+    """False if the likelihood depends on the data only through their cross-products."""
 
     def response_reader(self) -> ResponseReader:
         return ResponseReader()

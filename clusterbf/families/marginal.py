@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clusterbf._util.messages import Say
+from clusterbf._util.slices import slices
 from clusterbf.errors import InputError, RunError
 from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.averaging import averages
@@ -24,7 +25,6 @@ from clusterbf.posterior.moments import ModelMoments
 from clusterbf.posterior.neighbours import Drops, Flips, Neighbours
 from clusterbf.posterior.records import DrawnAverages, Posterior, Ranking
 from clusterbf.posterior.sample import ModelSample
-from clusterbf.posterior.slices import slices
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.problem import Problem
 

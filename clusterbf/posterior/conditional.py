@@ -60,11 +60,11 @@ class ConditionalPosterior:
                 f"{view.posterior.inclusion[terms].min():.2g}; clusterbf.compare_models gives its "
                 "Bayes factor from the data."
             )
-        return float(view.fitter.family.log_bayes_factors(view.prior, model)[0])
+        return float(view.fitter.marginal.log_bayes_factors(view.prior, model)[0])
 
     def log_bayes_factors(self, ranked: Ranking) -> np.ndarray:
         """Of models that were ranked under any prior of the run; NaN where they are unknown."""
-        return self.view.fitter.family.log_bayes_factors(self.view.prior, ranked.models)
+        return self.view.fitter.marginal.log_bayes_factors(self.view.prior, ranked.models)
 
     def means_in(self, models: Models, model: np.ndarray, row: np.ndarray) -> np.ndarray:
         """The posterior mean of the candidate's coefficient `row[i]` in `models[model[i]]`."""
@@ -90,7 +90,7 @@ class ConditionalPosterior:
 
     def ratios(self, tail: float, per: Per = None) -> pd.DataFrame:
         raise InputError(
-            "Odds and rate ratios are for --family binomial and poisson, and their quasi forms."
+            f"Odds and rate ratios need a logit or a log link, which {self.view.problem.family} lacks."
         )
 
     def densities(self, rows: np.ndarray) -> list[Density]:

@@ -74,7 +74,7 @@ def _sampled(view: View, terms: np.ndarray) -> tuple[float, float]:
     if len(draws):
         sample = view.sample_of(draws, calibrated=False)
         columns = sample.weights @ sample.models.sum(problem.widths) + 2
-        subsets = _BLOCK_SECONDS / view.fitter.family.fit_seconds(columns) / len(sample)
+        subsets = _BLOCK_SECONDS / view.fitter.marginal.fit_seconds(columns) / len(sample)
         block = terms[available_terms(problem)[terms]][: int(np.log2(subsets).clip(0, _MAX_BLOCK))]
         estimate, se = _estimate(view, sample, terms, block)
     if se > _TARGET_SE and not view.sampled and view.has_all_columns:

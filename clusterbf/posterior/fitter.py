@@ -12,7 +12,7 @@ from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.problem import Problem
 
 
-class FamilyFits(Protocol):
+class MarginalFits(Protocol):
     """The part of `families.marginal.MarginalLikelihood` that the estimators here call."""
 
     @property
@@ -31,13 +31,13 @@ class FamilyFits(Protocol):
 class ModelFitter:
     """Scores, probabilities and moments of any models, to about six digits."""
 
-    family: FamilyFits
+    marginal: MarginalFits
     prior: Prior
     model_prior: ModelPrior
 
     @property
     def problem(self) -> Problem:
-        return self.family.problem
+        return self.marginal.problem
 
     @property
     def size_cap(self) -> int:
@@ -59,12 +59,12 @@ class ModelFitter:
         """log B(γ) + log P(γ). A model with no prior probability is not fitted."""
         scores = self.log_prior(models)
         if (possible := scores > -np.inf).any():
-            fitted = self.family.approximate_log_bayes_factors(self.prior, models[possible])
+            fitted = self.marginal.approximate_log_bayes_factors(self.prior, models[possible])
             scores[possible] += fitted
         return scores
 
     def moments(self, models: Models, exact: bool = False) -> ModelMoments:
-        return self.family.moments(self.prior, models, exact)
+        return self.marginal.moments(self.prior, models, exact)
 
     def scores_of(self, fitted: ModelMoments) -> np.ndarray:
         """The scores of allowed models that are fitted already."""

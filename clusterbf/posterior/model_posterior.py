@@ -9,13 +9,14 @@ import numpy as np
 from clusterbf.errors import InputError, unknown
 from clusterbf.models import Models
 from clusterbf.posterior.estimate import Estimate
-from clusterbf.posterior.fitter import FamilyFits, ModelFitter
+from clusterbf.posterior.fitter import MarginalFits, ModelFitter
 from clusterbf.posterior.insertion import insert_terms
-from clusterbf.posterior.model_sets import allowed_models, distinct
+from clusterbf.posterior.model_sets import distinct
 from clusterbf.posterior.moments import MixedMoments, affordable
 from clusterbf.posterior.records import Averages, DrawnAverages, Errors, Posterior, Ranking
 from clusterbf.posterior.sample import MAX_TOP_MODELS, UNLIKELY, ModelSample, TopAndDraws
 from clusterbf.priors.coefficients import Prior
+from clusterbf.priors.listing import allowed_models
 from clusterbf.priors.models import ModelPrior
 from clusterbf.problem.least_squares import available_terms
 from clusterbf.problem.problem import Problem
@@ -44,7 +45,7 @@ class ModelPosterior:
     estimate: Estimate
     prior: Prior
     model_prior: ModelPrior
-    family_fits: Callable[[Problem], FamilyFits]
+    family_fits: Callable[[Problem], MarginalFits]
 
     @property
     def names(self) -> tuple[str, str]:
@@ -254,7 +255,7 @@ class ModelPosterior:
         if self.keeps_sample or not self.has_all_columns or space.count > 2**31:
             return False
         widest = np.sort(self.problem.widths)[::-1][: space.max_size].sum()
-        return bool(space.count * self.fitter.family.fit_seconds(widest / 2) <= seconds)
+        return bool(space.count * self.fitter.marginal.fit_seconds(widest / 2) <= seconds)
 
     @cached_property
     def _scored_models(self) -> tuple[Models, np.ndarray]:

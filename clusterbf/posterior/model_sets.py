@@ -1,27 +1,9 @@
-"""Set operations on many models at once, and the list of all the allowed ones."""
+"""Set operations on many models at once."""
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from clusterbf.models import ABSENT, Models
-from clusterbf.priors.space import ModelSpace
-
-
-def allowed_models(space: ModelSpace) -> Models:
-    """Every allowed model, by size. Each extends a smaller one by a term later than all its own.
-
-    Main effects are ordered first, so that the smaller model keeps to heredity too.
-    """
-    order = np.argsort([bool(need) for need in space.needs], kind="stable")
-    by_size, last = [Models.of([()])], np.array([-1])
-    for size in range(1, space.max_size + 1):
-        smaller, last = (np.arange(space.p) > last[:, None]).nonzero()
-        rows = np.sort(np.column_stack([by_size[-1].positions[smaller], order[last]]), axis=1)
-        larger = Models(rows[:, -size:])
-        allowed = space.allows(larger)
-        by_size.append(larger[allowed])
-        last = last[allowed]
-    return Models.joined(by_size)
 
 
 def distinct(models: Models) -> tuple[Models, np.ndarray]:

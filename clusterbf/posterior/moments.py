@@ -19,9 +19,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from clusterbf._util.slices import slices
 from clusterbf.models import Models
 from clusterbf.posterior.rescaling import in_order, scattered
-from clusterbf.posterior.slices import slices
 from clusterbf.problem.least_squares import MAX_GRAM_COLUMNS, LeastSquaresFits
 from clusterbf.problem.minimum_norm import triangle_of
 from clusterbf.problem.problem import Problem

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from clusterbf.posterior.slices import slices
+from clusterbf._util.slices import slices
 
 _NUMBERS_AT_ONCE, _IN_CACHE = 1 << 21, 1 << 16
 _MIN_ROWS, _MAX_ROWS = 16, 256

@@ -91,7 +91,7 @@ class Averages:
     noise       (n − k0 − 2) E[σ²], which is finite even where E[σ²] is not
     both        (p, p) P(terms i and j are in); the diagonal is P(i is in)
     only        (p, p) P(term i is in and j is out); the diagonal is P(i is out)
-    sets        (sets, 2) P(any term of the set is in) and P(none is), for those of `Reported`
+    sets        (sets, 2) P(any term of the set is in) and P(none is), for those of `ReportedCoefficients`
     """
 
     mean: np.ndarray
@@ -103,7 +103,7 @@ class Averages:
 
 
 class CoefficientMoments(NamedTuple):
-    """By coefficient of `Reported`, in the data's units.
+    """By coefficient of `ReportedCoefficients`, in the data's units.
 
     mean, mean_se, variance     over all models, with the mean's Monte Carlo standard error
     inclusion                   the probability that some term adds to the coefficient
@@ -179,7 +179,7 @@ class SizeSums:
     that differ only in the prior on model size share one row of sums, their *channel*.
 
     channel       (pairs) each pair's row
-    walked        (sizes) the number of models evaluated
+    evaluated     (sizes) the number of models evaluated
     scale         (channels, sizes) the log of the unit of each size
     total         (channels, sizes) the weight of each size
     saturated     (channels, sizes) the part of it in saturated models
@@ -189,7 +189,7 @@ class SizeSums:
     """
 
     channel: np.ndarray
-    walked: np.ndarray
+    evaluated: np.ndarray
     scale: np.ndarray
     total: np.ndarray
     saturated: np.ndarray

@@ -242,6 +242,18 @@ def log_remainder(log_probability: np.ndarray, log_rate: np.ndarray) -> np.ndarr
     return np.asarray(log_probability - np.where(log_rate < -30, log_rate, np.log(np.expm1(rate))))
 
 
+def horvitz_thompson(
+    models: Models, log_probability: np.ndarray, log_rate: np.ndarray, p: int
+) -> ModelSample:
+    """Distinct models of p terms, each of which was sampled with probability q = 1 − exp(−λ).
+
+    Each keeps its exact probability π, and 1 − Σπ is spread in proportion to π(1 − q)/q.
+    """
+    logs = log_probability, log_remainder(log_probability, log_rate)
+    weight, remainder, _ = Strata.holding(models, np.array([p]), p, *logs).weights(np.ones(p))
+    return ModelSample(models, weight, weight * remainder)
+
+
 @dataclass(frozen=True, eq=False)
 class TopAndDraws:
     """Some top models and then some posterior draws, with their exact probabilities.
@@ -283,8 +295,7 @@ class TopAndDraws:
 
     def horvitz_thompson(self, p: int) -> ModelSample:
         """The distinct models, in their order."""
-        weight, remainder, _ = self.strata(np.array([p]), p).weights(np.ones(p))
-        return ModelSample(self.models, weight, weight * remainder)
+        return horvitz_thompson(self.models, self.log_probability, self.log_rate, p)
 
     def frequencies(self) -> ModelSample:
         """The same models with the draws' frequencies, for a normaliser that is only estimated."""

@@ -11,21 +11,19 @@ T cancels from posterior probabilities. It enters the normalising constant, and 
 probabilities of terms and sizes.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from clusterbf.errors import InputError
-from clusterbf.models import ABSENT, Models
 from clusterbf.priors.dilution import Dilution, PriorSums
 from clusterbf.priors.dilution_smc import estimate_masses
+from clusterbf.priors.listing import models_by_size
 from clusterbf.priors.models import ModelPrior, PriorErrors
 from clusterbf.priors.space import ModelSpace
 from clusterbf.priors.syntax import shortened
 
 MAX_LISTED_MODELS = 2**16
-_EXTENSIONS_PER_BATCH = 2**18
 
 
 def normalise_diluted(
@@ -88,29 +86,12 @@ def _standard_errors(sizes: np.ndarray, terms: np.ndarray) -> PriorErrors:
 def _sums_by_listing(log_odds: np.ndarray, dilution: Dilution, space: ModelSpace) -> PriorSums:
     log_total = np.full(space.max_size + 1, -np.inf)
     inclusion = np.zeros((len(log_total), space.p))
-    for size, models in enumerate(_models_by_size(space)):
+    for size, models in enumerate(models_by_size(space)):
+        if not len(models):
+            break
         logs = models.sum(log_odds) + dilution.log_factor(models)
         log_total[size] = np.logaddexp.reduce(logs)
         if size and log_total[size] > -np.inf:
             shares = np.repeat(np.exp(logs - log_total[size]), size)
-            inclusion[size] = np.bincount(models.positions[:, 1:].ravel(), shares, space.p)
+            inclusion[size] = np.bincount(models.positions.ravel(), shares, space.p)
     return PriorSums(log_odds, log_total, inclusion)
-
-
-def _models_by_size(space: ModelSpace) -> Iterator[Models]:
-    """The allowed models of size 0, 1 and so on, each with one column of padding.
-
-    A model is extended only by later terms. Main effects come first in that order, so every
-    allowed model is reached, and once.
-    """
-    order = np.argsort(list(map(bool, space.needs)), kind="stable")
-    rows, last = np.full((1, 1), ABSENT), np.full(1, -1)
-    while len(rows):
-        yield Models(rows)
-        extended, step = [], _EXTENSIONS_PER_BATCH // space.p + 1
-        for first in range(0, len(rows), step):
-            row, place = (last[first : first + step, None] < np.arange(space.p)).nonzero()
-            larger = np.sort(np.column_stack([rows[first + row], order[place]]), axis=1)
-            allowed = space.allows(Models(larger))
-            extended.append((larger[allowed], place[allowed]))
-        rows, last = map(np.concatenate, zip(*extended, strict=True))

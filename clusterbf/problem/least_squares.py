@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.models import ABSENT, Models
+from clusterbf.models import Models
 from clusterbf.problem.minimum_norm import minimum_norm_solution, triangle_of
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.regression import Regression
@@ -103,7 +103,7 @@ def fit_models(problem: Problem, models: Models, exact: bool = True) -> Iterator
     A single pass over the batches recomputes nothing.
     """
     regression, widths = problem.regression, models.sum(problem.widths)
-    columns = columns_of(problem, models)
+    columns = models.columns(problem.widths)
     used = np.flatnonzero(np.bincount(columns))
     if regression.held is not None and not np.isin(used, regression.held).all():
         raise ValueError("a model has a column that the regression no longer holds")
@@ -142,14 +142,6 @@ def available_terms(problem: Problem) -> np.ndarray:
     if held is None:
         return np.ones(problem.p, bool)
     return np.asarray(np.bincount(problem.owners[held], minlength=problem.p) == problem.widths)
-
-
-def columns_of(problem: Problem, models: Models) -> np.ndarray:
-    """The columns of the first model, then those of the second, and so on."""
-    terms = models.positions[models.positions != ABSENT]
-    widths = problem.widths[terms]
-    shift = problem.widths.cumsum()[terms] - widths.cumsum()
-    return np.asarray(np.repeat(shift, widths) + np.arange(widths.sum()))
 
 
 def ranks_and_ratios(batches: Iterable[LeastSquaresFits]) -> tuple[np.ndarray, np.ndarray]:

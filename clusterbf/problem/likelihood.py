@@ -85,10 +85,10 @@ class WorkingProblem(NamedTuple):
 
     reduced     a weighted least-squares problem, which decides ranks and steers searches
     notes       for the summary
-    identity    what the fingerprint must cover, beyond the data and the common settings
+    identity    what else the fingerprint must cover; by default, the family's name
     """
 
     reduced: Reduction
     likelihood: Likelihood
     notes: tuple[str, ...] = ()
-    identity: tuple[object, ...] = ()
+    identity: tuple[object, ...] | None = None

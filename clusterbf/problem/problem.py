@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from clusterbf.design.coding import Coding
-from clusterbf.models import Models
+from clusterbf.models import TERMS_IN_A_WORD, Models
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.dilution import Dilution, PriorSums
 from clusterbf.priors.dilution_total import MAX_LISTED_MODELS, normalise_diluted
@@ -193,3 +193,8 @@ def auto_model_prior(
     """The name of the model prior that `auto` stands for, or None if a stored result can't say."""
     m = likelihood.limiting_sample_size(regression)
     return None if m is None else automatic_model_prior(len(widths), int(widths.sum()), m)
+
+
+def is_narrow(p: int, regression: Regression) -> bool:
+    """Whether a model fits one integer and the factor is a triangle, as a full enumeration needs."""
+    return p <= TERMS_IN_A_WORD and not regression.large

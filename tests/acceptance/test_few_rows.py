@@ -130,7 +130,7 @@ def test_pruning_keeps_its_bound_on_the_omitted_mass_under_the_limit(seed):
     full = solve(problem)
     for bits in (None, 10):
         pruned = solve(tolerant, bits)
-        assert pruned.walked.sum() < full.evaluated.sum()
+        assert pruned.evaluated.sum() < full.evaluated.sum()
         with np.errstate(divide="ignore"):
             whole, found = (each.scale + np.log(each.total) for each in (full, pruned))
         assert np.all(whole <= np.logaddexp(found, pruned.omitted) + 1e-9)

@@ -168,7 +168,7 @@ class Lab:
 
     def computed(self):
         """The chunks that have passed the gate since the last call."""
-        log = self.gate / "walked"
+        log = self.gate / "enumerated"
         chunks = sorted(map(int, log.read_text().split())) if log.exists() else []
         log.unlink(missing_ok=True)
         return chunks

@@ -121,7 +121,7 @@ def test_one_submit_outlasts_a_preemption_and_a_time_limit(lab, slurm):
     until(lambda: Path(f"{lab.out}.slurm/2/merge.sh").exists())
     lab.close_gate(30)
     lab.held(2)
-    until(lambda: "29" in (lab.gate / "walked").read_text().split())
+    until(lambda: "29" in (lab.gate / "enumerated").read_text().split())
     array = json.loads(Path(f"{lab.out}.slurm/2/jobs.json").read_text())[0][0]
     said = ask(lab, slurm, "status")
     assert "retry 1 of at most 10" in said

@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from clusterbf.engines.common.incumbents import Incumbents
-from clusterbf.engines.common.listing import by_size
 from clusterbf.engines.common.plan import EnumerationPlan
+from clusterbf.priors.listing import by_size
 from clusterbf.problem.problem import Problem
 
 LANES = 16

@@ -40,7 +40,7 @@ class EnumerationEstimate(ABC):
 
     @property
     def evaluated(self) -> np.ndarray:
-        return self.record.sums.walked
+        return self.record.sums.evaluated
 
     def posterior(self, prior: Prior, model_prior: ModelPrior) -> Posterior:
         return posterior(self.record.sums, self._channel(prior, model_prior), model_prior)

@@ -10,13 +10,15 @@ them as they merge the best models. The normalising constant need not be known.
   a model is among the first M with the probability q = 1 − exp(−wT), which is 1 for the heaviest.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from clusterbf._util.messages import say
 from clusterbf.engines.common.partial import ScoredModels
 from clusterbf.errors import RunError
 from clusterbf.models import Models
-from clusterbf.posterior.sample import ModelSample
+from clusterbf.posterior.sample import ModelSample, horvitz_thompson
 from clusterbf.priors.models import ModelPrior
 
 DRAWS = 32_768
@@ -44,20 +46,16 @@ def weighted_sample(
 ) -> ModelSample:
     """The sample of one pair, from a race without replacement that kept up to `count` arrivals.
 
-    The last of a full count is left out, as its time is the others' deadline T. Each model keeps
-    its exact probability π. The remainder, 1 − Σπ, is spread over the models in proportion to π(1 −
-    q)/q (Horvitz-Thompson weights).
+    The last of a full count is left out, as its time is the others' deadline T. The others get
+    Horvitz-Thompson weights.
     """
     models, log_b = arrivals.models, arrivals.log_bayes_factor
     kept = min(count - 1, len(models))
     log_weight = (log_b + model_prior.log_probability(models))[:kept]
-    q = np.ones(kept)
-    if kept < len(models):
-        q = -np.expm1(-np.exp(np.minimum(log_weight - arrivals.score[kept], 100)))
-    probability = np.exp(log_weight - log_normalizer)
-    unseen = probability * (1 / q - 1)
-    weights = probability + unseen / max(unseen.sum(), 1e-300) * max(1 - probability.sum(), 0)
-    return ModelSample(models[:kept], weights / weights.sum(), weights**2 * (1 - q), log_b[:kept])
+    log_rate = log_weight - (arrivals.score[kept] if kept < len(models) else -np.inf)
+    p = len(model_prior.log_odds)
+    sample = horvitz_thompson(models[:kept], log_weight - log_normalizer, log_rate, p)
+    return replace(sample, log_bayes_factor=log_b[:kept])
 
 
 def announce_redraw(seconds: float, count: int) -> None:

@@ -50,7 +50,7 @@ def _heaviest_unlisted(
         threshold = top.score.min() if len(top) == problem.top else -np.inf
         possible = np.isfinite(by_size)
         bound[possible] = np.minimum(bound[possible], threshold - by_size[possible])
-    bound[np.bincount(size, minlength=len(whole)) == sums.walked] = -np.inf
+    bound[np.bincount(size, minlength=len(whole)) == sums.evaluated] = -np.inf
     return bound
 
 

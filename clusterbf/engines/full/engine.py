@@ -7,9 +7,8 @@ from clusterbf._util.messages import Say
 from clusterbf.engines.base import Engine
 from clusterbf.engines.full.estimate import FullEstimate
 from clusterbf.engines.full.job import FullEnumeration
-from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.posterior.records import FullRecord, Record
-from clusterbf.problem.problem import Problem
+from clusterbf.problem.problem import Problem, is_narrow
 
 # Nominal seconds on one core: for a model and its dilution; for a block, and for averaging it.
 _MODEL, _DILUTION = 1.5e-9, 1e-8
@@ -20,7 +19,7 @@ class FullEngine(Engine):
     name = FullEnumeration.engine
 
     def supports(self, problem: Problem) -> bool:
-        narrow = problem.p <= TERMS_IN_A_WORD and not problem.regression.large
+        narrow = is_narrow(problem.p, problem.regression)
         return problem.method == "exact" and problem.likelihood.least_squares and narrow
 
     def seconds(self, problem: Problem) -> float:

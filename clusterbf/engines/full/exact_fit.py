@@ -15,9 +15,9 @@ from clusterbf.engines.common.indices import (
     index_of,
     members,
 )
-from clusterbf.engines.common.listing import by_size
 from clusterbf.engines.full.tree import build_tree, rank_and_q
 from clusterbf.errors import InputError
+from clusterbf.priors.listing import by_size
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.column_limit import column_limit
 from clusterbf.problem.problem import Problem

@@ -1,6 +1,6 @@
 """The prefix tree of the allowed models, cut into branches whose models are fitted together.
 
-`engines.common.listing` describes the tree. An iterative fit of a model is warm-started from its
+`priors.listing` describes the tree. An iterative fit of a model is warm-started from its
 relatives in it: with θ the estimates, from θ(parent) + θ(uncle) − θ(grandparent), where the uncle
 is the grandparent with the model's own last term.
 """
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterbf.engines.common.listing import children
 from clusterbf.models import ABSENT
+from clusterbf.priors.listing import children
 from clusterbf.problem.problem import Problem
 
 

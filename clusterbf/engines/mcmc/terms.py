@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from clusterbf.models import Models
-from clusterbf.problem.least_squares import columns_of
 from clusterbf.problem.problem import Problem
 
 NO_TERMS = np.zeros(0, np.int64)
@@ -13,7 +12,7 @@ NO_TERMS = np.zeros(0, np.int64)
 
 def term_columns(problem: Problem, terms: np.ndarray) -> np.ndarray:
     """The columns of the first term, then those of the second, and so on."""
-    return columns_of(problem, Models(terms[:, None]))
+    return Models(terms[:, None]).columns(problem.widths)
 
 
 def with_mains(problem: Problem, terms: Iterable[int]) -> np.ndarray:

@@ -28,12 +28,12 @@ class GaussianLikelihood(Likelihood):
 
 
 class Gaussian(Family):
-    name = "gaussian"
+    name, needs_rows = "gaussian", False
 
     def working_problem(
         self, design: Design, settings: Settings, reduce: Callable[[Design], Reduction]
     ) -> WorkingProblem:
-        return WorkingProblem(reduce(design), GaussianLikelihood())
+        return WorkingProblem(reduce(design), GaussianLikelihood(), identity=())
 
     def marginal_likelihood(self, problem: Problem) -> GaussianMarginal:
         return GaussianMarginal(problem)

@@ -14,12 +14,12 @@ from itertools import chain
 import numpy as np
 from scipy import sparse
 
+from clusterbf._util.slices import slices, slices_with_progress
 from clusterbf.families.gaussian.draws import ScaleDraws
 from clusterbf.posterior.mixture import Mixture
 from clusterbf.posterior.new_rows import NewRows
 from clusterbf.posterior.quantiles import TailQuantiles
 from clusterbf.posterior.rescaling import in_order, scattered
-from clusterbf.posterior.slices import slices, slices_with_progress
 from clusterbf.problem.least_squares import LeastSquaresFits
 
 MAX_DOUBLE_PRECISION_DRAWS = 400

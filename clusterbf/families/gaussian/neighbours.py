@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from clusterbf._util.slices import slices
 from clusterbf.families.gaussian import interpolation, student
 from clusterbf.families.gaussian.updates import Drop, Projections, TermFits, Updates
 from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.fitter import ModelFitter
 from clusterbf.posterior.model_sets import edited, holds
 from clusterbf.posterior.neighbours import Drops, FlippedMoments, Flips, Neighbours, cut_back
-from clusterbf.posterior.slices import slices
 from clusterbf.problem.least_squares import LeastSquaresFits, fit_models
 
 _FLOPS_PER_UPDATE = 2500

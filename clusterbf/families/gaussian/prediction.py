@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from clusterbf._util.slices import slices, slices_with_progress
 from clusterbf._util.warn import warn
 from clusterbf.design.new_rows import encode, new_weights
 from clusterbf.design.rows import check_aligned
@@ -21,7 +22,6 @@ from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.posterior.moments import MixedMoments, noise_variance
 from clusterbf.posterior.new_rows import NewRows, standardised
 from clusterbf.posterior.sample import ModelSample
-from clusterbf.posterior.slices import slices, slices_with_progress
 from clusterbf.problem.least_squares import fit_models
 from clusterbf.problem.problem import Problem
 

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from clusterbf._util.slices import slices
 from clusterbf.families.gaussian.interpolation import Quadrature
 from clusterbf.families.gaussian.neighbours import GaussianNeighbours
 from clusterbf.families.gaussian.student import student_mixture
@@ -32,7 +33,6 @@ from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.posterior.model_sets import first_occurrences, holds
 from clusterbf.posterior.rescaling import contributing_terms, holding, rescaling
 from clusterbf.posterior.sample import UNLIKELY, ModelSample
-from clusterbf.posterior.slices import slices
 from clusterbf.problem.least_squares import LeastSquaresFits, available_terms, fit_models
 
 ENUMERATION_SECONDS, ENUMERATION_SECONDS_AT_NEED = 0.025, 0.3
@@ -190,7 +190,7 @@ def _from_draws(
     found, used = np.full((3, len(exact_mean)), np.nan), 0
     columns = draws[:256].sum(problem.widths).mean()
     for most in _FIRST_DRAWS, len(draws):
-        seconds = view.fitter.family.fit_seconds(columns)
+        seconds = view.fitter.marginal.fit_seconds(columns)
         seconds = seconds + len(rows) * (_SECONDS_PER_ENTRY + _SECONDS_PER_COLUMN * columns)
         flipped = problem.widths[np.isin(np.arange(problem.p), problem.reported.source[rows])]
         seconds = max(seconds, _SECONDS_PER_INVERSE * np.sum(flipped**3.0))

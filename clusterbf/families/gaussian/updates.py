@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clusterbf._util.slices import slices
 from clusterbf.models import Models
-from clusterbf.posterior.slices import slices
-from clusterbf.problem.least_squares import LeastSquaresFits, columns_of, fit_models
+from clusterbf.problem.least_squares import LeastSquaresFits, fit_models
 from clusterbf.problem.problem import Problem
 
 _ROUNDING = 4 * np.finfo(float).eps
@@ -125,7 +125,7 @@ class Updates:
         self.problem, self.terms, self.exact = problem, terms, exact
         self.layout, self.columns = (
             Layout(problem.widths[terms]),
-            columns_of(problem, Models(terms[None])),
+            Models(terms[None]).columns(problem.widths),
         )
         self._factor = factor = problem.regression.factor
         self._own = factor[:, :-1] if len(terms) == problem.p else factor[:, self.columns]
@@ -143,7 +143,7 @@ class Updates:
         waiting = [np.arange(len(models))] * bool(len(models))
         while waiting:
             positions = waiting.pop()
-            used = np.flatnonzero(np.bincount(columns_of(self.problem, models[positions])))
+            used = np.flatnonzero(np.bincount(models[positions].columns(self.problem.widths)))
             if len(used) > most and len(positions) > 1:
                 waiting += np.array_split(positions, 2)
                 continue

@@ -4,7 +4,7 @@ import numpy as np
 
 from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.design.formula.values import Factor
-from clusterbf.design.response import NO_SUCH_FAMILY, Outcome, ResponseReader
+from clusterbf.design.response import NO_SUCH_FAMILY, ResponseReader, ResponseValues
 from clusterbf.errors import InputError
 from clusterbf.families.glm.problem.distributions import SPECIFICATIONS
 from clusterbf.io.cells import label
@@ -61,11 +61,11 @@ class _BinomialReader(_GlmReader):
 
     def read_columns(
         self, y: np.ndarray, name: str, rows: SelectedRows, weights: np.ndarray | None
-    ) -> Outcome:
+    ) -> ResponseValues:
         if y.shape[1] != 2:
             return super().read_columns(y, name, rows, weights)
         self.check(y, name, rows, weights)
-        return Outcome(y[:, 0].copy(), y.sum(axis=1), f"the first column of {name}")
+        return ResponseValues(y[:, 0].copy(), y.sum(axis=1), f"the first column of {name}")
 
 
 def check_outcomes(

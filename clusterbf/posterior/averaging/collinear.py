@@ -19,11 +19,11 @@ from itertools import product
 
 import numpy as np
 
+from clusterbf._util.slices import slices
 from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.fitter import ModelFitter
 from clusterbf.posterior.model_sets import edited
 from clusterbf.posterior.rescaling import rescaling
-from clusterbf.posterior.slices import slices
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reported import ALWAYS
 
@@ -138,7 +138,7 @@ def allocation(
     """
     problem = fitter.problem
     columns = bases[:256].sum(problem.widths).mean() + sets.sum(problem.widths)
-    cost = 2.0**sets.sizes * fitter.family.fit_seconds(columns)
+    cost = 2.0**sets.sizes * fitter.marginal.fit_seconds(columns)
     cost += _SECONDS_PER_MOMENT * len(problem.fixed_names)
     root = np.sqrt(np.append(inclusion, 1e-300)[sets.positions].max(axis=1))
     counts, single = np.zeros(len(sets), int), sets.sizes == 1

@@ -25,6 +25,6 @@ def passes(chunk, stop):
             raise ZeroDivisionError("a planted fault")
         time.sleep(0.02)
     if not stop[0]:
-        with (gate / "walked").open("a") as log:
+        with (gate / "enumerated").open("a") as log:
             log.write(f"{chunk}\n")
     return not stop[0]

@@ -13,7 +13,7 @@ import numpy as np
 from clusterbf.errors import RunError
 from clusterbf.families.glm.fitting.hyperprior import FOR_DRAWS, FOR_INTEGRALS, hyperprior_grid
 from clusterbf.families.glm.posterior.sample import ModelDraws
-from clusterbf.families.glm.posterior.theta import columns_of
+from clusterbf.families.glm.posterior.theta import theta_positions
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood, rows_of
 from clusterbf.kernel.common.lanes import WIDTH
 from clusterbf.kernel.common.loading import load_kernel
@@ -111,7 +111,7 @@ class Fitter:
         rank, k0 = self._checked(models.positions, chains.fits)[0], self.problem.regression.k0
         widths = k0 + models.sum(self.problem.widths)
         for model in np.flatnonzero(k0 + rank < widths).tolist():
-            columns = columns_of(self.problem, models[model : model + 1])[k0:] - k0
+            columns = theta_positions(self.problem, models[model : model + 1])[k0:] - k0
             factor = self.problem.regression.factor[:, columns]
             row_space = np.linalg.svd(factor, full_matrices=False)[2][: rank[model]]
             slopes = chains.draws[

@@ -95,7 +95,7 @@ class GlmPosterior(ConditionalPosterior, ABC):
         for pair in range(len(self.problem.pairs)):
             found = np.where(np.isnan(found), self.stored_log_bayes_factors(pair, models), found)
         if (lacking := np.isnan(found)).any() and self.likelihood.rows:
-            found[lacking] = self.view.fitter.family.log_bayes_factors(
+            found[lacking] = self.view.fitter.marginal.log_bayes_factors(
                 self.view.prior, models[lacking]
             )
         return found

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
 from clusterbf._util.messages import counted
+from clusterbf._util.slices import slices_with_progress
 from clusterbf._util.warn import warn
 from clusterbf.design.new_rows import encode
 from clusterbf.errors import ReliabilityWarning
@@ -15,7 +16,6 @@ from clusterbf.families.glm.posterior.sample import MEDIAN_AND_SD
 from clusterbf.families.glm.problem.distributions import Distribution
 from clusterbf.options import ReadOptions
 from clusterbf.posterior.new_rows import NewRows, standardised
-from clusterbf.posterior.slices import slices_with_progress
 from clusterbf.problem.problem import Problem
 
 _NUMBERS_AT_ONCE = 1 << 20

@@ -8,18 +8,17 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from clusterbf.models import Models
+from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.rescaling import rescaling
 from clusterbf.problem.problem import Problem
 
 
-def columns_of(problem: Problem, models: Models) -> np.ndarray:
+def theta_positions(problem: Problem, models: Models) -> np.ndarray:
     """The positions in θ of each model's fixed and candidate columns, one model after another."""
     k0 = problem.regression.k0
-    held = np.column_stack([np.full(len(models), problem.p), models.positions])
-    terms = held[held >= 0]
-    widths, ends = np.append(problem.widths, k0)[terms], np.append(k0 + problem.widths.cumsum(), k0)
-    return np.repeat(ends[terms] - widths.cumsum(), widths) + np.arange(widths.sum())
+    fixed = np.zeros((len(models), 1), np.int64)
+    shifted = np.where(models.positions == ABSENT, ABSENT, models.positions.astype(np.int64) + 1)
+    return Models(np.hstack([fixed, shifted])).columns(np.append(k0, problem.widths))
 
 
 def theta_matrix(problem: Problem, models: Models, values: np.ndarray) -> csr_array:
@@ -27,7 +26,7 @@ def theta_matrix(problem: Problem, models: Models, values: np.ndarray) -> csr_ar
     k0 = problem.regression.k0
     starts = np.append(0, (k0 + models.sum(problem.widths)).cumsum())
     shape = len(models), k0 + len(problem.columns)
-    return csr_array((values, columns_of(problem, models), starts), shape)
+    return csr_array((values, theta_positions(problem, models), starts), shape)
 
 
 def reporting(problem: Problem) -> tuple[np.ndarray, csr_array]:

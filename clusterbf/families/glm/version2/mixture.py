@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from clusterbf.families.glm.posterior.sample import GlmAverages
-from clusterbf.families.glm.posterior.theta import columns_of, reporting
+from clusterbf.families.glm.posterior.theta import reporting, theta_positions
 from clusterbf.models import Models
 from clusterbf.posterior.rescaling import scattered
 from clusterbf.problem.problem import Problem
@@ -73,7 +73,7 @@ class NormalFits:
         for width in np.unique(widths).tolist():
             rows = np.flatnonzero(widths == width)
             own = self.numbers[self.places(rows)].reshape(len(rows), width + 2, width)
-            columns = columns_of(problem, self.models[rows]).reshape(len(rows), width)
+            columns = theta_positions(problem, self.models[rows]).reshape(len(rows), width)
             yield NormalBatch(rows, columns, own[:, 0], own[:, 1], own[:, 2:])
 
     def normals(self, problem: Problem) -> Iterator[tuple[NormalBatch, np.ndarray, np.ndarray]]:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import expit, logsumexp
 
+from clusterbf._util.slices import slices_with_progress
 from clusterbf.families.glm.posterior.prediction import LinearRows
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood
 from clusterbf.families.glm.version2.mixture import NormalFits
 from clusterbf.posterior.mixture import Mixture
-from clusterbf.posterior.slices import slices_with_progress
 from clusterbf.problem.problem import Problem
 
 _ROWS_AT_ONCE = 128

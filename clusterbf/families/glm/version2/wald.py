@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import logsumexp
 
-from clusterbf.posterior.slices import slices
+from clusterbf._util.slices import slices
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.hyperpriors import Continuous
 

@@ -9,8 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from clusterbf._util.slices import slices
 from clusterbf.models import Models
 from clusterbf.priors.space import ModelSpace
+
+_CANDIDATES_AT_ONCE = 2**20
 
 
 def children(
@@ -41,6 +44,19 @@ def by_size(
     models, first = np.zeros((1, 0), np.int64), np.zeros(1, np.int64)
     yield models
     while models.shape[1] < space.max_size and (len(order) - first).sum() <= max_tried:
-        models = children(space, order, models, first, len(order))[1]
+        parts = slices(len(models), _CANDIDATES_AT_ONCE // max(len(order), 1))
+        grown = [children(space, order, models[at], first[at], len(order))[1] for at in parts]
+        models = np.concatenate(grown or [np.zeros((0, models.shape[1] + 1), np.int64)])
         first = models[:, -1] + 1
         yield models
+
+
+def models_by_size(space: ModelSpace) -> Iterator[Models]:
+    """The allowed models of size 0, then 1, up to the cap, with no padding."""
+    order = np.argsort([bool(need) for need in space.needs], kind="stable")
+    return (Models(np.sort(order[rows], axis=1)) for rows in by_size(space, order))
+
+
+def allowed_models(space: ModelSpace) -> Models:
+    """Every allowed model, by size."""
+    return Models.joined(list(models_by_size(space)))

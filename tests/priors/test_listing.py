@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clusterbf.engines.common.listing import by_size
+from clusterbf.priors.listing import by_size
 from tests.builders import oracle_of, problem_of, sample
 
 
