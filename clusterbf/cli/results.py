@@ -81,7 +81,8 @@ def predict(
     no_sd, incomplete = table["sd"].isna() & ~empty, empty & ~outside
     cautions = {
         "lack a value that the fit uses, and have no prediction": incomplete,
-        "have no sd: a weight is 0 or missing, or n <= k0 + 2": no_sd,
+        "have no sd: a weight is 0 or missing, or the null model has at most 2 residual degrees "
+        "of freedom": no_sd,
         "lie outside the span of the fitted rows, where the data settle no prediction": outside,
     }
     for caution, rows in cautions.items():
@@ -96,8 +97,8 @@ def say_warnings(result: "Result") -> None:
     """For a command whose output has no room for them."""
     from clusterbf.report.notes import warnings_of
 
-    for doubt in warnings_of([result.view]):
-        typer.echo(doubt, err=True)
+    for warning in warnings_of([result.view]):
+        typer.echo(warning, err=True)
 
 
 def load_under(

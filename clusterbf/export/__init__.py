@@ -1,7 +1,8 @@
-"""Tables as CSV, LaTeX and Markdown, and a whole result as one HTML page."""
+"""Tables as CSV, LaTeX and Markdown, and a whole result as one HTML page.
 
-from clusterbf.export.html import to_html
-from clusterbf.export.paper import paper_table
-from clusterbf.export.tables import to_csv, to_latex, to_markdown
+Each function is imported on first use, so that writing a table does not load matplotlib.
+"""
 
-__all__ = ["paper_table", "to_csv", "to_html", "to_latex", "to_markdown"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

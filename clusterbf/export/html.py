@@ -18,18 +18,24 @@ from pandas.api.types import is_numeric_dtype
 from clusterbf._util.checks import whole
 from clusterbf.errors import InputError
 from clusterbf.export import rounded
-from clusterbf.export import tables as export
+from clusterbf.export.tables import as_text, deliver, destination, flatten
 from clusterbf.plots import across, densities, diagnostics, priors, terms
 from clusterbf.plots.canvas import shorten
 from clusterbf.posterior import tables
 from clusterbf.posterior.view import MANY_TERMS, View
 from clusterbf.report import digits, shown
 from clusterbf.report.notes import cautions, warnings_of
-from clusterbf.report.summary import method, restrictions, shown_coefficients, shown_ratios
+from clusterbf.report.summary import (
+    LOG_NORMALIZER_GLOSS,
+    method,
+    restrictions,
+    shown_coefficients,
+    shown_ratios,
+)
 from clusterbf.result import Result
 
 _MODELS_SHOWN = 20
-_MARK = b'<meta name="generator" content="clusterbf'
+_GENERATOR_TAG = b'<meta name="generator" content="clusterbf'
 
 
 class Block(NamedTuple):
@@ -59,7 +65,7 @@ def to_html(
     """
     draws, seed = whole("The count of draws", draws, 0), whole("The seed", seed, 0)
     if path is not None:
-        _check_replaceable(export.destination(path), force)
+        _check_replaceable(destination(path), force)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("clusterbf.export"),
         autoescape=True,
@@ -74,7 +80,7 @@ def to_html(
         "Model size": _sizes(result),
         "Coefficients": _coefficients(result, draws, seed),
         "Densities": _densities(result, draws),
-        "Terms together": _together(result),
+        "Terms together": _joint_inclusion(result),
         "Residuals": fit,
     }
     page = environment.get_template("report.html").render(
@@ -88,6 +94,7 @@ def to_html(
         method=method(view),
         model_prior=digits.clipped(view.model_prior.label),
         normalizer=digits.with_error(result.log_normalizer, result.log_normalizer_se, 4),
+        normalizer_gloss=LOG_NORMALIZER_GLOSS,
         mean_size=digits.with_error(result.mean_size, 0, 1 if view.sampled else 2),
         r_squared=view.r_squared is not None
         and f"{result.r_squared:.{2 if view.averaged_by_draws else 4}f}",
@@ -95,13 +102,13 @@ def to_html(
         sections={name: blocks for name, each in sections.items() if (blocks := list(each))},
         settings=_settings(result),
     )
-    return export.deliver(page, path)
+    return deliver(page, path)
 
 
 def _check_replaceable(path: Path, force: bool) -> None:
     if path.exists() and not force:
         with path.open("rb") as file:
-            if _MARK not in file.read(500):
+            if _GENERATOR_TAG not in file.read(500):
                 raise InputError(
                     f"{path} exists and is not a clusterbf report. Choose another name, or "
                     "replace it with --force (force=True in Python)."
@@ -121,7 +128,7 @@ def _model_prior(result: Result) -> str:
     return shorten(result.view.model_prior.label, 60)
 
 
-def _beside(seen: Result) -> list[View]:
+def _views_by_prior(seen: Result) -> list[View]:
     """Each prior, under the model prior that `seen` shows."""
     return [seen.under(prior).view for prior in priors.side_by_side(seen)]
 
@@ -132,7 +139,7 @@ def _compared(views: list[View], what: str, count: int = 1) -> pd.DataFrame:
 
 def _probabilities(result: Result, what: str) -> Iterator[Block]:
     for seen in _by_model_prior(result):
-        views, rest = _beside(seen), ""
+        views, rest = _views_by_prior(seen), ""
         if what == "inclusion":
             rows = shown.terms(seen.view)
             rest = shown.left_out(seen.view, rows)
@@ -161,11 +168,12 @@ def _models(result: Result) -> Iterator[Block]:
     if not len(result.view.top):
         yield Block("paragraph", result.view.short_top())
         return
-    top = result.top_models.head(_MODELS_SHOWN).rename(columns={"log_bayes_factor": "log B"})
+    top = result.top_models.head(_MODELS_SHOWN)
+    top = top.rename(columns={"log_bayes_factor": "log Bayes factor"})
     top["terms"] = top["terms"].map(digits.short_label)
     if result.view.sampled:
         top.insert(3, "s.e.", (top["probability"] * result.log_normalizer_se).map(digits.error))
-        top["probability"] = _known(top["probability"], result.view)
+        top["probability"] = _to_known_digits(top["probability"], result.view)
     top.index = pd.RangeIndex(1, len(top) + 1, name="rank")
     yield _figure("Map of the terms in the top models, by sign", terms.top_models, result)
     yield _table(f"The top {len(top)}{' found' * result.view.sampled} under {_pair(result)}", top)
@@ -173,11 +181,11 @@ def _models(result: Result) -> Iterator[Block]:
         ranked = [each for each in priors.side_by_side(seen) if len(seen.under(each).view.top)]
         if len(result.pairs) > 1:
             caption = f"Each prior's top 5 under {_model_prior(seen)}: probabilities"
-            views = _beside(seen)
+            views = _views_by_prior(seen)
             table = _compared(views, "top_models", 5)
             if seen.view.sampled:
                 for head, view in zip(list(table), views, strict=True):
-                    table[head] = _known(table[head], view)
+                    table[head] = _to_known_digits(table[head], view)
             yield _table(caption, table)
         if ranked:
             caption = "Box plots of the models' log probabilities"
@@ -186,7 +194,7 @@ def _models(result: Result) -> Iterator[Block]:
             yield _figure(caption, priors.models_needed, seen, priors=ranked)
 
 
-def _known(probabilities: pd.Series, view: View) -> list[str]:
+def _to_known_digits(probabilities: pd.Series, view: View) -> list[str]:
     return [digits.probability(value, view.errors.log_normalizer) for value in probabilities]
 
 
@@ -219,7 +227,7 @@ def _coefficients(result: Result, draws: int, seed: int) -> Iterator[Block]:
         )
     else:
         del table["mean_se"]
-        table["positive"] = [export.as_text(each, 3) for each in table["positive"]]
+        table["positive"] = [as_text(each, 3) for each in table["positive"]]
     if draws:
         ends = rounded.intervals(result, 0.95, False, draws, seed, None).loc[rows]
         after = list(table).index("sd") + 1
@@ -261,10 +269,10 @@ def _residuals(result: Result, data: Any, reading: dict[str, Any]) -> Iterator[B
         yield _figure(diagnostics.TITLES[kind], diagnostics.draw, result, rows=rows, kind=kind)
 
 
-def _together(result: Result) -> Iterator[Block]:
+def _joint_inclusion(result: Result) -> Iterator[Block]:
     if result.averaged and len(result.terms) > 1:
         for kind in ("joint", "jointness", "jointness_dw"):
-            caption = f"Heat map over pairs of terms: {kind}"
+            caption = f"Heat map over pairs of terms: {terms.PAIRWISE[kind].title}"
             yield _figure(caption, terms.joint_inclusion, result, kind=kind)
 
 
@@ -285,7 +293,7 @@ def _settings(result: Result) -> dict[str, str]:
         "Largest size": str(settings["max_size"]),
         "Most columns": str(settings["max_columns"] or "no limit"),
         "Top models kept": f"{settings['top']:,}",
-        "Model averaging": export.as_text(settings["average"]),
+        "Model averaging": as_text(settings["average"]),
         "Method": method(result.view),
         "Tolerance": f"{settings['tolerance']:g}",
         "Fingerprint of the data": problem.data_fingerprint,
@@ -295,16 +303,14 @@ def _settings(result: Result) -> dict[str, str]:
 
 
 def _table(caption: str, table: pd.DataFrame, decimals: int | None = None) -> Block:
-    flat = export.flatten(table)
+    flat = flatten(table)
     content = {
         "heads": flat.columns.get_level_values(0),
         "kinds": [
             "number" if is_numeric_dtype(kind) or (i and name != "terms") else "text"
             for i, ((name,), kind) in enumerate(flat.dtypes.items())
         ],
-        "rows": [
-            [export.as_text(c, decimals) for c in row] for row in flat.itertuples(index=False)
-        ],
+        "rows": [[as_text(c, decimals) for c in row] for row in flat.itertuples(index=False)],
     }
     return Block("table", caption, content)
 

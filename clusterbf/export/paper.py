@@ -21,8 +21,10 @@ from clusterbf.result import Result
 
 _HEADS = {"inclusion": "Inclusion", "mean": "Mean", "sd": "SD", "positive": "Positive"}
 COLUMNS = tuple(_HEADS)
-_SD_ERROR, _SIGN_ERROR, _SHARE_ERROR = 0.01, 0.002, 0.004
-"""From draws: of an sd, relative; of P(β > 0); and of P(any of several terms is in)."""
+_SIGN_ERROR = 0.002
+"""The Monte Carlo error allowed for in P(β > 0)."""
+_SHARE_ERROR = 0.004
+"""The Monte Carlo error allowed for in P(any of several terms is in), where it comes from draws."""
 
 
 def paper_table(
@@ -140,7 +142,9 @@ def _numbers(result: Result, rows: pd.Index, given: bool, decimals: int | None) 
         places_for(size, 3) if decimals is None else decimals
         for size in sd.where(sd > 0, mean.abs())
     ]
-    sd_places = list(map(places_known, _SD_ERROR * view.averaged_by_draws * sd, most))
+    sd_places = list(
+        map(places_known, digits.SD_RELATIVE_ERROR * view.averaged_by_draws * sd, most)
+    )
     mean_places = map(places_known, se, sd_places if decimals is None else most)
     usual = 3 if decimals is None else decimals
     inclusion_places = digits.decimals(errors, usual, min(usual, 1))

@@ -57,7 +57,7 @@ def to_csv(table: Table, path: str | Path | None = None) -> str:
 
 def _csv(flat: pd.DataFrame, note: str) -> str:
     """A note is the last row."""
-    heads = [_inert(_joined(head)) for head in flat.columns]
+    heads = [_escape_formula(_joined(head)) for head in flat.columns]
     options: dict[str, Any] = {
         "index": False,
         "quoting": csv.QUOTE_NONNUMERIC,
@@ -65,7 +65,8 @@ def _csv(flat: pd.DataFrame, note: str) -> str:
     }
     last = pd.DataFrame([[note] + [""] * (len(heads) - 1)] * bool(note))
     return str(
-        flat.map(_inert).to_csv(header=heads, **options) + last.to_csv(header=False, **options)
+        flat.map(_escape_formula).to_csv(header=heads, **options)
+        + last.to_csv(header=False, **options)
     )
 
 
@@ -73,7 +74,7 @@ def _joined(head: tuple[str, ...]) -> str:
     return ", ".join(filter(None, head))
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 

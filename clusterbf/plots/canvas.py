@@ -26,7 +26,7 @@ FONT = 9
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Without these, matplotlib sets a name such as `US$ per $` as mathematics, or fails on it."""
 
-_LINE = 34
+_LINE_LENGTH = 34
 _INCHES_A_LETTER = 0.075
 
 
@@ -82,18 +82,18 @@ def shorten(name: str, most: int) -> str:
 
 def fold(names: Sequence[str]) -> list[str]:
     """Labels of at most two lines. They are numbered if shortening made any two the same."""
-    labels = [shorten(name, 2 * _LINE) for name in names]
+    labels = [shorten(name, 2 * _LINE_LENGTH) for name in names]
     if len(set(labels)) < len(set(names)):
-        labels = [f"{i}. {shorten(name, 2 * _LINE - 4)}" for i, name in enumerate(names, 1)]
+        labels = [f"{i}. {shorten(name, 2 * _LINE_LENGTH - 4)}" for i, name in enumerate(names, 1)]
     return [_two_lines(label) for label in labels]
 
 
 def _two_lines(label: str) -> str:
     """Broken at the last end of a word, as in `a b`, `a_b` or `a:b`, that lets both lines fit."""
-    if len(label) <= _LINE:
+    if len(label) <= _LINE_LENGTH:
         return label
-    ends = [found.end() for found in re.finditer(r"[ _:…]|\D\.", label[:_LINE])]
-    cut = max((end for end in ends if len(label) - end <= _LINE), default=_LINE)
+    ends = [found.end() for found in re.finditer(r"[ _:…]|\D\.", label[:_LINE_LENGTH])]
+    cut = max((end for end in ends if len(label) - end <= _LINE_LENGTH), default=_LINE_LENGTH)
     return f"{label[:cut].rstrip()}\n{label[cut:].lstrip()}"
 
 

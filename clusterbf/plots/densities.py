@@ -16,8 +16,8 @@ from clusterbf.posterior.rescaling import coefficients_of
 from clusterbf.report import digits
 from clusterbf.result import Result
 
-_USUAL, _MOST = 12, 100
-_VISIBLE = 0.005
+_DEFAULT_PANELS, _MAX_PANELS = 12, 100
+_LEAST_SPIKE = 0.005
 """A smaller spike doesn't stretch the axis to zero."""
 
 
@@ -28,7 +28,7 @@ def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
     there are 12 panels, and the first is returned. Axes of your own hold one.
     """
     view, reported = result.view, result.problem.reported
-    room = 1 if isinstance(ax, Axes) else _USUAL if terms is None else _MOST
+    room = 1 if isinstance(ax, Axes) else _DEFAULT_PANELS if terms is None else _MAX_PANELS
     rows = _rows(result, terms)
     if terms is not None and len(rows) > room:
         raise InputError(
@@ -79,7 +79,7 @@ def _draw(ax: Axes, found: Density) -> None:
     top = 1.08 * found.height.max(initial=0) or 1.0
     ax.fill_between(found.at, found.height, color=PALE, lw=0)
     ax.plot(found.at, found.height, color=INK, lw=1.3)
-    if found.spike >= _VISIBLE:
+    if found.spike >= _LEAST_SPIKE:
         across = ax.get_xaxis_transform()
         ax.plot([0, 0], [0, found.spike], color=RED, lw=2, solid_capstyle="butt", transform=across)
         ax.plot(0, found.spike, "o", color=RED, ms=4.5, transform=across, clip_on=False)

@@ -17,7 +17,7 @@ from clusterbf.posterior.observed import Observed, Source, chosen
 from clusterbf.result import Result
 
 TITLES = {"fitted": "Residuals against fitted values", "normal": "Normal quantile plot"}
-_MOST_VECTOR = 2000
+_MAX_VECTOR_POINTS = 2000
 """More points are drawn as an image, to keep a PDF or SVG small."""
 _ROWS_A_BIN, _MOST_BINS = 20, 20
 
@@ -74,12 +74,12 @@ def draw(result: Result, rows: pd.DataFrame, ax: Canvas, kind: str) -> Axes:
     rows = rows.sort_values("fitted" if kind == "fitted" else "residual")
     y = rows["residual"].to_numpy()
     x = rows["fitted"].to_numpy() if kind == "fitted" else ndtri((np.arange(count) + 0.5) / count)
-    faint = kind == "fitted" and count > _MOST_VECTOR
+    faint = kind == "fitted" and count > _MAX_VECTOR_POINTS
     style: dict[str, Any] = (
         {"ms": 4, "mfc": "none", "mew": 0.8} if count <= 500 else {"ms": 2.5, "mew": 0}
     )
-    alpha = max((_MOST_VECTOR / count) ** 0.5 / 2, 0.05) if faint else 1
-    ax.plot(x, y, "o", color=INK, alpha=alpha, rasterized=count > _MOST_VECTOR, **style)
+    alpha = max((_MAX_VECTOR_POINTS / count) ** 0.5 / 2, 0.05) if faint else 1
+    ax.plot(x, y, "o", color=INK, alpha=alpha, rasterized=count > _MAX_VECTOR_POINTS, **style)
     if kind == "fitted":
         ax.axhline(0, color=GREY, lw=0.8, ls=":")
         line = _trend(ax, x, y)

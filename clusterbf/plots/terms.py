@@ -1,8 +1,10 @@
 """Figures with a row for each term or column, under the pair of priors that the result shows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
@@ -12,31 +14,41 @@ from clusterbf._util.checks import whole
 from clusterbf.errors import unknown
 from clusterbf.plots import canvas
 from clusterbf.plots.canvas import FONT, GREY, INK, LITERAL, ORANGE, PALE, RED, Canvas
-from clusterbf.posterior import joint_inclusion as together
+from clusterbf.posterior import joint_inclusion as pairwise
 from clusterbf.posterior.model_signs import signs
 from clusterbf.posterior.rescaling import standard_units
 from clusterbf.posterior.view import MANY_TERMS
 from clusterbf.report import digits, shown
 from clusterbf.result import Result
 
-Terms = int | together.Named | None
+Terms = int | pairwise.Named | None
 
 _MOST_CELLS_WITH_NUMBERS = 10
 _SIGNS = {-1: ("negative", ORANGE), 0: ("no one sign", "#8c8c8c"), 1: ("positive", INK)}
 """They differ in lightness too, for print."""
-_JOINT = {
-    "joint": (together.joint_inclusion, "Joint inclusion probabilities", "P(both are in)"),
-    "conditional": (
-        together.conditional_inclusion,
-        "Conditional inclusion",
-        "P(row is in | column is in)",
+
+
+class PairwiseMeasure(NamedTuple):
+    """A quantity over pairs of terms: its table, the figure's title and the colour bar's label."""
+
+    table: Callable[..., pd.DataFrame]
+    title: str
+    meaning: str
+
+
+PAIRWISE = {
+    "joint": PairwiseMeasure(
+        pairwise.joint_inclusion, "Joint inclusion probabilities", "P(both are in)"
     ),
-    "jointness": (
-        together.jointness,
-        "Jointness of Ley and Steel",
-        "P(both are in) / P(just one is in)",
+    "conditional": PairwiseMeasure(
+        pairwise.conditional_inclusion, "Conditional inclusion", "P(row is in | column is in)"
     ),
-    "jointness_dw": (together.jointness_dw, "Jointness of Doppelhofer and Weeks", "log odds ratio"),
+    "jointness": PairwiseMeasure(
+        pairwise.jointness, "Jointness of Ley and Steel", "P(both are in) / P(just one is in)"
+    ),
+    "jointness_dw": PairwiseMeasure(
+        pairwise.jointness_dw, "Jointness of Doppelhofer and Weeks", "log odds ratio"
+    ),
 }
 
 
@@ -48,7 +60,7 @@ def ordered(result: Result, sort: bool, terms: Terms, also: Sequence[int] = ()) 
     elif isinstance(terms, int | np.integer):
         chosen = np.sort(view.most_probable(whole("The number of terms", terms)))
     else:
-        chosen = together.named(view, terms)
+        chosen = pairwise.named(view, terms)
     return chosen[np.argsort(-view.posterior.inclusion[chosen].round(12) * sort, kind="stable")]
 
 
@@ -156,9 +168,9 @@ def joint_inclusion(
     terms: Terms = None,
 ) -> Axes:
     """A heat map over pairs of terms: "joint", "conditional", "jointness" or "jointness_dw"."""
-    if kind not in _JOINT:
-        raise unknown("kind", str(kind), _JOINT)
-    table, title, meaning = _JOINT[kind]
+    if kind not in PAIRWISE:
+        raise unknown("kind", str(kind), PAIRWISE)
+    table, title, meaning = PAIRWISE[kind]
     view, order = result.view, ordered(result, sort, terms)
     values = table(view, order).to_numpy()
     labels = across = labels_of(result.terms, order)

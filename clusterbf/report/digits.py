@@ -10,7 +10,7 @@ from clusterbf._util.messages import count_text
 from clusterbf.posterior.tables import listed
 from clusterbf.posterior.view import View, label
 
-_SD_ERROR = 0.01
+SD_RELATIVE_ERROR = 0.01
 """Roughly the relative error of a standard deviation from draws."""
 LARGEST_RATIO = 1e12
 """An odds or rate ratio beyond this, or its reciprocal, is shown as a bound."""
@@ -90,9 +90,9 @@ def coefficients(table: pd.DataFrame) -> pd.DataFrame:
     se, drawn = table["mean_se"], bool(table["mean_se"].any())
     errors = {
         "mean": se,
-        "sd": _SD_ERROR * drawn * table["sd"],
+        "sd": SD_RELATIVE_ERROR * drawn * table["sd"],
         "mean_given_inclusion": se / table["inclusion"].where(se > 0, 1),
-        "sd_given_inclusion": _SD_ERROR * drawn * table["sd_given_inclusion"],
+        "sd_given_inclusion": SD_RELATIVE_ERROR * drawn * table["sd_given_inclusion"],
     }
     texts = {name: list(map(known, table[name], each)) for name, each in errors.items()}
     if "positive" in table:

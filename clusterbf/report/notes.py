@@ -15,9 +15,9 @@ from clusterbf.problem.reported import ALWAYS
 from clusterbf.report import shown
 from clusterbf.report.digits import pair_label, short_label
 
-_WORTH_SAYING = 5e-5
-_PRESSING_ON_CAP = 0.05
-_ROUGH_SIGN = 1e-3
+_LEAST_SATURATED_MASS = 5e-5
+_LEAST_MASS_AT_MAX_SIZE = 0.05
+_MAX_SIGN_ERROR = 1e-3
 _NEAR_ONE, _EXTREME_RATIO = 0.01, 1e4
 _STRONG_EVIDENCE = 20
 """A Bayes factor that a reader would expect to select something."""
@@ -42,15 +42,15 @@ def cautions(view: View) -> tuple[str, ...]:
 
 def warnings_of(views: Sequence[View]) -> list[str]:
     """What a reader must know before anything else: overdispersion, and pairs not converged."""
-    by_doubt: dict[str, list[str]] = {}
+    by_warning: dict[str, list[str]] = {}
     for view in views:
         if view.sampled and view.errors.warning:
-            by_doubt.setdefault(view.errors.warning, []).append(pair_label(view))
+            by_warning.setdefault(view.errors.warning, []).append(pair_label(view))
     likelihood = views[0].problem.likelihood
     said = [likelihood.warning] if likelihood.warning else []
-    for doubt, pairs in by_doubt.items():
+    for warning, pairs in by_warning.items():
         under = f" under {'; '.join(pairs)}" if len(pairs) < len(views) else ""
-        said.append(f"NOT CONVERGED{under}. {doubt}")
+        said.append(f"NOT CONVERGED{under}. {warning}")
     return said
 
 
@@ -100,16 +100,16 @@ def _on_empty_median_model(view: View) -> list[str]:
 
 def _on_models(view: View) -> list[str]:
     problem, cap, said = view.problem, view.problem.space.max_size, []
-    if view.posterior.saturated >= _WORTH_SAYING:
+    if view.posterior.saturated >= _LEAST_SATURATED_MASS:
         said.append(
             "Saturated models, which fit any response exactly and have a Bayes factor of 1, hold "
             f"{view.posterior.saturated:.4g} of the probability. --max-size can rule them out."
         )
     at_cap = view.posterior.dimension[cap]
-    if at_cap >= _PRESSING_ON_CAP and problem.space.capped:
+    if at_cap >= _LEAST_MASS_AT_MAX_SIZE and problem.space.capped:
         said.append(
             f"Models of size {cap}, the largest allowed, hold {at_cap:.2f} of the "
-            f"probability. {_wider(problem.space)} may change the answer."
+            f"probability. {_remedy_for_size_limit(problem.space)} may change the answer."
         )
     if not problem.space.allows(view.median_model).all():
         said.append("The median probability model is not one of the allowed models.")
@@ -130,7 +130,7 @@ def _on_sampling(view: View) -> list[str]:
     return [unsure] * bool(close.any())
 
 
-def _wider(space: ModelSpace) -> str:
+def _remedy_for_size_limit(space: ModelSpace) -> str:
     """What it takes to allow a larger model."""
     if space.max_columns is None or replace(space, max_size=space.max_size + 1).counts[-1]:
         return "A larger --max-size"
@@ -179,11 +179,11 @@ def _on_coefficients(view: View) -> list[str]:
 def _on_signs(view: View) -> list[str]:
     if not view.averaged:
         return []
-    if not (rough := view.signs.se > _ROUGH_SIGN).any():
+    if not (rough := view.signs.se > _MAX_SIGN_ERROR).any():
         return []
     return [
         "The probability of a positive sign comes from draws. Its standard error is above "
-        f"{_ROUGH_SIGN:g}, and up to {view.signs.se[rough].max():#.2g}, for "
+        f"{_MAX_SIGN_ERROR:g}, and up to {view.signs.se[rough].max():#.2g}, for "
         f"{listed(list(compress(view.problem.reported.names, rough)))}."
     ]
 

@@ -7,7 +7,7 @@ import numpy as np
 from clusterbf.posterior.rescaling import coefficients_of
 from clusterbf.posterior.view import MANY_TERMS, View
 
-_USUAL = 30
+_DEFAULT_COUNT = 30
 TOP_MODELS = 5
 """The models that a summary lists."""
 LEAST_SHOWN = 5e-5
@@ -18,7 +18,7 @@ def term_count(view: View) -> int:
     """All of up to 100 terms. Of more, 30, or the median model's if it has up to 100."""
     if view.problem.p <= MANY_TERMS:
         return view.problem.p
-    return int(np.clip(view.median_model.sizes[0], _USUAL, MANY_TERMS))
+    return int(np.clip(view.median_model.sizes[0], _DEFAULT_COUNT, MANY_TERMS))
 
 
 def terms(view: View) -> np.ndarray:
@@ -42,7 +42,7 @@ def sizes(views: Sequence[View]) -> np.ndarray:
     found = np.flatnonzero(highest >= LEAST_SHOWN)
     if views[0].problem.p <= MANY_TERMS:
         return found
-    return np.sort(found[np.argsort(-highest[found], kind="stable")[:_USUAL]])
+    return np.sort(found[np.argsort(-highest[found], kind="stable")[:_DEFAULT_COUNT]])
 
 
 def left_out(view: View, shown: np.ndarray) -> str:

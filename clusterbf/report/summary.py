@@ -1,24 +1,23 @@
 """A result in a few tables, as plain text and as HTML."""
 
 import html
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from rich.cells import cell_len, chop_cells
 
 from clusterbf._util.messages import counted
 from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
-from clusterbf.report import digits, shown
+from clusterbf.report import digits, shown, terminal
 from clusterbf.report.notes import advice_on_units, cautions, warnings_of
 
 Block: TypeAlias = str | pd.DataFrame
 """A paragraph, or a table of text whose first column names the rows."""
 
-_PADDING = 2
+LOG_NORMALIZER_GLOSS = "log marginal likelihood against the null model"
+
 _HEADS = {
     "mean_se": "s.e.",
     "mean_given_inclusion": "mean if in",
@@ -29,14 +28,10 @@ _STYLE = "<style>.clusterbf tr > :first-child { text-align: left !important; }</
 
 
 def as_text(views: Sequence[View], width: int) -> str:
-    parts = []
-    for block in _blocks(views):
-        if isinstance(block, str):
-            lines = [_printable(line) for line in block.split("\n")]
-            parts.append("\n".join(_wrap(line, width) for line in lines))
-        else:
-            parts += [_draw(piece, width) for piece in _split(block, width)]
-    return "\n\n".join(parts)
+    return "\n\n".join(
+        terminal.paragraph(block, width) if isinstance(block, str) else terminal.table(block, width)
+        for block in _blocks(views)
+    )
 
 
 def as_html(views: Sequence[View]) -> str:
@@ -112,7 +107,7 @@ def _heading(view: View) -> str:
         f"In every model: {', '.join(problem.fixed) or 'nothing'}",
         f"Prior {view.prior.name}, model prior {digits.clipped(view.model_prior.label)}",
         *([f"Dilution: {problem.dilution.power:g}"] if problem.dilution else []),
-        f"Log normaliser {digits.with_error(*normalizer, 4)}",
+        f"Log normaliser {digits.with_error(*normalizer, 4)}: {LOG_NORMALIZER_GLOSS}",
     ]
     size_se = float(np.linalg.norm(view.errors.inclusion))
     mean = f"Mean size {view.mean_size:.{digits.decimals(size_se, 2)}f}"
@@ -134,7 +129,10 @@ def _probabilities(views: Sequence[View], under: str) -> Iterator[Block]:
         yield shown.left_out(first, terms)
     others = max(np.delete(view.dimension, sizes).max(initial=-1) for view in views)
     rest = "round to 0" if others < shown.LEAST_SHOWN else "are less probable"
-    yield f"Dimension probabilities{under}" + f" (other sizes {rest})" * bool(others >= 0)
+    yield (
+        f"Dimension probabilities{under}, by number of terms"
+        + f" (other sizes {rest})" * bool(others >= 0)
+    )
     found = [(view.posterior.dimension[sizes], view.errors.dimension[sizes]) for view in views]
     prior = first.model_prior.dimension[sizes]
     yield _table("size", list(map(str, sizes)), prior, heads, found, first.sampled)
@@ -171,7 +169,8 @@ def _top_models(view: View, under: str) -> Iterator[Block]:
     }
     if view.sampled:
         table["s.e."] = [digits.error(value * se) for value in probability[: shown.TOP_MODELS]]
-    yield pd.DataFrame(table | {"log B": [f"{value:.3f}" for value in head.log_bayes_factor]})
+    table["log Bayes factor"] = [f"{value:.3f}" for value in head.log_bayes_factor]
+    yield pd.DataFrame(table)
 
 
 def _pairs(views: Sequence[View]) -> Iterator[Block]:
@@ -183,7 +182,7 @@ def _pairs(views: Sequence[View]) -> Iterator[Block]:
         se = view.errors.log_normalizer
         row = {
             "priors": digits.pair_label(view, ", "),
-            "log norm": f"{view.posterior.log_normalizer:.{digits.decimals(se, 3, 0)}f}",
+            "log normaliser": f"{view.posterior.log_normalizer:.{digits.decimals(se, 3, 0)}f}",
         }
         if view.sampled:
             row["s.e."] = digits.error(se)
@@ -211,6 +210,7 @@ def _coefficients(view: View, under: str) -> Iterator[Block]:
     text.columns = pd.Index([_HEADS.get(name, name) for name in text])
     text.insert(0, "column", [name + " *" * (not ok) for name, ok in table["identified"].items()])
     yield text
+    yield '"If in" means given that the term is in the model.'
     if (likelihood := view.problem.likelihood).ratios:
         yield f"{likelihood.ratios.capitalize()} given inclusion: medians and 95% intervals"
         ratios, advice = shown_ratios(view)
@@ -230,62 +230,3 @@ def shown_ratios(view: View) -> tuple[pd.DataFrame, str]:
 def shown_coefficients(view: View) -> pd.DataFrame:
     fixed = np.arange(len(view.problem.fixed_names))
     return view.coefficients().iloc[np.append(fixed, shown.coefficients(view, shown.terms(view)))]
-
-
-def _printable(text: str) -> str:
-    """Spells out control characters, so that a name can't steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def _wrap(line: str, width: int) -> str:
-    return textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
-
-
-def _widths(table: pd.DataFrame, width: int) -> list[int]:
-    """What each column needs. A heading may wrap, and so may a name past 3/8 of the line."""
-    cells = [max(map(cell_len, table[head])) for head in table]
-    heads = [min(cell_len(head), width // 5) for head in table]
-    return list(map(max, [min(cells[0], 3 * width // 8), *cells[1:]], heads))
-
-
-def _split(table: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
-    """As many columns at a time as fit beside the first."""
-    first, *others = _widths(table, width)
-    taken: list[str] = []
-    used = first
-    for head, need in zip(table.columns[1:], others, strict=True):
-        if taken and used + need + _PADDING > width:
-            yield table[[table.columns[0], *taken]]
-            taken, used = [], first
-        taken.append(head)
-        used += need + _PADDING
-    yield table[[table.columns[0], *taken]]
-
-
-def _draw(table: pd.DataFrame, width: int) -> str:
-    """Names go to the left and numbers to the right, under headings that end on one line."""
-    _, *needs = _widths(table, width)
-    spare = width - sum(need + _PADDING for need in needs)
-    heads = [
-        _folded(textwrap.fill(_printable(head), room, break_on_hyphens=False), room)
-        for head, room in zip(table, [spare, *needs], strict=True)
-    ]
-    height = max(map(len, heads))
-    lines = list(zip(*([""] * (height - len(head)) + head for head in heads), strict=True))
-    for name, *cells in table.itertuples(index=False):
-        first, *rest = _folded(_wrap(_printable(name), spare), spare)
-        lines += [(first, *cells), *((line, *[""] * len(cells)) for line in rest)]
-    names = max(cell_len(line[0]) for line in lines)
-
-    def drawn(name: str, *cells: str) -> str:
-        sized = zip(cells, needs, strict=True)
-        right = (" " * (need + _PADDING - cell_len(cell)) + cell for cell, need in sized)
-        return "".join([name, " " * (names - cell_len(name)), *right]).rstrip()
-
-    text = [drawn(*line) for line in lines]
-    return "\n".join([*text[:height], "-" * (names + width - spare), *text[height:]])
-
-
-def _folded(text: str, room: int) -> list[str]:
-    """Its lines, cut again where wide characters make them too long for the terminal."""
-    return [piece for line in text.split("\n") for piece in chop_cells(line, room) or [""]]

@@ -17,9 +17,7 @@ import numpy as np
 from clusterbf._util import hdf
 from clusterbf._util.hdf import Nested
 from clusterbf.design.coding import Coding, Variable
-from clusterbf.families.registry import (
-    family_named,
-)
+from clusterbf.families.registry import family_named
 from clusterbf.models import Models
 from clusterbf.posterior.records import Averages, FullRecord, Ranking, SizeSums, Stored, Subtrees
 from clusterbf.priors.coefficients import Prior

@@ -4,6 +4,7 @@ import csv
 import io
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -121,3 +122,11 @@ def test_bad_arguments(result, tmp_path):
         export.to_csv(result)
     with pytest.raises(cbf.InputError, match="decimals"):
         export.to_latex(result.inclusion, decimals=-1)
+
+
+def test_writing_a_table_does_not_load_matplotlib():
+    code = (
+        "import sys; from clusterbf.export import paper_table, to_csv; import clusterbf.plots; "
+        "sys.exit('matplotlib' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

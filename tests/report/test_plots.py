@@ -205,7 +205,7 @@ def test_models_needed(result, truncated, oracle):
 
 
 @pytest.mark.parametrize("plot", EVERY)
-@pytest.mark.parametrize("case", ["result", "wide"])
+@pytest.mark.parametrize("case", ["result", pytest.param("wide", marks=pytest.mark.slow)])
 def test_no_text_is_clipped_or_overlaps(plot, case, request):
     figure = Figure()
     ax = plot(request.getfixturevalue(case), ax=figure)

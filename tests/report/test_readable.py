@@ -39,9 +39,21 @@ def in_awkward_units():
     return fit(scaled, family="binomial")
 
 
-def test_ratios_can_be_told_from_one_and_vast_ones_are_bounds(in_awkward_units):
+def test_the_summary_bounds_vast_ratios_and_advises_on_units(in_awkward_units):
+    text = in_awkward_units.summary(500)
+    assert re.search(r"x0( +1\.00000\d+){3}\nx1( +>1e\+12){3}\nx2( +<1e-12){3}", text)
+    assert "change in x0, x1, x2." in text
+
+
+@pytest.fixture(scope="module")
+def awkward_page(in_awkward_units):
+    return export.to_html(in_awkward_units, draws=0)
+
+
+@pytest.mark.slow
+def test_ratios_can_be_told_from_one_and_vast_ones_are_bounds(in_awkward_units, awkward_page):
     result = in_awkward_units
-    ratios, page = result.ratios(), export.to_html(result, draws=0)
+    ratios, page = result.ratios(), awkward_page
     ends = ratios.loc["x0", ["ratio_given_inclusion", "lower", "upper"]].to_numpy(float)
     for text in result.summary(), page, export.to_markdown(ratios), export.to_latex(ratios):
         shown = np.array(re.findall(r"1\.00000\d+", text)[-3:], float)
@@ -52,12 +64,18 @@ def test_ratios_can_be_told_from_one_and_vast_ones_are_bounds(in_awkward_units):
     assert repr(float(ends[0])) in export.to_csv(ratios)
 
 
-def test_only_awkward_units_get_advice(in_awkward_units):
-    for text in in_awkward_units.summary(500), export.to_html(in_awkward_units, draws=0):
+@pytest.mark.slow
+def test_only_awkward_units_get_advice(in_awkward_units, awkward_page):
+    for text in in_awkward_units.summary(500), awkward_page:
         assert re.search(r"change in x0, x1, x2\..*ratios\(per=", text)
     assert "per=" not in fit(outcome_table(400, [1, 0, -1]), family="binomial").summary(500)
 
 
+def test_the_summary_says_that_robust_is_a_prior():
+    assert "posterior (robust prior)" in fit(table(), prior=["robust", "bic"])._repr_html_()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"prior": ["robust", "bic"]}, {"model_prior": ["auto", "uniform"]}]
 )

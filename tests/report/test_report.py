@@ -68,6 +68,7 @@ def test_tables_settings_and_notes(result, page):
     assert {*result.notes, result.settings["formula"], "robust; bic"} < set(page.texts)
 
 
+@pytest.mark.slow
 def test_a_result_with_no_averages_and_no_provable_top_models():
     result = cbf.fit_arrays(*regression(30, 8), top=1).under(model_prior=[0] * 7 + [1, 0])
     page = Page(export.to_html(result))
@@ -76,12 +77,14 @@ def test_a_result_with_no_averages_and_no_provable_top_models():
     assert len(page.figures()) >= 3
 
 
+@pytest.mark.slow
 def test_one_term_and_too_few_rows_for_a_variance():
     page = Page(export.to_html(cbf.fit_arrays(X[:3, :1], Y[:3]), draws=100))
     assert "Coefficients with their intervals" in page.figures()
     assert "nan" not in page.texts
 
 
+@pytest.mark.slow
 def test_a_run_that_skipped_models_says_so_in_the_notes_and_the_figures():
     result = cbf.fit_arrays(*regression(400, 14), prior=["robust", "bic"], tolerance=0.01)
     assert result.omitted_mass_bound > 0

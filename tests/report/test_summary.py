@@ -58,3 +58,10 @@ def test_a_size_cap_that_holds_the_posterior_back_is_noted():
     capped = fit(data, max_size=1)
     assert f"the largest allowed, hold {capped.dimension[1]:.2f}" in " ".join(capped.notes)
     assert fit(data, max_size=10).notes == ()
+
+
+def test_it_explains_its_labels():
+    text = words(fit(table()).summary())
+    assert "log marginal likelihood against the null model" in text
+    assert "probability log Bayes factor" in text
+    assert '"If in" means given that the term is in the model.' in text

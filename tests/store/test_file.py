@@ -22,13 +22,21 @@ def result(data):
     return fit(data, prior=["robust", "bric"], model_prior=["uniform", {"a b": 0.9}], top=6)
 
 
+@pytest.fixture(scope="module")
+def saved_bytes(result, tmp_path_factory):
+    result.save(path := tmp_path_factory.mktemp("saved") / "run.h5")
+    return path.read_bytes()
+
+
 @pytest.fixture
-def path(result, tmp_path):
-    result.save(tmp_path / "run.h5")
+def path(saved_bytes, tmp_path):
+    """A copy of the saved result, which the test may damage."""
+    (tmp_path / "run.h5").write_bytes(saved_bytes)
     return tmp_path / "run.h5"
 
 
-def test_the_file_alone_answers_everything(result, data, path):
+def test_the_file_alone_answers_everything(result, data, tmp_path):
+    result.save(path := tmp_path / "run.h5")
     loaded = cbf.load(str(path))
     assert loaded.to_dict() == result.to_dict()
     assert loaded.summary() == result.summary()
@@ -119,13 +127,21 @@ def test_it_has_no_heap_of_text_which_hdf5_could_read_without_end(path):
     assert b"GCOL" not in path.read_bytes()
 
 
-def test_the_checksum_covers_every_dataset_and_label(path):
+@pytest.mark.parametrize("step", [20, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_checksum_covers_every_dataset_and_label(data, tmp_path, step):
+    """One pair of priors has every kind of dataset, in a file that is quicker to read."""
+    fit(data, model_prior={"a b": 0.9}, top=6).save(path := tmp_path / "run.h5")
     content, names = path.read_bytes(), []
     with h5py.File(path) as file:
         file.visititems(lambda name, item: names.append(name) if getattr(item, "size", 0) else None)
     by_kind = {re.sub(r"\d+", "", name): name for name in names}
     assert len(by_kind) > 90
-    for name in [*by_kind.values(), "package_version", "fingerprint", "data_fingerprint"]:
+    for name in [
+        *list(by_kind.values())[::step],
+        "package_version",
+        "fingerprint",
+        "data_fingerprint",
+    ]:
         path.write_bytes(content)
         with h5py.File(path, "r+") as file:
             if name in file.attrs:

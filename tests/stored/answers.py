@@ -1,7 +1,6 @@
 """All that a stored result is asked, through documented names alone, as plain JSON values."""
 
 import json
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ from matplotlib.figure import Figure
 import clusterbf as cbf
 
 HERE = Path(__file__).parent
-SIGNS = "  P(>0) if in"
 NEW_MODEL_PRIOR = "beta-binomial(2, 3)"
 
 
@@ -95,19 +93,9 @@ def answers(result):
     def draws_of_the_last_pair():
         return plain(result.under(*result.pairs[-1]).draws(12, seed=2).coefficients)
 
-    def summary():
-        """Less the lines and the column of signs that release 0.1.0 didn't have."""
-        lines = result.summary().splitlines()
-        lines = [line for line in lines if not line.startswith(("Method: ", "Mean size "))]
-        for head in (i for i, line in enumerate(lines) if line.endswith(SIGNS)):
-            table = list(takewhile(bool, lines[head:]))
-            width = len(lines[head]) - len(SIGNS)
-            lines[head : head + len(table)] = [line[:width].rstrip() for line in table]
-        return lines
-
     questions = {
         "json": result.to_dict,
-        "summary": summary,
+        "summary": lambda: result.summary().splitlines(),
         "covariance": lambda: plain(result.covariance),
         "jointness": lambda: plain(result.jointness),
         "top models compared": lambda: numbered(result.compare("top_models", 3)),

@@ -2,22 +2,27 @@
 
 import numpy as np
 
-from clusterbf._util.hdf import Nested
+from clusterbf._util.hdf import Nested, attributes_of, members_of
 from clusterbf.families.base import Family
 from clusterbf.models import Models
 from clusterbf.posterior.records import DrawnAverages
 
+# Datasets that hold the attribute of the same name, as it is.
+_MOMENTS = (
+    "mean",
+    "mean_se",
+    "variance",
+    "inclusion",
+    "mean_given",
+    "variance_given",
+    "slopes",
+    "noise",
+)
+
 
 def pack_drawn_averages(averages: DrawnAverages, family: Family) -> Nested:
     return {
-        "mean": averages.mean,
-        "mean_se": averages.mean_se,
-        "variance": averages.variance,
-        "inclusion": averages.inclusion,
-        "mean_given": averages.mean_given,
-        "variance_given": averages.variance_given,
-        "slopes": averages.slopes,
-        "noise": averages.noise,
+        **attributes_of(averages, _MOMENTS),
         "drawn": averages.drawn.positions,
         "weights": averages.weights,
         "covariance": averages.covariance,
@@ -29,14 +34,7 @@ def pack_drawn_averages(averages: DrawnAverages, family: Family) -> Nested:
 def unpack_drawn_averages(stored: Nested, family: Family) -> DrawnAverages:
     count = len(stored["drawn"])
     common = DrawnAverages(
-        mean=stored["mean"],
-        mean_se=stored["mean_se"],
-        variance=stored["variance"],
-        inclusion=stored["inclusion"],
-        mean_given=stored["mean_given"],
-        variance_given=stored["variance_given"],
-        slopes=stored["slopes"],
-        noise=stored["noise"],
+        **members_of(stored, _MOMENTS),
         drawn=Models(stored["drawn"]),
         weights=stored.get("weights", np.full(count, 1 / count)),
         covariance=stored.get("covariance", np.zeros((0, 0))),

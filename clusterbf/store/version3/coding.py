@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clusterbf._util.hdf import Nested, as_list, numbered
+from clusterbf._util.hdf import Nested, as_list, attributes_of, members_of, numbered
 from clusterbf.design.coding import CodedTerm, Coding, Variable
 from clusterbf.design.effects.absorbed import FixedEffects
 from clusterbf.design.formula.functions import State
+
+# Datasets that hold the attribute of the same name, as it is.
+_ABSORBED = ("columns", "cells", "weights", "effects")
 
 
 def pack_coding(coding: Coding) -> Nested:
@@ -49,26 +52,25 @@ def unpack_coding(stored: Nested) -> Coding:
             plain=bool(stored["plain"][i]),
             levels=list(levels) or None,
             width=int(stored["widths"][i]),
-            states=_states(stored["learned"].get(str(i), {})),
+            states=_unpack_states(stored["learned"].get(str(i), {})),
         )
 
     return Coding(
         intercept=bool(stored["intercept"]),
         variables=[variable(i, name) for i, name in enumerate(stored["names"])],
-        fixed=_recipes(stored["fixed"]),
-        candidates=_recipes(stored["candidates"]),
+        fixed=_unpack_recipes(stored["fixed"]),
+        candidates=_unpack_recipes(stored["candidates"]),
         text=list(stored["text"]),
         order=list(stored["order"]) or None,
-        weights=stored["weights"],
-        weight_states=_states(stored["weights_learned"]),
+        weight_states=_unpack_states(stored["weights_learned"]),
         missing=list(stored["missing"]),
         labels={
             each["column"]: dict(zip(each["levels"], each["numbers"].tolist(), strict=True))
             for each in as_list(stored["labels"])
         },
-        absorbed=_absorbed(stored["absorbed"]) if "absorbed" in stored else None,
+        absorbed=_unpack_absorbed(stored["absorbed"]) if "absorbed" in stored else None,
         offsets=[
-            Variable(each["name"], plain=False, states=_states(each["learned"]))
+            Variable(each["name"], plain=False, states=_unpack_states(each["learned"]))
             for each in as_list(stored["offsets"])
         ],
     )
@@ -76,25 +78,20 @@ def unpack_coding(stored: Nested) -> Coding:
 
 def _pack_absorbed(absorbed: FixedEffects) -> Nested:
     return {
-        "columns": absorbed.columns,
+        **attributes_of(absorbed, _ABSORBED),
         "factors": numbered(map(np.array, absorbed.factors)),
         "labels": numbered(absorbed.labels),
-        "cells": absorbed.cells,
-        "weights": absorbed.weights,
         "basis": absorbed.basis,
-        "effects": absorbed.effects,
     }
 
 
-def _absorbed(stored: Nested) -> FixedEffects:
+def _unpack_absorbed(stored: Nested) -> FixedEffects:
     return FixedEffects(
-        columns=stored["columns"],
+        **members_of(stored, _ABSORBED),
         factors=tuple(tuple(each.tolist()) for each in as_list(stored["factors"])),
         labels=tuple(as_list(stored["labels"])),
-        cells=stored["cells"],
         weights=stored["weights"],
         basis=stored["basis"].astype(bool),
-        effects=stored["effects"],
     )
 
 
@@ -102,7 +99,7 @@ def _pack_states(states: Sequence[State]) -> Nested:
     return numbered({k: np.array(x, float) for k, x in each.items()} for each in states)
 
 
-def _states(stored: Nested) -> list[State]:
+def _unpack_states(stored: Nested) -> list[State]:
     return [{k: np.asarray(x).tolist() for k, x in each.items()} for each in as_list(stored)]
 
 
@@ -112,7 +109,7 @@ def _pack_recipes(recipes: Sequence[CodedTerm]) -> np.ndarray:
     return np.array(rows, np.int64).reshape(-1, 3)
 
 
-def _recipes(rows: np.ndarray) -> list[CodedTerm]:
+def _unpack_recipes(rows: np.ndarray) -> list[CodedTerm]:
     by_term: dict[int, CodedTerm] = {}
     for term, variable, contrasts in rows.tolist():
         by_term.setdefault(term, []).append((variable, bool(contrasts)))

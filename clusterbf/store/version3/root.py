@@ -13,14 +13,14 @@ from clusterbf._util import hdf
 from clusterbf._util.files import write_bytes
 from clusterbf._util.hdf import Nested, numbered
 from clusterbf.families.base import Family
-from clusterbf.families.registry import (
-    family_of,
-)
+from clusterbf.families.registry import family_of
 from clusterbf.posterior import joint_inclusion
 from clusterbf.posterior.records import ChunkedRecord, Record, SampleRecord, Stored
 from clusterbf.posterior.view import View
-from clusterbf.problem.problem import Problem
+from clusterbf.report.document import settings
 from clusterbf.report.notes import notes
+from clusterbf.store.version3.enumeration import pack_capped, pack_full, unpack_capped, unpack_full
+from clusterbf.store.version3.mcmc import pack_mcmc, unpack_mcmc
 from clusterbf.store.version3.problem import (
     pack_model_prior,
     pack_prior,
@@ -29,8 +29,6 @@ from clusterbf.store.version3.problem import (
     unpack_prior,
     unpack_problem,
 )
-from clusterbf.store.version3.sample import pack_sample, unpack_sample
-from clusterbf.store.version3.walk import pack_capped, pack_walk, unpack_capped, unpack_walk
 
 FORMAT, VERSION = "clusterbf result", 3
 
@@ -60,7 +58,7 @@ def write(path: Path, stored: Stored, views: Sequence[View]) -> None:
         "terms": problem.terms,
         "columns": problem.reported.names,
         "notes": notes(views[0]),
-        "settings": _settings(problem),
+        "settings": settings(problem) | {"max_columns": problem.space.max_columns or 0},
         "posteriors": numbered(map(_posterior, views)),
         "state": {
             "problem": pack_problem(problem),
@@ -92,47 +90,22 @@ def read(file: h5py.File) -> Stored:
 
 def _pack_record(record: Record, family: Family) -> Nested:
     if isinstance(record, SampleRecord):
-        return {"sample": pack_sample(record, family)}
+        return {"sample": pack_mcmc(record, family)}
     if isinstance(record, ChunkedRecord):
         return {"capped": pack_capped(record, family)}
-    return {"walk": pack_walk(record, family)}
+    return {"walk": pack_full(record, family)}
 
 
 def _unpack_record(state: Nested, family: Family) -> Record:
     if "capped" in state:
         return unpack_capped(state["capped"], family)
-    return (
-        unpack_sample(state["sample"], family)
-        if "sample" in state
-        else unpack_walk(state["walk"], family)
-    )
+    if "sample" in state:
+        return unpack_mcmc(state["sample"], family)
+    return unpack_full(state["walk"], family)
 
 
 def _as_number(count: int) -> int | float:
     return count if count < 2**63 else float(count) if count < sys.float_info.max else math.inf
-
-
-def _settings(problem: Problem) -> Nested:
-    return {
-        "formula": problem.formula,
-        "response": problem.response,
-        "fixed": problem.fixed,
-        "absorb": problem.coding.absorb,
-        "weights": problem.coding.weights,
-        "priors": [prior.name for prior in problem.priors],
-        "model_priors": [prior.name for prior in problem.model_priors],
-        "heredity": problem.space.heredity,
-        "exclusive": problem.exclusive,
-        "dilution": problem.dilution.power if problem.dilution else 0.0,
-        "max_size": problem.space.max_size,
-        "max_columns": problem.space.max_columns or 0,
-        "top": problem.top,
-        "average": problem.average,
-        "tolerance": problem.tolerance,
-        "method": problem.method,
-        "precision": problem.precision,
-        "seed": problem.seed,
-    }
 
 
 def _posterior(view: View) -> Nested:

@@ -10,15 +10,15 @@ from clusterbf.families.base import Family
 from clusterbf.models import Models
 from clusterbf.posterior.records import Chains, DrawnAverages, Errors, Posterior, SampleRecord
 from clusterbf.store.version3.averages import pack_drawn_averages, unpack_drawn_averages
-from clusterbf.store.version3.walk import pack_ranking, unpack_ranking
+from clusterbf.store.version3.enumeration import pack_ranking, unpack_ranking
 
 
-def pack_sample(record: SampleRecord, family: Family) -> Nested:
+def pack_mcmc(record: SampleRecord, family: Family) -> Nested:
     pairs = numbered(map(partial(_pack_chains, family=family), record.pairs))
     return {"chains": record.chains, "weighed": record.weighed, "pairs": pairs}
 
 
-def unpack_sample(stored: Nested, family: Family) -> SampleRecord:
+def unpack_mcmc(stored: Nested, family: Family) -> SampleRecord:
     pairs = tuple(map(partial(_unpack_chains, family=family), as_list(stored["pairs"])))
     return SampleRecord(stored["chains"], stored["weighed"], pairs)
 
