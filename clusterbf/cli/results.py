@@ -94,7 +94,7 @@ def predict(
 
 
 def say_warnings(result: "Result") -> None:
-    """For a command whose output has no room for them."""
+    """Prints the result's warnings to standard error, where the output has no room for them."""
     from clusterbf.report.notes import warnings_of
 
     for warning in warnings_of([result.view]):
@@ -104,6 +104,7 @@ def say_warnings(result: "Result") -> None:
 def load_under(
     path: Path, prior: str | None, model_prior: str | None, tolerance: float | None
 ) -> "Result":
+    """A saved result, under the priors that the options name."""
     from clusterbf.analysis.load import load
 
     return load(path).under(prior, model_prior, tolerance=tolerance)
@@ -111,7 +112,7 @@ def load_under(
 
 @contextmanager
 def warnings_as_notes() -> Iterator[None]:
-    """Each is said once."""
+    """Prints each distinct Python warning once, as a note on standard error."""
     note = cache(lambda text: typer.echo(f"Note: {text}", err=True))
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)

@@ -36,6 +36,7 @@ from clusterbf.result import Result
 
 _MODELS_SHOWN = 20
 _GENERATOR_TAG = b'<meta name="generator" content="clusterbf'
+"""Marks a file as an earlier report, which may be replaced."""
 
 
 class Block(NamedTuple):
@@ -56,12 +57,40 @@ def to_html(
     force: bool = False,
     **reading: Any,
 ) -> str:
-    """The report, which is also written to `path`, if given.
+    """Write a report: one HTML page with the result's tables, figures, notes and settings.
 
-    `data` has the rows for the residuals, which a result from a file lacks. It is a frame or a
-    path, read with the options of `fit`. The intervals come from `draws` posterior draws, which can
-    take two more passes over the models; 0 leaves out those and the densities. Only `force`
-    replaces a file that isn't an earlier report.
+    The page needs no other file and no network.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    path : str or Path, optional
+        A file to write the page to as well.
+    data : DataFrame or path, optional
+        The rows for the residual plots, which a result from a file lacks.
+    draws : int, default 4000
+        The number of posterior draws behind the intervals, which can take two more passes over the
+        models. 0 leaves out the intervals and the densities.
+    seed : int, default 0
+        The seed of the posterior draws.
+    force : bool, default False
+        Replace a file that is not an earlier report.
+    **reading
+        Options for reading `data`, as in `clusterbf.fit`.
+
+    Returns
+    -------
+    str
+        The page.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> page = cbf.export.to_html(result, "report.html", draws=0)
+    >>> "Median probability model" in page
+    True
     """
     draws, seed = whole("The count of draws", draws, 0), whole("The seed", seed, 0)
     if path is not None:
@@ -116,6 +145,7 @@ def _check_replaceable(path: Path, force: bool) -> None:
 
 
 def _by_model_prior(result: Result) -> list[Result]:
+    """The result under each of its model priors."""
     names = dict.fromkeys(model_prior for _, model_prior in result.pairs)
     return [result.under(model_prior=name) for name in names]
 
@@ -138,6 +168,7 @@ def _compared(views: list[View], what: str, count: int = 1) -> pd.DataFrame:
 
 
 def _probabilities(result: Result, what: str) -> Iterator[Block]:
+    """For each model prior, a table of the "inclusion" or the "dimension" probabilities."""
     for seen in _by_model_prior(result):
         views, rest = _views_by_prior(seen), ""
         if what == "inclusion":
@@ -195,6 +226,7 @@ def _models(result: Result) -> Iterator[Block]:
 
 
 def _to_known_digits(probabilities: pd.Series, view: View) -> list[str]:
+    """Models' probabilities as text, to the digits that the log normaliser's error allows."""
     return [digits.probability(value, view.errors.log_normalizer) for value in probabilities]
 
 
@@ -303,6 +335,7 @@ def _settings(result: Result) -> dict[str, str]:
 
 
 def _table(caption: str, table: pd.DataFrame, decimals: int | None = None) -> Block:
+    """A table block, with its cells as text and each column marked as numbers or text."""
     flat = flatten(table)
     content = {
         "heads": flat.columns.get_level_values(0),
@@ -316,7 +349,7 @@ def _table(caption: str, table: pd.DataFrame, decimals: int | None = None) -> Bl
 
 
 def _figure(caption: str, plot: Callable[..., Axes], result: Result, **options: Any) -> Block:
-    """As an SVG image. Its text is left as text, so the browser supplies any missing letters."""
+    """A figure block: an SVG image whose text stays text, so the browser supplies the fonts."""
     figure, image = Figure(), io.BytesIO()
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "clusterbf"}
     with matplotlib.rc_context(style), warnings.catch_warnings():

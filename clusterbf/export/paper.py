@@ -41,16 +41,49 @@ def paper_table(
     seed: int = 0,
     decimals: int | None = None,
 ) -> str:
-    """Each coefficient's inclusion probability, mean, sd and sign, with a note on the analysis.
+    """Make the table that papers print: each coefficient's inclusion, mean, sd and sign.
 
-    The text is returned, and also written to `path`, if given. `format` is "latex", "csv" or
-    "markdown": by default that of the path's ending, and with no path Markdown. A list of results,
-    or a dictionary by heading, goes side by side, in the order of the first one's probabilities.
+    A note under the table describes the analysis. No number has more digits than are known.
 
-    `terms` is a number of the most probable, or their names. `fixed=False` leaves out the intercept
-    and the `always` terms. `given_inclusion` takes moments and intervals over the models that hold
-    the term. A `level` adds credible intervals, from `draws` draws. `decimals` fixes the places,
-    but no number has more digits than are known.
+    Parameters
+    ----------
+    results : Result, list of Result, or dict of Result by heading
+        Several go side by side, with rows in the order of the first one's probabilities.
+    path : str or Path, optional
+        A file to write the text to as well.
+    format : {"latex", "csv", "markdown"}, optional
+        By default that of the path's ending, and with no path Markdown.
+    terms : int, str or list of str, optional
+        A number of the most probable terms, or their names. By default all of up to 100 terms, and
+        of more the most probable.
+    columns : list of str, optional
+        Any of "inclusion", "mean", "sd" and "positive", which is P(β > 0) given inclusion. By
+        default, all four.
+    fixed : bool, default True
+        Include the intercept and the ``always`` terms.
+    given_inclusion : bool, default False
+        Take moments and intervals over the models that hold the term, and not over all.
+    level : float, optional
+        Add equal-tailed credible intervals of this probability.
+    draws : int, default 4000
+        The number of posterior draws behind the intervals.
+    seed : int, default 0
+        The seed of the posterior draws.
+    decimals : int, optional
+        The most decimal places. By default, an sd has three significant digits.
+
+    Returns
+    -------
+    str
+        The text of the table.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> text = cbf.export.paper_table(result, "table.tex", columns=["inclusion", "mean"])
+    >>> "Inclusion & Mean" in text
+    True
     """
     kind, named = tables.format_of(format, path), _named(results)
     columns = list(dict.fromkeys(texts("columns", columns)))
@@ -82,6 +115,7 @@ def paper_table(
 
 
 def _named(results: object) -> dict[str, Result]:
+    """The results by heading. Those in a list are headed (1), (2) and so on."""
     if isinstance(results, Result):
         results = [results]
     if isinstance(results, list | tuple):
@@ -119,7 +153,7 @@ def _rows(
 
 
 def _known_terms(results: list[Result], terms: joint_inclusion.Named) -> list[str]:
-    """Each must be in some result. A sum such as "a + b" must be in one as a whole."""
+    """The terms named, each of which some result must have. "a + b" must be in one as a whole."""
     found = []
     for name in [terms] if isinstance(terms, str) else list(map(str, terms)) or [""]:
         for result in results:
@@ -133,7 +167,10 @@ def _known_terms(results: list[Result], terms: joint_inclusion.Named) -> list[st
 
 
 def _numbers(result: Result, rows: pd.Index, given: bool, decimals: int | None) -> pd.DataFrame:
-    """A mean has the places of its sd, and that has three digits."""
+    """One result's columns, rounded to what its errors allow.
+
+    By default an sd has three significant digits, and its mean as many decimal places.
+    """
     view, every = result.view, result.coefficients
     table, errors = every.loc[rows], _inclusion_errors(view)[every.index.get_indexer(rows)]
     mean, sd = (table[name + "_given_inclusion" * given] for name in ("mean", "sd"))
@@ -160,6 +197,7 @@ def _numbers(result: Result, rows: pd.Index, given: bool, decimals: int | None) 
 
 
 def _inclusion_errors(view: View) -> np.ndarray:
+    """By coefficient: its inclusion probability's standard error, plus the pruning bound."""
     reported = view.problem.reported
     by_set = np.full(len(reported.sets), _SHARE_ERROR * view.averaged_by_draws)
     errors = reported.inclusion(view.errors.inclusion, by_set, always=0)
@@ -172,6 +210,7 @@ def _unidentified(view: View) -> list[str]:
 
 
 def _key(columns: list[str], given: bool, level: float | None, draws: int) -> list[str]:
+    """The note's sentences that define the columns."""
     over = "the models that hold the term" if given else "all models"
     moments = " and ".join(_HEADS[name] for name in ("mean", "sd") if name in columns)
     return [
@@ -188,7 +227,10 @@ def _key(columns: list[str], given: bool, level: float | None, draws: int) -> li
 
 
 def _analyses(named: dict[str, Result], rows: pd.Index) -> list[str]:
-    """What holds for all the results is said once, and a prior that is in the heading no more."""
+    """The note's sentences on the analyses.
+
+    What holds for all is said once, and a prior that a heading names is not repeated.
+    """
     facts = {name: _facts(result, rows) for name, result in named.items()}
     shared = [fact for fact in next(iter(facts.values())) if all(fact in f for f in facts.values())]
     own = {}
@@ -211,6 +253,7 @@ def _has_part(heading: str, part: str) -> bool:
 
 
 def _facts(result: Result, rows: pd.Index) -> list[str]:
+    """Phrases that describe one analysis: its data, priors, method and warnings."""
     view = result.view
     problem, bound = view.problem, view.posterior.omitted_mass_bound
     reported, worst = problem.reported, digits.error(view.errors.inclusion.max())

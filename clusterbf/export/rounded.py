@@ -1,4 +1,4 @@
-"""Numbers rounded for a table. As Decimals they keep their last zeros, and are still numbers."""
+"""Numbers rounded to their Monte Carlo error. As Decimals they keep their trailing zeros."""
 
 import math
 from decimal import Decimal
@@ -9,11 +9,14 @@ import pandas as pd
 from clusterbf.result import Result
 
 _END_ERROR = 0.7
-"""Of an interval's end from one draw, as a share of its width: that of a normal's 95% interval."""
+"""The standard error of an interval's end, times √draws, as a share of the interval's width.
+
+This is the value for a normal distribution's 95% interval.
+"""
 
 
 def to_places(value: float, places: int) -> Decimal | float:
-    """`places` is negative for tens and above. What is not finite stays as it is."""
+    """Rounds to `places` decimals, negative for tens and above. NaN and ±∞ stay as they are."""
     if not math.isfinite(value):
         return value
     if places >= 0:
@@ -22,12 +25,12 @@ def to_places(value: float, places: int) -> Decimal | float:
 
 
 def places_known(se: float, most: int) -> int:
-    """So many that the last one's unit is no smaller than the error."""
+    """The most decimal places, up to `most`, whose last unit is no smaller than the error `se`."""
     return min(math.floor(-math.log10(se) + 1e-9), most) if 0 < se < math.inf else most
 
 
 def places_for(size: float, digits: int) -> int:
-    """Those that show so many significant digits, and all before the point below a million."""
+    """The decimal places that show `digits` significant digits, and all units below a million."""
     places = digits - 1 - math.floor(math.log10(size)) if 0 < size < math.inf else digits
     return max(places, 0) if size < 1e6 else places
 
@@ -35,7 +38,12 @@ def places_for(size: float, digits: int) -> int:
 def intervals(
     result: Result, level: float, given: bool, count: int, seed: int, decimals: int | None
 ) -> pd.DataFrame:
-    """`Result.intervals`, to the digits that its draws settle. An end in the spike is a plain 0."""
+    """`Result.intervals`, rounded to the Monte Carlo error of each quantile.
+
+    The share of N draws below an end has the binomial standard error √((1 − level²)/N)/2. An end's
+    error is taken as how far the quantile moves over that step, and as no less than a normal
+    distribution's. An end in the spike at zero is a plain 0.
+    """
 
     def at(level: float) -> pd.DataFrame:
         return result.intervals(level, given_inclusion=given, count=count, seed=seed)

@@ -1,4 +1,7 @@
-"""Tables for spreadsheets and papers, in which users' names stay text."""
+"""Tables as CSV, LaTeX and Markdown.
+
+Names come from users' data, so each format escapes whatever it would otherwise interpret.
+"""
 
 import csv
 import os
@@ -24,7 +27,7 @@ Table: TypeAlias = pd.DataFrame | pd.Series
 _ENDINGS = {".tex": "latex", ".csv": "csv", ".md": "markdown"}
 _LONGEST_UNWRAPPED = 45
 _MARKDOWN = re.compile(r"[\\`*\[\]|~^$@{}]|(?<![^\W_])_|_(?![^\W_])")
-"""An underscore within a word starts nothing."""
+"""The characters that Markdown interprets. An underscore within a word is not one."""
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     # After a row's closing \\, these would be read as its options.
@@ -48,15 +51,35 @@ class _Formatted(str):
 
 
 def to_csv(table: Table, path: str | Path | None = None) -> str:
-    """One of a result's tables as CSV with every digit. It is also written to `path`, if given.
+    """Write one of a result's tables as CSV, with every digit.
 
     Text that a spreadsheet would run as a formula gets an apostrophe in front.
+
+    Parameters
+    ----------
+    table : DataFrame or Series
+        Such as ``result.coefficients``, ``result.top_models`` or ``result.compare()``.
+    path : str or Path, optional
+        A file to write the text to as well.
+
+    Returns
+    -------
+    str
+        The text of the table.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> text = cbf.export.to_csv(result.inclusion, "inclusion.csv")
+    >>> text.splitlines()[0]
+    '"term","inclusion"'
     """
     return deliver(written(table, "csv"), path)
 
 
 def _csv(flat: pd.DataFrame, note: str) -> str:
-    """A note is the last row."""
+    """A flattened table as CSV, with any note as its last row."""
     heads = [_escape_formula(_joined(head)) for head in flat.columns]
     options: dict[str, Any] = {
         "index": False,
@@ -75,19 +98,40 @@ def _joined(head: tuple[str, ...]) -> str:
 
 
 def _escape_formula(cell: Any) -> Any:
+    """Puts an apostrophe before text that a spreadsheet would evaluate."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 
 def to_latex(table: Table, path: str | Path | None = None, *, decimals: int | None = None) -> str:
-    """One of a result's tables as a booktabs `tabular`. It is also written to `path`, if given.
+    r"""Write one of a result's tables as a LaTeX ``tabular``, for the booktabs package.
 
-    Numbers have at least four significant digits, or else `decimals` places.
+    Parameters
+    ----------
+    table : DataFrame or Series
+        Such as ``result.coefficients``, ``result.top_models`` or ``result.compare()``.
+    path : str or Path, optional
+        A file to write the text to as well.
+    decimals : int, optional
+        The number of decimal places. By default, numbers have at least four significant digits.
+
+    Returns
+    -------
+    str
+        The text of the table.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> text = cbf.export.to_latex(result.inclusion, decimals=2)
+    >>> print(text.splitlines()[0])
+    \begin{tabular}{lr}
     """
     return deliver(written(table, "latex", decimals), path)
 
 
 def _latex(flat: pd.DataFrame, decimals: int | None, note: str) -> str:
-    """A note goes under the table, and is as wide."""
+    """A flattened table as a `tabular`, with any note set under it to the same width."""
     *groups, heads = zip(*flat.columns, strict=True)
     body = [[_latex_cell(cell, decimals) for cell in row] for row in flat.itertuples(index=False)]
     lines = [
@@ -152,6 +196,7 @@ def _latex_text(text: str) -> str:
 
 
 def _latex_cell(cell: Any, decimals: int | None) -> str:
+    """A cell in LaTeX: numbers in math mode, and anything else as escaped text."""
     text = as_text(cell, decimals)
     if isinstance(cell, bool) or not isinstance(cell, Real | Decimal | _Formatted) or not text:
         return _latex_text(text)
@@ -162,14 +207,40 @@ def _latex_cell(cell: Any, decimals: int | None) -> str:
 def to_markdown(
     table: Table, path: str | Path | None = None, *, decimals: int | None = None
 ) -> str:
-    """One of a result's tables as a Markdown pipe table. It is also written to `path`, if given.
+    """Write one of a result's tables as a Markdown pipe table.
 
-    Numbers are as in `to_latex`.
+    Parameters
+    ----------
+    table : DataFrame or Series
+        Such as ``result.coefficients``, ``result.top_models`` or ``result.compare()``.
+    path : str or Path, optional
+        A file to write the text to as well.
+    decimals : int, optional
+        The number of decimal places. By default, numbers have at least four significant digits.
+
+    Returns
+    -------
+    str
+        The text of the table.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> print(cbf.export.to_markdown(result.prior_inclusion.rename("prior"), decimals=2))
+    | term | prior |
+    | ---- | ----: |
+    | x1   |  0.50 |
+    | x2   |  0.50 |
+    | x3   |  0.50 |
+    | x4   |  0.50 |
+    <BLANKLINE>
     """
     return deliver(written(table, "markdown", decimals), path)
 
 
 def _markdown(flat: pd.DataFrame, decimals: int | None, note: str) -> str:
+    """A flattened table as a pipe table, with any note as a paragraph after it."""
     columns = []
     for head, column in flat.items():
         texts = [_joined(head), *(as_text(cell, decimals) for cell in column)]
@@ -188,6 +259,7 @@ def _markdown_text(text: str) -> str:
 
 
 def written(table: Table, format: str, decimals: int | None = None, note: str = "") -> str:
+    """A table as text in a `format`: "csv", "latex" or "markdown"."""
     decimals, note = checked_decimals(decimals), note and f"Note. {note}"
     if format == "csv":
         return _csv(flatten(table), note)
@@ -196,7 +268,7 @@ def written(table: Table, format: str, decimals: int | None = None, note: str = 
 
 
 def _for_reading(table: Table, decimals: int | None) -> Table:
-    """Headings say that a prior's name is one, and odds and rate ratios can be told from 1."""
+    """Adds "prior" to headings that name one, and gives ratios near 1 more digits."""
     if not isinstance(table, pd.DataFrame | pd.Series):
         return table
     frame = pd.DataFrame(table)
@@ -220,7 +292,7 @@ def _for_reading(table: Table, decimals: int | None) -> Table:
 
 
 def format_of(format: str | None, path: str | Path | None) -> str:
-    """The one that is named, or else that of the path's ending."""
+    """The format that is named, or else that of the path's ending, or else Markdown."""
     if format is not None:
         return one_of(*_ENDINGS.values())("format", format)
     ending = ".md" if path is None else destination(path).suffix.lower()
@@ -279,6 +351,7 @@ def flatten(table: Table) -> pd.DataFrame:
 
 
 def destination(path: str | Path) -> Path:
+    """The path with ~ expanded. Raises InputError unless it can name a plain file."""
     path = Path(os.path.expanduser(path))
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise InputError(f"Can't write {path}: name a plain file in a folder that exists.")
@@ -286,6 +359,7 @@ def destination(path: str | Path) -> Path:
 
 
 def deliver(text: str, path: str | Path | None) -> str:
+    """Returns the text, after writing it to `path` if there is one."""
     if path is not None:
         write_bytes(destination(path), text.encode())
     return text

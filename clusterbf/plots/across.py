@@ -31,9 +31,36 @@ def inclusion_across_priors(
     sort: bool = True,
     terms: Terms = None,
 ) -> Axes:
-    """Each term's inclusion probability under each pair of priors: by default, the run's.
+    """Plot each term's inclusion probability under several pairs of priors.
 
-    `priors` picks among the run's. `model_priors` can also name any that `Result.under` takes.
+    This is a sensitivity analysis: a grey bar spans each term's range.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    priors : str or list of str, optional
+        Which of the run's priors on the coefficients to compare. By default, all.
+    model_priors : str or list, optional
+        Any model priors that `Result.under` takes. By default, the run's.
+    sort : bool, default True
+        Order the rows by inclusion probability, and not as in the formula.
+    terms : int, str or list of str, optional
+        A number of the most probable terms, or their names. By default all of up to 100 terms, and
+        of more the most probable.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> ax = cbf.plots.inclusion_across_priors(result, model_priors=["uniform", "scott-berger"])
     """
     views = _views(result, priors, model_priors)
     values = np.array([view.posterior.inclusion for view in views])
@@ -85,18 +112,20 @@ def inclusion_across_priors(
 
 
 def _key(name: str, **look: Any) -> Line2D:
+    """A legend entry with a marker and no line. An empty name pads a column."""
     return Line2D([], [], ls="", label=canvas.shorten(name, 34), **look)
 
 
 def _views(result: Result, priors: Priors, model_priors: Any) -> list[View]:
+    """A view for each distinct pair of the priors and model priors asked for."""
     own = [list(dict.fromkeys(each)) for each in zip(*result.pairs, strict=True)]
     firsts = own[0] if priors is None else [priors] if isinstance(priors, str) else priors
     seconds = own[1] if model_priors is None else listed("model_priors", model_priors)
     pairs = [(first, second) for first in firsts for second in seconds]
     if model_priors is None and (result.problem.tolerance or result.view.sampled):
-        # There a new model prior is vouched for under the prior that is shown, and no other.
-        vouched = set(result.pairs)
-        pairs = [pair for pair in pairs if (result.problem.prior(pair[0]).name, pair[1]) in vouched]
+        # After pruning or sampling, only these pairs have had their errors checked.
+        checked = set(result.pairs)
+        pairs = [pair for pair in pairs if (result.problem.prior(pair[0]).name, pair[1]) in checked]
         pairs = pairs or [(first, own[1][0]) for first in firsts]
     if not pairs:
         raise InputError("Name at least one prior and one model prior, or leave the option out.")
@@ -104,13 +133,14 @@ def _views(result: Result, priors: Priors, model_priors: Any) -> list[View]:
 
 
 def _kinds(views: Sequence[View]) -> list[tuple[str, str]]:
-    """What sets each pair's marker, and what sets its filling."""
+    """For each pair, the label that picks its marker and the label that picks its fill style."""
     one_prior = len({view.prior.name for view in views}) == 1 < len(views)
     labels = [(prior_label(view.prior.name), view.model_prior.label) for view in views]
     return [(second, first) if one_prior else (first, second) for first, second in labels]
 
 
 def _shared(views: Sequence[View]) -> str:
+    """A caption that names the prior, or the model prior, if every pair has the same."""
     pairs = [(view.prior.name, view.model_prior.label) for view in views]
     names = zip(("Prior", "Model prior"), zip(*pairs, strict=True), strict=True)
     return "".join(f"{kind} {each[0]}. " for kind, each in names if len(set(each)) == 1)

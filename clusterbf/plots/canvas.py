@@ -59,6 +59,7 @@ def panels(canvas: Canvas, count: int, height: float) -> tuple[Axes, list[Axes]]
 
 
 def _plain(ax: Axes) -> Axes:
+    """Applies the figures' common style."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=FONT)
     ax.set_axisbelow(True)
@@ -66,6 +67,7 @@ def _plain(ax: Axes) -> Axes:
 
 
 def longest(labels: Sequence[str]) -> int:
+    """The number of characters in the longest line of any label."""
     return max((len(line) for label in labels for line in label.split("\n")), default=0)
 
 
@@ -98,7 +100,7 @@ def _two_lines(label: str) -> str:
 
 
 def rows(ax: Axes, labels: Sequence[str], at: Sequence[float] | None = None) -> None:
-    """Names the rows, from the top down."""
+    """Labels the rows, from the top down."""
     at = range(len(labels)) if at is None else at
     ax.set_yticks(at, labels, **LITERAL)
     ax.set_ylim(at[-1] + 0.6, -0.6)
@@ -158,13 +160,14 @@ def legend(ax: Axes, columns: int, lower: float = 0.0, **entries: Any) -> None:
 
 
 def pair(view: View) -> str:
+    """A caption that names the pair of priors."""
     return (
         f"Prior {shorten(view.prior.name, 44)}, model prior {shorten(view.model_prior.label, 36)}."
     )
 
 
 def accuracy(views: Sequence[View]) -> str:
-    """The family's warning, and what sampling or a tolerance did to the probabilities."""
+    """A caption with the family's warning, and the effect of sampling or pruning."""
     flag = family_flag(views[0].problem)
     return " ".join(filter(None, [flag and f"{flag}: see the notes.", _approximation(views)]))
 
@@ -179,11 +182,15 @@ def _approximation(views: Sequence[View]) -> str:
 
 
 def top_of(view: View, count: str) -> str:
+    """Such as "20 of 1,024 models", or after sampling "20 found of 1,024 models"."""
     return f"{count}{' found' * view.sampled} of {count_of_models(view)} models"
 
 
 def percent(share: float, relative_se: float = 0.0) -> str:
-    """Never 100% or 0% by rounding alone, at any size that a reader would care about."""
+    """A share as a percentage, which rounding never turns into 0% or 100%.
+
+    It is given roughly if its Monte Carlo error exceeds 0.1 percentage points.
+    """
     if share * relative_se > 0.001:
         return f"about {min(share, 1):.{int(share < 0.01)}%}"
     if 0.9995 <= share < 1 - 1e-9:

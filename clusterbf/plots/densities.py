@@ -1,4 +1,4 @@
-"""The posterior of each of some coefficients, in a panel of its own."""
+"""Marginal posteriors of coefficients: a point mass at zero, and a density elsewhere."""
 
 import textwrap
 from collections.abc import Iterable
@@ -18,14 +18,35 @@ from clusterbf.result import Result
 
 _DEFAULT_PANELS, _MAX_PANELS = 12, 100
 _LEAST_SPIKE = 0.005
-"""A smaller spike doesn't stretch the axis to zero."""
+"""A smaller probability of zero is not drawn, so that it doesn't stretch the axis to zero."""
 
 
 def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
-    """Each coefficient's posterior: a spike at zero, and its density where it is not zero.
+    """Plot each coefficient's model-averaged posterior, in a panel of its own.
 
-    `terms` is a number of the most probable, or names of terms or of coefficients. By default
-    there are 12 panels, and the first is returned. Axes of your own hold one.
+    The posterior is a spike at zero, from the models without the term, and a density elsewhere.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    terms : int, str or list of str, optional
+        A number of the most probable terms, or names of terms or of coefficients. By default, the
+        12 most probable coefficients.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure. Axes of your
+        own hold one coefficient.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The first panel.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> ax = cbf.plots.density(result, "x1")
     """
     view, reported = result.view, result.problem.reported
     room = 1 if isinstance(ax, Axes) else _DEFAULT_PANELS if terms is None else _MAX_PANELS
@@ -64,7 +85,7 @@ def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
 
 
 def _rows(result: Result, terms: Terms) -> np.ndarray:
-    """Named ones keep their order."""
+    """The positions of the coefficients to draw. Those that are named keep their order."""
     problem = result.problem
     if not isinstance(terms, Iterable):
         return coefficients_of(problem, ordered(result, True, terms))
@@ -76,6 +97,7 @@ def _rows(result: Result, terms: Terms) -> np.ndarray:
 
 
 def _draw(ax: Axes, found: Density) -> None:
+    """One panel: the density against the left axis, and the spike against the right."""
     top = 1.08 * found.height.max(initial=0) or 1.0
     ax.fill_between(found.at, found.height, color=PALE, lw=0)
     ax.plot(found.at, found.height, color=INK, lw=1.3)

@@ -1,4 +1,4 @@
-"""What the averaged fit leaves of the response."""
+"""Residual plots for the model-averaged fit."""
 
 from contextlib import suppress
 from typing import Any
@@ -31,10 +31,35 @@ def residuals(
     y: Any = None,
     **reading: Any,
 ) -> Axes:
-    """The residuals of the model average against the "fitted" values, or "normal" quantiles.
+    """Plot the residuals of the model average against fitted values or normal quantiles.
 
-    A result from a file holds no rows, and so needs `data`. That and the other options are as for
-    `Result.residuals`. After a weighted fit, each residual is scaled by the root of its weight.
+    After a weighted fit, each residual is scaled by the square root of its relative weight.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    data : DataFrame, array or path, optional
+        The rows. By default those of the fit, which a result from a file does not hold.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    kind : {"fitted", "normal"}, default "fitted"
+        What is on the horizontal axis. The normal quantile plot is for linear models only.
+    y : array, optional
+        The response, as for `Result.residuals`.
+    **reading
+        Options for reading `data`, as in `clusterbf.fit`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> ax = cbf.plots.residuals(result, kind="normal")
     """
     if kind not in TITLES:
         raise unknown("kind", str(kind), TITLES)
@@ -44,11 +69,15 @@ def residuals(
 
 
 def kinds(result: Result) -> list[str]:
+    """The kinds of residual plot that suit the result's family."""
     return list(TITLES) if result.problem.likelihood.least_squares else ["fitted"]
 
 
 def rows_of(result: Result, data: Any, y: Any = None, **reading: Any) -> pd.DataFrame:
-    """Rows with no labels are numbered from 1. There are weights if the data have the fit's."""
+    """The residual, fitted value and any weight of each complete row.
+
+    Rows with no labels are numbered from 1.
+    """
     residual = result.residuals(data, y, **reading)
     table = residual.to_frame().assign(fitted=result.fitted(data, **reading).to_numpy())
     source = chosen(result.source, Source.of(data, reading), "residuals")
@@ -64,6 +93,7 @@ def rows_of(result: Result, data: Any, y: Any = None, **reading: Any) -> pd.Data
 
 
 def draw(result: Result, rows: pd.DataFrame, ax: Canvas, kind: str) -> Axes:
+    """One residual plot, from the table that `rows_of` gives."""
     ax, count = canvas.axes(ax, 3.0), len(rows)
     label = "Residual, not weighted" if result.problem.coding.weights else "Residual"
     if "weight" in rows:
@@ -111,7 +141,10 @@ def draw(result: Result, rows: pd.DataFrame, ax: Canvas, kind: str) -> Axes:
 
 
 def _trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> str:
-    """`x` ascends, and equal values stay in one bin."""
+    """Draws the binned means of `y`, if there are rows enough, and returns a caption for them.
+
+    `x` ascends. The bins hold about equal numbers of rows, and ties stay in one bin.
+    """
     bins = min(len(x) // _ROWS_A_BIN, round(len(x) ** 0.4), _MOST_BINS)
     if bins < 3:
         return ""

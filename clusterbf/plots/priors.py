@@ -19,9 +19,10 @@ Priors = str | Sequence[str] | None
 
 
 def side_by_side(result: Result) -> list[str]:
-    """The run's priors, with the one shown first.
+    """The names of the priors that can be compared, with the one shown first.
 
-    If models were skipped or sampled, a new model prior is vouched for under that one alone.
+    After pruning or sampling, the error under a new model prior has been checked only for the prior
+    that is shown, so the others are left out.
     """
     exact = not (result.problem.tolerance or result.view.sampled)
     priors = (prior for prior, other in result.pairs if exact or other == result.model_prior)
@@ -43,7 +44,32 @@ def _model_prior(views: Sequence[View]) -> str:
 def dimension(
     result: Result, ax: Canvas = None, *, priors: Priors = None, cumulative: bool = False
 ) -> Axes:
-    """The posterior probability of each number of terms. The model prior's own is dashed."""
+    """Plot the posterior distribution of model size, the number of terms, under each prior.
+
+    The model prior's own distribution is dashed.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    priors : str or list of str, optional
+        Which of the run's priors on the coefficients to compare. By default, all.
+    cumulative : bool, default False
+        Plot the distribution function.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv", prior=["robust", "bic"])
+    >>> ax = cbf.plots.dimension(result, cumulative=True)
+    """
     views = _views(result, priors)
     names = [prior_label(canvas.shorten(view.prior.name, 28)) for view in views]
     columns = 3 if canvas.longest(names) <= 18 else 2
@@ -75,7 +101,7 @@ def dimension(
 
 
 def _sizes(views: Sequence[View]) -> np.ndarray:
-    """With many terms, those about the posteriors."""
+    """The sizes to plot: all, or with many terms the range that holds the posteriors' mass."""
     highest = np.max([view.posterior.dimension for view in views], axis=0)
     if views[0].problem.p <= MANY_TERMS:
         return np.arange(len(highest))
@@ -86,9 +112,31 @@ def _sizes(views: Sequence[View]) -> np.ndarray:
 def model_probabilities(
     result: Result, ax: Canvas = None, *, priors: Priors = None, same_models: bool = False
 ) -> Axes:
-    """Box plots of log10 P(model | y) over the models kept; whiskers reach the extremes.
+    """Draw box plots of log10 P(model | y) over the top models that the run kept.
 
-    Each prior has its own top K, or with `same_models` that of the prior that `result` shows.
+    There is a box for each prior, and its whiskers reach the extremes.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    priors : str or list of str, optional
+        Which of the run's priors on the coefficients to compare. By default, all.
+    same_models : bool, default False
+        Use the top models of the prior that `result` shows in every box, and not each prior's own.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv", prior=["robust", "bic"])
+    >>> ax = cbf.plots.model_probabilities(result)
     """
     views = _views(result, priors)
     logs = [_log_probabilities(view, result.view if same_models else view) for view in views]
@@ -121,11 +169,15 @@ def model_probabilities(
 
 
 def _errors(views: Sequence[View]) -> list[float]:
+    """Each log normaliser's standard error, which is the relative error of a probability."""
     return [view.errors.log_normalizer for view in views]
 
 
 def _log_probabilities(view: View, ranked_by: View) -> np.ndarray:
-    """In logs throughout: with many rows, most probabilities are too small for a float."""
+    """log P(model | y) under `view`, for the top models of `ranked_by`.
+
+    It stays in logs, since with many rows most probabilities underflow.
+    """
     top = ranked_by.require_top()
     score = top.score if view.names == ranked_by.names else view.score(top)
     return np.minimum(score - view.posterior.log_normalizer, 0)
@@ -138,9 +190,31 @@ def models_needed(
     priors: Priors = None,
     levels: Sequence[float] = (0.2, 0.5, 0.7, 0.9),
 ) -> Axes:
-    """The fewest models whose probabilities add up to each level.
+    """Plot the fewest models whose posterior probabilities add up to each level.
 
     Where the models kept fall short of a level, the bar is hatched and gives a lower bound.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    priors : str or list of str, optional
+        Which of the run's priors on the coefficients to compare. By default, all.
+    levels : list of float, default (0.2, 0.5, 0.7, 0.9)
+        Probabilities strictly between 0 and 1.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv", prior=["robust", "bic"])
+    >>> ax = cbf.plots.models_needed(result, levels=[0.5, 0.95])
     """
     if np.ndim(levels) != 1 or not len(levels) or not all(0 < level < 1 for level in levels):
         raise InputError(f"levels must be a list of probabilities between 0 and 1: got {levels}.")
@@ -172,6 +246,7 @@ def models_needed(
 
 
 def _source(views: Sequence[View], sums: Sequence[np.ndarray]) -> str:
+    """A caption on the models counted. `sums` has each prior's cumulative probabilities."""
     if min(map(len, sums)) == (models := views[0].problem.space.count):
         return f"From all {models:,} models."
     held = sorted(each[-1] if len(each) else 0.0 for each in sums)

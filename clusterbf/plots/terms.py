@@ -25,7 +25,7 @@ Terms = int | pairwise.Named | None
 
 _MOST_CELLS_WITH_NUMBERS = 10
 _SIGNS = {-1: ("negative", ORANGE), 0: ("no one sign", "#8c8c8c"), 1: ("positive", INK)}
-"""They differ in lightness too, for print."""
+"""The legend's text and the colour of each sign. The colours differ in lightness too, for print."""
 
 
 class PairwiseMeasure(NamedTuple):
@@ -53,7 +53,10 @@ PAIRWISE = {
 
 
 def ordered(result: Result, sort: bool, terms: Terms, also: Sequence[int] = ()) -> np.ndarray:
-    """The positions of the terms to draw, most probable first if `sort`."""
+    """The positions of the terms to draw, most probable first if `sort`.
+
+    Where `terms` is None, the default choice is widened by the positions in `also`.
+    """
     view = result.view
     if terms is None:
         chosen = np.union1d(shown.terms(view), np.array(also, int)[:MANY_TERMS])
@@ -65,15 +68,40 @@ def ordered(result: Result, sort: bool, terms: Terms, also: Sequence[int] = ()) 
 
 
 def labels_of(names: Sequence[str], order: np.ndarray) -> list[str]:
-    """Any numbers that tell them apart follow the names' own order."""
+    """Axis labels for `names[order]`. Any numbers that tell them apart follow the names' order."""
     folded = dict(zip(np.sort(order), canvas.fold([names[j] for j in np.sort(order)]), strict=True))
     return [folded[j] for j in order]
 
 
 def inclusion(result: Result, ax: Canvas = None, *, sort: bool = True, terms: Terms = None) -> Axes:
-    """Each term's posterior inclusion probability, with the prior one marked on it.
+    """Plot each term's posterior inclusion probability as a bar.
 
-    `terms` is a number of the most probable, or their names. By default they are all of up to 100.
+    A diamond marks the prior inclusion probability, and dark bars are the terms of the median
+    probability model. A sampled result has error bars of two standard errors.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    sort : bool, default True
+        Order the rows by inclusion probability, and not as in the formula.
+    terms : int, str or list of str, optional
+        A number of the most probable terms, or their names. By default all of up to 100 terms, and
+        of more the most probable.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> ax = cbf.plots.inclusion(result)
+    >>> ax.figure.savefig("inclusion.pdf")
     """
     view, order = result.view, ordered(result, sort, terms)
     labels, values = labels_of(result.terms, order), view.posterior.inclusion[order]
@@ -109,9 +137,36 @@ def top_models(
     sort: bool = True,
     terms: Terms = None,
 ) -> Axes:
-    """A map of the `count` most probable models, with each term's sign in those that hold it.
+    """Map which terms are in the most probable models, and with which sign.
 
-    With `proportional`, a model's column is as wide as its probability.
+    Each column is a model, the best first, and each row a term.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    count : int, default 20
+        The number of models, at most as many as the run kept.
+    proportional : bool, default False
+        Make each model's column as wide as its posterior probability.
+    sort : bool, default True
+        Order the rows by inclusion probability, and not as in the formula.
+    terms : int, str or list of str, optional
+        A number of the most probable terms, or their names. By default all of up to 100 terms, and
+        of more the most probable.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> ax = cbf.plots.top_models(result, count=8, proportional=True)
     """
     view = result.view
     top = view.require_top()[: whole("count", count)]
@@ -167,7 +222,34 @@ def joint_inclusion(
     sort: bool = True,
     terms: Terms = None,
 ) -> Axes:
-    """A heat map over pairs of terms: "joint", "conditional", "jointness" or "jointness_dw"."""
+    """Plot a heat map of how pairs of terms enter models together.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    kind : {"joint", "conditional", "jointness", "jointness_dw"}, default "joint"
+        P(both are in); P(the row's term is in | the column's is in); Ley and Steel's P(both are in)
+        / P(just one is in); or Doppelhofer and Weeks's log odds ratio.
+    sort : bool, default True
+        Order the rows by inclusion probability, and not as in the formula.
+    terms : int, str or list of str, optional
+        A number of the most probable terms, or their names. By default all of up to 100 terms, and
+        of more the most probable.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> ax = cbf.plots.joint_inclusion(result, kind="conditional")
+    """
     if kind not in PAIRWISE:
         raise unknown("kind", str(kind), PAIRWISE)
     table, title, meaning = PAIRWISE[kind]
@@ -211,6 +293,7 @@ def joint_inclusion(
 
 
 def _number(ax: Axes, x: int, y: int, value: float, dark: bool) -> None:
+    """Writes a heat map's value in its cell."""
     if not np.isnan(value):
         text = ">99" if value >= 99.5 else f"{value:z.2f}" if abs(value) < 10 else f"{value:.0f}"
         colour = "white" if dark else "black"
@@ -228,10 +311,40 @@ def coefficients(
     sort: bool = True,
     terms: Terms = None,
 ) -> Axes:
-    """The candidates' model-averaged means, with equal-tailed intervals from posterior draws.
+    """Plot the candidates' model-averaged means, with equal-tailed credible intervals.
 
-    `standardize` multiplies each by sd(column)/sd(response), both taken once the columns that are
-    in every model are projected out, so that coefficients in any units share one axis.
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    level : float, default 0.95
+        The intervals' posterior probability.
+    standardize : bool, default True
+        Multiply each coefficient by sd(column)/sd(response), both taken once the columns that are
+        in every model are projected out, so that coefficients in any units share one axis. Log odds
+        ratios and log rate ratios are shown for one sd of the column.
+    draws : int, default 4000
+        The number of posterior draws behind the intervals.
+    seed : int, default 0
+        The seed of the posterior draws.
+    sort : bool, default True
+        Order the rows by inclusion probability, and not as in the formula.
+    terms : int, str or list of str, optional
+        A number of the most probable terms, or their names. By default all of up to 100 terms, and
+        of more the most probable.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> ax = cbf.plots.coefficients(result, level=0.9, draws=500)
     """
     view, problem, table = result.view, result.problem, result.coefficients
     chosen, candidates = ordered(result, sort, terms), len(table) - len(problem.fixed_names)

@@ -1,4 +1,4 @@
-"""Numbers with no more digits than are known, and lists that stay short."""
+"""Numbers as text, with no more digits than their standard errors justify, and short labels."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ LARGEST_RATIO = 1e12
 
 
 def decimals(se: float | np.ndarray, most: int, least: int = 1) -> int:
-    """So many that the last one's unit is no smaller than any of the errors."""
+    """The decimal places, from `least` to `most`, whose last unit is no smaller than any `se`."""
     worst = float(np.max(se, initial=0))
     if not math.isfinite(worst):
         return least
@@ -25,7 +25,7 @@ def decimals(se: float | np.ndarray, most: int, least: int = 1) -> int:
 
 
 def known(value: float, se: float, most: int = 4) -> str:
-    """With significant digits down to its error, and at least one."""
+    """A value with its significant digits down to its standard error: from one to `most`."""
     if not math.isfinite(value):
         return "-"
     if se == 0:
@@ -35,7 +35,7 @@ def known(value: float, se: float, most: int = 4) -> str:
 
 
 def error(se: float) -> str:
-    """To one digit."""
+    """A standard error, to one significant digit."""
     return _significant(se, 1) if math.isfinite(se) else "-"
 
 
@@ -44,12 +44,12 @@ def _significant(value: float, digits: int) -> str:
 
 
 def with_error(value: float, se: float, most: int) -> str:
-    """To a number of decimals, and with the error if it has one."""
+    """A value to at most `most` decimals, followed by "(s.e. …)" unless it is exact."""
     return f"{value:.{decimals(se, most, 0)}f}" + f" (s.e. {error(se)})" * bool(se)
 
 
 def probability(value: float, relative_se: float = 0.0) -> str:
-    """A model's, which may be tiny."""
+    """A model's probability, in scientific notation below 0.001."""
     if not 0 < value < 1e-3:
         return f"{value:.{decimals(value * relative_se, 4, _first_place(value))}f}"
     digits = decimals(relative_se * value / 10 ** math.floor(math.log10(value)), 1, 0)
@@ -69,6 +69,7 @@ def ratio(value: float, significant: int = 3) -> str:
 
 
 def _first_place(value: float) -> int:
+    """The decimal place of the first significant digit, and at least 1."""
     return max(-math.floor(math.log10(value)), 1) if value else 1
 
 
@@ -86,7 +87,7 @@ def columns(
 
 
 def coefficients(table: pd.DataFrame) -> pd.DataFrame:
-    """With the moments as text, and each mean's error beside it if there are any."""
+    """The table of coefficients with its moments as text, and any Monte Carlo errors of means."""
     se, drawn = table["mean_se"], bool(table["mean_se"].any())
     errors = {
         "mean": se,
@@ -104,12 +105,13 @@ def coefficients(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def count_of_models(view: View) -> str:
-    """The walk's counts have every digit."""
+    """The number of models, with every digit up to 2^62, and rounded beyond."""
     count = view.problem.space.count
     return f"{count:,}" if count <= 2**62 else count_text(count)
 
 
 def short_label(terms: tuple[str, ...]) -> str:
+    """A model as "a + b", with a long list of terms cut short."""
     return listed(terms, " + ") or label(terms)
 
 
@@ -119,16 +121,17 @@ def prior_label(name: str) -> str:
 
 
 def pair_label(view: View, between: str = " and ") -> str:
+    """The names of the prior and the model prior."""
     return clipped(f"{prior_label(view.prior.name)}{between}{view.model_prior.label}")
 
 
 def posterior_heads(views: Sequence[View]) -> list[str]:
-    """For columns of probabilities under the same model prior."""
+    """Headings for columns of posterior probabilities that share a model prior."""
     if len(views) == 1:
         return ["posterior"]
     return [f"posterior ({prior_label(view.prior.name)})" for view in views]
 
 
 def clipped(text: str, most: int = 2000) -> str:
-    """A formula or a model prior can spell out every term."""
+    """The text with its middle cut out if it is long, as a formula of every term can be."""
     return text if len(text) <= most else f"{text[:200]} … {text[-40:]}"

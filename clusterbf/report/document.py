@@ -16,6 +16,7 @@ MAX_JSON_MODELS = 10**4000
 
 
 def settings(problem: Problem) -> dict[str, Any]:
+    """The options of the analysis, as the JSON document and the result file list them."""
     return {
         "formula": problem.formula,
         "response": problem.response,
@@ -39,11 +40,12 @@ def settings(problem: Problem) -> dict[str, Any]:
 
 
 def for_json(models: int) -> int | None:
-    """Python neither writes nor reads a count of many more digits."""
+    """A count of models, or None if it has too many digits for Python's JSON."""
     return models if models < MAX_JSON_MODELS else None
 
 
 def document(views: Sequence[View], version: str) -> dict[str, Any]:
+    """The whole result, with an entry under `posteriors` for each view's pair of priors."""
     problem = views[0].problem
     return {
         "n": problem.rows,
@@ -64,6 +66,7 @@ def document(views: Sequence[View], version: str) -> dict[str, Any]:
 
 
 def _posterior(view: View) -> dict[str, Any]:
+    """The numbers under one pair of priors."""
     terms, posterior, top = view.problem.terms, view.posterior, view.top
     rows = (
         view.terms(top.models),
@@ -110,4 +113,5 @@ def _posterior(view: View) -> dict[str, Any]:
 
 
 def _finite(values: np.ndarray) -> list[Any]:
+    """The values as a list, with None for NaN and ±∞, which strict JSON lacks."""
     return [value if math.isfinite(value) else None for value in values.tolist()]

@@ -1,4 +1,13 @@
-"""What a reader must know before quoting a result."""
+"""The notes of a result: what a reader must know before quoting it.
+
+This is the one place that assembles them, for the summary, the JSON, the file and the report. They
+come in this order:
+
+1. Warnings: the family's, such as overdispersion, and any failure of MCMC to converge.
+2. `Problem.notes`, on the data and the model space, which are made before the run and stored.
+3. Notes on the posterior over models, and on the error from sampling or pruning.
+4. Notes on the coefficients, starting with the family's own (`ConditionalPosterior.notes`).
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,11 +33,12 @@ _STRONG_EVIDENCE = 20
 
 
 def notes(view: View) -> tuple[str, ...]:
+    """Every note under the view's pair of priors, with the warnings first."""
     return (*warnings_of([view]), *cautions(view))
 
 
 def cautions(view: View) -> tuple[str, ...]:
-    """The notes, but for the doubt that a summary leads with."""
+    """The notes other than the warnings, which a summary prints apart at its top."""
     on_method = _on_sampling(view) if view.sampled else _on_tolerance(view)
     return (
         *view.problem.notes,
@@ -99,6 +109,7 @@ def _on_empty_median_model(view: View) -> list[str]:
 
 
 def _on_models(view: View) -> list[str]:
+    """Notes on saturated models, the size limit, the median model and the list of top models."""
     problem, cap, said = view.problem, view.problem.space.max_size, []
     if view.posterior.saturated >= _LEAST_SATURATED_MASS:
         said.append(
@@ -122,6 +133,7 @@ def _on_models(view: View) -> list[str]:
 
 
 def _on_sampling(view: View) -> list[str]:
+    """Names the terms whose inclusion probability is within two standard errors of 1/2."""
     close = np.abs(view.posterior.inclusion - 0.5) < 2 * view.errors.inclusion
     unsure = (
         "Within two standard errors, these terms may be in or out of the median probability "
@@ -131,13 +143,14 @@ def _on_sampling(view: View) -> list[str]:
 
 
 def _remedy_for_size_limit(space: ModelSpace) -> str:
-    """What it takes to allow a larger model."""
+    """The change of option that would allow a larger model."""
     if space.max_columns is None or replace(space, max_size=space.max_size + 1).counts[-1]:
         return "A larger --max-size"
     return f"A --max-size above {space.max_columns}"
 
 
 def _on_tolerance(view: View) -> list[str]:
+    """After pruning: the error bound, and the terms whose side of 1/2 it leaves open."""
     skipped = view.problem.space.count - int(view.estimate.evaluated.sum())
     if not skipped:
         return []
@@ -157,6 +170,7 @@ def _on_tolerance(view: View) -> list[str]:
 
 
 def _on_coefficients(view: View) -> list[str]:
+    """The family's notes, and those on shared and on unidentified coefficients."""
     problem, said = view.problem, view.conditional.notes()
     reported = problem.reported
     if view.averaged and (shared := list(compress(reported.names, _from_products(problem)))):
@@ -177,6 +191,7 @@ def _on_coefficients(view: View) -> list[str]:
 
 
 def _on_signs(view: View) -> list[str]:
+    """Names the coefficients whose P(β > 0) has a large Monte Carlo error."""
     if not view.averaged:
         return []
     if not (rough := view.signs.se > _MAX_SIGN_ERROR).any():
@@ -189,7 +204,7 @@ def _on_signs(view: View) -> list[str]:
 
 
 def _from_products(problem: Problem) -> np.ndarray:
-    """The candidates' coefficients that can be in a model without their own term."""
+    """Flags the candidates' coefficients that can be in a model without their own term."""
     source = problem.reported.source
     candidate = np.arange(len(source)) >= len(problem.fixed_names)
     return candidate & ((source >= problem.p) | (source == ALWAYS))

@@ -1,4 +1,4 @@
-"""What a table or figure for reading keeps to, when there are too many terms for all."""
+"""Which terms, coefficients and sizes a table or figure shows, when there are too many for all."""
 
 from collections.abc import Sequence
 
@@ -11,24 +11,24 @@ _DEFAULT_COUNT = 30
 TOP_MODELS = 5
 """The models that a summary lists."""
 LEAST_SHOWN = 5e-5
-"""A probability that rounds to 0."""
+"""A smaller probability rounds to 0 at four decimals."""
 
 
 def term_count(view: View) -> int:
-    """All of up to 100 terms. Of more, 30, or the median model's if it has up to 100."""
+    """How many terms to show: all of up to 100, or else the median model's size, from 30 to 100."""
     if view.problem.p <= MANY_TERMS:
         return view.problem.p
     return int(np.clip(view.median_model.sizes[0], _DEFAULT_COUNT, MANY_TERMS))
 
 
 def terms(view: View) -> np.ndarray:
-    """In their own order if they are all, and else the most probable first."""
+    """The positions of the terms to show: in order if all, and else the most probable first."""
     count = term_count(view)
     return np.arange(count) if count == view.problem.p else view.most_probable(count)
 
 
 def coefficients(view: View, of_terms: np.ndarray) -> np.ndarray:
-    """The candidates' coefficients for these terms: above 500 columns, the first 100."""
+    """The positions of these terms' coefficients: above 500 columns, only the first 100."""
     problem = view.problem
     rows = coefficients_of(problem, of_terms)
     if len(of_terms) == problem.p:
@@ -37,7 +37,7 @@ def coefficients(view: View, of_terms: np.ndarray) -> np.ndarray:
 
 
 def sizes(views: Sequence[View]) -> np.ndarray:
-    """Those whose probability doesn't round to 0; with many terms, the 30 likeliest of them."""
+    """The sizes whose probability doesn't round to 0; with many terms, the 30 most probable."""
     highest = np.max([view.posterior.dimension for view in views], axis=0)
     found = np.flatnonzero(highest >= LEAST_SHOWN)
     if views[0].problem.p <= MANY_TERMS:
@@ -46,7 +46,7 @@ def sizes(views: Sequence[View]) -> np.ndarray:
 
 
 def left_out(view: View, shown: np.ndarray) -> str:
-    """A sentence on the other terms, if there are any."""
+    """A sentence on the terms not shown, or an empty string."""
     rest = np.delete(view.posterior.inclusion, shown)
     if not len(rest):
         return ""

@@ -1,4 +1,7 @@
-"""A result in a few tables, as plain text and as HTML."""
+"""The summary of a result: one sequence of paragraphs and tables, as plain text or as HTML.
+
+Each function takes a view for every pair of priors, with the pair shown first.
+"""
 
 import html
 from collections.abc import Iterator, Sequence
@@ -28,6 +31,7 @@ _STYLE = "<style>.clusterbf tr > :first-child { text-align: left !important; }</
 
 
 def as_text(views: Sequence[View], width: int) -> str:
+    """The summary for a terminal that is `width` characters wide."""
     return "\n\n".join(
         terminal.paragraph(block, width) if isinstance(block, str) else terminal.table(block, width)
         for block in _blocks(views)
@@ -35,6 +39,7 @@ def as_text(views: Sequence[View], width: int) -> str:
 
 
 def as_html(views: Sequence[View]) -> str:
+    """The summary as a fragment of HTML, for a notebook."""
     # MathJax would set a name between two dollar signs as mathematics.
     parts = ['<div class="clusterbf tex2jax_ignore mathjax_ignore">', _STYLE]
     for block in _blocks(views):
@@ -67,7 +72,7 @@ def _blocks(views: Sequence[View]) -> Iterator[Block]:
 
 
 def method(view: View) -> str:
-    """Which was done."""
+    """The method that was used, with its precision, tolerance or approximation."""
     problem = view.problem
     if view.sampled:
         return f"sample, precision {problem.precision:g}, seed {problem.seed}"
@@ -77,7 +82,7 @@ def method(view: View) -> str:
 
 
 def restrictions(problem: Problem) -> list[str]:
-    """Why there are fewer than 2^p models."""
+    """Phrases for the restrictions that leave fewer than 2^p models."""
     space = problem.space
     said = {
         f"{space.heredity} heredity": space.heredity != "none",
@@ -90,6 +95,7 @@ def restrictions(problem: Problem) -> list[str]:
 
 
 def _heading(view: View) -> str:
+    """The opening paragraph: the data, the method, the priors and the overall fit."""
     problem = view.problem
     size = [
         counted(problem.rows, "row" if problem.likelihood.least_squares else "observation"),
@@ -146,7 +152,7 @@ def _table(
     found: Sequence[tuple[np.ndarray, np.ndarray]],
     sampled: bool,
 ) -> pd.DataFrame:
-    """`found` has each head's probabilities and their errors."""
+    """Prior and posterior probabilities by row. `found` has each head's values and errors."""
     columns = digits.columns(heads, *zip(*found, strict=True))
     table = pd.DataFrame(
         {corner: list(rows), "prior": [f"{value:.4f}" for value in prior]} | columns
@@ -174,6 +180,7 @@ def _top_models(view: View, under: str) -> Iterator[Block]:
 
 
 def _pairs(views: Sequence[View]) -> Iterator[Block]:
+    """A row for each pair of priors: its log normaliser, and the top models' probabilities."""
     head = views[0].top[: shown.TOP_MODELS]
     those = ", and the probabilities of those models" if len(head) else ""
     yield f"Every pair of priors: the log normaliser{those}"
@@ -228,5 +235,6 @@ def shown_ratios(view: View) -> tuple[pd.DataFrame, str]:
 
 
 def shown_coefficients(view: View) -> pd.DataFrame:
+    """The rows of the table of coefficients for the fixed columns and the terms shown."""
     fixed = np.arange(len(view.problem.fixed_names))
     return view.coefficients().iloc[np.append(fixed, shown.coefficients(view, shown.terms(view)))]

@@ -1,4 +1,4 @@
-"""Result files of any format version, and where one may be written."""
+"""Reading a result file of any format version, and checking where one may be written."""
 
 import os
 import tempfile
@@ -18,6 +18,7 @@ _READERS = {1: version1.read, 2: root.read, 3: root.read}
 
 
 def read(path: str | Path) -> Stored:
+    """The content of a result file. Raises InputError if it is damaged or too new."""
     with _opened(Path(os.path.expanduser(path))) as file:
         return _READERS[file.attrs["format_version"]](file)
 
@@ -46,7 +47,7 @@ def check_destination(
 
 
 def fingerprint_at(path: Path) -> str:
-    """That of the result in a file. It is empty if there is none."""
+    """The fingerprint of the result in a file, or an empty string if it holds none."""
     try:
         with _opened(path) as file:
             return str(hdf.attribute(file, "fingerprint"))
@@ -55,7 +56,7 @@ def fingerprint_at(path: Path) -> str:
 
 
 def origin_at(path: Path) -> tuple:
-    """Likewise, its Problem's `origin`."""
+    """The `Problem.origin` of the result in a file, or an empty tuple if it holds none."""
     names = "input_fingerprint", "method", "tolerance"
     try:
         with _opened(path) as file:

@@ -71,6 +71,7 @@ def read(file: h5py.File) -> Stored:
 
 
 def _as_hashed(value: Any) -> bytes:
+    """The bytes of a value that version 1's checksum takes: its shape, then its content."""
     shape = np.array(np.shape(value), "<i8").tobytes()
     if isinstance(value, str | tuple):
         return shape + "\0".join([value] if isinstance(value, str) else value).encode()
@@ -79,6 +80,7 @@ def _as_hashed(value: Any) -> bytes:
 
 
 def _models(numbers: np.ndarray, p: int) -> Models:
+    """Models from their bit masks."""
     return Models.from_flags(numbers[:, None] >> np.arange(p) & 1)
 
 
@@ -143,6 +145,7 @@ def _coding(stored: Nested) -> Coding:
 
 
 def _prior(name: str, regression: Regression) -> Prior:
+    """The prior on the coefficients that this name meant in release 0.1.0."""
     n, k0, squared = regression.n, regression.k0, len(regression.kept) ** 2
     family, plain, named = split_call(name)
     a, b = named.get("a", 0.5), named.get("b", 1)
@@ -172,7 +175,7 @@ def _prior(name: str, regression: Regression) -> Prior:
 
 
 def _model_prior(name: str, terms: tuple[str, ...], space: ModelSpace) -> ModelPrior:
-    """Spelled out with no default. A term with no probability of its own had 1/2."""
+    """The model prior that this name meant. A term with no probability of its own had 1/2."""
     family, plain, named = split_call(name)
     spelled = {"uniform": "bernoulli(0.5)", "scott-berger": "beta-binomial(1, 1)"}.get(name, name)
     if family == "bernoulli" and named:
@@ -183,7 +186,7 @@ def _model_prior(name: str, terms: tuple[str, ...], space: ModelSpace) -> ModelP
 
 
 def _sums(problem: Problem, total: Nested) -> SizeSums:
-    """Rows are in the order in which a prior and a tilt first come together in a pair."""
+    """The sums by size, with a row for each distinct prior and vector of prior log odds."""
     keys = [(a.name, *b.log_odds) for a, b in product(problem.priors, problem.model_priors)]
     rows, sizes = list(dict.fromkeys(keys)), slice(problem.space.max_size + 1)
     return SizeSums(

@@ -1,4 +1,4 @@
-"""Averages from drawn models, as a part of any record."""
+"""Model averages estimated from drawn models, which any engine's record can hold."""
 
 import numpy as np
 
@@ -32,6 +32,7 @@ def pack_drawn_averages(averages: DrawnAverages, family: Family) -> Nested:
 
 
 def unpack_drawn_averages(stored: Nested, family: Family) -> DrawnAverages:
+    """The averages, with defaults for the datasets that not every file has."""
     count = len(stored["drawn"])
     common = DrawnAverages(
         **members_of(stored, _MOMENTS),

@@ -1,4 +1,4 @@
-"""`state/problem/coding`."""
+"""`state/problem/coding`: how rows of data become columns, which prediction needs."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ _ABSORBED = ("columns", "cells", "weights", "effects")
 
 
 def pack_coding(coding: Coding) -> Nested:
-    """A group is made only for a variable that has learned from the rows."""
+    """The coding. Only a variable with state learned from the rows gets a group of its own."""
     variables = coding.variables
     return {
         "intercept": coding.intercept,

@@ -1,4 +1,8 @@
-"""`state/walk` and `state/capped`."""
+"""The records of the enumeration engines: `state/walk` for the full one, and `state/capped`.
+
+Both hold the sums by model size, and for each pair of priors the top models, the averages and the
+drawn models. The full engine adds its subtrees, and the others their count of chunks.
+"""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""`state/sample`."""
+"""`state/sample`: the MCMC engine's estimates, errors and draws for each pair of priors."""
 
 from functools import partial
 from typing import cast

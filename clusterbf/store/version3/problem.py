@@ -1,4 +1,4 @@
-"""`state/problem`."""
+"""`state/problem`: the reduced data, the model space, the priors and the settings."""
 
 from dataclasses import replace
 
@@ -112,6 +112,7 @@ def unpack_problem(stored: Nested) -> Problem:
 
 
 def _pack_factor(regression: Regression) -> Nested:
+    """The data's factor. A large problem's is stored by column, and only for the columns held."""
     if not regression.large:
         return {"factor": regression.factor}
     held = {} if regression.held is None else {"held": regression.held}
@@ -125,6 +126,7 @@ def _unpack_factor(reduced: Nested) -> np.ndarray:
 
 
 def _pack_relations(relations: np.ndarray | csr_array) -> np.ndarray | Nested:
+    """The columns' linear dependencies: a dense array, or a sparse one as coordinates."""
     if isinstance(relations, np.ndarray):
         return relations
     entries = relations.tocoo()

@@ -1,4 +1,8 @@
-"""The file as a whole. `state` is read back, and the rest is worked out for other programs."""
+"""The result file as a whole.
+
+Only the group `state` is turned back into objects. The rest is derived from it, for programs that
+read the file with plain HDF5. A SHA-256 checksum covers every dataset that `contents` lists.
+"""
 
 import math
 import sys
@@ -41,6 +45,7 @@ MAX_FLAGS = 10**7
 
 
 def write(path: Path, stored: Stored, views: Sequence[View]) -> None:
+    """Writes the file, with a group under `posteriors` for each view."""
     problem, (prior, model_prior) = stored.problem, stored.shown
     problem = replace(problem, likelihood=problem.likelihood.without_rows())
     family = family_of(problem)
@@ -73,6 +78,7 @@ def write(path: Path, stored: Stored, views: Sequence[View]) -> None:
 
 
 def read(file: h5py.File) -> Stored:
+    """Reads the file. Raises ValueError if the checksum is wrong."""
     labels = {name: hdf.attribute(file, name) for name in _LABELS}
     content = hdf.read_listed(file, hdf.read(file["contents"]))
     if hdf.checksum({**labels, **content}) != hdf.attribute(file, "checksum"):
@@ -105,10 +111,12 @@ def _unpack_record(state: Nested, family: Family) -> Record:
 
 
 def _as_number(count: int) -> int | float:
+    """A count as an int64 if it fits, and else as a float, which may be infinite."""
     return count if count < 2**63 else float(count) if count < sys.float_info.max else math.inf
 
 
 def _posterior(view: View) -> Nested:
+    """The final numbers under one pair of priors."""
     posterior, top, p = view.posterior, view.top, view.problem.p
     entry: dict[str, Any] = {
         "prior": view.prior.name,
