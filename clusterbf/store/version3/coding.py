@@ -62,6 +62,7 @@ def unpack_coding(stored: Nested) -> Coding:
         candidates=_unpack_recipes(stored["candidates"]),
         text=list(stored["text"]),
         order=list(stored["order"]) or None,
+        weights=stored["weights"],
         weight_states=_unpack_states(stored["weights_learned"]),
         missing=list(stored["missing"]),
         labels={
@@ -90,7 +91,6 @@ def _unpack_absorbed(stored: Nested) -> FixedEffects:
         **members_of(stored, _ABSORBED),
         factors=tuple(tuple(each.tolist()) for each in as_list(stored["factors"])),
         labels=tuple(as_list(stored["labels"])),
-        weights=stored["weights"],
         basis=stored["basis"].astype(bool),
     )
 
