@@ -81,7 +81,8 @@ def predict(
     no_sd, incomplete = table["sd"].isna() & ~empty, empty & ~outside
     cautions = {
         "lack a value that the fit uses, and have no prediction": incomplete,
-        "have no sd: a weight is 0 or missing, or n <= k0 + 2": no_sd,
+        "have no sd: a weight is 0 or missing, or the null model has at most 2 residual degrees "
+        "of freedom": no_sd,
         "lie outside the span of the fitted rows, where the data settle no prediction": outside,
     }
     for caution, rows in cautions.items():
@@ -93,16 +94,17 @@ def predict(
 
 
 def say_warnings(result: "Result") -> None:
-    """For a command whose output has no room for them."""
+    """Prints the result's warnings to standard error, where the output has no room for them."""
     from clusterbf.report.notes import warnings_of
 
-    for doubt in warnings_of([result.view]):
-        typer.echo(doubt, err=True)
+    for warning in warnings_of([result.view]):
+        typer.echo(warning, err=True)
 
 
 def load_under(
     path: Path, prior: str | None, model_prior: str | None, tolerance: float | None
 ) -> "Result":
+    """A saved result, under the priors that the options name."""
     from clusterbf.analysis.load import load
 
     return load(path).under(prior, model_prior, tolerance=tolerance)
@@ -110,7 +112,7 @@ def load_under(
 
 @contextmanager
 def warnings_as_notes() -> Iterator[None]:
-    """Each is said once."""
+    """Prints each distinct Python warning once, as a note on standard error."""
     note = cache(lambda text: typer.echo(f"Note: {text}", err=True))
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)

@@ -1,4 +1,4 @@
-"""What the averaged fit leaves of the response."""
+"""Residual plots for the model-averaged fit."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,7 @@ from clusterbf.posterior.observed import Observed, Source, chosen
 from clusterbf.result import Result
 
 TITLES = {"fitted": "Residuals against fitted values", "normal": "Normal quantile plot"}
-_MOST_VECTOR = 2000
+_MAX_VECTOR_POINTS = 2000
 """More points are drawn as an image, to keep a PDF or SVG small."""
 _ROWS_A_BIN, _MOST_BINS = 20, 20
 
@@ -31,10 +31,35 @@ def residuals(
     y: Any = None,
     **reading: Any,
 ) -> Axes:
-    """The residuals of the model average against the "fitted" values, or "normal" quantiles.
+    """Plot the residuals of the model average against fitted values or normal quantiles.
 
-    A result from a file holds no rows, and so needs `data`. That and the other options are as for
-    `Result.residuals`. After a weighted fit, each residual is scaled by the root of its weight.
+    After a weighted fit, each residual is scaled by the square root of its relative weight.
+
+    Parameters
+    ----------
+    result : Result
+        The analysis, under the pair of priors that it shows.
+    data : DataFrame, array or path, optional
+        The rows. By default those of the fit, which a result from a file does not hold.
+    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
+        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
+    kind : {"fitted", "normal"}, default "fitted"
+        What is on the horizontal axis. The normal quantile plot is for linear models only.
+    y : array, optional
+        The response, as for `Result.residuals`.
+    **reading
+        Options for reading `data`, as in `clusterbf.fit`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
+    >>> ax = cbf.plots.residuals(result, kind="normal")
     """
     if kind not in TITLES:
         raise unknown("kind", str(kind), TITLES)
@@ -44,11 +69,15 @@ def residuals(
 
 
 def kinds(result: Result) -> list[str]:
+    """The kinds of residual plot that suit the result's family."""
     return list(TITLES) if result.problem.likelihood.least_squares else ["fitted"]
 
 
 def rows_of(result: Result, data: Any, y: Any = None, **reading: Any) -> pd.DataFrame:
-    """Rows with no labels are numbered from 1. There are weights if the data have the fit's."""
+    """The residual, fitted value and any weight of each complete row.
+
+    Rows with no labels are numbered from 1.
+    """
     residual = result.residuals(data, y, **reading)
     table = residual.to_frame().assign(fitted=result.fitted(data, **reading).to_numpy())
     source = chosen(result.source, Source.of(data, reading), "residuals")
@@ -64,6 +93,7 @@ def rows_of(result: Result, data: Any, y: Any = None, **reading: Any) -> pd.Data
 
 
 def draw(result: Result, rows: pd.DataFrame, ax: Canvas, kind: str) -> Axes:
+    """One residual plot, from the table that `rows_of` gives."""
     ax, count = canvas.axes(ax, 3.0), len(rows)
     label = "Residual, not weighted" if result.problem.coding.weights else "Residual"
     if "weight" in rows:
@@ -74,12 +104,12 @@ def draw(result: Result, rows: pd.DataFrame, ax: Canvas, kind: str) -> Axes:
     rows = rows.sort_values("fitted" if kind == "fitted" else "residual")
     y = rows["residual"].to_numpy()
     x = rows["fitted"].to_numpy() if kind == "fitted" else ndtri((np.arange(count) + 0.5) / count)
-    faint = kind == "fitted" and count > _MOST_VECTOR
+    faint = kind == "fitted" and count > _MAX_VECTOR_POINTS
     style: dict[str, Any] = (
         {"ms": 4, "mfc": "none", "mew": 0.8} if count <= 500 else {"ms": 2.5, "mew": 0}
     )
-    alpha = max((_MOST_VECTOR / count) ** 0.5 / 2, 0.05) if faint else 1
-    ax.plot(x, y, "o", color=INK, alpha=alpha, rasterized=count > _MOST_VECTOR, **style)
+    alpha = max((_MAX_VECTOR_POINTS / count) ** 0.5 / 2, 0.05) if faint else 1
+    ax.plot(x, y, "o", color=INK, alpha=alpha, rasterized=count > _MAX_VECTOR_POINTS, **style)
     if kind == "fitted":
         ax.axhline(0, color=GREY, lw=0.8, ls=":")
         line = _trend(ax, x, y)
@@ -111,7 +141,10 @@ def draw(result: Result, rows: pd.DataFrame, ax: Canvas, kind: str) -> Axes:
 
 
 def _trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> str:
-    """`x` ascends, and equal values stay in one bin."""
+    """Draws the binned means of `y`, if there are rows enough, and returns a caption for them.
+
+    `x` ascends. The bins hold about equal numbers of rows, and ties stay in one bin.
+    """
     bins = min(len(x) // _ROWS_A_BIN, round(len(x) ** 0.4), _MOST_BINS)
     if bins < 3:
         return ""

@@ -1,4 +1,13 @@
-"""What a reader must know before quoting a result."""
+"""The notes of a result: what a reader must know before quoting it.
+
+This is the one place that assembles them, for the summary, the JSON, the file and the report. They
+come in this order:
+
+1. Warnings: the family's, such as overdispersion, and any failure of MCMC to converge.
+2. `Problem.notes`, on the data and the model space, which are made before the run and stored.
+3. Notes on the posterior over models, and on the error from sampling or pruning.
+4. Notes on the coefficients, starting with the family's own (`ConditionalPosterior.notes`).
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,20 +24,21 @@ from clusterbf.problem.reported import ALWAYS
 from clusterbf.report import shown
 from clusterbf.report.digits import pair_label, short_label
 
-_WORTH_SAYING = 5e-5
-_PRESSING_ON_CAP = 0.05
-_ROUGH_SIGN = 1e-3
+_LEAST_SATURATED_MASS = 5e-5
+_LEAST_MASS_AT_MAX_SIZE = 0.05
+_MAX_SIGN_ERROR = 1e-3
 _NEAR_ONE, _EXTREME_RATIO = 0.01, 1e4
 _STRONG_EVIDENCE = 20
 """A Bayes factor that a reader would expect to select something."""
 
 
 def notes(view: View) -> tuple[str, ...]:
+    """Every note under the view's pair of priors, with the warnings first."""
     return (*warnings_of([view]), *cautions(view))
 
 
 def cautions(view: View) -> tuple[str, ...]:
-    """The notes, but for the doubt that a summary leads with."""
+    """The notes other than the warnings, which a summary prints apart at its top."""
     on_method = _on_sampling(view) if view.sampled else _on_tolerance(view)
     return (
         *view.problem.notes,
@@ -42,15 +52,15 @@ def cautions(view: View) -> tuple[str, ...]:
 
 def warnings_of(views: Sequence[View]) -> list[str]:
     """What a reader must know before anything else: overdispersion, and pairs not converged."""
-    by_doubt: dict[str, list[str]] = {}
+    by_warning: dict[str, list[str]] = {}
     for view in views:
         if view.sampled and view.errors.warning:
-            by_doubt.setdefault(view.errors.warning, []).append(pair_label(view))
+            by_warning.setdefault(view.errors.warning, []).append(pair_label(view))
     likelihood = views[0].problem.likelihood
     said = [likelihood.warning] if likelihood.warning else []
-    for doubt, pairs in by_doubt.items():
+    for warning, pairs in by_warning.items():
         under = f" under {'; '.join(pairs)}" if len(pairs) < len(views) else ""
-        said.append(f"NOT CONVERGED{under}. {doubt}")
+        said.append(f"NOT CONVERGED{under}. {warning}")
     return said
 
 
@@ -99,17 +109,18 @@ def _on_empty_median_model(view: View) -> list[str]:
 
 
 def _on_models(view: View) -> list[str]:
+    """Notes on saturated models, the size limit, the median model and the list of top models."""
     problem, cap, said = view.problem, view.problem.space.max_size, []
-    if view.posterior.saturated >= _WORTH_SAYING:
+    if view.posterior.saturated >= _LEAST_SATURATED_MASS:
         said.append(
             "Saturated models, which fit any response exactly and have a Bayes factor of 1, hold "
             f"{view.posterior.saturated:.4g} of the probability. --max-size can rule them out."
         )
     at_cap = view.posterior.dimension[cap]
-    if at_cap >= _PRESSING_ON_CAP and problem.space.capped:
+    if at_cap >= _LEAST_MASS_AT_MAX_SIZE and problem.space.capped:
         said.append(
             f"Models of size {cap}, the largest allowed, hold {at_cap:.2f} of the "
-            f"probability. {_wider(problem.space)} may change the answer."
+            f"probability. {_remedy_for_size_limit(problem.space)} may change the answer."
         )
     if not problem.space.allows(view.median_model).all():
         said.append("The median probability model is not one of the allowed models.")
@@ -122,6 +133,7 @@ def _on_models(view: View) -> list[str]:
 
 
 def _on_sampling(view: View) -> list[str]:
+    """Names the terms whose inclusion probability is within two standard errors of 1/2."""
     close = np.abs(view.posterior.inclusion - 0.5) < 2 * view.errors.inclusion
     unsure = (
         "Within two standard errors, these terms may be in or out of the median probability "
@@ -130,14 +142,15 @@ def _on_sampling(view: View) -> list[str]:
     return [unsure] * bool(close.any())
 
 
-def _wider(space: ModelSpace) -> str:
-    """What it takes to allow a larger model."""
+def _remedy_for_size_limit(space: ModelSpace) -> str:
+    """The change of option that would allow a larger model."""
     if space.max_columns is None or replace(space, max_size=space.max_size + 1).counts[-1]:
         return "A larger --max-size"
     return f"A --max-size above {space.max_columns}"
 
 
 def _on_tolerance(view: View) -> list[str]:
+    """After pruning: the error bound, and the terms whose side of 1/2 it leaves open."""
     skipped = view.problem.space.count - int(view.estimate.evaluated.sum())
     if not skipped:
         return []
@@ -157,6 +170,7 @@ def _on_tolerance(view: View) -> list[str]:
 
 
 def _on_coefficients(view: View) -> list[str]:
+    """The family's notes, and those on shared and on unidentified coefficients."""
     problem, said = view.problem, view.conditional.notes()
     reported = problem.reported
     if view.averaged and (shared := list(compress(reported.names, _from_products(problem)))):
@@ -177,19 +191,20 @@ def _on_coefficients(view: View) -> list[str]:
 
 
 def _on_signs(view: View) -> list[str]:
+    """Names the coefficients whose P(β > 0) has a large Monte Carlo error."""
     if not view.averaged:
         return []
-    if not (rough := view.signs.se > _ROUGH_SIGN).any():
+    if not (rough := view.signs.se > _MAX_SIGN_ERROR).any():
         return []
     return [
         "The probability of a positive sign comes from draws. Its standard error is above "
-        f"{_ROUGH_SIGN:g}, and up to {view.signs.se[rough].max():#.2g}, for "
+        f"{_MAX_SIGN_ERROR:g}, and up to {view.signs.se[rough].max():#.2g}, for "
         f"{listed(list(compress(view.problem.reported.names, rough)))}."
     ]
 
 
 def _from_products(problem: Problem) -> np.ndarray:
-    """The candidates' coefficients that can be in a model without their own term."""
+    """Flags the candidates' coefficients that can be in a model without their own term."""
     source = problem.reported.source
     candidate = np.arange(len(source)) >= len(problem.fixed_names)
     return candidate & ((source >= problem.p) | (source == ALWAYS))
