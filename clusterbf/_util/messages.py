@@ -8,6 +8,7 @@ Say = Callable[[str], None]
 
 _MAX_LISTED = 62
 """A note names up to so many items in full."""
+_MAX_WHOLE, _ABRIDGED_TO = 62, 20
 _UNITS = ("years", 365 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60)
 
 
@@ -41,10 +42,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
-def listed(items: Sequence[str], most: int = 8) -> str:
+def listed(items: Sequence[str], most: int = 8, between: str = ", ") -> str:
     """The first `most` items, and a count of the others, for a message of one line."""
-    shown = ", ".join(item if item.isprintable() else repr(item) for item in items[:most])
+    shown = between.join(item if item.isprintable() else repr(item) for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def abridged(names: Sequence[str], between: str = ", ") -> str:
+    """For a result's notes and tables, which have room for a whole model of ordinary size."""
+    return listed(names, _MAX_WHOLE if len(names) <= _MAX_WHOLE else _ABRIDGED_TO, between)
 
 
 def all_or_first(items: Sequence[str]) -> str:

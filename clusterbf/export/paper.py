@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from clusterbf._util.checks import texts, whole
-from clusterbf._util.messages import counted
+from clusterbf._util.messages import abridged, counted
 from clusterbf.errors import InputError, unknown
 from clusterbf.export import rounded, tables
 from clusterbf.export.rounded import places_for, places_known, to_places
 from clusterbf.posterior import joint_inclusion
-from clusterbf.posterior.tables import listed
 from clusterbf.posterior.view import View
 from clusterbf.report import digits, shown
 from clusterbf.report.notes import family_flag
@@ -281,7 +280,7 @@ def _facts(result: Result, rows: pd.Index) -> list[str]:
         "coefficients from drawn models" * (view.averaged_by_draws and not view.sampled),
         f"not shown, {absent[c0:].sum():,} of {candidates:,} candidate coefficients"
         * bool(absent[c0:].any()),
-        f"also in every model, {listed(always)}" * bool(always),
+        f"also in every model, {abridged(always)}" * bool(always),
         "under separation, medians stand for means" * view.conditional.has_medians(),
         family_flag(problem),
         "NOT CONVERGED" * bool(view.errors.warning),

@@ -89,9 +89,7 @@ class ConditionalPosterior:
         return []
 
     def ratios(self, tail: float, per: Per = None) -> pd.DataFrame:
-        raise InputError(
-            f"Odds and rate ratios need a logit or a log link, which {self.view.problem.family} lacks."
-        )
+        raise InputError("Odds and rate ratios are for a --family with a logit or a log link.")
 
     def densities(self, rows: np.ndarray) -> list[Density]:
         raise self._refusal("Posterior densities")

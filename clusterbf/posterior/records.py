@@ -91,7 +91,7 @@ class Averages:
     noise       (n − k0 − 2) E[σ²], which is finite even where E[σ²] is not
     both        (p, p) P(terms i and j are in); the diagonal is P(i is in)
     only        (p, p) P(term i is in and j is out); the diagonal is P(i is out)
-    sets        (sets, 2) P(any term of the set is in) and P(none is), for those of `ReportedCoefficients`
+    sets        (sets, 2) P(any term is in) and P(none is), for `ReportedCoefficients.sets`
     """
 
     mean: np.ndarray

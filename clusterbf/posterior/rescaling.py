@@ -81,7 +81,7 @@ def standard_units(problem: Problem, chosen: np.ndarray) -> np.ndarray:
 
 
 def holding(problem: Problem, models: Models, sources: np.ndarray) -> csr_array:
-    """(models, sources) flags. A source is a term, a set of terms or ALWAYS, as in `ReportedCoefficients`."""
+    """(models, sources) flags. A source is a term, a set of terms or ALWAYS."""
     terms = indicators(models, problem.p)
     sets = terms @ indicators(problem.reported.sets, problem.p).T
     every = sparse.hstack([terms, sets, csr_array(np.ones((len(models), 1), np.int32))], "csc")

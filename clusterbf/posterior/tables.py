@@ -9,15 +9,6 @@ from clusterbf.errors import unknown
 from clusterbf.posterior.records import Ranking
 from clusterbf.posterior.view import View, label
 
-_NAMES_SHOWN, _FEWER_NAMES = 62, 20
-
-
-def listed(names: Sequence[str], between: str = ", ") -> str:
-    """Names for a message. A long list keeps its start, and says how many more there are."""
-    if len(names) <= _NAMES_SHOWN:
-        return between.join(names)
-    return f"{between.join(names[:_FEWER_NAMES])} and {len(names) - _FEWER_NAMES:,} more"
-
 
 def by_term(view: View, values: np.ndarray, name: str) -> pd.Series:
     return pd.Series(values, pd.Index(view.problem.terms, name="term"), name=name, copy=True)

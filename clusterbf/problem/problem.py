@@ -196,5 +196,5 @@ def auto_model_prior(
 
 
 def is_narrow(p: int, regression: Regression) -> bool:
-    """Whether a model fits one integer and the factor is a triangle, as a full enumeration needs."""
+    """Whether a model fits one integer and the factor is a triangle, for a full enumeration."""
     return p <= TERMS_IN_A_WORD and not regression.large

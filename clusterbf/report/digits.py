@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from clusterbf._util.messages import count_text
-from clusterbf.posterior.tables import listed
+from clusterbf._util.messages import abridged, count_text
 from clusterbf.posterior.view import View, label
 
 SD_RELATIVE_ERROR = 0.01
@@ -112,7 +111,7 @@ def count_of_models(view: View) -> str:
 
 def short_label(terms: tuple[str, ...]) -> str:
     """A model as "a + b", with a long list of terms cut short."""
-    return listed(terms, " + ") or label(terms)
+    return abridged(terms, " + ") or label(terms)
 
 
 def prior_label(name: str) -> str:

@@ -16,7 +16,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from clusterbf.posterior.tables import listed
+from clusterbf._util.messages import abridged
 from clusterbf.posterior.view import View
 from clusterbf.priors.space import ModelSpace
 from clusterbf.problem.problem import Problem
@@ -78,7 +78,7 @@ def advice_on_units(ratios: pd.DataFrame) -> str:
         return ""
     return (
         f"Each ratio is for a change of one unit, which may be too small or too large a change in "
-        f'{listed(names)}. For a change of one standard deviation, use ratios(per="sd") in Python, '
+        f'{abridged(names)}. For a change of one standard deviation, use ratios(per="sd") in Python, '
         "or clusterbf export RESULT.h5 ratios --per sd."
     )
 
@@ -137,7 +137,7 @@ def _on_sampling(view: View) -> list[str]:
     close = np.abs(view.posterior.inclusion - 0.5) < 2 * view.errors.inclusion
     unsure = (
         "Within two standard errors, these terms may be in or out of the median probability "
-        f"model: {listed(list(compress(view.problem.terms, close)))}."
+        f"model: {abridged(list(compress(view.problem.terms, close)))}."
     )
     return [unsure] * bool(close.any())
 
@@ -176,7 +176,7 @@ def _on_coefficients(view: View) -> list[str]:
     if view.averaged and (shared := list(compress(reported.names, _from_products(problem)))):
         said.append(
             "Against a reference level, a product adds to the coefficients of its margins. So "
-            f"the inclusion of {listed(shared)}, and the moments given it, refer to any term "
+            f"the inclusion of {abridged(shared)}, and the moments given it, refer to any term "
             "that contributes to each."
         )
     unidentified = list(compress(reported.names, ~reported.identified))
@@ -184,7 +184,7 @@ def _on_coefficients(view: View) -> list[str]:
         everything = len(unidentified) >= len(problem.columns) > problem.residual_df
         said.append(
             "The data don't identify the coefficients of "
-            f"{'the candidates' if everything else listed(unidentified)}. A model with "
+            f"{'the candidates' if everything else abridged(unidentified)}. A model with "
             "dependent columns takes the solution of least length."
         )
     return said
@@ -199,7 +199,7 @@ def _on_signs(view: View) -> list[str]:
     return [
         "The probability of a positive sign comes from draws. Its standard error is above "
         f"{_MAX_SIGN_ERROR:g}, and up to {view.signs.se[rough].max():#.2g}, for "
-        f"{listed(list(compress(view.problem.reported.names, rough)))}."
+        f"{abridged(list(compress(view.problem.reported.names, rough)))}."
     ]
 
 

@@ -191,7 +191,7 @@ def _sums(problem: Problem, total: Nested) -> SizeSums:
     rows, sizes = list(dict.fromkeys(keys)), slice(problem.space.max_size + 1)
     return SizeSums(
         channel=np.array([rows.index(key) for key in keys]),
-        walked=total["walked"][sizes],
+        evaluated=total["walked"][sizes],
         scale=total["scale"][:, sizes],
         total=total["total"][:, sizes],
         saturated=total["saturated"][:, sizes],

@@ -55,7 +55,7 @@ class KnownVariance(Family):
     marginal: type
 
     def working_problem(self, design, settings, reduce):
-        return WorkingProblem(reduce(design), UnitVariance(self.name), identity=(self.name,))
+        return WorkingProblem(reduce(design), UnitVariance(self.name))
 
     def marginal_likelihood(self, problem):
         return self.marginal(problem)

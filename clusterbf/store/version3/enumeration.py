@@ -24,7 +24,7 @@ from clusterbf.store.version3.averages import pack_drawn_averages, unpack_drawn_
 # Datasets that hold the attribute of the same name, as it is.
 _RANKING = ("log_bayes_factor", "score", "q", "rank")
 _SUBTREES = ("order", "prefixes", "depths", "leaders", "log_mass", "skippable", "seconds")
-_SUMS = ("channel", "walked", "scale", "total", "saturated", "inclusion", "omitted", "omitted_best")
+_SUMS = ("channel", "scale", "total", "saturated", "inclusion", "omitted", "omitted_best")
 _AVERAGES = ("mean", "covariance", "noise", "both", "only", "sets")
 
 
@@ -56,7 +56,7 @@ def unpack_capped(stored: Nested, family: Family) -> ChunkedRecord:
 
 def _pack_enumeration(record: EnumerationRecord, family: Family) -> Nested:
     return {
-        "sums": attributes_of(record.sums, _SUMS),
+        "sums": attributes_of(record.sums, _SUMS) | {"walked": record.sums.evaluated},
         "top": numbered(map(pack_ranking, record.top)),
         "averages": numbered(map(partial(_pack_averages, family=family), record.averages)),
         "draws": numbered(models.positions for models in record.draws),
@@ -65,7 +65,7 @@ def _pack_enumeration(record: EnumerationRecord, family: Family) -> Nested:
 
 def _unpack_enumeration(stored: Nested, family: Family) -> EnumerationRecord:
     return EnumerationRecord(
-        sums=SizeSums(**members_of(stored["sums"], _SUMS)),
+        sums=SizeSums(evaluated=stored["sums"]["walked"], **members_of(stored["sums"], _SUMS)),
         top=tuple(map(unpack_ranking, as_list(stored["top"]))),
         averages=tuple(map(partial(_unpack_averages, family=family), as_list(stored["averages"]))),
         draws=tuple(map(Models, as_list(stored["draws"]))),

@@ -176,7 +176,7 @@ class _Resampler:
         return rows, summarise(problem, self.prior, draws, batch, rows, counted)
 
     def _by_adding(self, sample: ModelSample, terms: np.ndarray, count: int) -> _Pools:
-        """About so many models for each term, with their Horvitz-Thompson weights."""
+        """About so many models for each term, with their Hájek weights."""
         fits = _Fits(self.fitter)
         fitter = ModelFitter(fits, self.prior, self.model_prior)
         bases = resampled(fitter, self.posterior, sample, count, self.rng)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array, csr_array
 
+from clusterbf._util.messages import abridged
 from clusterbf.errors import InputError
 from clusterbf.families.glm.posterior import observed, prediction, ratios
 from clusterbf.families.glm.posterior.prediction import Predictor
@@ -24,7 +25,6 @@ from clusterbf.posterior.model_sets import positions_in
 from clusterbf.posterior.new_rows import prediction_table
 from clusterbf.posterior.observed import Observed, Source
 from clusterbf.posterior.records import Ranking
-from clusterbf.posterior.tables import listed
 from clusterbf.posterior.view import label
 
 
@@ -109,7 +109,7 @@ class GlmPosterior(ConditionalPosterior, ABC):
         found = (terms for each in self.by_pair for terms in self.view.terms(each.separating))
         sets = [" + ".join(terms) for terms in dict.fromkeys(found)]
         said = (
-            f"Separation: a model with {listed(sets)} predicts some outcomes perfectly, so its "
+            f"Separation: a model with {abridged(sets)} predicts some outcomes perfectly, so its "
             "maximum likelihood estimate is infinite."
         )
         return [f"{said} {self.on_separation()}"] if sets else []

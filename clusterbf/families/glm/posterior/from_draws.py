@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 from scipy.sparse import csr_array
 
+from clusterbf._util.messages import abridged
 from clusterbf.families.glm.posterior.conditional import GlmPosterior
 from clusterbf.families.glm.posterior.prediction import FromDraws
 from clusterbf.families.glm.posterior.sample import PosteriorSample, interpolated, kept
@@ -14,7 +15,6 @@ from clusterbf.models import Models
 from clusterbf.posterior.conditional import Signs
 from clusterbf.posterior.mixture import Density, Mixture
 from clusterbf.posterior.model_sets import positions_in
-from clusterbf.posterior.tables import listed
 
 _MIN_DRAWS = 64
 """Of one model, for its predictions."""
@@ -117,7 +117,7 @@ class PosteriorFromDraws(GlmPosterior):
         if self.view.averaged and (heavy := list(compress(names, self._sample("").heavy_tailed))):
             said.append(
                 "Under separation a posterior can have no mean. So for "
-                f"{'every coefficient' if len(heavy) == len(names) else listed(heavy)}, the mean "
+                f"{'every coefficient' if len(heavy) == len(names) else abridged(heavy)}, the mean "
                 "given inclusion is the median, and the sd is half of the central 68% interval. "
                 "The same goes for predictions on the link scale from such models."
             )
