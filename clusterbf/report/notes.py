@@ -78,8 +78,8 @@ def advice_on_units(ratios: pd.DataFrame) -> str:
         return ""
     return (
         f"Each ratio is for a change of one unit, which may be too small or too large a change in "
-        f'{abridged(names)}. For a change of one standard deviation, use ratios(per="sd") in Python, '
-        "or clusterbf export RESULT.h5 ratios --per sd."
+        f'{abridged(names)}. For a change of one standard deviation, use ratios(per="sd") in '
+        "Python, or clusterbf export RESULT.h5 ratios --per sd."
     )
 
 

@@ -92,11 +92,12 @@ def test_an_interrupt_cancels_the_tasks_and_leaves_the_client_usable(lab, client
         cbf.fit("y ~ .", exact.assign(y=exact.x1 + exact.x2 - exact.x7), max_size=16, client=client)
 
 
-def test_a_worker_without_clusterbf_is_named_when_it_joins(lab, client):
+@pytest.mark.parametrize("method", ["exact", "sample"])
+def test_a_worker_without_clusterbf_is_named_when_it_joins(lab, client, method):
     del lab.env["GATE"]
     start_worker(lab, client, "sys.modules['clusterbf'] = None")
     with pytest.raises(cbf.RunError, match=r"worker tcp://127\S+ has no clusterbf\. Install"):
-        cbf.fit("y ~ .", chunked_table(), **OPTIONS, client=client)
+        cbf.fit("y ~ .", chunked_table(), **OPTIONS, method=method, client=client)
     assert_clean(client)
 
 

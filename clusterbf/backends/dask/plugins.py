@@ -6,6 +6,7 @@ so. `name` is unique to a run, so that several runs can share a cluster.
 """
 
 import asyncio
+import pickle
 import threading
 import time
 from collections.abc import Callable
@@ -23,7 +24,8 @@ Remote = Callable[..., Any]
 def on_workers(name: str, job: bytes) -> tuple[WorkerPlugin, Remote, Remote]:
     """The plugin that holds the serialised `job`, the task function, and the version check.
 
-    A task returns one of three things:
+    A task gets its hint as pickled bytes too, since Dask would unpickle an object before the check,
+    and a worker without its class would die. A task returns one of three things:
 
         (partial,)  its chunks' partial
         a string    an error message, if the worker's clusterbf is absent or of another version
@@ -63,14 +65,14 @@ def on_workers(name: str, job: bytes) -> tuple[WorkerPlugin, Remote, Remote]:
             if self.ready:
                 self.ready.close()
 
-    def clusterbf_task(chunks: list[int], hint: Any) -> Any:
+    def clusterbf_task(chunks: list[int], hint: bytes) -> Any:
         dask_worker = get_worker()
         if fault := check(dask_worker):
             return fault
         job_plugin: Any = dask_worker.plugins.get(name)
         if not hasattr(job_plugin, "ready"):
             return time.sleep(0.2)
-        partial = job_plugin.worker().run(chunks, hint)
+        partial = job_plugin.worker().run(chunks, pickle.loads(hint))
         return None if partial is None else (partial,)
 
     return JobPlugin(), clusterbf_task, check

@@ -11,6 +11,7 @@ call is made on a daemon thread, which can be abandoned.
 
 import asyncio
 import itertools
+import pickle
 import threading
 import uuid
 from collections.abc import Callable, Sequence
@@ -68,7 +69,7 @@ class _Unreachable(RunError):
 class _Task:
     """A task across its attempts. Two may run at once, and the first answer sets the `outcome`."""
 
-    arguments: tuple[Sequence[int], Any]
+    arguments: tuple[Sequence[int], bytes]
     attempts: int = MAX_TASK_ATTEMPTS
     outcome: "Future[Any]" = field(default_factory=Future)
 
@@ -177,7 +178,7 @@ class DaskPool:
         self.silent, self.stuck = set(silent), set(stuck)
 
     def submit(self, chunks: Sequence[int], hint: Any) -> "Future[Any]":
-        task = _Task((chunks, hint))
+        task = _Task((chunks, pickle.dumps(hint)))
         self._attempt(task)
         return task.outcome
 
