@@ -15,10 +15,10 @@ from typer.testing import CliRunner
 
 import clusterbf as cbf
 from clusterbf import export, plots
+from clusterbf._util.messages import abridged
 from clusterbf.cli import app
 from clusterbf.families.gaussian import intervals
 from clusterbf.posterior import draws
-from clusterbf.posterior.tables import listed
 from clusterbf.report import digits, document
 from clusterbf.store.version3 import root
 from tests.builders import fit, planted_table, reloaded, table
@@ -77,7 +77,7 @@ def test_digits():
     relative = [(0.12345, 0), (0.12345, 0.05), (0.0234, 2), (2.34e-7, 0.01), (2.34e-7, 0.2)]
     expected = ["0.1235", "0.12", "0.02", "2.3e-07", "2e-07"]
     assert [digits.probability(*each) for each in relative] == expected
-    assert listed(list(map(str, range(500)))).endswith("18, 19 and 480 more")
+    assert abridged(list(map(str, range(500)))).endswith("18, 19 and 480 more")
 
 
 def test_a_doubt_comes_first(exact):
