@@ -20,7 +20,7 @@ _NUMBERS_AT_ONCE, _IN_CACHE = 1 << 21, 1 << 16
 _MIN_ROWS, _MAX_ROWS = 16, 256
 _MAX_STEPS = 120
 _MAX_DISTANCE = 1e4
-"""From the mean, in sds of the narrowest normal, that single precision can place an end."""
+"""The farthest quantile that single precision resolves, in sds of the narrowest normal."""
 _NEGLIGIBLE = 1e-4
 """A share of the tail's probability."""
 
@@ -33,7 +33,7 @@ class _Mixtures(NamedTuple):
 
 
 class TailQuantiles:
-    """The two ends that each leave out `probability`, in mixtures of `count` normals.
+    """The quantiles at `probability` and 1 − `probability`, in mixtures of `count` normals.
 
     Mixtures come `rows` at a time, and are summed over so many `components` at a time, which fit
     in the processor's cache.

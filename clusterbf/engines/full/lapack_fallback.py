@@ -1,5 +1,6 @@
-"""Exact averaging of exported blocks, by a QR factorisation of each one's included columns.
+"""Exact model averaging over subtrees of models, by a QR factorisation of their included columns.
 
+A *block* is a small subtree, which the kernel *exports* to this module in place of finishing it.
 The kernel's recursion from a block to the root is cubic in all the columns, and loses digits in a
 model that is both dependent and nearly singular. This takes its place in such models, and in every
 block of a run with many columns.

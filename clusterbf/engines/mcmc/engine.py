@@ -1,7 +1,6 @@
 """Markov chain Monte Carlo over the models, for any family and any p."""
 
 import math
-from typing import cast
 
 from clusterbf._util.hdf import Nested
 from clusterbf._util.messages import Say
@@ -26,7 +25,7 @@ class McmcEngine(Engine):
     def job(self, problem: Problem, chunk_bits: int | None, say: Say) -> AnalysisJob:
         from clusterbf.engines.mcmc.job import McmcJob
 
-        return McmcJob.planned(problem, chunk_bits, say)
+        return McmcJob.planned(problem)
 
     def unpack_job(self, packed: Nested) -> AnalysisJob:
         from clusterbf.engines.mcmc.job import McmcJob
@@ -34,5 +33,6 @@ class McmcEngine(Engine):
         return McmcJob.unpack(packed)
 
     def estimate(self, problem: Problem, record: Record) -> McmcEstimate | None:
-        own = isinstance(record, SampleRecord) and self.supports(problem)
-        return McmcEstimate(problem, cast(SampleRecord, record)) if own else None
+        if isinstance(record, SampleRecord) and self.supports(problem):
+            return McmcEstimate(problem, record)
+        return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from clusterbf._util.blas import one_thread
 from clusterbf._util.hdf import Nested
-from clusterbf._util.messages import Say, count_text, counted, say_nothing
+from clusterbf._util.messages import Say, count_text, counted
 from clusterbf.engines.common import packing
 from clusterbf.engines.mcmc import adaptation
 from clusterbf.engines.mcmc.convergence import standard_errors
@@ -61,7 +61,7 @@ class McmcJob:
     advice, alternative = "a larger --precision, or a smaller --max-size", ""
 
     @classmethod
-    def planned(cls, problem: Problem, chunk_bits: int | None, say: Say = say_nothing) -> "McmcJob":
+    def planned(cls, problem: Problem) -> "McmcJob":
         """Normalises any dilution prior first, since the search needs its masses by size."""
         with one_thread():
             return cls(problem.normalised()[0])

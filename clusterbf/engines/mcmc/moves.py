@@ -23,6 +23,7 @@ import numpy as np
 from clusterbf.engines.mcmc.state import MoveSchedule
 from clusterbf.engines.mcmc.terms import excluded_by, largest, term_columns, with_mains
 from clusterbf.models import Models
+from clusterbf.posterior.model_sets import first_occurrences
 from clusterbf.problem.problem import Problem
 
 ALL_ACTIVE_COLUMNS = 256
@@ -122,7 +123,7 @@ def _one_for_two_swaps(problem: Problem, active: np.ndarray) -> Iterator[list[in
 
 def distinct(sets: Models) -> Models:
     """The first occurrence of each, in order."""
-    return sets[np.sort(np.unique(sets.unique_inverse(), return_index=True)[1])]
+    return sets[first_occurrences(sets.unique_inverse())]
 
 
 def mode_differences(modes: Models) -> Models:

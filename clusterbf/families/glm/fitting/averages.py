@@ -14,11 +14,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from clusterbf.families.glm.fitting.cost import draw_seconds, fit_seconds
-from clusterbf.families.glm.fitting.fitter import Fitter
+from clusterbf.families.glm.fitting.fitter import fitter_of
 from clusterbf.families.glm.fitting.separation import separating_sets
 from clusterbf.families.glm.fitting.summaries import BATCHES, Summaries, summarise
 from clusterbf.families.glm.posterior.sample import ModelDraws, PosteriorSample
-from clusterbf.families.marginal import Evidence, MarginalLikelihood
+from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.models import Models
 from clusterbf.posterior.fitter import ModelFitter
 from clusterbf.posterior.insertion import insert_terms, is_covered, resampled
@@ -26,7 +26,6 @@ from clusterbf.posterior.model_sets import distinct
 from clusterbf.posterior.records import CoefficientMoments, Posterior
 from clusterbf.posterior.rescaling import holding
 from clusterbf.posterior.sample import ModelSample
-from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.problem import Problem
 
 _DRAWS_PER_PICK = 8
@@ -44,11 +43,12 @@ class _Pools(NamedTuple):
 
 
 def average(
-    fitter: Fitter, pair: int, sample: ModelSample, posterior: Posterior, top: Models
+    marginal: MarginalLikelihood, pair: int, sample: ModelSample, posterior: Posterior, top: Models
 ) -> PosteriorSample:
     """The draws and summaries that a result stores, under one pair of priors."""
-    problem, reported = fitter.problem, fitter.problem.reported
-    resampler, picks = _Resampler(fitter, pair, posterior), _affordable_picks(problem, sample)
+    problem, reported = marginal.problem, marginal.problem.reported
+    fitter = fitter_of(problem)
+    resampler, picks = _Resampler(marginal, pair, posterior), _affordable_picks(problem, sample)
     rows, whole = np.arange(len(reported.names)), np.zeros(len(sample.weights), int)
     joint, batch = resampler.draw(_Pools(sample.models, sample.weights, whole), picks)
     held = holding(problem, joint.models, reported.source)[joint.model]
@@ -123,8 +123,9 @@ def _unlikely(probability: np.ndarray, picks: int) -> Iterator[tuple[np.ndarray,
 class _Resampler:
     """Systematic resampling of models, and draws within them, under one pair of priors."""
 
-    def __init__(self, fitter: Fitter, pair: int, posterior: Posterior) -> None:
-        self.fitter, self.problem, self.posterior = fitter, fitter.problem, posterior
+    def __init__(self, marginal: MarginalLikelihood, pair: int, posterior: Posterior) -> None:
+        self.marginal, self.problem, self.posterior = marginal, marginal.problem, posterior
+        self.fitter = fitter_of(self.problem)
         self.prior, self.model_prior = self.problem.pairs[pair]
         self.rng = np.random.default_rng(self.problem.seed)
 
@@ -177,31 +178,15 @@ class _Resampler:
 
     def _by_adding(self, sample: ModelSample, terms: np.ndarray, count: int) -> _Pools:
         """About so many models for each term, with their Hájek weights."""
-        fits = _Fits(self.fitter)
-        fitter = ModelFitter(fits, self.prior, self.model_prior)
+        fitter = ModelFitter(self.marginal, self.prior, self.model_prior)
         bases = resampled(fitter, self.posterior, sample, count, self.rng)
         strata, _ = insert_terms(
             fitter,
             self.posterior,
             bases,
             terms,
-            partial(fits.fit, self.prior),
+            partial(self.marginal.fit, self.prior),
             count,
             double_swaps=True,
         )
         return _Pools(strata.models[strata.model], strata.hajek_weights(), strata.term)
-
-
-class _Fits(MarginalLikelihood):
-    """A Fitter's Bayes factors, as the estimators of `posterior` take them."""
-
-    def __init__(self, fitter: Fitter) -> None:
-        super().__init__(fitter.problem)
-        self._fitter = fitter
-
-    def fit(self, prior: Prior, models: Models) -> Evidence:
-        fits = self._fitter.fit(prior, models.positions)
-        return Evidence(fits.log_bayes_factor, np.full(len(models), np.nan), fits.rank)
-
-    def fit_seconds(self, columns: np.ndarray | float) -> np.ndarray:
-        return fit_seconds(self.problem, columns)

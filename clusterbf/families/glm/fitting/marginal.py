@@ -76,7 +76,7 @@ class LaplaceMarginal(MarginalLikelihood):
     def average_sample(
         self, pair: int, sample: ModelSample, posterior: Posterior, top: Ranking
     ) -> PosteriorSample:
-        return average(fitter_of(self.problem), pair, sample, posterior, top.models)
+        return average(self, pair, sample, posterior, top.models)
 
 
 def _evidence(fits: GlmFits) -> Evidence:
