@@ -103,9 +103,10 @@ def fit(
         The prior on the models: a name such as ``"scott-berger"``, ``"uniform"`` or
         ``"bernoulli(0.2)"``; a list of p + 1 masses for the model sizes 0 to p; a dict of prior
         inclusion probabilities by term; or a list of any of these.
-    family : {"gaussian", "binomial", "poisson", "quasibinomial", "quasipoisson"}, optional
-        The distribution of the response. The default is the Gaussian linear model, but a response
-        with only two values needs its family named.
+    family : str, optional
+        The distribution of the response: "gaussian", "binomial", "poisson", "negative-binomial",
+        "quasibinomial", "quasipoisson" or "cox". The default is the Gaussian linear model, or Cox
+        regression for ``Surv(time, status)``. A response of two values needs its family named.
     heredity : {"strong", "weak"}, optional
         Allows a product or a power only in models that have all of its main effects ("strong"),
         or at least one ("weak").
@@ -256,7 +257,8 @@ def fit_arrays(
         The candidates, as numbers, without a column for the intercept. For factors, use
         :func:`fit`.
     y : array-like of shape (n,)
-        The response.
+        The response. Under ``family="cox"`` it has the columns time and status, or start, stop
+        and status.
     names : list of str, optional
         A name for each column of `X`. By default they are a DataFrame's own, or x1, x2, and so on.
     always : str, int or list of them, optional

@@ -26,6 +26,7 @@ from clusterbf.design.weights import choose_weights, read_weights, weight_column
 from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.families.registry import (
     family_named,
+    implied_family,
     marginal_likelihood_of,
     response_reader,
 )
@@ -83,8 +84,8 @@ def compare_models(
         A positive prior weight for each model, by name or in order. By default they are equal.
     always, absorb, weights, missing
         As for :func:`fit`, and the same in every model.
-    family : {"gaussian", "binomial", "poisson"}, optional
-        The distribution of the response. The quasi families are refused.
+    family : str, optional
+        The distribution of the response, as for :func:`fit`. The quasi families are refused.
     separator, decimal, encoding, sheet, skip_rows
         How to read a file, as for :func:`fit`.
 
@@ -123,7 +124,7 @@ def compare_models(
     variables = Variables(always=always, absorb=absorb, weights=weights)
     formulas = _by_name(models)
     log_prior = _log_prior(model_prior, list(formulas))
-    settings = Settings(prior=prior, family=family)
+    settings = Settings(prior=prior, family=family or implied_family(next(iter(formulas.values()))))
     if len(settings.prior) > 1:
         raise InputError("compare_models takes one prior at a time.")
     family_named(settings.family).check_comparable()
@@ -254,8 +255,8 @@ def _common_rows(
                 f"The models {one!r} and {name!r} can't be compared. They need the same response, "
                 "and an intercept in both or in neither."
             )
-        if set(model.offsets) != set(first.offsets):
-            raise InputError(f"The models {one!r} and {name!r} need the same offsets.")
+        if {*model.offsets, *model.strata} != {*first.offsets, *first.strata}:
+            raise InputError(f"The models {one!r} and {name!r} need the same offsets and strata.")
     used = list(dict.fromkeys([*(name for each in parsed.values() for name in each.columns), *ids]))
     table = mark_missing(
         table, used + in_weights, spell_codes(reading.missing or (), ColumnNames.of(table))

@@ -20,7 +20,9 @@ from clusterbf.errors import InputError, unknown
 
 Parameters = ParamSpec("Parameters")
 Value = TypeVar("Value")
-FamilyName = Literal["gaussian", "binomial", "poisson", "quasibinomial", "quasipoisson"]
+FamilyName = Literal[
+    "gaussian", "binomial", "poisson", "negative-binomial", "quasibinomial", "quasipoisson", "cox"
+]
 Codes = str | float | Sequence[str | float]
 Missing = Codes | Mapping[str, Codes] | None
 
@@ -153,7 +155,7 @@ class Settings(OptionGroup):
         str,
         "NAME",
         "The distribution of the response: gaussian (the default), binomial (logistic), poisson, "
-        "quasibinomial or quasipoisson.",
+        "negative-binomial, quasibinomial, quasipoisson, or cox, which Surv(time, status) implies.",
     )
     heredity: str | None = _option(
         None,

@@ -121,6 +121,7 @@ def _assemble(
     asked += (settings.dilution,) * (settings.dilution > 0)
     asked += (likelihood.family,) if working.identity is None else working.identity
     owners = np.repeat(np.arange(len(terms)), widths)
+    reported = reported_coefficients(design, regression, owners, space)
     return Problem(
         formula=design.formula,
         response=design.response,
@@ -132,7 +133,7 @@ def _assemble(
         coding=design.coding,
         regression=regression,
         likelihood=likelihood,
-        reported=reported_coefficients(design, regression, owners, space),
+        reported=reported.without_intercept() if likelihood.has_baseline else reported,
         space=space,
         priors=priors,
         model_priors=model_priors,
@@ -287,7 +288,8 @@ def _data_fingerprint(design: Design) -> str:
     """SHA-256 of the numbers, column by column."""
     digest = hashlib.sha256(repr((design.fixed.shape, design.candidates.shape)).encode())
     weights = () if design.weights is None else (design.weights,)
-    for name, values in ("trials", design.trials), ("offset", design.offset):
+    for name in "trials", "offset", "times", "strata":
+        values = getattr(design, name)
         digest.update(b"" if values is None else name.encode() + values.astype("<f8").tobytes())
     n, c = design.candidates.shape
     candidates = (column for at in column_blocks(c, n) for column in design.candidates[:, at].T)

@@ -8,6 +8,7 @@ function. Under MPI only rank 0 calls that function, so that one process reads t
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from os import PathLike
@@ -30,7 +31,7 @@ from clusterbf.backends.slurm.submissions import busy_error, visible_tasks
 from clusterbf.design.design import Design
 from clusterbf.engines.choice import chosen, engine_for, unpack_job
 from clusterbf.errors import InputError
-from clusterbf.families.registry import response_reader
+from clusterbf.families.registry import family_named, implied_family, response_reader
 from clusterbf.io.memory import within_memory
 from clusterbf.io.table import read_table
 from clusterbf.options import Execution, ReadOptions, Settings, Variables
@@ -64,6 +65,7 @@ def prepare(
     data, execution = options["data"], Execution.among(options)
     variables, reading = Variables.among(options), ReadOptions.among(options)
     settings = Settings.among(options)
+    settings = replace(settings, family=settings.family or implied_family(variables.formula))
     reader = response_reader(settings.family)
     if execution.out and isinstance(data, str | PathLike) and same_file(execution.out, data):
         raise InputError(f"--out is the data file, {execution.out}. Choose another name.")
@@ -123,6 +125,7 @@ def _make_problem(
     on_notes: OnNotes | None,
 ) -> Problem:
     design, given = read_design()
+    family_named(settings.family).compile(execution.say)
     problem = with_input_fingerprint(build_problem(design, settings), given)
     del design, given  # The table may be large, and the choice of method may plan a whole run.
     if on_notes:

@@ -13,7 +13,7 @@ from clusterbf.design.coding import CodedTerm, Coding, Variable
 from clusterbf.design.design import Design, Term
 from clusterbf.design.effects.ids import columns_of, learn_levels
 from clusterbf.design.formula.evaluate import SelectedRows
-from clusterbf.design.formula.syntax import Column, names_in
+from clusterbf.design.formula.syntax import Call, Column, Expression, names_in
 from clusterbf.design.formula.terms import parse_factors
 from clusterbf.design.lazy_matrix import LazyMatrix
 from clusterbf.design.limits import check_term_count
@@ -65,12 +65,12 @@ def design_from_arrays(
     labelled = isinstance(X, pd.DataFrame)
     if weights is not None and not labelled:
         weights = as_floats(weights, "The weights")
-    response = _response(y, table, reader)
+    response, expression, name = _response(y, table, reader)
     if labelled:
         check_aligned(y, table.index, "y")
-    name = str(response.name)
-    used = [*columns, *ids, name]
-    whole = with_column(table, name, response.array)
+    used, whole = [*columns, *ids, *response], table
+    for each, values in response.items():
+        whole = with_column(whole, each, values)
     whole, weighting = choose_weights(whole, weights)
     every = ColumnNames.of(whole)
     codes = spell_codes(missing, every)
@@ -80,7 +80,7 @@ def design_from_arrays(
     positions, notes = usable_rows(whole, used, weight)
     rows = SelectedRows(whole, positions)
     row_weights = None if weight is None else weight.to_numpy()[positions]
-    outcome = reader.read(Column(name), name, rows, row_weights)
+    outcome = reader.read(expression, name, rows, row_weights)
     free = np.setdiff1d(np.arange(len(columns)), np.array(fixed, int)).tolist()
     if not free:
         raise InputError("X leaves no candidate columns to choose among.")
@@ -103,7 +103,7 @@ def design_from_arrays(
         fixed_columns, candidates = coding.matrices(rows)
     terms = " + ".join(quoted(columns[i]) for i in free) + ("" if intercept else " - 1")
     return Design(
-        formula=f"{quoted(name)} ~ {terms}",
+        formula=f"{quoted(name) if name in response else name} ~ {terms}",
         response=name,
         y=outcome.y,
         intercept=coding.intercept,
@@ -117,6 +117,7 @@ def design_from_arrays(
         rounding=Rounding(coding, None if reader.on_link_scale else Variable(name), rows).products,
         event=outcome.event,
         levels=levels,
+        times=outcome.times,
     )
 
 
@@ -189,18 +190,28 @@ def _table(
     return table, matrix
 
 
-def _response(y: ArrayLike, table: pd.DataFrame, reader: ResponseReader) -> pd.Series:
-    values = as_outcomes(y, reader.takes_labels)
-    if values.shape not in ((len(table),), (len(table), 1)):
+def _response(
+    y: ArrayLike, table: pd.DataFrame, reader: ResponseReader
+) -> tuple[dict[str, np.ndarray], Expression, str]:
+    """The response's columns, under names that `table` lacks; its expression; and its name."""
+    values, n = as_outcomes(y, reader.takes_labels), len(table)
+    shapes = ((n, 2), (n, 3)) if reader.takes_times else ((n,), (n, 1))
+    if values.shape not in shapes:
+        wanted = "a time and a status" if reader.takes_times else "one number"
         raise InputError(
-            f"y must be one number for each of the {len(table)} rows of X, "
-            f"but its shape is {values.shape}."
+            f"y must be {wanted} for each of the {n} rows of X, but its shape is {values.shape}."
         )
-    name = getattr(y, "name", None)
-    name = name.strip() if isinstance(name, str) and name.strip() else "y"
-    while name in table.columns:
-        name += "_"
-    return pd.Series(values.ravel(), index=table.index, name=name)
+    given, columns = getattr(y, "name", None), {}
+    single = given.strip() if isinstance(given, str) and given.strip() else "y"
+    by_column = values.reshape(n, -1).T
+    names = [single], ["time", "status"], ["start", "stop", "status"]
+    for name, column in zip(names[len(by_column) - 1], by_column, strict=True):
+        while name in table.columns:
+            name += "_"
+        columns[name] = column
+    if reader.takes_times:
+        return columns, Call("Surv", tuple(map(Column, columns))), f"Surv({', '.join(columns)})"
+    return columns, Column(name), name
 
 
 def _always(always: str | int | Sequence[str | int] | None, columns: ColumnNames) -> list[int]:

@@ -28,7 +28,14 @@ from clusterbf.design.design import Design, Term
 from clusterbf.design.effects.ids import columns_of, learn_levels
 from clusterbf.design.formula.evaluate import SelectedRows, evaluate, is_logical
 from clusterbf.design.formula.heredity import main_effects, promote_main_effects
-from clusterbf.design.formula.syntax import Call, Column, Expression, columns_in, numeric_columns
+from clusterbf.design.formula.syntax import (
+    Call,
+    Column,
+    Expression,
+    columns_in,
+    numeric_columns,
+    parse_expression,
+)
 from clusterbf.design.formula.terms import ParsedFormula, parse_factors, parse_formula
 from clusterbf.design.formula.values import Factor
 from clusterbf.design.limits import MAX_TERM_COLUMNS, check_term_count
@@ -117,6 +124,7 @@ def build_design(
     if weighting is not None:
         coding.weights, coding.weight_states = weighting.name, weighting.states
     coding.offsets, row_weights = _offsets(model, rows, reader), _at(weight, rows)
+    coding.strata = _strata(model, rows, reader)
     coding.absorbed, levels = learn_levels(absorbing, rows, row_weights, model.intercept)
     fixed_columns, candidate_columns = coding.matrices(rows)
     check_bases(coding, rows)
@@ -149,6 +157,8 @@ def build_design(
         trials=outcome.trials,
         event=outcome.event,
         offset=coding.offset(rows) if coding.offsets else None,
+        times=outcome.times,
+        strata=coding.stratum(rows) if coding.strata else None,
     )
 
 
@@ -184,6 +194,20 @@ def _offsets(model: ParsedFormula, rows: SelectedRows, reader: ResponseReader) -
         if variable.width > 1:
             raise InputError(f"An offset is one number for each row, and {variable.name} is not.")
     return offsets
+
+
+def _strata(model: ParsedFormula, rows: SelectedRows, reader: ResponseReader) -> Variable | None:
+    """Several calls of `strata` are as one call with all their arguments."""
+    if not model.strata:
+        return None
+    if not reader.takes_times:
+        raise InputError(
+            "strata() is for Cox regression, whose response is Surv(time, status). In another "
+            'family, put the factor in every model, as in --always "factor(centre)".'
+        )
+    arguments = (model.names[each].partition("(")[2].removesuffix(")") for each in model.strata)
+    name = f"strata({', '.join(arguments)})"
+    return _fit_variable(parse_expression(name), name, rows)[0]
 
 
 def _drop_declared_from_dot(model: ParsedFormula, table: pd.DataFrame) -> None:

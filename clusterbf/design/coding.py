@@ -63,18 +63,21 @@ class Variable:
 
     def columns(self, rows: SelectedRows, contrasts: bool) -> np.ndarray:
         """(rows, k) the numbers, or a factor's contrasts or indicators."""
-        value = evaluate(self.expression, self.name, rows, self.states)
         if self.levels is None:
+            value = evaluate(self.expression, self.name, rows, self.states)
             if isinstance(value, Factor):
                 raise not_numbers(rows.table[value.column])
             return value.reshape(len(rows), self.width)
-        codes = self._codes(FUNCTIONS["factor"](value), self.levels, rows)[:, None]
+        codes = self.codes(rows)[:, None]
         if not contrasts:
             return codes == np.arange(len(self.levels))
         last = len(self.levels) - 1
         return (codes == np.arange(max(last, 1))).astype(np.int8) - (codes == last)
 
-    def _codes(self, labels: Factor, levels: list[str], rows: SelectedRows) -> np.ndarray:
+    def codes(self, rows: SelectedRows) -> np.ndarray:
+        """(rows,) of a factor: each row's position among the `levels`."""
+        labels = FUNCTIONS["factor"](evaluate(self.expression, self.name, rows, self.states))
+        levels = self.levels or []
         codes = labels.reordered(levels).codes
         if (codes < 0).any():
             first = int(codes.argmin())
@@ -98,6 +101,7 @@ class Coding:
     missing        the fit's codes for missing values
     labels         for each column with value labels, the stored number of each level
     absorbed       the fixed effects
+    strata         the factor whose levels each have their own baseline hazard
     """
 
     intercept: bool
@@ -112,6 +116,7 @@ class Coding:
     labels: dict[str, dict[str, float]] = field(default_factory=dict)
     absorbed: "FixedEffects | None" = None
     offsets: list[Variable] = field(default_factory=list)
+    strata: Variable | None = None
 
     @property
     def absorbed_df(self) -> int:
@@ -161,6 +166,15 @@ class Coding:
     def offset(self, rows: SelectedRows) -> np.ndarray:
         """(rows,) the sum of the offsets."""
         return sum((each.columns(rows, False)[:, 0] for each in self.offsets), np.zeros(len(rows)))
+
+    def stratum(self, rows: SelectedRows) -> np.ndarray:
+        """(rows,) each row's stratum, which is 0 where there are none."""
+        return self.strata.codes(rows) if self.strata else np.zeros(len(rows), np.int32)
+
+    @property
+    def every_variable(self) -> list[Variable]:
+        """Those of the terms, the offsets and the strata."""
+        return [*self.variables, *self.offsets, *([self.strata] if self.strata else [])]
 
     def check_size(self, rows: int) -> None:
         """Refuses a design of so many rows whose columns pass a limit, or don't fit in memory."""

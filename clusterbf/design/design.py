@@ -33,6 +33,9 @@ class Design:
     candidates        (rows, c) X: the columns of `terms`, in their order
     weights           (rows,) positive
     offset            (rows,) added to the linear predictor
+    times             (rows, 2) for survival times, the interval (start, stop] in which the row
+                      is at risk. `y` is then 1 for an event at its end
+    strata            (rows,) each row's position among the levels of `coding.strata`
     coding            makes the same columns for new rows
     rounding          `Rounding.products`: the cross-products of the storage errors in [X0 X y]
     always_products   whether an `always` term has main effects, and so is subject to heredity
@@ -64,6 +67,8 @@ class Design:
     trials: np.ndarray | None = None
     event: str = ""
     offset: np.ndarray | None = None
+    times: np.ndarray | None = None
+    strata: np.ndarray | None = None
 
     @property
     def n(self) -> int:

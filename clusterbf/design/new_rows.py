@@ -38,12 +38,14 @@ class Encoded(NamedTuple):
     candidates  (m, c) X, likewise
     ids         (id columns, k) the ids of the fixed effects, with −1 for an unseen one
     offset      (k,)
+    stratum     (k,)
     """
 
     fixed: np.ndarray
     candidates: np.ndarray
     ids: np.ndarray
     offset: np.ndarray
+    stratum: np.ndarray
 
 
 @within_memory()
@@ -58,13 +60,13 @@ def encode(coding: Coding, new: Any, options: ReadOptions = ReadOptions()) -> En
         np.full((len(table), sum(map(coding.width, coded_terms))), np.nan)
         for coded_terms in (coding.fixed_terms, coding.candidates)
     )
-    rows, offset = SelectedRows(table, complete), np.zeros(0)
+    rows, offset, stratum = SelectedRows(table, complete), np.zeros(0), np.zeros(0, int)
     if len(complete):
         with _reporting_damage():
             fixed[complete], candidates[complete] = _matrices(coding, rows)
-            offset = coding.offset(rows)
+            offset, stratum = coding.offset(rows), coding.stratum(rows)
     ids = new_ids(coding.absorbed, rows) if coding.absorbed else np.zeros((0, len(complete)), int)
-    return Encoded(fixed, candidates, ids, offset)
+    return Encoded(fixed, candidates, ids, offset, stratum)
 
 
 def new_weights(coding: Coding, new: Any, weights: str, options: ReadOptions) -> np.ndarray:
@@ -79,8 +81,8 @@ def new_weights(coding: Coding, new: Any, weights: str, options: ReadOptions) ->
 
 
 def needed_columns(coding: Coding) -> list[str]:
-    """The columns that prediction needs: those of the terms, offsets and fixed effects."""
-    names = (name for v in coding.variables + coding.offsets for name in columns_in(v.expression))
+    """The columns that prediction needs: those of the terms, offsets, strata and fixed effects."""
+    names = (name for v in coding.every_variable for name in columns_in(v.expression))
     return list(dict.fromkeys([*names, *(coding.absorbed.columns if coding.absorbed else ())]))
 
 
@@ -121,7 +123,7 @@ def _new_table(coding: Coding, new: Any, options: ReadOptions, needed: list[str]
         new = array_as_table(new, coding.order)
     table, text = _read(coding, new, options)
     found = _matched(needed, ColumnNames.of(table))
-    variables = coding.variables + coding.offsets
+    variables = coding.every_variable
     as_numbers = numeric_columns(v.expression for v in variables if v.levels is None)
     table = _marked(coding, table, options, found.values(), [found[n] for n in as_numbers], text)
     unusual, factors = set(screen_columns(table, found.values())), set(coding.text)

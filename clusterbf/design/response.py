@@ -26,12 +26,14 @@ class ResponseValues(NamedTuple):
     y       (rows,) the numbers; for `cbind(successes, failures)`, the successes
     trials  (rows,) the successes plus the failures, for `cbind` only
     event   what a binomial `y` counts, in words
+    times   (rows, 2) as in a Design, for `Surv` only
     """
 
     y: np.ndarray
     trials: np.ndarray | None = None
     event: str = ""
     notes: tuple[str, ...] = ()
+    times: np.ndarray | None = None
 
 
 class ResponseReader:
@@ -42,10 +44,13 @@ class ResponseReader:
     on_link_scale  The linear predictor is not on the response's own scale. So the formula may have
                    offsets, and the response takes no part in dependencies among the columns.
     takes_labels   An array that is given as the response may hold labels.
+    takes_times    The response is a survival time: `Surv(…)`, or an array of its arguments. So the
+                   formula may have strata.
     """
 
     on_link_scale = False
     takes_labels = False
+    takes_times = False
 
     def read(
         self, expression: Expression, name: str, rows: SelectedRows, weights: np.ndarray | None

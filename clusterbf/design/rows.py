@@ -46,8 +46,8 @@ def with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
 
 
 def check_aligned(values: object, index: pd.Index, what: str) -> None:
-    """Refuses a Series that has the table's rows in another order."""
-    if not isinstance(values, pd.Series) or values.index.equals(index):
+    """Refuses a Series or a frame that has the table's rows in another order."""
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(index):
         return
     if values.index.isin(index).all() and index.isin(values.index).all():
         raise InputError(

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from clusterbf._util.hdf import Nested
+from clusterbf._util.messages import Say
 from clusterbf.design.design import Design
 from clusterbf.design.response import ResponseReader
 from clusterbf.families.marginal import MarginalLikelihood
@@ -36,6 +37,10 @@ class Family(Protocol):
 
     def response_reader(self) -> ResponseReader:
         return ResponseReader()
+
+    def compile(self, say: Say) -> None:
+        """Compiles any kernels that `working_problem` needs, so that the user is told why."""
+        return
 
     def working_problem(
         self, design: Design, settings: Settings, reduce: Callable[[Design], Reduction]

@@ -1,5 +1,6 @@
 """The families by name. Each is imported when it is first asked for."""
 
+import re
 from pkgutil import resolve_name
 
 from clusterbf._util.checks import one_of
@@ -28,6 +29,11 @@ def family_named(name: str | None) -> Family:
     """The family of this name, or the default one for None."""
     found = _FAMILIES[one_of(*_FAMILIES)("--family", name or DEFAULT)]
     return resolve_name(found) if isinstance(found, str) else found
+
+
+def implied_family(formula: str) -> str | None:
+    """The family that the formula's response can only have, if there is one."""
+    return "cox" if re.match(r"\s*(survival::)?Surv\s*\(", formula) else None
 
 
 def response_reader(name: str | None) -> ResponseReader:

@@ -69,7 +69,7 @@ def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
         _draw(panel, each)
         name = f"{label}{' *' * (not ok)}\nP(zero) = {each.spike:.{places}f}"
         panel.set_xlabel(name, fontsize=FONT, **LITERAL)
-    every = len(reported.names) - len(result.problem.fixed_names)
+    every = len(reported.names) - len(result.problem.fixed)
     canvas.heading(
         top,
         "Posterior densities" if len(rows) > 1 else "Posterior density",

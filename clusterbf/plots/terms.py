@@ -347,7 +347,7 @@ def coefficients(
     >>> ax = cbf.plots.coefficients(result, level=0.9, draws=500)
     """
     view, problem, table = result.view, result.problem, result.coefficients
-    chosen, candidates = ordered(result, sort, terms), len(table) - len(problem.fixed_names)
+    chosen, candidates = ordered(result, sort, terms), len(table) - len(problem.fixed)
     order = shown.coefficients(view, chosen)
     order = order[np.argsort(-table["inclusion"].to_numpy()[order].round(12) * sort, kind="stable")]
     folded, table = labels_of(problem.reported.names, order), table.iloc[order]

@@ -63,7 +63,7 @@ def covariance(
     problem, averages = view.problem, view.require_averages("Coefficients")
     rows = np.arange(len(problem.reported.names))
     if terms is not None:
-        rows = np.append(rows[: len(problem.fixed_names)], coefficients_of(problem, terms))
+        rows = np.append(rows[: len(problem.fixed)], coefficients_of(problem, terms))
     if isinstance(averages, Averages):
         matrix = _exact_covariance(view, averages, rows)
     else:

@@ -36,7 +36,7 @@ class NewRows(NamedTuple):
 
 def standardised(problem: Problem, encoded: Encoded, weights: Any, spread: bool) -> NewRows:
     """Without `spread`, the leverage of fixed effects, which is costly, is left as NaN."""
-    regression, (fixed, candidates, ids, _) = problem.regression, encoded
+    regression, (fixed, candidates, ids, *_) = problem.regression, encoded
     complete = ~np.isnan(candidates).any(axis=1)
     fixed, candidates = fixed[complete], candidates[complete]
     unsettled, (effect, leverage) = np.zeros(len(complete), bool), np.zeros((2, 1))

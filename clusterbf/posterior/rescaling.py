@@ -51,7 +51,7 @@ def coefficients_of(problem: Problem, terms: np.ndarray) -> np.ndarray:
     reported, c0 = problem.reported, len(problem.fixed_names)
     place = np.full(problem.p, problem.p)
     place[terms] = np.arange(len(terms))
-    own = (reported.rows >= c0) & (reported.columns >= c0)
+    own = (reported.rows >= len(problem.fixed)) & (reported.columns >= c0)
     first = np.full(len(reported.names), problem.p)
     np.minimum.at(first, reported.rows[own], place[problem.owners[reported.columns[own] - c0]])
     return np.argsort(first, kind="stable")[: np.count_nonzero(first < problem.p)]
@@ -65,11 +65,11 @@ def standard_units(problem: Problem, chosen: np.ndarray) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components
 
     regression, c0 = problem.regression, len(problem.fixed_names)
-    recoding = _recoding(problem)[c0:, c0:]
+    recoding, chosen = _recoding(problem)[len(problem.fixed) :, c0:], chosen - len(problem.fixed)
     _, block = connected_components(sparse.block_array([[None, recoding], [recoding.T, None]]))
     by_row, by_column = np.split(block, [recoding.shape[0]])
     units = np.zeros(len(by_row))
-    for each in np.unique(by_row[chosen - c0]).tolist():
+    for each in np.unique(by_row[chosen]).tolist():
         rows, columns = np.flatnonzero(by_row == each), np.flatnonzero(by_column == each)
         # A column that the Regression no longer holds counts as orthogonal to the others.
         unit = regression.factor[:, columns]
@@ -77,7 +77,7 @@ def standard_units(problem: Problem, chosen: np.ndarray) -> np.ndarray:
         inverse = np.linalg.pinv(recoding[rows][:, columns].toarray())
         units[rows] = np.linalg.norm(unit @ inverse, axis=0)
     unit_of_y = problem.likelihood.response_scale(regression)
-    return np.asarray(units[chosen - c0] / unit_of_y)
+    return np.asarray(units[chosen] / unit_of_y)
 
 
 def holding(problem: Problem, models: Models, sources: np.ndarray) -> csr_array:

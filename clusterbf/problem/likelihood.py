@@ -30,6 +30,16 @@ class Likelihood(Protocol):
         return True
 
     @property
+    def row_count(self) -> int | None:
+        """The rows used, if the Regression's n counts something else, such as the events."""
+        return None
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether a baseline function takes the intercept's place, so that none is reported."""
+        return False
+
+    @property
     def description(self) -> str:
         """The family, its link and the like, for a summary. Empty if that goes without saying."""
         return self.family

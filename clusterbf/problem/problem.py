@@ -88,7 +88,7 @@ class Problem:
     @property
     def rows(self) -> int:
         """The rows used. With fixed effects, the analysis counts fewer: `regression.n`."""
-        return self.regression.n + self.coding.absorbed_df
+        return self.likelihood.row_count or self.regression.n + self.coding.absorbed_df
 
     @property
     def counted_rows(self) -> str:
@@ -103,8 +103,8 @@ class Problem:
 
     @property
     def fixed(self) -> tuple[str, ...]:
-        """The names of the coefficients of the intercept and the always terms."""
-        return self.reported.names[: len(self.fixed_names)]
+        """The names of the reported coefficients of the intercept and the always terms."""
+        return self.reported.names[: len(self.fixed_names) - self.likelihood.has_baseline]
 
     @property
     def residual_df(self) -> int:

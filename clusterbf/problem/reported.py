@@ -5,7 +5,7 @@ coefficients are reported against each factor's first level, as R's `lm` reports
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Self
@@ -57,6 +57,19 @@ class ReportedCoefficients:
         """Each coefficient's value along the last axis, from those of the terms and the sets."""
         certain = np.full((*by_term.shape[:-1], 1), always)
         return np.concatenate([by_term, by_set, certain], axis=-1)[..., self.source]
+
+    def without_intercept(self) -> Self:
+        """The map with its first coefficient left out."""
+        own = self.rows > 0
+        return replace(
+            self,
+            names=self.names[1:],
+            rows=self.rows[own] - 1,
+            columns=self.columns[own],
+            values=self.values[own],
+            source=self.source[1:],
+            identified=self.identified[1:],
+        )
 
     def of(self, fitted: np.ndarray) -> np.ndarray:
         """From rows for the fitted columns to rows for the reported coefficients."""

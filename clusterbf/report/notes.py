@@ -206,5 +206,5 @@ def _on_signs(view: View) -> list[str]:
 def _from_products(problem: Problem) -> np.ndarray:
     """Flags the candidates' coefficients that can be in a model without their own term."""
     source = problem.reported.source
-    candidate = np.arange(len(source)) >= len(problem.fixed_names)
+    candidate = np.arange(len(source)) >= len(problem.fixed)
     return candidate & ((source >= problem.p) | (source == ALWAYS))

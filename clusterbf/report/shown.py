@@ -32,7 +32,7 @@ def coefficients(view: View, of_terms: np.ndarray) -> np.ndarray:
     problem = view.problem
     rows = coefficients_of(problem, of_terms)
     if len(of_terms) == problem.p:
-        rows = np.arange(len(problem.fixed_names), len(problem.reported.names))
+        rows = np.arange(len(problem.fixed), len(problem.reported.names))
     return rows[: max(MANY_TERMS, len(of_terms))] if problem.regression.large else rows
 
 

@@ -236,5 +236,5 @@ def shown_ratios(view: View) -> tuple[pd.DataFrame, str]:
 
 def shown_coefficients(view: View) -> pd.DataFrame:
     """The rows of the table of coefficients for the fixed columns and the terms shown."""
-    fixed = np.arange(len(view.problem.fixed_names))
+    fixed = np.arange(len(view.problem.fixed))
     return view.coefficients().iloc[np.append(fixed, shown.coefficients(view, shown.terms(view)))]

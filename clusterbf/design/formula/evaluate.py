@@ -28,7 +28,7 @@ from clusterbf.io.columns import (
     where,
 )
 
-_EQUALITY_FUNCTIONS = "factor", "relevel", "==", "!=", "%in%"
+_EQUALITY_FUNCTIONS = "factor", "relevel", "strata", "==", "!=", "%in%"
 """The functions that only ask which values are the same."""
 
 

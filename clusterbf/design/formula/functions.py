@@ -17,7 +17,7 @@ checked         ==, !=, %in% and relevel, on a factor: 1.0, as the fit's rows ha
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -104,6 +104,21 @@ def _relevel(x: Any, ref: Any, *, state: State) -> Factor:
     x = _factor(x)
     first = _code(x, ref, state)
     return x.reordered([x.levels[i] for i in sorted(range(len(x.levels)), key=first.__ne__)])
+
+
+def _strata(first: Any, *others: Any) -> Factor:
+    """A factor with a level for each combination of these factors' levels that occurs."""
+    factors = [_factor(each) for each in (first, *others)]
+    if not others:
+        return factors[0]
+    cells, codes = np.unique([each.codes for each in factors], axis=1, return_inverse=True)
+    labels = (np.array(each.levels)[at] for each, at in zip(factors, cells, strict=True))
+    return Factor(codes.ravel(), tuple(map(", ".join, zip(*labels, strict=True))))
+
+
+def _surv(*arguments: Any, **keywords: Any) -> NoReturn:
+    """The Cox family's reader evaluates the arguments itself, so this is any other use."""
+    raise ValueError("a survival time can only be the response, under --family cox")
 
 
 def _code(x: Factor, level: Any, state: State) -> int:
@@ -244,6 +259,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "c": lambda *items: items,
     "offset": _elementwise(np.positive),
     "cbind": lambda successes, failures: np.column_stack([numbers(successes), numbers(failures)]),
+    "Surv": _surv,
+    "strata": _strata,
 }
 CONDITIONS: dict[str, Callable[..., Any]] = {
     "<": partial(_truth, np.less),
@@ -270,6 +287,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 _INSTEAD = {
     "group": "A group is a term of its own, as in y ~ group(log(a), log(b)) + c.",
     "interaction": "Write the product of two factors as f:g.",
+    "cluster": 'For clustered errors in a linear model, give --vcov "cluster(COLUMN)".',
+    "tt": "For an effect that changes with time, split the rows: Surv(start, stop, status).",
     "cut": "Write bands as factor((x > 10) + (x > 20)), or make the column in the table.",
     "as.integer": "Write as.numeric(x), or floor(x).",
     **dict.fromkeys(("ordered", "as.ordered", "as.character"), "Write factor(x)."),

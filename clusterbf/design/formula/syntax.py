@@ -24,7 +24,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _TRUTH = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
-_NAMESPACE = re.compile(r"^(np\.|numpy\.|splines::|stats::|base::)")
+_NAMESPACE = re.compile(r"^(np\.|numpy\.|splines::|survival::|stats::|base::)")
 _SYNONYMS = {
     "C": "factor",
     "as.factor": "factor",
@@ -117,6 +117,8 @@ def numeric_columns(expressions: Iterable[Expression]) -> list[str]:
         match expression:
             case Call("factor" | "relevel", (inner, *_)):
                 return isinstance(inner, Column) or is_factor(inner)
+            case Call("strata", several):
+                return all(isinstance(each, Column) or is_factor(each) for each in several)
         return False
 
     return [name for each in expressions if not is_factor(each) for name in columns_in(each)]

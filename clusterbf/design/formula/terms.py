@@ -14,7 +14,7 @@ joins them again.
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, chain, filterfalse, pairwise, product
+from itertools import accumulate, chain, pairwise, product
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
@@ -39,6 +39,7 @@ Product = tuple[Expression, ...]
 _GROUP = re.compile(r"group\s*\((.*)\)", re.DOTALL)
 _OUT_OF_PLACE = {
     "offset": "is added to the formula on its own, and can't be in a product.",
+    "strata": "is added to the formula on its own. For a slope in each stratum f, write x:f.",
     "cbind": "can only be the response. For one term of several columns, write group(a, b).",
 }
 
@@ -64,6 +65,7 @@ class ParsedFormula:
     explicit: set[Expression] = field(default_factory=set)
     groups: dict[Product, str] = field(default_factory=dict)
     offsets: list[Expression] = field(default_factory=list)
+    strata: list[Expression] = field(default_factory=list)
 
     def name(self, term: Product) -> str:
         return ":".join(self.names[variable] for variable in term)
@@ -75,7 +77,7 @@ class ParsedFormula:
     @property
     def columns(self) -> list[str]:
         """The columns of the table that the formula uses."""
-        every = self.response, *self.variables, *self.offsets
+        every = self.response, *self.variables, *self.offsets, *self.strata
         return list(dict.fromkeys(column for each in every for column in columns_in(each)))
 
 
@@ -145,21 +147,28 @@ def _parse_formula(
     model = ParsedFormula(
         response, names, intercept, list(fixed.values()), candidates, from_dot, explicit, groups
     )
-    _set_offsets_apart(model)
+    _set_specials_apart(model)
     if response in model.variables:
         raise InputError(f"The response {left} is also among the terms. Take it out of them.")
     return model
 
 
-def _set_offsets_apart(model: ParsedFormula) -> None:
-    """Moves `offset(…)` out of the terms, and refuses it and `cbind` inside a term."""
+def _set_specials_apart(model: ParsedFormula) -> None:
+    """Moves `offset(…)` and `strata(…)` out of the terms, and refuses such calls inside a term.
 
-    def is_offset(term: Product) -> bool:
-        return len(term) == 1 and isinstance(term[0], Call) and term[0].function == "offset"
+    `.` passes over the columns of the strata.
+    """
 
-    model.offsets = [term[0] for term in filter(is_offset, model.always + model.candidates)]
-    model.always = list(filterfalse(is_offset, model.always))
-    model.candidates = list(filterfalse(is_offset, model.candidates))
+    def calls(function: str) -> list[Expression]:
+        alone = (term[0] for term in model.always + model.candidates if len(term) == 1)
+        return [each for each in alone if isinstance(each, Call) and each.function == function]
+
+    model.offsets, model.strata = calls("offset"), calls("strata")
+    stratifying = {Column(name) for each in model.strata for name in columns_in(each)}
+    apart = {(each,) for each in (*model.offsets, *model.strata, *model.from_dot & stratifying)}
+    if apart:
+        model.always = [term for term in model.always if term not in apart]
+        model.candidates = [term for term in model.candidates if term not in apart]
     for variable in model.variables:
         if isinstance(variable, Call) and variable.function in _OUT_OF_PLACE:
             raise InputError(f"{model.names[variable]} {_OUT_OF_PLACE[variable.function]}")

@@ -39,6 +39,7 @@ def pack_coding(coding: Coding) -> Nested:
         "offsets": numbered(
             {"name": each.name, "learned": _pack_states(each.states)} for each in coding.offsets
         ),
+        **({"strata": _pack_strata(coding.strata)} if coding.strata else {}),
     }
 
 
@@ -74,7 +75,17 @@ def unpack_coding(stored: Nested) -> Coding:
             Variable(each["name"], plain=False, states=_unpack_states(each["learned"]))
             for each in as_list(stored["offsets"])
         ],
+        strata=_unpack_strata(stored["strata"]) if "strata" in stored else None,
     )
+
+
+def _pack_strata(strata: Variable) -> Nested:
+    return {"name": strata.name, "levels": strata.levels, "learned": _pack_states(strata.states)}
+
+
+def _unpack_strata(stored: Nested) -> Variable:
+    states = _unpack_states(stored["learned"])
+    return Variable(stored["name"], plain=False, levels=list(stored["levels"]), states=states)
 
 
 def _pack_absorbed(absorbed: FixedEffects) -> Nested:
