@@ -355,7 +355,7 @@ class Result:
         return found
 
     def ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
-        """Odds ratios of a binomial fit, or rate ratios of a Poisson one.
+        """Odds ratios of a binomial fit, rate ratios of counts, or hazard ratios of a Cox fit.
 
         Parameters
         ----------
@@ -668,7 +668,8 @@ class Result:
         """The posterior predictive distribution at new rows.
 
         For a linear model it is that of a new response, noise included. For other families it is
-        that of the event's probability or the expected count.
+        that of the event's probability, the expected count, or in Cox regression the hazard
+        relative to that at the columns' means.
 
         Parameters
         ----------
@@ -680,7 +681,7 @@ class Result:
         level : float or None, default 0.95
             The probability of the central interval. None leaves it out, and needs no draws.
         scale : {"response", "link"}
-            ``link`` gives the logit or the log, for a binomial or Poisson fit.
+            ``link`` gives the logit or the log, in a family that has a link.
         weights : str or array-like, optional
             The new rows' weights, as numbers, a column's name or an expression. In a linear model
             a row has the variance σ²/weight; the default is 1, and ``np.inf`` gives the
@@ -719,6 +720,34 @@ class Result:
             drawing=DrawOptions.checked(count, seed, workers),
         )
         return self.view.conditional.predict(new, options)
+
+    def survival(self, new: Any, times: Any = None, **reading: Any) -> pd.DataFrame:
+        """The survival curves of new rows in Cox regression, averaged over the posterior.
+
+        Parameters
+        ----------
+        new : DataFrame, array or path
+            The rows, with any strata and offsets. Each keeps its values for the whole time.
+        times : array-like, optional
+            When to evaluate the curves. By default they are the event times.
+        **reading
+            How to read a file, as in `predict`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The probability of no event up to and at each time: a row for each new row, and a
+            column for each time. A row with a missing value has NaN.
+
+        Examples
+        --------
+        >>> import clusterbf as cbf
+        >>> data = "jobs/data/veteran.csv"
+        >>> result = cbf.fit("Surv(time, status) ~ karno + age", data, quiet=True)
+        >>> result.survival({"karno": [40, 80], "age": [60, 60]}, times=[30, 90]).shape
+        (2, 2)
+        """
+        return self.view.conditional.survival(new, times, Source.of(new, reading).reading)
 
     def fitted(self, data: Any = None, **reading: Any) -> pd.Series:
         """The model-averaged mean of each row.

@@ -15,8 +15,10 @@ _FAMILIES: dict[str, Family | str] = {
     "gaussian": "clusterbf.families.gaussian.family:GAUSSIAN",
     "binomial": "clusterbf.families.glm.family:BINOMIAL",
     "poisson": "clusterbf.families.glm.family:POISSON",
+    "negative-binomial": "clusterbf.families.negative_binomial.family:NEGATIVE_BINOMIAL",
     "quasibinomial": "clusterbf.families.glm.family:QUASIBINOMIAL",
     "quasipoisson": "clusterbf.families.glm.family:QUASIPOISSON",
+    "cox": "clusterbf.families.cox.family:COX",
 }
 
 

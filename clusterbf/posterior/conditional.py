@@ -89,7 +89,14 @@ class ConditionalPosterior:
         return []
 
     def ratios(self, tail: float, per: Per = None) -> pd.DataFrame:
-        raise InputError("Odds and rate ratios are for a --family with a logit or a log link.")
+        raise InputError(
+            "Odds, rate and hazard ratios are for a --family with a logit or a log link."
+        )
+
+    def survival(self, new: Any, times: Any, reading: ReadOptions) -> pd.DataFrame:
+        raise InputError(
+            "Survival curves are for Cox regression, whose response is Surv(time, status)."
+        )
 
     def densities(self, rows: np.ndarray) -> list[Density]:
         raise self._refusal("Posterior densities")

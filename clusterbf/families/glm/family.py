@@ -31,7 +31,14 @@ from clusterbf.problem.reduction import Reduction
 
 @dataclass
 class Glm(Family):
+    """Also the base of any other family whose likelihood is a function of a linear predictor."""
+
     name: str
+
+    instead_of_absorb = (
+        "put a factor with up to some hundreds of levels in every model, as in --always "
+        '"factor(region)".'
+    )
 
     def response_reader(self) -> ResponseReader:
         return response_reader(self.name)
@@ -40,16 +47,20 @@ class Glm(Family):
         self, design: Design, settings: Settings, reduce: Callable[[Design], Reduction]
     ) -> WorkingProblem:
         if design.levels:
-            raise InputError(
-                f"--absorb is for linear models. Under --family {self.name}, put a factor with up "
-                'to some hundreds of levels in every model, as in --always "factor(region)".'
-            )
+            advice = f"Under --family {self.name}, {self.instead_of_absorb}"
+            raise InputError(f"--absorb is for linear models. {advice}")
         if settings.dilution:
             raise InputError(
                 "--dilution is for linear models. --exclusive keeps near-duplicates apart in any."
             )
         identity = self.name, "null-information g-prior", settings.average is not False
-        return working_problem(design, self.name, reduce)._replace(identity=identity)
+        return self.at_null_model(design, reduce)._replace(identity=identity)
+
+    def at_null_model(
+        self, design: Design, reduce: Callable[[Design], Reduction]
+    ) -> WorkingProblem:
+        """Fits the null model, and reduces the design under its information."""
+        return working_problem(design, self.name, reduce)
 
     def check_priors(self, priors: Sequence[Prior]) -> None:
         if prior := next((each for each in priors if each.uses_effective_size), None):
@@ -59,16 +70,17 @@ class Glm(Family):
             )
 
     def check_comparable(self) -> None:
-        if SPECIFICATIONS[self.name].quasi:
+        if self.name.startswith("quasi"):
             raise InputError(
                 f"Models of the family {self.name} must share one dispersion. Fit all their terms "
                 "in one run, and compare its probability(terms)."
             )
 
     def marginal_likelihood(self, problem: Problem) -> MarginalLikelihood:
-        from clusterbf.families.glm.fitting.marginal import LaplaceMarginal  # It imports numba.
+        from clusterbf.families.glm import kernel  # These import numba.
+        from clusterbf.families.glm.fitting.marginal import LaplaceMarginal
 
-        return LaplaceMarginal(problem)
+        return LaplaceMarginal(problem, kernel)
 
     def conditional_posterior(self, view: ModelPosterior) -> GlmPosterior:
         by_normals = isinstance(view.estimate.averages(0), NormalMixture)
@@ -76,7 +88,7 @@ class Glm(Family):
         return kind(view)
 
     def unpack_likelihood(self, stored: Nested) -> GlmLikelihood:
-        return GlmLikelihood.unpack(stored)
+        return GlmLikelihood.unpack(stored, SPECIFICATIONS[self.name])
 
     def pack_averages(self, averages: DrawnAverages) -> Nested:
         if isinstance(averages, NormalMixture):

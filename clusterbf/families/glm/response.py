@@ -1,4 +1,4 @@
-"""Reading and checking the response of a binomial or Poisson family, or of its quasi form."""
+"""Reading and checking the response of a binomial family, or of a family for counts."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.design.formula.values import Factor
 from clusterbf.design.response import NO_SUCH_FAMILY, ResponseReader, ResponseValues
 from clusterbf.errors import InputError
-from clusterbf.families.glm.problem.distributions import SPECIFICATIONS
 from clusterbf.io.cells import label
 
 _ROUNDING_LEEWAY = 0.02
@@ -16,9 +15,7 @@ _LARGEST_COUNT = 1e15
 
 def response_reader(family: str) -> ResponseReader:
     """For the family of this name."""
-    return (_BinomialReader if SPECIFICATIONS[family].distribution.has_trials else _CountReader)(
-        family
-    )
+    return (_BinomialReader if family in ("binomial", "quasibinomial") else _CountReader)(family)
 
 
 class _GlmReader(ResponseReader):
@@ -82,11 +79,14 @@ def check_outcomes(
             spelled = " and ".join(map(label, np.atleast_1d(shown[at]).tolist()))
             raise InputError(f"{subject} is {spelled} in {rows.where(at)}. {rule}")
 
-    subject = f"The response {name}"
-    if weights is not None and not SPECIFICATIONS[family].quasi:
+    subject, quasi = (
+        f"The response {name}",
+        "quasibinomial" if family == "binomial" else "quasipoisson",
+    )
+    if weights is not None and not family.startswith("quasi"):
         rule = (
             f"Under --family {family}, a weight counts a row's cases or trials, so it is a whole "
-            f"number. For an exposure, write offset(log(t)) in the formula. --family quasi{family} "
+            f"number. For an exposure, write offset(log(t)) in the formula. --family {quasi} "
             "takes weights as precisions."
         )
         refuse(_not_counts(weights), "The weight", weights, rule)
@@ -107,10 +107,11 @@ def check_outcomes(
         refuse(
             (values < 0) | (values > 1), subject, values, "It must be a proportion, from 0 to 1."
         )
-    elif family == "poisson":
+    elif family != "quasipoisson":
         rule = (
-            "A Poisson response is a count: a whole number from 0 up. For a rate, give the count "
-            "and offset(log(t)). --family quasipoisson takes other numbers that are not negative."
+            f"Under --family {family} it is a count: a whole number from 0 up. For a rate, give "
+            "the count and offset(log(t)). --family quasipoisson takes other numbers that are not "
+            "negative."
         )
         refuse(_not_counts(values), subject, values, rule)
     else:

@@ -1,5 +1,7 @@
 """What a generalised linear model adds to its stored averages."""
 
+import numpy as np
+
 from clusterbf._util.hdf import Nested, attributes_of, members_of
 from clusterbf.families.glm.posterior.sample import ModelDraws, PosteriorSample
 from clusterbf.models import Models
@@ -37,9 +39,14 @@ def unpack_posterior_sample(stored: Nested, common: DrawnAverages) -> PosteriorS
 
 def _pack_draws(draws: ModelDraws) -> Nested:
     by_model = {"models": draws.models.positions, "separated": draws.separated}
-    return by_model | attributes_of(draws, _DRAWS)
+    nuisance = {"nuisance": draws.nuisance} if len(draws.nuisance) else {}
+    return by_model | attributes_of(draws, _DRAWS) | nuisance
 
 
 def _unpack_draws(stored: Nested) -> ModelDraws:
-    separated = stored["separated"].astype(bool)
-    return ModelDraws(Models(stored["models"]), separated=separated, **members_of(stored, _DRAWS))
+    return ModelDraws(
+        Models(stored["models"]),
+        separated=stored["separated"].astype(bool),
+        nuisance=stored.get("nuisance", np.zeros(0)),
+        **members_of(stored, _DRAWS),
+    )

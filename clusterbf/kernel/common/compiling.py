@@ -55,6 +55,24 @@ def copy_into(typing: Any, record: Any, room: Any) -> Any:
 
 
 @intrinsic
+def _bytes_of(typing: Any, record: Any) -> Any:
+    """The size of a record in memory."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant(types.int64, context.get_abi_sizeof(values[0].type))
+
+    return types.int64(record), lower
+
+
+def lay_out(record: Any, memory: Any) -> int:
+    """Returns the 64-bit words that the record takes, and copies it to `memory` if it fits."""
+    words = (_bytes_of(record) + 7) // 8
+    if words <= len(memory):
+        copy_into(record, memory)
+    return words
+
+
+@intrinsic
 def call(typing: Any, address: Any, arguments: Any) -> Any:
     """Calls the stage at an address that `loading.load_stage` gave. No type is checked."""
 

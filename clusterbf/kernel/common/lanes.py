@@ -174,6 +174,19 @@ def store(typing: Any, array: Any, index: Any, kind: Any) -> Any:
     return types.none(array, types.intp, kind), lower
 
 
+@intrinsic
+def flat(typing: Any, array: Any) -> Any:
+    """The numbers of a (rows, 16) array one by one, for `load` and `store` alone."""
+    kind = array.copy(ndim=1)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(kind)(context, builder)
+        view.data = context.make_array(array)(context, builder, values[0]).data
+        return view._getvalue()
+
+    return kind(array), lower
+
+
 @inlined
 def add(array: Any, index: int, value: Lanes) -> None:
     """array[index] += value, unchecked."""

@@ -2,6 +2,7 @@
 
 A kernel is a module whose `ENTRIES` are its entry points. A *stage* is a function that is compiled
 on its own and called through its address, so that a run compiles only the stages that it needs.
+A family's own compiled code is in the `kernel.py` of its folder, which imports only from here.
 Each is compiled when it is first asked for, for the types in its annotations.
 
 Each has one file in the cache, named by a hash of all that its code depends on: its own source file
@@ -30,7 +31,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any, get_args, get_type_hints
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 import llvmlite.binding
 import numba
@@ -38,6 +39,7 @@ import numpy as np
 import platformdirs
 from numba.core.caching import UserProvidedCacheLocator
 
+from clusterbf.kernel.common.compiling import lay_out
 from clusterbf.kernel.common.lanes import OPTIONS
 from clusterbf.kernel.common.references import Reference
 
@@ -47,7 +49,8 @@ _COMPILING = (
 _SWITCHES = "ENABLE_AVX OPT LOOP_VECTORIZE SLP_VECTORIZE BOUNDSCHECK DEBUGINFO_DEFAULT USING_SVML"
 """numba's settings that change the machine code."""
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
+_KERNELS = _PACKAGE / "kernel"
 _IMPORT = re.compile(rb"^ *from clusterbf\.kernel\.([\w.]+) import ", re.MULTILINE)
 """The one form of import within the kernels, which names a module and not a folder.
 
@@ -76,19 +79,44 @@ def load_kernel(entries: ModuleType, say: Say = None) -> SimpleNamespace:
 
 def load_stage(stage: Callable[..., float], say: Say = None) -> int:
     """The address of a compiled stage, which takes its first argument by reference."""
+    return int(_load(stage, lambda: _compile_stage(stage), say).address)
 
-    def compile() -> Any:
-        first, *others = _arguments(stage)
-        signature = numba.float64(Reference(first), *others)
-        return numba.cfunc(signature, cache=True, **OPTIONS)(stage)
 
-    return int(_load(stage, compile, say).address)
+def _compile_stage(stage: Callable[..., float]) -> Any:
+    first, *others = _arguments(stage)
+    return numba.cfunc(numba.float64(Reference(first), *others), cache=True, **OPTIONS)(stage)
+
+
+class BoundStage(NamedTuple):
+    """The addresses of a stage and of its first argument. `owner` keeps their memory alive."""
+
+    function: int
+    record: int
+    owner: Any
+
+
+def load_bound_stage(stage: Callable[..., float], say: Say = None) -> Callable[[Any], BoundStage]:
+    """For a stage whose first argument is made in Python: a function that binds it to a record."""
+
+    def compile() -> Callable[[Any], BoundStage]:
+        function, copy = _compile_stage(stage), numba.njit(lay_out, cache=True, **OPTIONS)
+        copy.compile((_arguments(stage)[0], numba.int64[::1]))
+        copy.disable_compile()
+
+        def bind(record: Any) -> BoundStage:
+            memory = np.zeros(copy(record, np.zeros(0, np.int64)), np.int64)
+            copy(record, memory)
+            return BoundStage(function.address, memory.ctypes.data, (memory, record))
+
+        return bind
+
+    return _load(stage, compile, say)
 
 
 def cache_file(code: ModuleType | Callable[..., float]) -> Path:
     """Where a kernel or stage is cached. A copy of the package elsewhere gives the same name."""
     file = Path(inspect.getfile(code))
-    if not file.is_relative_to(_PACKAGE):
+    if not (file.is_relative_to(_KERNELS) or file.match(f"{_PACKAGE.name}/families/*/kernel.py")):
         raise ValueError(f"{file} is outside the kernel package, whose files name the cache")
     constants = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
     if not all(isinstance(constant, int | float | str) for constant in constants):
@@ -126,7 +154,7 @@ def _read(file: Path) -> tuple[bytes, list[Path]]:
     """A file's source, and the kernel's files that it imports from."""
     source = file.read_bytes()
     modules = (name.decode().replace(".", "/") for name in _IMPORT.findall(source))
-    return source, [_PACKAGE / f"{module}.py" for module in modules]
+    return source, [_KERNELS / f"{module}.py" for module in modules]
 
 
 def _load(code: Any, compile: Callable[[], Any], say: Say) -> Any:

@@ -1,7 +1,7 @@
 """The records that fits and draws read and write.
 
 A *vector* has a number for each observation, stored as `length` rows of sixteen SIMD lanes. The
-observations that only pad the lanes have a size of 0, and so add nothing to any sum.
+observations that only pad the lanes add nothing to any sum.
 
 A model's first k0 columns are those in every model, with the coefficients α. Its candidate columns
 have the rank k and the coefficients β, and θ = (α, β). The null model is θ = 0.
@@ -9,7 +9,11 @@ have the rank k and the coefficients β, and θ = (α, β). The null model is θ
 
 from typing import NamedTuple
 
+import numpy as np
+
 from clusterbf.kernel.common.arrays import Int, Ints, Ints2, Real, Reals, Reals2, Reals3
+from clusterbf.kernel.common.lanes import WIDTH
+from clusterbf.kernel.common.memory import in_lanes
 
 RANK, LOG_B, G, STATUS = range(4)
 """A model's fit: k, its log Bayes factor, a typical posterior value of g, and how the fit ended."""
@@ -29,19 +33,41 @@ SPARE_COLUMNS = 4
 """Sums that are unrolled over several columns read this far past the last."""
 
 
-class Observations(NamedTuple):
-    """The data, and the null model's fit. All the arrays of two dimensions hold vectors."""
+def vector_length(count: int) -> int:
+    """The rows of lanes for so many numbers. It is even, as some loops take two at a time."""
+    return 2 * -(-count // (2 * WIDTH))
 
-    columns: Reals2  # one every `stride` rows, of unit length under the null model's weights
+
+def as_vectors(values: np.ndarray) -> np.ndarray:
+    """(vectors, length, lanes) a copy of each row of `values`, padded with zeros."""
+    vectors = in_lanes(len(values), vector_length(values.shape[1]))
+    vectors.reshape(len(values), -1)[:, : values.shape[1]] = values
+    return vectors
+
+
+def as_vector(values: np.ndarray) -> np.ndarray:
+    """One such vector."""
+    return np.asarray(as_vectors(values[None])[0])
+
+
+class Observations(NamedTuple):
+    """The columns, and the null model's fit.
+
+    The null model's information is XᵀW₀X, with X the rows `metric_start` to `extent` − 1 of the
+    columns. Those are the observations themselves if they are independent. If not, they are further
+    rows that hold a square root of the information.
+    """
+
+    columns: Reals2  # one every `stride` rows, of unit length under that information
     length: Int
+    metric_start: Int
+    extent: Int
     stride: Int
-    distribution: Int  # its number in `likelihoods`
-    events: Reals2
-    size: Reals2  # with `offset`, the null model's fit, as `likelihoods` describes
-    offset: Reals2
-    null_weight: Reals2  # −ℓ″ by observation, at θ = 0
-    null_residual: Reals2  # ℓ′ there
+    null_weight: Reals2  # (extent) W₀
+    null_residual: Reals2  # a vector: ∂ℓ/∂η at θ = 0
     null_log_likelihood: Real
+    null_nuisance: Real  # the null model's value of a parameter that is profiled out
+    newton_error: Real  # a bound on the relative error of the NEWTON_MATRIX
     k0: Int
     rank_thresholds: Reals  # by column: with a residual no longer than this, it is dependent
     first_column: Ints  # (p + 1) by term
@@ -64,10 +90,14 @@ class HyperpriorGrid(NamedTuple):
 class Workspace(NamedTuple):
     """One thread's memory for one model at a time. θ is in the orthonormal basis of `basis`."""
 
+    stage: Int  # the address of the family's likelihood
+    stage_record: Int  # and of its first argument
+    nuisance: Reals  # (1) the parameter that it profiles out, if any
     columns: Ints  # the model's
     basis_columns: Ints  # the columns that `basis` was last made from, and then −1
     ranks: Ints  # the rank of the first so many of those
     basis: Reals2  # a vector every `stride` rows
+    stride: Int
     null_score: Reals  # the gradient of ℓ at θ = 0
     coordinates: Reals2  # of each column in the basis: the transpose of R, in QR
     start: Reals  # by column of the data: coefficients to start from; all zero between fits
@@ -78,9 +108,7 @@ class Workspace(NamedTuple):
     factor: Reals2  # L of LDLᵀ, with 1/D on the diagonal, or 0 where there is no pivot
     eta: Reals2  # a vector: the linear predictor, less the null model's
     change: Reals2  # a vector: what the step adds to that
-    weight: Reals2  # a vector: −ℓ″(η)
-    residual: Reals2  # a vector: ℓ′(η)
-    odds: Reals2  # a vector that the binomial likelihood keeps between its functions
+    residual: Reals2  # a vector: ∂ℓ/∂η
     nodes: Reals2  # by node of g: LOG_U and so on
     end_nodes: Ints  # the first and the last node in use
     fit: Reals  # RANK and so on
@@ -106,6 +134,7 @@ class HmcBatch(NamedTuple):
     fits: Reals2
     g: Reals  # by draw
     draws: Reals2  # (draws, columns) laid out like `FitBatch.estimates`
+    nuisance: Reals  # by draw, and last at `position`
     random: Ints  # the seed, and a count of the numbers used
     position: Reals  # θ
     score: Reals  # the gradient of ℓ at `position`

@@ -1,8 +1,8 @@
 """A model's orthonormal basis, by classical Gram-Schmidt with reorthogonalisation.
 
-The model's columns X are factored as X = ZR with ZᵀW₀Z = I, for the null model's weights W₀. In the
-basis Z the g-prior is N(0, gI), and Newton's method is well conditioned. Linearly dependent columns
-add no vector. The basis is reused for the columns with which this model and the last one begin.
+The model's columns X are factored as X = ZR with the null model's information on Z the identity. In
+the basis Z the g-prior is N(0, gI), and Newton's method is well conditioned. Linearly dependent
+columns add no vector. The basis is reused for the columns with which this model and the last begin.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 from clusterbf.kernel.common.compiling import compact, unliteral
 from clusterbf.kernel.common.lanes import add, broadcast, compiled, inlined, lane_sum, load, store
 from clusterbf.kernel.glm.arrays import Observations, Workspace
-from clusterbf.kernel.glm.linear_algebra import TILE, add_gradient, basis_times
+from clusterbf.kernel.glm.linear_algebra import basis_times, inner_products
 
 _REORTHOGONALISE_BELOW = 1e-2
 """A pass that leaves less than this share of a column's square is repeated."""
@@ -24,20 +24,20 @@ def _append(rows: Observations, work: Workspace, place: int) -> None:
     column, rank = work.columns[place], work.ranks[place]
     vector, coordinates = work.basis[rank * rows.stride :], work.coordinates[place]
     source, before, squares = rows.columns[column * rows.stride :], 1.0, 1.0
-    for at in range(rows.length):
+    first, height = rows.metric_start, rows.extent - rows.metric_start
+    for at in range(rows.extent):
         store(vector, at, load(source, at))
     for j in range(rank + 1):
         store(coordinates, j, 0.0)
     while True:
-        for at in range(rows.length):
-            store(work.residual, at, load(vector, at) * load(rows.null_weight, at))
-        for first in range(0, rows.length, TILE):
-            add_gradient(rows, work, work.residual, rank, first)
-        basis_times(rows, work, work.gradient, rank, work.change)
+        for at in range(first, rows.extent):
+            store(work.change, at - first, load(vector, at) * load(rows.null_weight, at))
+        inner_products(work.basis[first:], rows.stride, rank, work.change, height, work.gradient)
+        basis_times(rows, work, work.gradient, rank, rows.extent, work.change)
         for j in range(rank):
             store(coordinates, j, load(coordinates, j) + load(work.gradient, j))
         sums = broadcast(0.0)
-        for at in range(rows.length):
+        for at in range(rows.extent):
             left = load(vector, at) - load(work.change, at)
             store(vector, at, left)
             sums += left * left * load(rows.null_weight, at)
@@ -51,9 +51,10 @@ def _append(rows: Observations, work: Workspace, place: int) -> None:
     work.basis_columns[place], work.ranks[place + 1] = column, rank + independent
     if independent:
         coordinates[rank] = math.sqrt(squares)
-        score = broadcast(0.0)
+        score, scale = broadcast(0.0), 1 / coordinates[rank]
+        for at in range(rows.extent):
+            store(vector, at, load(vector, at) * scale)
         for at in range(rows.length):
-            store(vector, at, load(vector, at) * (1 / coordinates[rank]))
             score += load(vector, at) * load(rows.null_residual, at)
         work.null_score[rank] = lane_sum(score)
 

@@ -16,6 +16,7 @@ from clusterbf.kernel.glm.arrays import (
 from clusterbf.kernel.glm.basis import set_model
 from clusterbf.kernel.glm.hmc import run_chain
 from clusterbf.kernel.glm.laplace import fit_model
+from clusterbf.kernel.glm.likelihood import GRADIENT, VALUE, ask
 
 
 @compiled
@@ -86,4 +87,11 @@ def draw_coefficients(
             chains.fits[model, j] = work.fit[j]
 
 
-ENTRIES = fit_models, draw_coefficients
+def null_log_likelihood(work: Workspace) -> float:
+    """ℓ in a new workspace, where η is 0. It leaves the residuals and the nuisance parameter."""
+    work = refer(work)
+    ask(work, GRADIENT, 0)
+    return ask(work, VALUE, 0)
+
+
+ENTRIES = fit_models, draw_coefficients, null_log_likelihood

@@ -116,8 +116,8 @@ def _quadratic_expansion(
 def _log_likelihood(rows: Observations, work: Workspace, rank: int, with_value: bool) -> float:
     """Leaves the gradient at `work.theta` in `work.gradient`, and returns ℓ − ℓ₀ if asked."""
     compact()
-    basis_times(rows, work, work.theta, rank, work.eta)
-    differentiate(rows, work, rank, unliteral(False))
+    basis_times(rows, work, work.theta, rank, rows.length, work.eta)
+    differentiate(rows, work, rank)
     return objective(rows, work, rank, 0.0) if with_value else 0.0
 
 
@@ -313,7 +313,8 @@ def _transport(
 
 @inlined
 def _accept(work: Workspace, chains: HmcBatch, rank: int, score: np.ndarray) -> None:
-    """Moves the chain to `work.theta`, where ℓ has this gradient."""
+    """Moves the chain to `work.theta`, where ℓ was last evaluated and has this gradient."""
+    chains.nuisance[-1] = work.nuisance[0]
     for j in range(rank):
         chains.position[j], chains.score[j] = work.theta[j], score[j]
 
@@ -414,4 +415,5 @@ def run_chain(
             _use_metric(rows, work, chains, rank, metric, typical, expanded < 0)
         if draw >= 0:
             chains.g[first + draw] = 1 / ridge if k else 0.0
+            chains.nuisance[first + draw] = chains.nuisance[-1]
             to_columns(work, chains.position, width, chains.draws[first + draw])

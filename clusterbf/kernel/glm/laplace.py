@@ -1,7 +1,7 @@
 """A model's Bayes factor, by Laplace's approximation at each g and quadrature over g.
 
 The g-prior is scaled by the null model's information (Sabanés Bové and Held, 2011). The basis is
-orthonormal under that model's weights, so β | g ~ N(0, gI), and g has the hyperprior h. With (α̃,
+orthonormal under that information, so β | g ~ N(0, gI), and g has the hyperprior h. With (α̃,
 β̃) the posterior mode at g, and S the information on β there given α, Laplace's method gives
 
     L(g) = ℓ(α̃, β̃) − ℓ₀ − |β̃|²/(2g) + D(g),      D(g) = −½ log det(I + gS),
@@ -212,7 +212,7 @@ def fit_model(
     rank, fit = orthonormalise(rows, work, width), work.fit
     k = rank - rows.k0
     start_in_basis(work, width)
-    fit[RANK], fit[STATUS] = k, FINITE
+    fit[RANK], fit[STATUS], work.nuisance[0] = k, FINITE, rows.null_nuisance
     if prior.kind == BIC or not k:
         gain, fit[STATUS] = find_mode(rows, work, rank, 0.0, unliteral(False))
         fit[LOG_B], fit[G] = (gain - k / 2 * math.log(prior.n), math.inf) if k else (0.0, 0.0)

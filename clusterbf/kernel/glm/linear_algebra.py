@@ -18,7 +18,7 @@ from clusterbf.kernel.common.lanes import (
 )
 from clusterbf.kernel.glm.arrays import Observations, Workspace
 
-TILE = 32
+_TILE = 32
 """The rows of lanes in one tile, whose part of the whole basis stays in the cache."""
 _LEAST_PIVOT = 1e-13
 """Relative to the largest entry of the diagonal. A smaller pivot counts as zero."""
@@ -26,11 +26,11 @@ _LEAST_PIVOT = 1e-13
 
 @compiled
 def basis_times(
-    rows: Observations, work: Workspace, weights: np.ndarray, rank: int, out: np.ndarray
+    rows: Observations, work: Workspace, weights: np.ndarray, rank: int, end: int, out: np.ndarray
 ) -> None:
-    """Sets the vector `out` to Z × weights."""
+    """Sets `out` to Z × weights, in the rows of lanes before `end`, which is even."""
     out_of_line()
-    for at in range(0, rows.length, 2):
+    for at in range(0, end, 2):
         one = two = broadcast(0.0)
         for j in range(rank):
             weight = load(weights, j)
@@ -73,44 +73,45 @@ def _add_totals(out: np.ndarray, j: int, sums: _Four) -> None:
 
 
 @compiled
-def add_gradient(
-    rows: Observations, work: Workspace, vector: np.ndarray, rank: int, first: int
+def inner_products(
+    vectors: np.ndarray, stride: int, count: int, other: np.ndarray, length: int, out: np.ndarray
 ) -> None:
-    """Adds one tile's part of Zᵀ × vector to `work.gradient`. The tile at row 0 clears it first."""
+    """Sets `out` to Zᵀ × other, for the first `count` of the vectors Z."""
     out_of_line()
     zero = broadcast(0.0)
-    if not first:
-        for j in range(rank + 3):
-            store(work.gradient, j, 0.0)
-    for j in range(0, rank, 4):
-        sums = zero, zero, zero, zero
-        for at in range(first, min(first + TILE, rows.length)):
-            sums = _accumulate(
-                sums, load(vector, at), work.basis, j * rows.stride + at, rows.stride
-            )
-        _add_totals(work.gradient, j, sums)
+    for j in range(count + 3):
+        store(out, j, 0.0)
+    for first in range(0, length, _TILE):
+        for j in range(0, count, 4):
+            sums = zero, zero, zero, zero
+            for at in range(first, min(first + _TILE, length)):
+                sums = _accumulate(sums, load(other, at), vectors, j * stride + at, stride)
+            _add_totals(out, j, sums)
 
 
 @compiled
-def add_hessian(rows: Observations, work: Workspace, rank: int, first: int) -> None:
-    """Adds one tile's part of ZᵀWZ to `work.hessian`, likewise. W is `work.weight`."""
+def cross_products(
+    vectors: np.ndarray, stride: int, count: int, weights: np.ndarray, length: int, out: np.ndarray
+) -> None:
+    """Sets the lower triangle of `out` to ZᵀWZ, for the first `count` of the vectors Z."""
     out_of_line()
-    basis, stride, zero = work.basis, rows.stride, broadcast(0.0)
-    for i in range(0, rank, 2):
-        upper, lower = work.hessian[i], work.hessian[i + 1]
-        for j in range(0, min(i + 2, rank), 4):
-            if not first:
-                for each in range(j, j + 4):
-                    store(upper, each, 0.0)
-                    store(lower, each, 0.0)
-            one = two = zero, zero, zero, zero
-            for at in range(first, min(first + TILE, rows.length)):
-                weight, own = load(work.weight, at), i * stride + at
-                x, y = weight * load(basis, own), weight * load(basis, own + stride)
-                one = _accumulate(one, x, basis, j * stride + at, stride)
-                two = _accumulate(two, y, basis, j * stride + at, stride)
-            _add_totals(upper, j, one)
-            _add_totals(lower, j, two)
+    zero = broadcast(0.0)
+    for first in range(0, length, _TILE):
+        for i in range(0, count, 2):
+            upper, lower = out[i], out[i + 1]
+            for j in range(0, min(i + 2, count), 4):
+                if not first:
+                    for each in range(j, j + 4):
+                        store(upper, each, 0.0)
+                        store(lower, each, 0.0)
+                one = two = zero, zero, zero, zero
+                for at in range(first, min(first + _TILE, length)):
+                    weight, own = load(weights, at), i * stride + at
+                    x, y = weight * load(vectors, own), weight * load(vectors, own + stride)
+                    one = _accumulate(one, x, vectors, j * stride + at, stride)
+                    two = _accumulate(two, y, vectors, j * stride + at, stride)
+                _add_totals(upper, j, one)
+                _add_totals(lower, j, two)
 
 
 @compiled

@@ -5,13 +5,11 @@ chain's current model, and Bayes factors are cached by the model's key.
 """
 
 import math
-from typing import Annotated, Any, NamedTuple
-
-from numba import types
+from typing import Annotated, NamedTuple
 
 from clusterbf.kernel.common.arrays import Int, Ints, Ints2, Reals, Reals2
-from clusterbf.kernel.common.compiling import compact, copy_into, unliteral
-from clusterbf.kernel.common.lanes import compiled, inlined, intrinsic
+from clusterbf.kernel.common.compiling import compact, unliteral
+from clusterbf.kernel.common.lanes import compiled, inlined
 from clusterbf.kernel.common.references import Reference
 from clusterbf.kernel.glm.arrays import (
     FAILED,
@@ -118,27 +116,3 @@ def log_b_after_move(
         fitter.keys[at] = key
         fitter.log_b[at] = _fit(fitter, chain, first, last, key, unliteral(PROPOSED))
     return fitter.log_b[at]
-
-
-@intrinsic
-def _bytes_of(typing: Any, record: Any) -> Any:
-    """The size of a record in memory."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.get_constant(types.int64, context.get_abi_sizeof(values[0].type))
-
-    return types.int64(record), lower
-
-
-def lay_out(fitter: MoveFitter, memory: Ints) -> int:
-    """Returns the 64-bit words that the record takes, and copies it to `memory` if that has room.
-
-    The stage takes the address of the copy, which the record's arrays must outlive.
-    """
-    words = (_bytes_of(fitter) + 7) // 8
-    if words <= len(memory):
-        copy_into(fitter, memory)
-    return words
-
-
-ENTRIES = (lay_out,)

@@ -2,9 +2,9 @@
 
 With a ridge of 1/g that is the posterior mode, and with none the maximum likelihood estimate.
 
-Since |ℓ‴| ≤ |ℓ″|, a change Δη in the linear predictor multiplies no weight by more than exp |Δη|.
-So max |Δη| says when a full step is safe, and when an old Hessian is still good: it is reused, as
-in the chord method, for as long as the steps shrink quickly.
+For each likelihood here, a change Δη in the linear predictor multiplies the information by no more
+than exp(2 max |Δη|). So max |Δη| says when a full step is safe, and when an old Hessian is still
+good: it is reused, as in the chord method, for as long as the steps shrink quickly.
 
 Under separation and with no ridge, η diverges while ℓ converges. The fit then goes on until it has
 the supremum of ℓ to rounding error, and ends as SEPARATED.
@@ -25,24 +25,25 @@ from clusterbf.kernel.common.lanes import (
     store,
 )
 from clusterbf.kernel.glm.arrays import FAILED, FINITE, SEPARATED, Observations, Workspace
-from clusterbf.kernel.glm.likelihoods import (
-    advance_weights,
-    log_likelihood,
-    longest_step,
-    set_derivatives,
+from clusterbf.kernel.glm.likelihood import (
+    ADVANCE,
+    GRADIENT,
+    HESSIAN,
+    LONGEST_STEP,
+    NEWTON_MATRIX,
+    VALUE,
+    ask,
 )
 from clusterbf.kernel.glm.linear_algebra import (
-    TILE,
-    add_gradient,
-    add_hessian,
     basis_times,
     candidate_squares,
     factorise,
+    inner_products,
     solve,
 )
 
 _MOST_STEPS = 1000
-_STALE_HESSIAN, _SAFE_STEP, _CONVERGED_STEP = 0.3, 1.0, 1e-3
+_STALE_HESSIAN, _SAFE_STEP, _CONVERGED_STEP = 0.3, 0.8, 1e-3
 """Of max |Δη|: since the last Hessian, in a step that needs no line search, and in a last step."""
 _TOLERANCE = 1.5e-7
 """The error that is left in the estimate, in standard errors."""
@@ -55,14 +56,11 @@ _UNRESOLVED_GRADIENT, _DAMPING = 1e-5, 1e-11
 
 
 @compiled
-def differentiate(rows: Observations, work: Workspace, rank: int, with_hessian: bool) -> None:
-    """Sets the weights and the gradient of ℓ at `work.eta`, in one pass over the observations."""
+def differentiate(rows: Observations, work: Workspace, rank: int) -> None:
+    """Sets `work.gradient` to the gradient of ℓ at `work.eta`."""
     out_of_line()
-    for first in range(0, rows.length, TILE):
-        set_derivatives(rows, work, first, min(first + TILE, rows.length))
-        add_gradient(rows, work, work.residual, rank, first)
-        if with_hessian:
-            add_hessian(rows, work, rank, first)
+    ask(work, GRADIENT, rank)
+    inner_products(work.basis, rows.stride, rank, work.residual, rows.length, work.gradient)
 
 
 @compiled
@@ -70,7 +68,7 @@ def objective(rows: Observations, work: Workspace, rank: int, ridge: float) -> f
     """ℓ − ℓ₀ − ridge · |β|²/2, at the point of the last call of `differentiate`."""
     out_of_line()
     penalty = ridge / 2 * candidate_squares(rows, work.theta, rank) if ridge else 0.0
-    return log_likelihood(rows, work) - rows.null_log_likelihood - penalty
+    return ask(work, VALUE, rank) - rows.null_log_likelihood - penalty
 
 
 @inlined
@@ -101,10 +99,10 @@ def _line_search(
 
     `change` is the full step's max |Δη|, and `gain` its squared Newton decrement.
     """
-    before, share = objective(rows, work, rank, ridge), longest_step(rows, work)
+    before, share = objective(rows, work, rank, ridge), ask(work, LONGEST_STEP, rank)
     _take_step(rows, work, rank, share)
     while share * change > _SAFE_STEP:
-        differentiate(rows, work, unliteral(0), unliteral(False))
+        ask(work, GRADIENT, rank)
         rounding = 1e-14 * (1e3 + abs(before) + abs(rows.null_log_likelihood))
         if objective(rows, work, rank, ridge) - before >= 0.1 * share * gain - rounding:
             break
@@ -133,16 +131,17 @@ def _maximise(
     is a bound on max |Δη| since the Hessian was computed.
     """
     compact()
-    basis_times(rows, work, work.theta, rank, work.eta)
+    basis_times(rows, work, work.theta, rank, rows.length, work.eta)
     drift, singular, last_decrement, slow = math.inf, False, 0.0, False
     if warm:
         drift, singular = 0.0, factorise(rows, work, rank, ridge)
     for _ in range(_MOST_STEPS):
         fresh = slow or drift > _STALE_HESSIAN
-        differentiate(rows, work, rank, fresh)
+        differentiate(rows, work, rank)
         for j in range(rows.k0, rank if ridge else 0):
             work.gradient[j] -= ridge * work.theta[j]
         if fresh:
+            ask(work, NEWTON_MATRIX, rank)
             drift, singular = 0.0, factorise(rows, work, rank, ridge)
         decrement, unresolved = solve(work, rank)
         damped = may_damp and unresolved >= _UNRESOLVED_GRADIENT
@@ -151,20 +150,20 @@ def _maximise(
             decrement, unresolved = solve(work, rank)
         if not (unresolved < _UNRESOLVED_GRADIENT and decrement < math.inf):
             break
-        basis_times(rows, work, work.step, rank, work.change)
+        basis_times(rows, work, work.step, rank, rows.length, work.change)
         change = _largest_change(rows, work)
         drift += change
         # The rate of contraction: estimated from the last two steps, or else bounded by the drift.
-        ratio = drift
+        ratio = drift + rows.newton_error
         if last_decrement and not fresh:
-            ratio = min(drift, 2.5 * math.sqrt(decrement / last_decrement))
+            ratio = min(ratio, 2.5 * math.sqrt(decrement / last_decrement))
         converged = change < _CONVERGED_STEP and decrement * ratio * ratio < _TOLERANCE**2
         last_decrement, slow = decrement, damped or (not fresh and ratio > 2.5 * _SLOW_CONTRACTION)
         if not damped and (converged or (decrement < _NO_GAIN and change >= _CONVERGED_STEP)):
             gain = objective(rows, work, rank, ridge) + decrement / 2
             if converged:
-                advance_weights(rows, work)
                 _take_step(rows, work, rank, 1.0)
+                ask(work, ADVANCE, rank)
             return gain, FINITE if converged and not singular else SEPARATED
         if change > _SAFE_STEP:
             _line_search(rows, work, rank, ridge, change, decrement)
@@ -180,7 +179,7 @@ def find_mode(
     """Maximises the objective from `work.theta` or, if that fails, from the null model.
 
     `warm` says that `work.hessian` is that at `work.theta`. Returns the maximum less ℓ₀, and
-    FINITE, SEPARATED or FAILED. It leaves θ, η and the weights at the maximum.
+    FINITE, SEPARATED or FAILED. It leaves θ, η and the likelihood's state at the maximum.
     """
     compact()
     gain, status = _maximise(rows, work, rank, ridge, warm, unliteral(False))
@@ -193,8 +192,7 @@ def find_mode(
 
 @compiled
 def factorise_at_mode(rows: Observations, work: Workspace, rank: int, ridge: float) -> None:
-    """Computes and factorises the Hessian, under the weights that `find_mode` left."""
+    """Computes and factorises the Hessian where `find_mode` ended."""
     compact()
-    for first in range(0, rows.length, TILE):
-        add_hessian(rows, work, rank, first)
+    ask(work, HESSIAN, rank)
     factorise(rows, work, rank, ridge)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from clusterbf.families.glm.fitting.cost import draw_seconds, fit_seconds
-from clusterbf.families.glm.fitting.fitter import fitter_of
+from clusterbf.families.glm.fitting.fitter import Fitter
 from clusterbf.families.glm.fitting.separation import separating_sets
 from clusterbf.families.glm.fitting.summaries import BATCHES, Summaries, summarise
 from clusterbf.families.glm.posterior.sample import ModelDraws, PosteriorSample
@@ -43,12 +43,17 @@ class _Pools(NamedTuple):
 
 
 def average(
-    marginal: MarginalLikelihood, pair: int, sample: ModelSample, posterior: Posterior, top: Models
+    marginal: MarginalLikelihood,
+    fitter: Fitter,
+    pair: int,
+    sample: ModelSample,
+    posterior: Posterior,
+    top: Models,
 ) -> PosteriorSample:
     """The draws and summaries that a result stores, under one pair of priors."""
     problem, reported = marginal.problem, marginal.problem.reported
-    fitter = fitter_of(problem)
-    resampler, picks = _Resampler(marginal, pair, posterior), _affordable_picks(problem, sample)
+    resampler = _Resampler(marginal, fitter, pair, posterior)
+    picks = _affordable_picks(problem, sample)
     rows, whole = np.arange(len(reported.names)), np.zeros(len(sample.weights), int)
     joint, batch = resampler.draw(_Pools(sample.models, sample.weights, whole), picks)
     held = holding(problem, joint.models, reported.source)[joint.model]
@@ -123,9 +128,11 @@ def _unlikely(probability: np.ndarray, picks: int) -> Iterator[tuple[np.ndarray,
 class _Resampler:
     """Systematic resampling of models, and draws within them, under one pair of priors."""
 
-    def __init__(self, marginal: MarginalLikelihood, pair: int, posterior: Posterior) -> None:
+    def __init__(
+        self, marginal: MarginalLikelihood, fitter: Fitter, pair: int, posterior: Posterior
+    ) -> None:
         self.marginal, self.problem, self.posterior = marginal, marginal.problem, posterior
-        self.fitter = fitter_of(self.problem)
+        self.fitter = fitter
         self.prior, self.model_prior = self.problem.pairs[pair]
         self.rng = np.random.default_rng(self.problem.seed)
 

@@ -1,6 +1,6 @@
 """The cost of fits and draws on one core, from counted work at fixed nominal rates.
 
-With n distinct rows and w columns, a fit costs a + n (b + cw + dw²) + ew³.
+With w columns, and the work of n binomial rows, a fit costs a + n (b + cw + dw²) + ew³.
 """
 
 import numpy as np
@@ -17,13 +17,11 @@ def fit_seconds(problem: Problem, columns: np.ndarray | float) -> np.ndarray:
     """For the Bayes factor, under one prior, of a model of so many candidate columns."""
     width = np.asarray(columns, float) + problem.regression.k0
     by_row = _ROW + width * (_ENTRY + _PRODUCT * width)
-    return np.asarray(_FIT + len(rows_of(problem).events) * by_row + _SOLVE * width**3)
+    return np.asarray(_FIT + rows_of(problem).work * by_row + _SOLVE * width**3)
 
 
 def draw_seconds(problem: Problem, columns: float) -> float:
     """For one iteration of Hamiltonian Monte Carlo in such a model."""
     width = columns + problem.regression.k0
-    gradient = (
-        len(rows_of(problem).events) * (_GRADIENT_ROW + _GRADIENT_ENTRY * width) + _SOLVE * width**2
-    )
+    gradient = rows_of(problem).work * (_GRADIENT_ROW + _GRADIENT_ENTRY * width) + _SOLVE * width**2
     return _LEAPFROG_STEPS * gradient

@@ -2,10 +2,14 @@
 
 It lays the rows out for the kernel, keeps each thread's workspace and each prior's quadrature rule,
 and turns a fit that fails into an error that names the model.
+
+Where a baseline takes the intercept's place, the likelihood doesn't depend on the first entry of θ.
+The kernel never sees that entry, and it is 0 in what a Fitter returns.
 """
 
 import threading
 from functools import lru_cache
+from types import ModuleType
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,16 +18,14 @@ from clusterbf.errors import RunError
 from clusterbf.families.glm.fitting.hyperprior import FOR_DRAWS, FOR_INTEGRALS, hyperprior_grid
 from clusterbf.families.glm.posterior.sample import ModelDraws
 from clusterbf.families.glm.posterior.theta import theta_positions
-from clusterbf.families.glm.problem.likelihood import GlmLikelihood, rows_of
+from clusterbf.families.glm.problem.likelihood import rows_of
 from clusterbf.kernel.common.lanes import WIDTH
-from clusterbf.kernel.common.loading import load_kernel
+from clusterbf.kernel.common.loading import BoundStage, load_bound_stage, load_kernel
 from clusterbf.kernel.common.memory import in_lanes
-from clusterbf.kernel.glm import arrays, entries, likelihoods
+from clusterbf.kernel.glm import arrays, entries
 from clusterbf.models import Models
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.problem import Problem
-
-_KERNEL_DISTRIBUTIONS = {"binomial": likelihoods.BINOMIAL, "poisson": likelihoods.POISSON}
 
 
 class GlmFits(NamedTuple):
@@ -40,17 +42,27 @@ class GlmFits(NamedTuple):
 
 
 @lru_cache(maxsize=1)
-def fitter_of(problem: Problem) -> "Fitter":
+def fitter_of(problem: Problem, kernel: ModuleType) -> "Fitter":
     """The latest problem's is kept, since laying out the rows takes a copy of them."""
-    return Fitter(problem)
+    return Fitter(problem, kernel)
 
 
 class Fitter:
-    """For one problem. Any number of threads may share it."""
+    """For one problem. Any number of threads may share it.
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.rows = problem, _observations(problem)
-        self._largest_g = 1e4 * (self.rows.events.sum() + self.rows.size.sum() + problem.rows)
+    `kernel` is the family's module of compiled code. It has the stage `likelihood`, and
+    `new_record(rows, room)`, which makes that stage's record for models of up to `room` columns.
+    """
+
+    def __init__(self, problem: Problem, kernel: ModuleType) -> None:
+        self.problem, self.kernel, self.rows = problem, kernel, _observations(problem)
+        self._inert = int(problem.likelihood.has_baseline)
+        work, _stage = self.new_workspace(1)
+        self.rows = self.rows._replace(
+            null_log_likelihood=load_kernel(entries).null_log_likelihood(work),
+            null_residual=work.residual,
+        )
+        self._largest_g = 1e4 * (rows_of(problem).total_count + problem.rows)
         self._grids: dict[tuple[str, int, float], arrays.HyperpriorGrid] = {}
         self._lock, self._local = threading.Lock(), threading.local()
 
@@ -75,7 +87,7 @@ class Fitter:
         grid = self.grid(prior, width)
         load_kernel(entries).fit_models(self.rows, self._workspace(width), grid, batch)
         rank, separated = self._checked(terms, batch.fits)
-        return GlmFits(rank, batch.fits[:, arrays.LOG_B], separated, batch.estimates)
+        return GlmFits(rank, batch.fits[:, arrays.LOG_B], separated, self._padded(batch.estimates))
 
     def separated(self, models: Models) -> np.ndarray:
         """Flags the models that have an infinite maximum likelihood estimate."""
@@ -97,6 +109,7 @@ class Fitter:
             fits=np.zeros((len(models), arrays.STATUS + 1)),
             g=np.zeros(total),
             draws=np.zeros((total, width)),
+            nuisance=np.zeros(total + 1),
             random=np.array([rng.integers(2**63), 0]),
             position=np.zeros(room),
             score=np.zeros(room),
@@ -109,17 +122,18 @@ class Fitter:
         grid = self.grid(prior, width, FOR_DRAWS)
         load_kernel(entries).draw_coefficients(self.rows, self._workspace(width), grid, chains)
         rank, k0 = self._checked(models.positions, chains.fits)[0], self.problem.regression.k0
-        widths = k0 + models.sum(self.problem.widths)
+        widths, draws = k0 + models.sum(self.problem.widths), self._padded(chains.draws)
         for model in np.flatnonzero(k0 + rank < widths).tolist():
             columns = theta_positions(self.problem, models[model : model + 1])[k0:] - k0
             factor = self.problem.regression.factor[:, columns]
             row_space = np.linalg.svd(factor, full_matrices=False)[2][: rank[model]]
-            slopes = chains.draws[
+            slopes = draws[
                 chains.first_draw[model] : chains.first_draw[model + 1], k0 : widths[model]
             ]
             slopes[:] = slopes @ row_space.T @ row_space
-        values = chains.draws[np.arange(width) < widths.repeat(counts)[:, None]]
-        return ModelDraws(models, counts, separated, chains.g, values)
+        values = draws[np.arange(draws.shape[1]) < widths.repeat(counts)[:, None]]
+        nuisance = chains.nuisance[: total * rows_of(self.problem).profiled]
+        return ModelDraws(models, counts, separated, chains.g, values, nuisance)
 
     def grid(
         self, prior: Prior, most_rank: int, fineness: float = FOR_INTEGRALS
@@ -131,6 +145,10 @@ class Fitter:
                 self._grids[key] = hyperprior_grid(prior, key[1], self._largest_g, fineness)
             return self._grids[key]
 
+    def _padded(self, theta: np.ndarray) -> np.ndarray:
+        """Rows of the kernel's θ, as rows of the Problem's."""
+        return np.pad(theta, ((0, 0), (1, 0))) if self._inert else theta
+
     def _widest(self, terms: np.ndarray) -> int:
         """The most columns of any of the models, with the fixed ones."""
         return int(self.rows.k0 + Models(terms).sum(self.problem.widths).max(initial=0))
@@ -138,7 +156,7 @@ class Fitter:
     def _workspace(self, width: int) -> arrays.Workspace:
         """This thread's, enlarged if need be."""
         if not hasattr(self._local, "work") or len(self._local.work.columns) <= width:
-            self._local.work = self.new_workspace(width)
+            self._local.work, self._local.stage = self.new_workspace(width)
         return cast(arrays.Workspace, self._local.work)
 
     def _checked(self, terms: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -156,14 +174,23 @@ class Fitter:
             "result was written. Look for values that are far out in its columns."
         )
 
-    def new_workspace(self, width: int) -> arrays.Workspace:
-        """For models of up to so many columns, the fixed ones among them."""
+    def new_workspace(self, width: int) -> tuple[arrays.Workspace, BoundStage]:
+        """For models of up to so many columns, the fixed ones among them.
+
+        The workspace has the addresses of the stage, which must be kept for as long as it is.
+        """
         room, rows = width + arrays.SPARE_COLUMNS, self.rows
-        return arrays.Workspace(
+        record = self.kernel.new_record(rows_of(self.problem), room)
+        stage = load_bound_stage(self.kernel.likelihood)(record)
+        work = arrays.Workspace(
+            stage=stage.function,
+            stage_record=stage.record,
+            nuisance=np.array([rows.null_nuisance]),
             columns=np.arange(width + 1),
             basis_columns=np.full(width + 1, -1),
             ranks=np.zeros(width + 1, np.int64),
             basis=in_lanes(room * rows.stride),
+            stride=rows.stride,
             null_score=np.zeros(room),
             coordinates=np.zeros((width, width + 1)),
             start=np.zeros(len(rows.rank_thresholds)),
@@ -173,42 +200,42 @@ class Fitter:
             hessian=np.zeros((room, room)),
             factor=np.zeros((room, room)),
             eta=in_lanes(rows.length),
-            change=in_lanes(rows.length),
-            weight=in_lanes(rows.length),
+            change=in_lanes(rows.extent),
             residual=in_lanes(rows.length),
-            odds=in_lanes(rows.length),
             nodes=np.zeros((arrays.NODES_BELOW + 1 + arrays.NODES_ABOVE, arrays.RATE + 1)),
             end_nodes=np.zeros(2, np.int64),
             fit=np.zeros(arrays.STATUS + 1),
         )
+        return work, stage
 
 
 def _observations(problem: Problem) -> arrays.Observations:
-    """The rows as the kernel's vectors. An odd stride spreads the columns over the cache's sets."""
-    rows, k0 = rows_of(problem), problem.regression.k0
-    distribution = cast(GlmLikelihood, problem.likelihood).distribution
-    count, length = len(rows.events), 2 * -(-len(rows.events) // (2 * WIDTH))
+    """The rows as the kernel's vectors, but for the null model's likelihood and residuals.
 
-    def vectors(values: np.ndarray, stride: int = length) -> np.ndarray:
-        padded = in_lanes(len(values) * stride)
-        padded.reshape(len(values), stride * WIDTH)[:, :count] = values
-        return padded
-
-    residual = distribution.residual_and_weight(rows.events, rows.size, rows.offset)[0]
+    An odd stride spreads the columns over the cache's sets.
+    """
+    rows = rows_of(problem)
+    (width, count), (root, weight) = rows.columns.shape, rows.null_information
+    k0, length = width - len(problem.columns), arrays.vector_length(count)
+    start = 0 if root is None else length
+    extent = start + arrays.vector_length(len(weight))
+    columns = in_lanes(width * (extent + 1))
+    by_column = columns.reshape(width, -1)
+    by_column[:, :count] = rows.columns
+    if root is not None:
+        by_column[:, start * WIDTH :][:, : len(weight)] = root
     return arrays.Observations(
-        columns=vectors(rows.columns, length + 1),
+        columns=columns,
         length=length,
-        stride=length + 1,
-        distribution=_KERNEL_DISTRIBUTIONS[distribution.name],
-        events=vectors(rows.events[None]),
-        size=vectors(rows.size[None]),
-        offset=vectors(rows.offset[None]),
-        null_weight=vectors(rows.weight[None]),
-        null_residual=vectors(residual[None]),
-        null_log_likelihood=distribution.centred_log_likelihood(
-            rows.events, rows.size, rows.offset
-        ),
-        k0=int(k0),
+        metric_start=start,
+        extent=extent,
+        stride=extent + 1,
+        null_weight=arrays.as_vector(np.pad(weight, (start * WIDTH, 0))),
+        null_residual=in_lanes(length),
+        null_log_likelihood=0.0,
+        null_nuisance=float(rows.nuisance),
+        newton_error=float(rows.profiled),
+        k0=k0,
         rank_thresholds=np.append(np.zeros(k0), problem.regression.thresholds),
         first_column=k0 + np.append(0, problem.widths.cumsum()),
     )

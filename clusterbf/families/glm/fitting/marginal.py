@@ -5,60 +5,72 @@
 for the hyperprior h. `clusterbf.kernel.glm.laplace` defines L, and says how it is integrated.
 """
 
+from types import ModuleType
+
 import numpy as np
 
 from clusterbf._util.messages import Say
 from clusterbf.families.glm.fitting.averages import average
 from clusterbf.families.glm.fitting.cost import fit_seconds
-from clusterbf.families.glm.fitting.fitter import GlmFits, fitter_of
+from clusterbf.families.glm.fitting.fitter import Fitter, GlmFits, fitter_of
 from clusterbf.families.glm.posterior.sample import PosteriorSample
 from clusterbf.families.marginal import Evidence, MarginalLikelihood, MoveStage
-from clusterbf.kernel.common.loading import load_kernel, load_stage
+from clusterbf.kernel.common.loading import load_bound_stage, load_kernel
 from clusterbf.kernel.glm import entries
 from clusterbf.kernel.glm import move_stage as stage_kernel
 from clusterbf.models import Models
 from clusterbf.posterior.records import Posterior, Ranking
 from clusterbf.posterior.sample import ModelSample
 from clusterbf.priors.coefficients import Prior
+from clusterbf.problem.problem import Problem
 
 _CACHED_MODELS = 2**16
 """The Bayes factors that each chain remembers."""
 
 
 class LaplaceMarginal(MarginalLikelihood):
-    """Lists of models are fitted by a `Fitter`, and a chain's moves by a compiled stage."""
+    """Lists of models are fitted by a `Fitter`, and a chain's moves by a compiled stage.
+
+    `kernel` is the family's module of compiled code, as a Fitter takes it.
+    """
+
+    def __init__(self, problem: Problem, kernel: ModuleType) -> None:
+        super().__init__(problem)
+        self.kernel = kernel
+
+    @property
+    def _fitter(self) -> Fitter:
+        return fitter_of(self.problem, self.kernel)
 
     def compile(self, say: Say, for_chains: bool) -> None:
         load_kernel(entries, say)
+        load_bound_stage(self.kernel.likelihood, say)
         if for_chains:
-            load_kernel(stage_kernel, say)
-            load_stage(stage_kernel.log_b_after_move, say)
+            load_bound_stage(stage_kernel.log_b_after_move, say)
 
     def fault(self, model: np.ndarray) -> Exception:
-        return fitter_of(self.problem).failure(model, "a model next to")
+        return self._fitter.failure(model, "a model next to")
 
     def move_stage(self, prior: Prior, keys: np.ndarray, room: int) -> MoveStage:
-        fitter, k0 = fitter_of(self.problem), self.problem.regression.k0
+        fitter, k0 = self._fitter, self._fitter.rows.k0
+        work, likelihood = fitter.new_workspace(k0 + room)
         record = stage_kernel.MoveFitter(
             rows=fitter.rows,
-            work=fitter.new_workspace(k0 + room),
+            work=work,
             prior=fitter.grid(prior, room),
             term_keys=keys,
-            nanoseconds=1e9 * fit_seconds(self.problem, np.arange(-k0, room + 1)),
+            nanoseconds=1e9 * self.fit_seconds(np.arange(-k0, room + 1)),
             keys=np.zeros(_CACHED_MODELS, np.int64),
             log_b=np.zeros(_CACHED_MODELS),
             fitted=np.zeros((2, 3), np.int64),
             columns=np.zeros((2, k0 + room), np.int64),
             estimates=np.zeros((2, k0 + room)),
         )
-        lay_out = load_kernel(stage_kernel).lay_out
-        words = lay_out(record, np.zeros(0, np.int64))
-        lay_out(record, memory := np.zeros(words, np.int64))
-        function = load_stage(stage_kernel.log_b_after_move)
-        return MoveStage(function, memory.ctypes.data, (memory, record))
+        stage = load_bound_stage(stage_kernel.log_b_after_move)(record)
+        return MoveStage(stage.function, stage.record, (stage, likelihood))
 
     def fit(self, prior: Prior, models: Models) -> Evidence:
-        return _evidence(fitter_of(self.problem).fit(prior, models.positions))
+        return _evidence(self._fitter.fit(prior, models.positions))
 
     def fit_related(
         self,
@@ -68,7 +80,7 @@ class LaplaceMarginal(MarginalLikelihood):
         turns: np.ndarray | None = None,
         stop: np.ndarray | None = None,
     ) -> Evidence:
-        return _evidence(fitter_of(self.problem).fit(prior, terms, starts, turns, stop))
+        return _evidence(self._fitter.fit(prior, terms, starts, turns, stop))
 
     def fit_seconds(self, columns: np.ndarray | float) -> np.ndarray:
         return fit_seconds(self.problem, columns)
@@ -76,7 +88,7 @@ class LaplaceMarginal(MarginalLikelihood):
     def average_sample(
         self, pair: int, sample: ModelSample, posterior: Posterior, top: Ranking
     ) -> PosteriorSample:
-        return average(self, pair, sample, posterior, top.models)
+        return average(self, self._fitter, pair, sample, posterior, top.models)
 
 
 def _evidence(fits: GlmFits) -> Evidence:

@@ -144,7 +144,7 @@ class GlmPosterior(ConditionalPosterior, ABC):
         return Observed(self.problem, source, labels=self.likelihood.binomial)
 
     def _means(self, rows: Observed) -> np.ndarray:
-        self.view.require_averages("NormalFits values and residuals")
+        self.view.require_averages("Fitted values and residuals")
         return observed.means(rows, self._named("average"))
 
     def _named(self, model: str) -> Predictor:

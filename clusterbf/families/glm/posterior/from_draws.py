@@ -27,18 +27,22 @@ _HEAVY_TAIL = 0.025
 
 
 class PosteriorFromDraws(GlmPosterior):
-    def _sample(self, purpose: str) -> PosteriorSample:
+    predictor_type = FromDraws
+
+    def sample(self, purpose: str) -> PosteriorSample:
         return cast(PosteriorSample, kept(self.view, purpose))
 
     def _samples_of_the_prior(self) -> list[PosteriorSample]:
         return [cast(PosteriorSample, self.by_pair[pair]) for pair in self.pairs_of_the_prior()]
 
+    def picked(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The stored draws in a random order, which repeats if more are asked for."""
+        return np.resize(rng.permutation(len(self.sample("Draws").joint.g)), count)
+
     def draw_theta(
         self, count: int, rng: np.random.Generator
     ) -> tuple[Models, np.ndarray, csr_array]:
-        """The stored draws in a random order, which repeats if more are asked for."""
-        joint = self._sample("Draws").joint
-        picked = np.resize(rng.permutation(len(joint.g)), count)
+        joint, picked = self.sample("Draws").joint, self.picked(count, rng)
         theta = joint.theta(self.problem)[picked]
         return joint.models[joint.model[picked]], 1 / (1 + joint.g[picked]), theta
 
@@ -53,7 +57,7 @@ class PosteriorFromDraws(GlmPosterior):
 
     def predictor(self, model: Models | None) -> FromDraws | None:
         if model is None:
-            draws = self._sample("Predictions over all models").joint
+            draws = self.sample("Predictions over all models").joint
             chosen = np.arange(len(draws.g))
         else:
             stored = (
@@ -65,17 +69,18 @@ class PosteriorFromDraws(GlmPosterior):
             return None
         heavy_tailed = bool(draws.heavy_tailed(self.view.prior)[chosen].any())
         theta = draws.theta(self.problem)[chosen]
-        return FromDraws(self.likelihood.distribution, theta, heavy_tailed)
+        nuisance = draws.nuisance[chosen] if len(draws.nuisance) else draws.nuisance
+        return self.predictor_type(self.likelihood.distribution, theta, heavy_tailed, nuisance)
 
     def quantiles(self, probabilities: list[float]) -> np.ndarray:
-        return interpolated(self._sample("Quantiles").quantiles, probabilities)
+        return interpolated(self.sample("Quantiles").quantiles, probabilities)
 
     def densities(self, rows: np.ndarray) -> list[Density]:
-        return [_density(self._sample("Densities"), row) for row in rows.tolist()]
+        return [_density(self.sample("Densities"), row) for row in rows.tolist()]
 
     def sample_covariance(self, rows: np.ndarray) -> np.ndarray:
         """Of the draws, with heavy-tailed coefficients winsorised."""
-        sample, (offset, matrix) = self._sample("Coefficients"), reporting(self.problem)
+        sample, (offset, matrix) = self.sample("Coefficients"), reporting(self.problem)
         values = (sample.joint.theta(self.problem) @ matrix[rows].T).tocsr()
         ends = interpolated(sample.quantiles[rows], [_HEAVY_TAIL, 1 - _HEAVY_TAIL]).T - offset[rows]
         limits = np.where(sample.heavy_tailed[rows], ends, [[-np.inf], [np.inf]])
@@ -98,7 +103,7 @@ class PosteriorFromDraws(GlmPosterior):
         return isinstance(averages, PosteriorSample) and bool(averages.heavy_tailed.any())
 
     def signs(self) -> Signs:
-        sample = self._sample("Signs")
+        sample = self.sample("Signs")
         return Signs(sample.positive, sample.positive_se)
 
     def on_separation(self) -> str:
@@ -106,7 +111,7 @@ class PosteriorFromDraws(GlmPosterior):
         if self.view.prior.form == "bic":
             said += " Under bic, the coefficients of such a model take the unit information prior."
         if self.view.pair is not None:
-            joint = self._sample("").joint
+            joint = self.sample("").joint
             said += (
                 f" Such models hold {joint.separated[joint.model].mean():.3f} of the probability."
             )
@@ -114,7 +119,7 @@ class PosteriorFromDraws(GlmPosterior):
 
     def notes(self) -> list[str]:
         said, names = super().notes(), self.problem.reported.names
-        if self.view.averaged and (heavy := list(compress(names, self._sample("").heavy_tailed))):
+        if self.view.averaged and (heavy := list(compress(names, self.sample("").heavy_tailed))):
             said.append(
                 "Under separation a posterior can have no mean. So for "
                 f"{'every coefficient' if len(heavy) == len(names) else abridged(heavy)}, the mean "

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from clusterbf._util.messages import counted
 from clusterbf._util.slices import slices_with_progress
 from clusterbf._util.warn import warn
-from clusterbf.design.new_rows import encode
+from clusterbf.design.new_rows import Encoded, encode
 from clusterbf.errors import ReliabilityWarning
 from clusterbf.families.glm.posterior.sample import MEDIAN_AND_SD
 from clusterbf.families.glm.problem.distributions import Distribution
@@ -31,7 +31,10 @@ class LinearRows(NamedTuple):
 
 
 def read(problem: Problem, new: Any, options: ReadOptions) -> LinearRows:
-    encoded = encode(problem.coding, new, options)
+    return linear_rows(problem, encode(problem.coding, new, options))
+
+
+def linear_rows(problem: Problem, encoded: Encoded) -> LinearRows:
     rows = standardised(problem, encoded, None, spread=False)
     own = encoded.fixed[rows.complete] @ problem.regression.fixed_root
     plain = rows._replace(centre=rows.centre + encoded.offset)
@@ -57,6 +60,7 @@ class FromDraws(NamedTuple):
     distribution: Distribution
     theta: csr_array
     heavy_tailed: bool
+    nuisance: np.ndarray
 
     def predict(self, rows: LinearRows, link: bool, tail: float | None) -> dict[str, np.ndarray]:
         names = ("mean", "sd") if tail is None else ("mean", "sd", "lower", "upper")
@@ -76,8 +80,8 @@ class FromDraws(NamedTuple):
         if unbounded:
             warn(
                 f"For {counted(unbounded, 'row')} far from the events in the data, the expected "
-                "count may have no posterior mean. Its median is given, and half of its central "
-                "68% interval as the sd.",
+                "count or relative hazard may have no posterior mean. Its median is given, and "
+                "half of its central 68% interval as the sd.",
                 ReliabilityWarning,
             )
         return dict(zip(names, table, strict=True))
@@ -85,9 +89,15 @@ class FromDraws(NamedTuple):
     def log_likelihood(self, rows: LinearRows, events: np.ndarray, size: np.ndarray) -> np.ndarray:
         found = np.zeros(len(events))
         for some, eta in self._linear_predictors(rows):
-            logs = events[some, None] * eta - size[some, None] * self.distribution.cumulant(eta)
+            logs = self.log_likelihood_by_draw(events[some, None], size[some, None], eta)
             found[some] = logsumexp(logs, axis=1) - np.log(eta.shape[1])
         return found
+
+    def log_likelihood_by_draw(
+        self, events: np.ndarray, size: np.ndarray, eta: np.ndarray
+    ) -> np.ndarray:
+        """(rows, draws) the log probability, less the distribution's `log_base_measure`."""
+        return events * eta - size * self.distribution.cumulant(eta)
 
     def _linear_predictors(self, rows: LinearRows) -> Iterator[tuple[slice, np.ndarray]]:
         """Some rows at a time, as (rows, draws)."""

@@ -29,6 +29,7 @@ class ModelDraws:
     separated  by model, whether its maximum likelihood estimate is infinite
     g          by draw
     values     θ at each draw's own columns, one draw after another
+    nuisance   by draw, the estimate given θ of a parameter that is profiled out; or else empty
     """
 
     models: Models
@@ -36,6 +37,7 @@ class ModelDraws:
     separated: np.ndarray
     g: np.ndarray
     values: np.ndarray
+    nuisance: np.ndarray
 
     @property
     def model(self) -> np.ndarray:

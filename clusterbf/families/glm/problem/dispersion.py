@@ -82,10 +82,11 @@ def _at_fit(outcomes: Outcomes, eta: np.ndarray, degrees_of_freedom: float) -> D
 
 def overdispersion_warning(dispersion: float, family: str) -> str:
     """What leads the summary of an overdispersed binomial or Poisson fit."""
+    other = "--family negative-binomial, or " * (family == "poisson")
     return (
         f"OVERDISPERSED. The counts vary {dispersion:.3g} times as much as the {family} family "
         "allows (Pearson's dispersion), so these probabilities overstate the evidence for every "
-        f'term. Use --family quasi{family} (family="quasi{family}" in Python).'
+        f'term. Use {other}--family quasi{family} (family="quasi{family}" in Python).'
     )
 
 

@@ -12,7 +12,7 @@ from scipy.special import betaln, expit, gammaln
 
 
 class Distribution(Protocol):
-    """A one-parameter exponential family. Its compiled form is in `kernel.glm.likelihoods`."""
+    """A one-parameter exponential family. Its compiled form is in `families.glm.kernel`."""
 
     name: str
     link: str
@@ -43,11 +43,6 @@ class Distribution(Protocol):
 
     def centred(self, size: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The size and offset under which the fit η has a linear predictor of 0."""
-
-    def centred_log_likelihood(
-        self, events: np.ndarray, size: np.ndarray, offset: np.ndarray
-    ) -> float:
-        """The kernel's ℓ at that linear predictor of 0."""
 
 
 class Binomial:
@@ -80,12 +75,6 @@ class Binomial:
     def centred(self, size: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return size, eta
 
-    def centred_log_likelihood(
-        self, events: np.ndarray, size: np.ndarray, offset: np.ndarray
-    ) -> float:
-        signed = np.where(offset > 0, events - size, events)
-        return float(signed @ offset - size @ np.log1p(np.exp(-np.abs(offset))))
-
 
 class Poisson:
     """b(η) = exp η."""
@@ -115,11 +104,6 @@ class Poisson:
 
     def centred(self, size: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return size * np.exp(eta), np.zeros_like(eta)
-
-    def centred_log_likelihood(
-        self, events: np.ndarray, size: np.ndarray, offset: np.ndarray
-    ) -> float:
-        return 0.0
 
 
 class GlmSpecification(NamedTuple):

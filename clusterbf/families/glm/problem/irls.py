@@ -6,7 +6,7 @@ the likelihood doesn't fall.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import orth
@@ -23,15 +23,23 @@ def span_of(columns: np.ndarray) -> np.ndarray:
     return np.asarray(orth(columns[:, lengths > 0] / lengths[lengths > 0], 1e-12))
 
 
-def fit_irls(outcomes: Outcomes, basis: np.ndarray, start: np.ndarray) -> np.ndarray:
+class OfLinearPredictor(Protocol):
+    """A log likelihood ℓ, as a function of the rows' linear predictors η."""
+
+    def log_likelihood(self, eta: np.ndarray) -> float: ...
+
+    def derivatives(self, eta: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of ℓ, and the information, along the columns of `basis`."""
+
+
+def fit_irls(outcomes: OfLinearPredictor, basis: np.ndarray, start: np.ndarray) -> np.ndarray:
     """The linear predictor, with the offset, that maximises ℓ from `start` along the basis."""
     eta = start
     for _ in range(_MOST_STEPS):
-        residual, weight = outcomes.residual_and_weight(eta)
-        gradient = residual @ basis
-        step = np.linalg.lstsq(basis.T * weight @ basis, gradient, 1e-14)[0]
+        gradient, information = outcomes.derivatives(eta, basis)
+        step = np.linalg.lstsq(information, gradient, 1e-14)[0]
         change, before = basis @ step, outcomes.log_likelihood(eta)
-        if gradient @ step < _NO_GAIN * weight.sum() + 1e-14:
+        if gradient @ step < _NO_GAIN * len(eta) * information.max(initial=0) + 1e-14:
             return np.asarray(eta + change)
         while np.abs(change).max() > 1 and not (
             outcomes.log_likelihood(eta + change) >= before - 1e-13 * abs(before)

@@ -7,14 +7,14 @@ the unit-length candidates. The null model is θ = 0.
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
 from clusterbf._util.hdf import Nested
 from clusterbf.families.glm.problem.distributions import (
-    SPECIFICATIONS,
     Distribution,
     GlmSpecification,
 )
@@ -36,19 +36,67 @@ _FIELDS = {
 
 
 @dataclass(frozen=True, eq=False)
-class GlmRows:
-    """The data that a fit needs. Equal rows are merged, and counts are divided by the dispersion.
+class Rows(ABC):
+    """The data that a fit needs. A subclass adds what the family's `kernel.py` reads.
 
-    columns       (k0 + c, rows) those of θ
-    size, offset  those under which the null model has η = 0: see `Distribution.centred`
-    weight        W₀
+    columns  (k0 + c, rows) those of θ, but for an intercept that a baseline replaces
     """
 
     columns: np.ndarray
+
+    profiled: ClassVar[bool] = False
+    """Whether the likelihood is maximised over a nuisance parameter."""
+
+    @property
+    def nuisance(self) -> float:
+        """That parameter's estimate in the null model."""
+        return 0.0
+
+    @property
+    @abstractmethod
+    def null_information(self) -> tuple[np.ndarray | None, np.ndarray]:
+        """X and W₀, such that X diag(W₀) Xᵀ is that on θ. None stands for the `columns`."""
+
+    @property
+    @abstractmethod
+    def total_count(self) -> float:
+        """Of events and trials. The log likelihood can't rise by much more than this."""
+
+    @property
+    def work(self) -> float:
+        """The number of binomial rows that would take as long to fit."""
+        return self.columns.shape[1]
+
+    def pack(self) -> Nested:
+        return vars(self)
+
+    @classmethod
+    def unpack(cls, stored: Nested) -> Self:
+        return cls(**stored)
+
+
+@dataclass(frozen=True, eq=False)
+class GlmRows(Rows):
+    """Equal rows are merged, and counts are divided by the dispersion.
+
+    size, offset  those under which the null model has η = 0: see `Distribution.centred`
+    weight        W₀
+    has_trials    whether the events are binomial
+    """
+
     events: np.ndarray
     size: np.ndarray
     offset: np.ndarray
     weight: np.ndarray
+    has_trials: bool
+
+    @property
+    def null_information(self) -> tuple[None, np.ndarray]:
+        return None, self.weight
+
+    @property
+    def total_count(self) -> float:
+        return float(self.events.sum() + self.size.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +116,12 @@ class GlmLikelihood(Likelihood):
     information: float
     dispersion: float = math.nan
     warning: str = ""
-    rows: GlmRows | None = None
+    rows: Rows | None = None
     limiting_size: float | None = None
     column_sds: np.ndarray | None = None
 
     approximation = "Laplace's approximation"
+    rows_type: ClassVar[type[Rows]] = GlmRows
 
     @property
     def family(self) -> str:
@@ -126,21 +175,22 @@ class GlmLikelihood(Likelihood):
         event = {"event": self.event} if self.binomial else {}
         return event | {"dispersion": None if math.isnan(self.dispersion) else self.dispersion}
 
-    def without_rows(self) -> "GlmLikelihood":
+    def without_rows(self) -> Self:
         return replace(self, rows=None)
 
     def pack(self) -> Nested:
         named = {stored: getattr(self, field) for stored, field in _FIELDS.items()}
-        named = {"family": self.family, **named, "rows": self.rows and vars(self.rows)}
+        named = {"family": self.family, **named, "rows": self.rows and self.rows.pack()}
         return {name: value for name, value in named.items() if value is not None}
 
     @classmethod
-    def unpack(cls, stored: Nested) -> "GlmLikelihood":
-        rows = GlmRows(**stored["rows"]) if "rows" in stored else None
+    def unpack(cls, stored: Nested, specification: GlmSpecification, **more: Any) -> Self:
+        """`more` has a subclass's own fields."""
+        rows = cls.rows_type.unpack(stored["rows"]) if "rows" in stored else None
         given = {field: stored[name] for name, field in _FIELDS.items() if name in stored}
-        return cls(SPECIFICATIONS[stored["family"]], rows=rows, **given)
+        return cls(specification, rows=rows, **given, **more)
 
 
-def rows_of(problem: Problem) -> GlmRows:
+def rows_of(problem: Problem) -> Rows:
     """Of a problem that can still fit models."""
-    return cast(GlmRows, cast(GlmLikelihood, problem.likelihood).rows)
+    return cast(Rows, cast(GlmLikelihood, problem.likelihood).rows)

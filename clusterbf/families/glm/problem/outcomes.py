@@ -49,6 +49,10 @@ class Outcomes(NamedTuple):
     def residual_and_weight(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.distribution.residual_and_weight(self.events, self.size, eta)
 
+    def derivatives(self, eta: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        residual, weight = self.residual_and_weight(eta)
+        return residual @ basis, basis.T * weight @ basis
+
     def log_likelihood(self, eta: np.ndarray) -> float:
         return float(self.events @ eta - self.size @ self.distribution.cumulant(eta))
 

@@ -14,6 +14,7 @@ import numpy as np
 from clusterbf._util.messages import counted
 from clusterbf.design.design import Design
 from clusterbf.errors import InputError
+from clusterbf.families.glm.problem.columns import column_sds, theta_columns, with_null_model
 from clusterbf.families.glm.problem.dispersion import (
     check_estimable,
     is_binary,
@@ -24,12 +25,13 @@ from clusterbf.families.glm.problem.distributions import SPECIFICATIONS
 from clusterbf.families.glm.problem.irls import fit_irls, span_of, starting_values
 from clusterbf.families.glm.problem.likelihood import GlmLikelihood, GlmRows
 from clusterbf.families.glm.problem.outcomes import Outcomes
-from clusterbf.io.wide import column_blocks
 from clusterbf.problem.likelihood import WorkingProblem
-from clusterbf.problem.rank import sparse_null_vectors
 from clusterbf.problem.reduction import Reduction
-from clusterbf.problem.regression import Regression
 
+NOTE_ON_FREQUENCIES = (
+    "Each weight is read as the number of times that its row was observed. Survey weights, read "
+    "in that way, would overstate the evidence."
+)
 _SEPARATED_VARIANCE = 1e-9
 """A row whose variance per trial is below this share of the largest is perfectly predicted."""
 
@@ -40,18 +42,16 @@ def working_problem(
     """Fits the null model and the dispersion of the family of this name, and reduces the design."""
     family = SPECIFICATIONS[name]
     every = Outcomes.of(design, family)
-    used, null = _null_model(design, every)
+    used, null = null_model(design, every)
     outcomes = every.at(used)
     residual, weight = outcomes.residual_and_weight(null)
-    weights, working = np.zeros((2, len(design.y)))
-    weights[used], working[used] = weight, residual / weight
-    regression, restored, nearly = reduce(replace(design, y=working, weights=weights))
-    columns = _columns(design, used, regression, restored)
-    fixed_fit, k0 = regression.fixed_fit.copy(), regression.k0
-    fixed_fit[:, -1] = regression.fixed_root @ columns[:k0] @ (weight * (null - outcomes.offset))
+    (regression, restored, nearly), columns = weighted_regression(
+        design, used, null - outcomes.offset, residual, weight, reduce
+    )
+    k0 = regression.k0
 
     dispersion, scale, warning = None, 1.0, ""
-    notes = _notes_on_rows(design, every, outcomes)
+    notes = notes_on_rows(design, every, outcomes)
     if not is_binary(outcomes, design.y[used]):
         dispersion = pearson(outcomes, columns, k0, null)
     if family.quasi:
@@ -67,12 +67,13 @@ def working_problem(
 
     columns *= np.sqrt(scale)
     size, offset = family.distribution.centred(outcomes.size, null)
-    rows = GlmRows(columns, outcomes.events / scale, size / scale, offset, weight / scale)
+    rows = GlmRows(
+        columns, outcomes.events / scale, size / scale, offset, weight / scale, outcomes.has_trials
+    )
     regression = replace(
         regression,
         n=round(outcomes.observations.sum()),
         lengths=np.append(regression.lengths[:-1] / np.sqrt(scale), 1),
-        fixed_fit=fixed_fit,
         fixed_root=regression.fixed_root * np.sqrt(scale),
     )
     likelihood = GlmLikelihood(
@@ -83,44 +84,70 @@ def working_problem(
         warning=warning,
         rows=_merge_equal_rows(rows, design, used),
         limiting_size=outcomes.limiting_sample_size(k0),
-        column_sds=_column_sds(design, used, regression.kept, outcomes.observations),
+        column_sds=column_sds(design, used, regression.kept, outcomes.observations),
     )
     return WorkingProblem(Reduction(regression, restored, nearly), likelihood, tuple(notes))
 
 
-def _notes_on_rows(design: Design, every: Outcomes, used: Outcomes) -> list[str]:
+def weighted_regression(
+    design: Design,
+    used: np.ndarray,
+    null: np.ndarray,
+    residual: np.ndarray,
+    weight: np.ndarray,
+    reduce: Callable[[Design], Reduction],
+) -> tuple[Reduction, np.ndarray]:
+    """The working regression of the `used` rows, and the columns of θ.
+
+    `null` is their linear predictor in the null model, less the offset.
+    """
+    weights, working = np.zeros((2, len(design.y)))
+    weights[used], working[used] = weight, residual / weight
+    reduced = reduce(replace(design, y=working, weights=weights))
+    columns = theta_columns(design, used, reduced)
+    theta = columns[: reduced.regression.k0] @ (weight * null)
+    return with_null_model(reduced, theta), columns
+
+
+def notes_on_rows(design: Design, every: Outcomes, used: Outcomes) -> list[str]:
     notes, rows, n = [], len(used.events), round(used.observations.sum())
     if dropped := len(every.events) - rows:
-        cause = "terms in every model" + " and the offset" * (design.offset is not None)
-        notes.append(
-            f"The {cause} predict {counted(dropped, 'row')} perfectly. Those say nothing of the "
-            "candidates, and are left out."
-        )
+        notes.append(note_on_predicted_rows(design, dropped))
     if n != rows:
         unit = "trials" if used.has_trials else "cases"
         notes.append(f"n counts the {n:,} {unit} in {rows:,} rows.")
     if (used.cases != 1).any():
-        notes.append(
-            "Each weight is read as the number of times that its row was observed. Survey weights, "
-            "read in that way, would overstate the evidence."
-        )
+        notes.append(NOTE_ON_FREQUENCIES)
     return notes
 
 
-def _null_model(design: Design, every: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+def note_on_predicted_rows(design: Design, count: int) -> str:
+    cause = "terms in every model" + " and the offset" * (design.offset is not None)
+    return (
+        f"The {cause} predict {counted(count, 'row')} perfectly. Those say nothing of the "
+        "candidates, and are left out."
+    )
+
+
+def fixed_basis(design: Design, used: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the fixed columns at these rows. Centring keeps their digits."""
+    centre = design.fixed.mean(axis=0) * (np.arange(design.fixed.shape[1]) > 0) * design.intercept
+    return span_of(design.fixed[used] - centre)
+
+
+def null_model(design: Design, every: Outcomes) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are used, and the null model's linear predictor for them.
 
     Structural zeros are left out. So are the rows that the fixed columns predict perfectly, under
     quasi-complete separation, since they say nothing of the candidates.
     """
     used = np.flatnonzero(~every.structural())
-    centre = design.fixed.mean(axis=0) * (np.arange(design.fixed.shape[1]) > 0) * design.intercept
     has_trials = every.has_trials
     while True:
         outcomes = every.at(used)
         if not outcomes.events.any() or outcomes.all_events.all():
             raise InputError(f"The response {design.response!r} is constant: choose another.")
-        basis = span_of(design.fixed[used] - centre)
+        basis = fixed_basis(design, used)
         eta = fit_irls(outcomes, basis, starting_values(outcomes, basis))
         exposure = outcomes.size * (1 if has_trials else np.exp(outcomes.offset))
         variance = outcomes.residual_and_weight(eta)[1] / exposure
@@ -138,36 +165,6 @@ def _null_model(design: Design, every: Outcomes) -> tuple[np.ndarray, np.ndarray
         used = used[uncertain]
 
 
-def _column_sds(
-    design: Design, used: np.ndarray, kept: np.ndarray, frequencies: np.ndarray
-) -> np.ndarray:
-    """The sample standard deviations of the fixed columns and the `kept` candidate ones."""
-    tiles = (design.candidates[:, kept[at]] for at in column_blocks(len(kept), len(design.y)))
-    sds, n = [], frequencies.sum()
-    for tile in (each[used] for each in chain([design.fixed], tiles)):
-        sds.append(np.sqrt(frequencies @ (tile - frequencies @ tile / n) ** 2 / max(n - 1, 1)))
-    return np.concatenate(sds)
-
-
-def _columns(
-    design: Design, used: np.ndarray, regression: Regression, restored: bool
-) -> np.ndarray:
-    """(k0 + c, rows) the columns of θ, with the fixed ones projected out of the candidates.
-
-    Dependencies that only rounding broke are made exact, if the Regression has `restored` them.
-    """
-    fixed, k0, kept = design.fixed[used], regression.k0, regression.kept
-    columns = np.empty((k0 + len(kept), len(used)))
-    columns[:k0], own = (fixed @ regression.fixed_root).T, columns[k0:]
-    for at in column_blocks(len(kept), len(design.y)):
-        left = design.candidates[:, kept[at]][used] - fixed @ regression.fixed_fit[:, at]
-        own[at] = (left / regression.lengths[at]).T
-    if restored and not regression.large:
-        null = span_of(sparse_null_vectors(regression.factor[:-1, :-1], regression.thresholds).T)
-        own -= null @ (null.T @ own)
-    return columns
-
-
 def _merge_equal_rows(rows: GlmRows, design: Design, used: np.ndarray) -> GlmRows:
     """Sums the rows that agree in every column of the design, and in a logit's offset."""
     key = np.zeros(len(used), np.int64)
@@ -181,4 +178,6 @@ def _merge_equal_rows(rows: GlmRows, design: Design, used: np.ndarray) -> GlmRow
     events, size, weight = (
         np.bincount(key, each) for each in (rows.events, rows.size, rows.weight)
     )
-    return GlmRows(rows.columns[:, first], events, size, rows.offset[first], weight)
+    return GlmRows(
+        rows.columns[:, first], events, size, rows.offset[first], weight, rows.has_trials
+    )
