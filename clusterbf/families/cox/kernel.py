@@ -33,6 +33,7 @@ from clusterbf.kernel.common.lanes import (
     lane_sum,
     load,
     minimum,
+    multiply_add,
     out_of_line,
     store,
     where,
@@ -208,7 +209,7 @@ def _innovate_one(
     own, share, rest = load(column, load(forest.row, j)), flat(forest.share), flat(forest.rest)
     weighted, kept = load(share, j) * own, load(rest, j)
     store(innovations, j, own - mean)
-    return kept * mean + weighted
+    return multiply_add(kept, mean, weighted)
 
 
 @compiled

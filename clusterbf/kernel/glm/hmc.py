@@ -158,7 +158,7 @@ def _use_metric(
     if refit and not known:
         for j in range(rank):
             work.theta[j] = chains.modes[_TYPICAL, j]
-        if find_mode(rows, work, rank, ridge, unliteral(False))[1] == FAILED:
+        if find_mode(rows, work, rank, ridge, 0.0)[1] == FAILED:
             work.fit[STATUS] = FAILED
         factorise_at_mode(rows, work, rank, ridge)
         for j in range(rank):

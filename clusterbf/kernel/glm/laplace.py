@@ -75,11 +75,14 @@ _LEAST_G = 1e-3
 
 @compiled
 def _laplace(
-    rows: Observations, work: Workspace, rank: int, node: int, g: float, warm: bool
+    rows: Observations, work: Workspace, rank: int, node: int, g: float, former: float
 ) -> float:
-    """Returns L(g), fills this node, and leaves the mode in `work.theta`."""
+    """Returns L(g), fills this node, and leaves the mode in `work.theta`.
+
+    `former` is the g whose mode is there now, or infinity to fit to every digit from any start.
+    """
     compact()
-    gain, status = find_mode(rows, work, rank, 1 / g, warm)
+    gain, status = find_mode(rows, work, rank, 1 / g, 1 / former)
     if status == FAILED:
         work.fit[STATUS] = FAILED
     factorise_at_mode(rows, work, rank, 1 / g)
@@ -175,7 +178,7 @@ def _integrate_over_g(
     """
     fit, nodes, k = work.fit, work.nodes, rank - rows.k0
     low = high = unliteral(NODES_BELOW)
-    bottom = top = fit[G]
+    bottom = top = former = fit[G]
     upwards, reach = True, 1.0 if prior.kind == EMPIRICAL_BAYES else math.sqrt(_SPACING)
     while True:
         if upwards:
@@ -183,7 +186,8 @@ def _integrate_over_g(
         else:
             low, bottom = low - 1, bottom / _SPACING
         node, g = (high, top) if upwards else (low, bottom)
-        _laplace(rows, work, rank, node, g, unliteral(True))
+        _laplace(rows, work, rank, node, g, former)
+        former = g
         _interpolate(nodes[node - upwards], nodes[node - upwards + 1])
         _extrapolate(nodes[low], nodes[low + 1], nodes[low - 1])
         _extrapolate(nodes[high], nodes[high - 1], nodes[high])
@@ -194,7 +198,7 @@ def _integrate_over_g(
             break
     work.end_nodes[0], work.end_nodes[1] = low, high
     if prior.kind == EMPIRICAL_BAYES:
-        fit[LOG_B] = _laplace(rows, work, rank, low, fit[G], unliteral(True))
+        fit[LOG_B] = _laplace(rows, work, rank, low, fit[G], math.inf)
         if fit[LOG_B] <= 0:
             fit[LOG_B] = fit[G] = 0.0
 
@@ -214,11 +218,11 @@ def fit_model(
     start_in_basis(work, width)
     fit[RANK], fit[STATUS], work.nuisance[0] = k, FINITE, rows.null_nuisance
     if prior.kind == BIC or not k:
-        gain, fit[STATUS] = find_mode(rows, work, rank, 0.0, unliteral(False))
+        gain, fit[STATUS] = find_mode(rows, work, rank, 0.0, 0.0)
         fit[LOG_B], fit[G] = (gain - k / 2 * math.log(prior.n), math.inf) if k else (0.0, 0.0)
     else:
         fit[G] = prior.g if prior.kind == FIXED_G else _first_node(rows, work, prior, rank)
-        fit[LOG_B] = _laplace(rows, work, rank, unliteral(NODES_BELOW), fit[G], unliteral(False))
+        fit[LOG_B] = _laplace(rows, work, rank, unliteral(NODES_BELOW), fit[G], math.inf)
     to_columns(work, work.theta, width, mode)
     if k and prior.kind != BIC and prior.kind != FIXED_G and fit[STATUS] != FAILED:
         _integrate_over_g(rows, work, prior, rank)

@@ -1,17 +1,19 @@
 """The linear algebra of a Newton step: Zθ, the gradient Zᵀr, the Hessian ZᵀWZ, and its LDLᵀ solve.
 
 Z is the model's orthonormal basis, and `rank` counts its vectors, the k0 fixed ones included. The
-sums over observations go tile by tile, and are unrolled over blocks of 4 or 2 × 4 columns.
+sums over observations are unrolled over blocks of 4 or 3 × 3 columns, and left for the compiler to
+vectorise: as `Lanes`, so many sums would not fit in the registers of AVX2.
 """
 
 import numpy as np
 
+from clusterbf.kernel.common.compiling import in_any_order
 from clusterbf.kernel.common.lanes import (
-    Lanes,
+    WIDTH,
     broadcast,
     compiled,
+    flat,
     inlined,
-    lane_sum,
     load,
     out_of_line,
     store,
@@ -49,44 +51,46 @@ def candidate_squares(rows: Observations, theta: np.ndarray, rank: int) -> float
     return squares
 
 
-_Four = tuple[Lanes, Lanes, Lanes, Lanes]
-
-
-@inlined
-def _accumulate(sums: _Four, x: Lanes, basis: np.ndarray, at: int, stride: int) -> _Four:
-    """Adds x times each of four neighbouring basis vectors to its sum."""
-    return (
-        sums[0] + x * load(basis, at),
-        sums[1] + x * load(basis, at + stride),
-        sums[2] + x * load(basis, at + 2 * stride),
-        sums[3] + x * load(basis, at + 3 * stride),
-    )
-
-
-@inlined
-def _add_totals(out: np.ndarray, j: int, sums: _Four) -> None:
-    """Adds the four sums, each totalled over its lanes, to out[j : j + 4]."""
-    store(out, j, load(out, j) + lane_sum(sums[0]))
-    store(out, j + 1, load(out, j + 1) + lane_sum(sums[1]))
-    store(out, j + 2, load(out, j + 2) + lane_sum(sums[2]))
-    store(out, j + 3, load(out, j + 3) + lane_sum(sums[3]))
-
-
-@compiled
+@in_any_order
 def inner_products(
     vectors: np.ndarray, stride: int, count: int, other: np.ndarray, length: int, out: np.ndarray
 ) -> None:
     """Sets `out` to Zᵀ × other, for the first `count` of the vectors Z."""
     out_of_line()
-    zero = broadcast(0.0)
-    for j in range(count + 3):
-        store(out, j, 0.0)
-    for first in range(0, length, _TILE):
-        for j in range(0, count, 4):
-            sums = zero, zero, zero, zero
-            for at in range(first, min(first + _TILE, length)):
-                sums = _accumulate(sums, load(other, at), vectors, j * stride + at, stride)
-            _add_totals(out, j, sums)
+    z, apart = flat(vectors), stride * WIDTH
+    for j in range(0, count, 4):
+        a = b = c = d = 0.0
+        for at in range(length * WIDTH):
+            x, own = load(flat(other), at), j * apart + at
+            a, b = a + x * load(z, own), b + x * load(z, own + apart)
+            c, d = c + x * load(z, own + 2 * apart), d + x * load(z, own + 3 * apart)
+        for each, total in enumerate((a, b, c, d)):
+            store(out, j + each, total)
+
+
+@in_any_order
+def _add_block(
+    left: np.ndarray,
+    right: np.ndarray,
+    apart: int,
+    weights: np.ndarray,
+    count: int,
+    out: np.ndarray,
+) -> None:
+    """Adds LᵀWR to the top left of `out`, for three vectors on each side, so many numbers apart."""
+    out_of_line()
+    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+    for at in range(count):
+        weight = load(weights, at)
+        x0, y0 = weight * load(left, at), load(right, at)
+        x1, y1 = weight * load(left, at + apart), load(right, at + apart)
+        x2, y2 = weight * load(left, at + 2 * apart), load(right, at + 2 * apart)
+        s00, s01, s02 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2
+        s10, s11, s12 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2
+        s20, s21, s22 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2
+    for i, sums in enumerate(((s00, s01, s02), (s10, s11, s12), (s20, s21, s22))):
+        for j, total in enumerate(sums):
+            out[i, j] += total
 
 
 @compiled
@@ -95,23 +99,15 @@ def cross_products(
 ) -> None:
     """Sets the lower triangle of `out` to ZᵀWZ, for the first `count` of the vectors Z."""
     out_of_line()
-    zero = broadcast(0.0)
+    for i in range(count + 2):
+        for j in range(min(i + 3, count + 2)):
+            out[i, j] = 0.0
     for first in range(0, length, _TILE):
-        for i in range(0, count, 2):
-            upper, lower = out[i], out[i + 1]
-            for j in range(0, min(i + 2, count), 4):
-                if not first:
-                    for each in range(j, j + 4):
-                        store(upper, each, 0.0)
-                        store(lower, each, 0.0)
-                one = two = zero, zero, zero, zero
-                for at in range(first, min(first + _TILE, length)):
-                    weight, own = load(weights, at), i * stride + at
-                    x, y = weight * load(vectors, own), weight * load(vectors, own + stride)
-                    one = _accumulate(one, x, vectors, j * stride + at, stride)
-                    two = _accumulate(two, y, vectors, j * stride + at, stride)
-                _add_totals(upper, j, one)
-                _add_totals(lower, j, two)
+        numbers = min(_TILE, length - first) * WIDTH
+        for i in range(0, count, 3):
+            for j in range(0, i + 1, 3):
+                left, right = vectors[i * stride + first], vectors[j * stride + first]
+                _add_block(left, right, stride * WIDTH, weights[first], numbers, out[i:, j:])
 
 
 @compiled

@@ -6,6 +6,9 @@ For each likelihood here, a change Δη in the linear predictor multiplies the i
 than exp(2 max |Δη|). So max |Δη| says when a full step is safe, and when an old Hessian is still
 good: it is reused, as in the chord method, for as long as the steps shrink quickly.
 
+From the mode under one ridge, that under another is found by predictor-corrector continuation, and
+to fewer digits. As the first mode has them all, no result depends on where the search began.
+
 Under separation and with no ridge, η diverges while ℓ converges. The fit then goes on until it has
 the supremum of ℓ to rounding error, and ends as SEPARATED.
 """
@@ -47,6 +50,8 @@ _STALE_HESSIAN, _SAFE_STEP, _CONVERGED_STEP = 0.3, 0.8, 1e-3
 """Of max |Δη|: since the last Hessian, in a step that needs no line search, and in a last step."""
 _TOLERANCE = 1.5e-7
 """The error that is left in the estimate, in standard errors."""
+_PATH_STEP, _PATH_TOLERANCE = 0.1, 2e-4
+"""Along the path of modes: max |Δη| in a last step, and the error that is left in the maximum."""
 _SLOW_CONTRACTION = 0.02
 """If a step is longer than this times the one before, the Hessian is recomputed."""
 _NO_GAIN = 1e-13
@@ -69,16 +74,6 @@ def objective(rows: Observations, work: Workspace, rank: int, ridge: float) -> f
     out_of_line()
     penalty = ridge / 2 * candidate_squares(rows, work.theta, rank) if ridge else 0.0
     return ask(work, VALUE, rank) - rows.null_log_likelihood - penalty
-
-
-@inlined
-def _largest_change(rows: Observations, work: Workspace) -> float:
-    """max |Δη| of the full step."""
-    most = broadcast(0.0)
-    for at in range(rows.length):
-        change = load(work.change, at)
-        most = maximum(most, maximum(change, 0.0 - change))
-    return lane_max(most)
 
 
 @compiled
@@ -121,9 +116,37 @@ def _damp(rows: Observations, work: Workspace, rank: int, ridge: float) -> None:
     factorise(rows, work, rank, ridge)
 
 
+@inlined
+def _set_change(rows: Observations, work: Workspace, rank: int) -> float:
+    """Sets `work.change` from `work.step`, and returns its max |Δη|."""
+    basis_times(rows, work, work.step, rank, rows.length, work.change)
+    most = broadcast(0.0)
+    for at in range(rows.length):
+        change = load(work.change, at)
+        most = maximum(most, maximum(change, 0.0 - change))
+    return lane_max(most)
+
+
+@inlined
+def _predict(
+    rows: Observations, work: Workspace, rank: int, ridge: float, former: float
+) -> tuple[float, float]:
+    """Newton's step from the mode under the `former` ridge, where the gradient is known.
+
+    Returns its max |Δη| and its squared decrement, or zeros if it is too long to take.
+    """
+    for j in range(rank):
+        work.gradient[j] = (former - ridge) * work.theta[j] * (j >= rows.k0)
+    decrement, change = solve(work, rank)[0], _set_change(rows, work, rank)
+    if not change <= _SAFE_STEP:
+        return 0.0, 0.0
+    _take_step(rows, work, rank, 1.0)
+    return change, decrement
+
+
 @compiled
 def _maximise(
-    rows: Observations, work: Workspace, rank: int, ridge: float, warm: bool, may_damp: bool
+    rows: Observations, work: Workspace, rank: int, ridge: float, former: float, may_damp: bool
 ) -> tuple[float, int]:
     """One attempt at `find_mode`.
 
@@ -133,10 +156,11 @@ def _maximise(
     compact()
     basis_times(rows, work, work.theta, rank, rows.length, work.eta)
     drift, singular, last_decrement, slow = math.inf, False, 0.0, False
-    if warm:
-        drift, singular = 0.0, factorise(rows, work, rank, ridge)
+    if former:
+        singular = factorise(rows, work, rank, ridge)
+        drift, last_decrement = _predict(rows, work, rank, ridge, former)
     for _ in range(_MOST_STEPS):
-        fresh = slow or drift > _STALE_HESSIAN
+        fresh = slow or drift > (_SAFE_STEP if former else _STALE_HESSIAN)
         differentiate(rows, work, rank)
         for j in range(rows.k0, rank if ridge else 0):
             work.gradient[j] -= ridge * work.theta[j]
@@ -150,14 +174,14 @@ def _maximise(
             decrement, unresolved = solve(work, rank)
         if not (unresolved < _UNRESOLVED_GRADIENT and decrement < math.inf):
             break
-        basis_times(rows, work, work.step, rank, rows.length, work.change)
-        change = _largest_change(rows, work)
+        change = _set_change(rows, work, rank)
         drift += change
         # The rate of contraction: estimated from the last two steps, or else bounded by the drift.
         ratio = drift + rows.newton_error
         if last_decrement and not fresh:
             ratio = min(ratio, 2.5 * math.sqrt(decrement / last_decrement))
         converged = change < _CONVERGED_STEP and decrement * ratio * ratio < _TOLERANCE**2
+        converged |= former > 0 and change < _PATH_STEP and decrement * ratio < 2 * _PATH_TOLERANCE
         last_decrement, slow = decrement, damped or (not fresh and ratio > 2.5 * _SLOW_CONTRACTION)
         if not damped and (converged or (decrement < _NO_GAIN and change >= _CONVERGED_STEP)):
             gain = objective(rows, work, rank, ridge) + decrement / 2
@@ -174,19 +198,20 @@ def _maximise(
 
 @compiled
 def find_mode(
-    rows: Observations, work: Workspace, rank: int, ridge: float, warm: bool
+    rows: Observations, work: Workspace, rank: int, ridge: float, former: float
 ) -> tuple[float, int]:
     """Maximises the objective from `work.theta` or, if that fails, from the null model.
 
-    `warm` says that `work.hessian` is that at `work.theta`. Returns the maximum less ℓ₀, and
-    FINITE, SEPARATED or FAILED. It leaves θ, η and the likelihood's state at the maximum.
+    Unless `former` is 0, `work.theta` is the mode under that ridge, and `work.hessian` is that
+    there. Returns the maximum less ℓ₀, and FINITE, SEPARATED or FAILED. It leaves θ, η and the
+    likelihood's state at the maximum.
     """
     compact()
-    gain, status = _maximise(rows, work, rank, ridge, warm, unliteral(False))
+    gain, status = _maximise(rows, work, rank, ridge, former, unliteral(False))
     if status == FAILED:
         for j in range(rank):
             store(work.theta, j, 0.0)
-        gain, status = _maximise(rows, work, rank, ridge, unliteral(False), unliteral(True))
+        gain, status = _maximise(rows, work, rank, ridge, 0.0, unliteral(True))
     return gain, status
 
 

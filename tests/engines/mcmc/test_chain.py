@@ -9,6 +9,7 @@ from clusterbf.engines.mcmc import reference_set
 from clusterbf.engines.mcmc.chain import Chain
 from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule, Target
 from clusterbf.engines.mcmc.moves import pilot_schedule
+from clusterbf.families.glm import kernel
 from clusterbf.families.glm.fitting.marginal import LaplaceMarginal
 from clusterbf.models import Models
 from tests.builders import KINDS, oracle_of, outcome_table, problem_of, regression, sample
@@ -86,7 +87,7 @@ def logistic_chain(in_python, spoil=lambda evidence: evidence):
 
     given = {"formula": "y ~ .", "data": OUTCOMES, "family": "binomial", "prior": "g(30)"}
     target = Target(problem := prepare(given)[0](), 0)
-    target.marginal = Marginal(problem)
+    target.marginal = Marginal(problem, kernel)
     return chain_of(target, pilot_schedule(problem, np.arange(3), 1))
 
 

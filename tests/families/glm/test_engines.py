@@ -10,6 +10,7 @@ import pytest
 import clusterbf as cbf
 from clusterbf.analysis.pipeline import prepare
 from clusterbf.engines.mcmc import moves
+from clusterbf.families.glm import kernel
 from clusterbf.families.glm.fitting.marginal import LaplaceMarginal
 from tests.backends.conftest import lab, slurm, slurm_daemons
 from tests.backends.harness import CLUSTERBF, free_shared_memory, mpiexec, until
@@ -70,7 +71,7 @@ def test_inactive_terms_move_by_metropolis_steps_alone(monkeypatch):
 def test_rao_blackwellised_inclusion_is_unbiased_and_positive_even_at_the_cap(options):
     data = outcome_table(100, [1.5, 1, 0.3, 0])
     result = fit(data, "y ~ . + x0:x2", family="binomial", average=False, **options)
-    marginal, models = LaplaceMarginal(result.problem), result.view.top.models
+    marginal, models = LaplaceMarginal(result.problem, kernel), result.view.top.models
     estimates = np.array([marginal.inclusion_from(0, models[[i]]) for i in range(len(models))])
     assert_allclose(result.top_models["probability"] @ estimates, result.inclusion, atol=1e-7)
     assert (estimates[0, :4] > 0).all()

@@ -7,6 +7,7 @@ from scipy import special
 
 import clusterbf as cbf
 from clusterbf.analysis.pipeline import prepare
+from clusterbf.families.glm import kernel
 from clusterbf.families.glm.fitting.fitter import Fitter
 from clusterbf.models import Models
 from tests.builders import fit, frame, outcome_table, reloaded
@@ -94,7 +95,7 @@ def test_the_warm_up_of_a_short_chain_is_long_enough(noise):
     data = frame(X, X[:, 0] + noise * rng.normal(size=60) > 0)
     problem = prepare({"formula": "y ~ .", "data": data, "family": "binomial"})[0]()
     long, short = (
-        Fitter(problem).draw(
+        Fitter(problem, kernel).draw(
             problem.priors[0], Models.of([range(6)] * m), np.full(m, 24_000 // m), rng
         )
         for m in (4, 3000)

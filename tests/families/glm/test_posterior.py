@@ -6,6 +6,7 @@ import pytest
 
 import clusterbf as cbf
 from clusterbf.analysis.pipeline import prepare
+from clusterbf.families.glm import kernel
 from clusterbf.families.glm.fitting.fitter import Fitter
 from clusterbf.models import Models
 from tests.builders import JOBS, ROOT, fit, frame, outcome_table, reloaded
@@ -243,9 +244,9 @@ def test_separation_names_its_terms():
 def test_a_fit_that_fails_ends_the_run(monkeypatch):
     made = Fitter.__init__
 
-    def spoiled(self, problem):
-        made(self, problem)
-        self.rows.events[0, 0] = np.nan
+    def spoiled(self, *arguments):
+        made(self, *arguments)
+        self.problem.likelihood.rows.events[0] = np.nan
 
     monkeypatch.setattr(Fitter, "__init__", spoiled)
     for method in "exact", "sample":
@@ -259,7 +260,7 @@ def test_models_on_the_edge_of_separation_converge(family, count):
     data, rng = outcome_table(40, np.r_[1, -1, 0.6, np.zeros(37)], family), np.random.default_rng(0)
     problem = prepare({"formula": "y ~ .", "data": data, "family": family, "max_size": 40})[0]()
     models = Models.from_flags(rng.random((count, 40)) < rng.uniform(0.2, 0.95, (count, 1)))
-    fitter = Fitter(problem)
+    fitter = Fitter(problem, kernel)
     assert 0.02 < fitter.separated(models).mean() < 0.98
     for prior, one_in in ("robust", 5), ("hyper-g", 20), ("eb-local", 20), ("g(1e9)", 20):
         fits = fitter.fit(problem.prior(prior), models[: count // one_in].positions)
