@@ -24,9 +24,9 @@ _TABLES_BY_OPTION = {
     "top": ("paper", "top_models"),
     "terms": ("paper", *_PAIRWISE),
     "level": ("paper", "intervals", "ratios"),
-    "per": ("ratios",),
+    "per": ("paper", "ratios"),
     **dict.fromkeys(["given_inclusion", "draws", "seed"], ("paper", "intervals")),
-    **dict.fromkeys(["heading", "columns", "no_fixed"], ("paper",)),
+    **dict.fromkeys(["heading", "columns", "no_fixed", "label", "ratios"], ("paper",)),
 }
 """The tables to which each option applies."""
 
@@ -71,6 +71,16 @@ def export(
         str | None,
         typer.Option(metavar="A,B", help="For paper: some of inclusion, mean, sd and positive."),
     ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=TEXT", help="For paper: a term's or column's label. May be repeated."
+        ),
+    ] = None,
+    ratios: Annotated[
+        bool,
+        typer.Option("--ratios", help="For paper: odds, rate or hazard ratios, with intervals."),
+    ] = False,
     no_fixed: Annotated[
         bool,
         typer.Option(
@@ -107,7 +117,7 @@ def export(
     draws, seed = 4000 if draws is None else draws, seed or 0
 
     from clusterbf.export import rounded
-    from clusterbf.export.paper import COLUMNS, paper_table
+    from clusterbf.export.paper import paper_table
     from clusterbf.export.tables import checked_decimals, written
 
     results = [load_under(path, prior, model_prior, tolerance) for path in paths]
@@ -118,7 +128,10 @@ def export(
             _by_heading(paths, results, compare, heading),
             format=kind,
             terms=top or terms,
-            columns=COLUMNS if columns is None else columns.replace(",", " ").split(),
+            labels=_labels(label, results),
+            columns=None if columns is None else columns.replace(",", " ").split(),
+            ratios=ratios,
+            per=_increments(per),
             fixed=not no_fixed,
             given_inclusion=given_inclusion,
             level=level,
@@ -127,8 +140,8 @@ def export(
             decimals=decimals,
         )
     elif name == "ratios":
-        ratios = results[0].ratios(0.95 if level is None else level, per=_increments(per))
-        text = written(ratios, kind, decimals)
+        found = results[0].ratios(0.95 if level is None else level, per=_increments(per))
+        text = written(found, kind, decimals)
     elif name == "intervals":
         level = 0.95 if level is None else level
         if kind == "csv":
@@ -156,6 +169,24 @@ def _increments(given: list[str] | None) -> Literal["sd"] | dict[str, float] | N
         raise InputError(
             f"--per takes sd alone, or a rise by name, as in age=10: got {', '.join(given)}."
         ) from None
+
+
+def _labels(given: list[str] | None, results: list["Result"]) -> dict[str, str] | None:
+    """The values of --label. Both a name and its text may hold an equals sign."""
+    from clusterbf.report import names
+
+    if not given:
+        return None
+    known, labels = names.known([result.problem for result in results]), {}
+    for each in given:
+        cuts = [(each[:at].strip(), each[at + 1 :]) for at, sign in enumerate(each) if sign == "="]
+        if not cuts:
+            raise InputError(
+                f'--label takes a name and text, as in "age=Age in years": got {each}.'
+            )
+        name, text = next((cut for cut in cuts if cut[0] in known), cuts[0])
+        labels[name] = text.strip()
+    return labels
 
 
 def _checked_table(given: dict[str, Any]) -> str:

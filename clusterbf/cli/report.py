@@ -28,7 +28,7 @@ def report(
         Path | None, typer.Option(metavar="PAGE.html", help="The page; by default, RESULT.html.")
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The data of the fit, for the residuals.")
+        Path | None, typer.Option(metavar="FILE", help="The data, for residuals or calibration.")
     ] = None,
     prior: Prior = None,
     model_prior: ModelPrior = None,

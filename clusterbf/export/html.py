@@ -19,7 +19,7 @@ from clusterbf._util.checks import whole
 from clusterbf.errors import InputError
 from clusterbf.export import rounded
 from clusterbf.export.tables import as_text, deliver, destination, flatten
-from clusterbf.plots import across, densities, diagnostics, priors, terms
+from clusterbf.plots import across, densities, diagnostics, estimates, priors, probabilities, terms
 from clusterbf.plots.canvas import shorten
 from clusterbf.posterior import tables
 from clusterbf.posterior.view import MANY_TERMS, View
@@ -68,7 +68,7 @@ def to_html(
     path : str or Path, optional
         A file to write the page to as well.
     data : DataFrame or path, optional
-        The rows for the residual plots, which a result from a file lacks.
+        The rows for the residual or calibration plots, which a result from a file lacks.
     draws : int, default 4000
         The number of posterior draws behind the intervals, which can take two more passes over the
         models. 0 leaves out the intervals and the densities.
@@ -110,7 +110,7 @@ def to_html(
         "Coefficients": _coefficients(result, draws, seed),
         "Densities": _densities(result, draws),
         "Terms together": _joint_inclusion(result),
-        "Residuals": fit,
+        "Calibration" if diagnostics.has_trials(result) else "Residuals": fit,
     }
     page = environment.get_template("report.html").render(
         result=result,
@@ -225,9 +225,9 @@ def _models(result: Result) -> Iterator[Block]:
             yield _figure(caption, priors.models_needed, seen, priors=ranked)
 
 
-def _to_known_digits(probabilities: pd.Series, view: View) -> list[str]:
+def _to_known_digits(values: pd.Series, view: View) -> list[str]:
     """Models' probabilities as text, to the digits that the log normaliser's error allows."""
-    return [digits.probability(value, view.errors.log_normalizer) for value in probabilities]
+    return [digits.probability(value, view.errors.log_normalizer) for value in values]
 
 
 def _sizes(result: Result) -> Iterator[Block]:
@@ -267,7 +267,9 @@ def _coefficients(result: Result, draws: int, seed: int) -> Iterator[Block]:
         table.insert(after + 1, "97.5%", ends["upper"])
         caption += f". The 95% intervals come from {draws:,} draws, with seed {seed}"
         options = {"draws": draws, "seed": seed}
-        yield _figure("Coefficients with their intervals", terms.coefficients, result, **options)
+        yield _figure(
+            "Coefficients with their intervals", estimates.coefficients, result, **options
+        )
     if table["identified"].all():
         del table["identified"]
     table = table.rename(columns={"positive": "P(> 0) given inclusion"})
@@ -281,21 +283,33 @@ def _coefficients(result: Result, draws: int, seed: int) -> Iterator[Block]:
 
 def _densities(result: Result, draws: int) -> Iterator[Block]:
     if draws and result.view.pair is not None:
-        yield _figure("Densities of the most probable coefficients", densities.density, result)
+        yield _figure("Densities of the leading coefficients", densities.density, result)
 
 
 def _residuals(result: Result, data: Any, reading: dict[str, Any]) -> Iterator[Block]:
+    if result.problem.likelihood.has_baseline:
+        if data is not None:
+            yield Block("paragraph", f"A {result.family} fit has no residual plots.")
+        return
     if data is None and not result.averaged:
         return
+    binned = diagnostics.has_trials(result)
     try:
         rows = diagnostics.rows_of(result, data, **reading)
     except InputError as error:
         if data is not None:
             raise
         way = (
-            "A saved result holds no rows. For residuals, give them with --data (data= in Python)."
+            f"A saved result holds no rows. For {'a calibration plot' if binned else 'residuals'}, "
+            "give them with --data (data= in Python)."
         )
         yield Block("paragraph", str(error) if result.source else way)
+        return
+    if binned:
+        try:
+            yield _figure("Calibration plot", probabilities.draw, result, rows=rows)
+        except InputError as error:
+            yield Block("paragraph", str(error))
         return
     for kind in diagnostics.kinds(result):
         yield _figure(diagnostics.TITLES[kind], diagnostics.draw, result, rows=rows, kind=kind)

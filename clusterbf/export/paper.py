@@ -1,6 +1,7 @@
 """The table that papers print: inclusion, mean, sd and sign, for one result or several."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,17 @@ from clusterbf.errors import InputError, unknown
 from clusterbf.export import rounded, tables
 from clusterbf.export.rounded import places_for, places_known, to_places
 from clusterbf.posterior import joint_inclusion
+from clusterbf.posterior.conditional import Per
 from clusterbf.posterior.view import View
-from clusterbf.report import digits, shown
+from clusterbf.report import digits, names, shown
+from clusterbf.report.names import Labels
 from clusterbf.report.notes import family_flag
 from clusterbf.report.summary import restrictions
 from clusterbf.result import Result
 
 _HEADS = {"inclusion": "Inclusion", "mean": "Mean", "sd": "SD", "positive": "Positive"}
-COLUMNS = tuple(_HEADS)
+_OTHER_HEADS = {"lower": "Lower", "upper": "Upper", "per": "Per"}
+_RATIO_COLUMNS = ("inclusion", "ratio", "positive")
 _SIGN_ERROR = 0.002
 """The Monte Carlo error allowed for in P(β > 0)."""
 _SHARE_ERROR = 0.004
@@ -32,7 +36,10 @@ def paper_table(
     *,
     format: str | None = None,
     terms: int | joint_inclusion.Named | None = None,
-    columns: Sequence[str] = COLUMNS,
+    labels: Labels = None,
+    columns: Sequence[str] | None = None,
+    ratios: bool = False,
+    per: Per = None,
     fixed: bool = True,
     given_inclusion: bool = False,
     level: float | None = None,
@@ -42,7 +49,8 @@ def paper_table(
 ) -> str:
     """Make the table that papers print: each coefficient's inclusion, mean, sd and sign.
 
-    A note under the table describes the analysis. No number has more digits than are known.
+    The ``always`` terms come first, but one of more than five columns follows the candidates unless
+    it is named. A note describes the analysis. No number has more digits than are known.
 
     Parameters
     ----------
@@ -53,17 +61,25 @@ def paper_table(
     format : {"latex", "csv", "markdown"}, optional
         By default that of the path's ending, and with no path Markdown.
     terms : int, str or list of str, optional
-        A number of the most probable terms, or their names. By default all of up to 100 terms, and
-        of more the most probable.
+        A number of the most probable candidates, or names of terms or columns. By default all of up
+        to 100 candidates, and of more the most probable.
+    labels : dict, optional
+        Text to show in place of the names of terms or columns, as in ``{"age": "Age in years"}``.
     columns : list of str, optional
         Any of "inclusion", "mean", "sd" and "positive", which is P(β > 0) given inclusion. By
-        default, all four.
+        default, all four. With `ratios`, any of "inclusion", "ratio" and "positive"; by default,
+        the first two.
+    ratios : bool, default False
+        Give odds, rate or hazard ratios: the medians and intervals of `Result.ratios`, which are
+        given inclusion. The intercept is left out.
+    per : "sd" or mapping, optional
+        The rise in each column that its ratio is for, as in `Result.ratios`.
     fixed : bool, default True
-        Include the intercept and the ``always`` terms.
+        Include the intercept and the ``always`` terms, even if `terms` does not name them.
     given_inclusion : bool, default False
         Take moments and intervals over the models that hold the term, and not over all.
     level : float, optional
-        Add equal-tailed credible intervals of this probability.
+        Add equal-tailed credible intervals of this probability. Ratios have 0.95 by default.
     draws : int, default 4000
         The number of posterior draws behind the intervals.
     seed : int, default 0
@@ -85,32 +101,51 @@ def paper_table(
     True
     """
     kind, named = tables.format_of(format, path), _named(results)
-    columns = list(dict.fromkeys(texts("columns", columns)))
-    for name in columns or [""]:
-        if name not in _HEADS:
-            raise unknown("column", name, _HEADS)
-    decimals = tables.checked_decimals(decimals)
-    rows = _rows(list(named.values()), terms, fixed)
-    parts = {}
+    columns, decimals = _checked_columns(columns, ratios), tables.checked_decimals(decimals)
+    if per is not None and not ratios:
+        raise InputError("--per is for a table of ratios. Add --ratios (ratios=True in Python).")
+    level = 0.95 if ratios and level is None else level
+    every = list(named.values())
+    rows, parts = _rows(every, terms, fixed, with_intercept=not ratios), {}
+    shown_as = names.labelled(rows, [result.problem for result in every], labels)
     for name, result in named.items():
         own = rows.intersection(result.problem.reported.names, sort=False)
-        part = _numbers(result, own, given_inclusion, decimals)[columns]
-        if level is not None:
+        part = _numbers(result, own, given_inclusion, decimals)
+        if ratios:
+            found = _ratios(result, level or 0.0, _own_rises(per, result, every), decimals)
+            added = {"ratio": list(found)}
+            part = part.join(found)[[c for each in columns for c in added.get(each, [each])]]
+        elif level is None:
+            part = part[columns]
+        else:
             ends = rounded.intervals(result, level, given_inclusion, draws, seed, decimals)
-            part = part.join(ends[["lower", "upper"]])
-        parts[name] = part.reindex(rows)
+            part = part[columns].join(ends[["lower", "upper"]])
+        heads = _HEADS | _OTHER_HEADS | {"ratio": _ratio_name(result).capitalize()}
+        parts[name] = part.reindex(rows).rename(columns={} if kind == "csv" else heads)
     table = pd.concat(parts, axis=1) if len(parts) > 1 else next(iter(parts.values()))
-    loose = {name for result in named.values() for name in _unidentified(result.view)}
-    table.index = pd.Index([name + " *" * (name in loose) for name in rows], name="term")
-    if kind != "csv":
-        heads = _HEADS | {"lower": "Lower", "upper": "Upper"}
-        table = table.rename(columns=heads, level=-1).rename_axis("Term")
+    loose = {name for result in every for name in _unidentified(result.view)}
+    table.index = pd.Index(
+        [text + " *" * (name in loose) for name, text in zip(rows, shown_as, strict=True)],
+        name="term" if kind == "csv" else "Term",
+    )
     note = [
-        *_key(columns, given_inclusion, level, draws),
+        *_key(columns, given_inclusion, None if ratios else level, draws),
+        _ratio_key(every, level, per) if level and "ratio" in columns else "",
         *_analyses(named, rows),
         "* Not identified by the data." * bool(loose.intersection(rows)),
     ]
     return tables.deliver(tables.written(table, kind, note=" ".join(filter(None, note))), path)
+
+
+def _checked_columns(columns: Sequence[str] | None, ratios: bool) -> list[str]:
+    known = list(_RATIO_COLUMNS if ratios else _HEADS)
+    if columns is None:
+        return known[:2] if ratios else known
+    columns = list(dict.fromkeys(texts("columns", columns)))
+    for name in columns or [""]:
+        if name not in known:
+            raise unknown("column", name, known)
+    return columns
 
 
 def _named(results: object) -> dict[str, Result]:
@@ -129,40 +164,68 @@ def _named(results: object) -> dict[str, Result]:
 
 
 def _rows(
-    results: list[Result], terms: int | joint_inclusion.Named | None, fixed: bool
+    results: list[Result],
+    terms: int | joint_inclusion.Named | None,
+    fixed: bool,
+    with_intercept: bool,
 ) -> pd.Index:
-    """The candidates' coefficients that any result shows, and then the fixed ones."""
-    if isinstance(terms, Iterable):
-        terms = _known_terms(results, terms)
-    wanted, ranked = set(), []
-    for result in results:
-        view, names = result.view, np.array(result.problem.reported.names, object)
-        if terms is None:
-            chosen = shown.terms(view)
-        elif isinstance(terms, Iterable):
-            chosen = np.flatnonzero(np.isin(result.terms, list(terms)))
+    """The coefficients that any result shows: the focus regressors, candidates, and other fixed."""
+    problems = [result.problem for result in results]
+    asked = names.checked(problems, terms) if isinstance(terms, Iterable) else []
+    wanted: set[str] = set()
+    first, ranked, controls, last = [], [], [], []
+    for result, problem in zip(results, problems, strict=True):
+        view, every, c0 = result.view, np.array(problem.reported.names, object), len(problem.fixed)
+        if asked:
+            rows = names.coefficients(problem, asked)
+        elif terms is None:
+            rows = shown.coefficients(view, shown.terms(view))
         else:
-            chosen = view.most_probable(whole("The number of terms", terms))
-        wanted.update(names[shown.coefficients(view, chosen)])
-        inclusion = result.coefficients["inclusion"].iloc[len(result.problem.fixed) :]
+            rows = shown.coefficients(view, view.most_probable(whole("The number of terms", terms)))
+        constant = names.intercept(problem)
+        always = np.setdiff1d(np.arange(c0), constant).astype(int)
+        wanted.update(every[rows], every[always] if fixed else [])
+        wanted.update(every[constant] if fixed and with_intercept else [])
+        first += [*every[rows[np.isin(rows, always)]], *every[names.focus(problem)]]
+        inclusion = result.coefficients["inclusion"].iloc[c0:]
         ranked += list(inclusion.round(12).sort_values(ascending=False, kind="stable").index)
-    always = [name for result in results for name in result.problem.fixed] * fixed
-    always.sort(key=lambda name: name == "Intercept")
-    return pd.Index([*(name for name in ranked if name in wanted), *always]).unique()
+        controls += list(every[always])
+        last += list(every[constant])
+    return pd.Index([name for name in first + ranked + controls + last if name in wanted]).unique()
 
 
-def _known_terms(results: list[Result], terms: joint_inclusion.Named) -> list[str]:
-    """The terms named, each of which some result must have. "a + b" must be in one as a whole."""
-    found = []
-    for name in [terms] if isinstance(terms, str) else list(map(str, terms)) or [""]:
-        for result in results:
-            try:
-                found += [result.terms[j] for j in joint_inclusion.named(result.view, name)]
-                break
-            except InputError:
-                if result is results[-1]:
-                    raise
-    return found
+def _own_rises(per: Per, result: Result, results: list[Result]) -> Per:
+    """`per` without the columns that only the other results have."""
+    if not isinstance(per, Mapping | pd.Series):
+        return per
+    others = {name for each in results for name in each.problem.reported.names}
+    others -= set(result.problem.reported.names)
+    return {name: rise for name, rise in per.items() if name not in others}
+
+
+def _ratios(result: Result, level: float, per: Per, decimals: int | None) -> pd.DataFrame:
+    """One result's ratios given inclusion, with their intervals and any rises, rounded."""
+    found = result.ratios(level, per=per)
+    table = found[["ratio_given_inclusion", "lower", "upper"]]
+    table = table.set_axis(["ratio", "lower", "upper"], axis=1)
+    table = table.map(lambda value: rounded.ratio(value, decimals))
+    if per is None:
+        return table
+    return table.assign(per=[Decimal(f"{float(f'{rise:.4g}'):.12g}") for rise in found["per"]])
+
+
+def _ratio_name(result: Result) -> str:
+    return result.problem.likelihood.ratios.removesuffix("s")
+
+
+def _ratio_key(results: list[Result], level: float, per: Per) -> str:
+    """The note's sentences that define the columns of ratios."""
+    kinds = " and ".join(dict.fromkeys(map(_ratio_name, results))).capitalize()
+    return (
+        f"{kinds}: the posterior median over the models that hold the term, for a rise of "
+        f"{'one unit' if per is None else 'the amount under Per'}. Lower and Upper: a central "
+        f"{100 * level:g}% credible interval over those models."
+    )
 
 
 def _numbers(result: Result, rows: pd.Index, given: bool, decimals: int | None) -> pd.DataFrame:

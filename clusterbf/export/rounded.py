@@ -6,6 +6,8 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
+from clusterbf.export.tables import Formatted
+from clusterbf.report.digits import ratio as ratio_text
 from clusterbf.result import Result
 
 _END_ERROR = 0.7
@@ -33,6 +35,17 @@ def places_for(size: float, digits: int) -> int:
     """The decimal places that show `digits` significant digits, and all units below a million."""
     places = digits - 1 - math.floor(math.log10(size)) if 0 < size < math.inf else digits
     return max(places, 0) if size < 1e6 else places
+
+
+def ratio(value: float, decimals: int | None) -> Decimal | float | Formatted:
+    """A ratio to the digits that a summary gives it, and to no more than `decimals` places."""
+    if math.isnan(value):
+        return value
+    if (text := ratio_text(value))[0] in "<>":
+        return Formatted(text)
+    number = Decimal(text)
+    fewer = decimals is not None and decimals < -int(number.as_tuple().exponent)
+    return to_places(value, decimals or 0) if fewer else number
 
 
 def intervals(

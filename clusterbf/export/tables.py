@@ -46,7 +46,7 @@ _LATEX = str.maketrans(
 )
 
 
-class _Formatted(str):
+class Formatted(str):
     """A number that is already text, which may start with < or >."""
 
 
@@ -176,7 +176,7 @@ def _spanning(name: str, width: int) -> str:
 
 
 def _numeric(column: pd.Series) -> bool:
-    return all(isinstance(cell, Real | Decimal | _Formatted | np.bool_) for cell in column)
+    return all(isinstance(cell, Real | Decimal | Formatted | np.bool_) for cell in column)
 
 
 def _alignment(column: pd.Series) -> str:
@@ -198,7 +198,7 @@ def _latex_text(text: str) -> str:
 def _latex_cell(cell: Any, decimals: int | None) -> str:
     """A cell in LaTeX: numbers in math mode, and anything else as escaped text."""
     text = as_text(cell, decimals)
-    if isinstance(cell, bool) or not isinstance(cell, Real | Decimal | _Formatted) or not text:
+    if isinstance(cell, bool) or not isinstance(cell, Real | Decimal | Formatted) or not text:
         return _latex_text(text)
     number, _, power = text.replace("inf", r"\infty").partition("e")
     return rf"${number} \times 10^{{{int(power)}}}$" if power else f"${number}$"
@@ -284,7 +284,7 @@ def _for_reading(table: Table, decimals: int | None) -> Table:
             return cell
         within = 1 / digits.LARGEST_RATIO <= cell <= digits.LARGEST_RATIO
         usual = within and (decimals is not None or abs(cell - 1) >= 0.1)
-        return cell if usual else _Formatted(digits.ratio(cell, 4))
+        return cell if usual else Formatted(digits.ratio(cell, 4))
 
     heads = frame.columns.intersection(["ratio", "ratio_given_inclusion", "lower", "upper"])
     cells = {head: pd.Series(map(ratio, frame[head]), frame.index, object) for head in heads}

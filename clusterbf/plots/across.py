@@ -17,6 +17,7 @@ from clusterbf.plots.terms import Terms, labels_of, ordered
 from clusterbf.posterior.view import View
 from clusterbf.report import shown
 from clusterbf.report.digits import prior_label
+from clusterbf.report.names import Labels
 from clusterbf.result import Result
 
 _FILLS = ("full", "none", "left", "bottom", "right", "top")
@@ -30,6 +31,7 @@ def inclusion_across_priors(
     model_priors: Any = None,
     sort: bool = True,
     terms: Terms = None,
+    labels: Labels = None,
 ) -> Axes:
     """Plot each term's inclusion probability under several pairs of priors.
 
@@ -50,6 +52,8 @@ def inclusion_across_priors(
     terms : int, str or list of str, optional
         A number of the most probable terms, or their names. By default all of up to 100 terms, and
         of more the most probable.
+    labels : dict, optional
+        Text to show in place of the names of terms or columns, as in ``{"age": "Age in years"}``.
 
     Returns
     -------
@@ -65,7 +69,7 @@ def inclusion_across_priors(
     views = _views(result, priors, model_priors)
     values = np.array([view.posterior.inclusion for view in views])
     order = ordered(result, sort, terms, np.flatnonzero(values.max(axis=0) > 0.5).tolist())
-    labels, kinds = labels_of(result.terms, order), _kinds(views)
+    texts, kinds = labels_of(result, result.terms, order, labels), _kinds(views)
     marks, fills = (list(dict.fromkeys(each)) for each in zip(*kinds, strict=True))
     looks: dict[str, dict[str, Any]] = {
         name: {"color": colour, "marker": marker, "ms": 5.5}
@@ -81,9 +85,9 @@ def inclusion_across_priors(
         keys += [_key(name, c="black", marker="o", fillstyle=filled[name]) for name in fills]
         keys += [_key("")] * (lines - len(fills))
         columns = len(keys) // lines
-    row = max(canvas.row_height(labels), 0.1 + 0.09 * len(fills))
-    ax = canvas.axes(ax, row * max(len(labels), 5) + 0.2 * (len(keys) // columns), labels)
-    at, highest, lowest = np.arange(len(labels)), values.max(axis=0), values.min(axis=0)
+    row = max(canvas.row_height(texts), 0.1 + 0.09 * len(fills))
+    ax = canvas.axes(ax, row * max(len(texts), 5) + 0.2 * (len(keys) // columns), texts)
+    at, highest, lowest = np.arange(len(texts)), values.max(axis=0), values.min(axis=0)
     ax.barh(at, (highest - lowest)[order], 0.8, lowest[order], color="#e4e4e4")
     for view, (mark, fill) in zip(views, kinds, strict=True):
         y = at + 0.8 * ((fills.index(fill) + 0.5) / len(fills) - 0.5)
@@ -98,7 +102,7 @@ def inclusion_across_priors(
     ax.grid(axis="y", color="#eeeeee")
     ax.set_xlim(-0.015, 1.015)
     ax.set_xlabel("Posterior probability", fontsize=FONT)
-    canvas.rows(ax, labels)
+    canvas.rows(ax, texts)
     worst = views[np.delete(values, order, axis=1).max(axis=1, initial=0).argmax()]
     canvas.heading(
         ax,

@@ -13,7 +13,8 @@ from clusterbf.plots.canvas import FONT, GREY, INK, LITERAL, PALE, RED, Canvas
 from clusterbf.plots.terms import Terms, ordered
 from clusterbf.posterior.mixture import Density
 from clusterbf.posterior.rescaling import coefficients_of
-from clusterbf.report import digits
+from clusterbf.report import digits, names
+from clusterbf.report.names import Labels
 from clusterbf.result import Result
 
 _DEFAULT_PANELS, _MAX_PANELS = 12, 100
@@ -21,7 +22,9 @@ _LEAST_SPIKE = 0.005
 """A smaller probability of zero is not drawn, so that it doesn't stretch the axis to zero."""
 
 
-def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
+def density(
+    result: Result, terms: Terms = None, ax: Canvas = None, *, labels: Labels = None
+) -> Axes:
     """Plot each coefficient's model-averaged posterior, in a panel of its own.
 
     The posterior is a spike at zero, from the models without the term, and a density elsewhere.
@@ -31,11 +34,13 @@ def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
     result : Result
         The analysis, under the pair of priors that it shows.
     terms : int, str or list of str, optional
-        A number of the most probable terms, or names of terms or of coefficients. By default, the
-        12 most probable coefficients.
+        A number of the most probable terms, or names of terms or of coefficients. By default, 12
+        coefficients: those of ``always`` terms of up to five columns, and then the most probable.
     ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
         Axes to draw on, or an empty figure to fill. By default, a new pyplot figure. Axes of your
         own hold one coefficient.
+    labels : dict, optional
+        Text to show in place of the names of terms or columns, as in ``{"age": "Age in years"}``.
 
     Returns
     -------
@@ -57,19 +62,16 @@ def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
             f"fewer, such as {reported.names[rows[0]]!r}{', or leave out ax' * (room == 1)}."
         )
     rows = rows[:room]
-    found, labels = (
-        view.conditional.densities(rows),
-        canvas.fold([reported.names[row] for row in rows]),
-    )
-    top, panels = canvas.panels(ax, len(rows), 1.95 + 0.15 * any("\n" in each for each in labels))
+    found = view.conditional.densities(rows)
+    texts = canvas.fold(names.labelled((reported.names[j] for j in rows), [result.problem], labels))
+    top, panels = canvas.panels(ax, len(rows), 1.95 + 0.15 * any("\n" in each for each in texts))
     places = digits.decimals(view.errors.inclusion, 3)
-    for panel, each, label, ok in zip(
-        panels, found, labels, reported.identified[rows], strict=True
-    ):
+    for panel, each, label, ok in zip(panels, found, texts, reported.identified[rows], strict=True):
         _draw(panel, each)
         name = f"{label}{' *' * (not ok)}\nP(zero) = {each.spike:.{places}f}"
         panel.set_xlabel(name, fontsize=FONT, **LITERAL)
     every = len(reported.names) - len(result.problem.fixed)
+    drawn = int(np.count_nonzero(rows >= len(result.problem.fixed)))
     canvas.heading(
         top,
         "Posterior densities" if len(rows) > 1 else "Posterior density",
@@ -77,8 +79,8 @@ def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
         canvas.accuracy([view]),
         "Curve and left axis: the density where it is not zero.",
         "Spike and right axis: the probability of zero.",
-        f"The {len(rows)} most probable of {every:,} coefficients."
-        * (terms is None and 1 < len(rows) < every),
+        f"The {drawn} most probable of {every:,} {'candidate ' * (drawn < len(rows))}coefficients."
+        * (terms is None and len(rows) > 1 and drawn < every),
         "* Not identified by the data." * (not reported.identified[rows].all()),
     )
     return panels[0]
@@ -87,13 +89,10 @@ def density(result: Result, terms: Terms = None, ax: Canvas = None) -> Axes:
 def _rows(result: Result, terms: Terms) -> np.ndarray:
     """The positions of the coefficients to draw. Those that are named keep their order."""
     problem = result.problem
-    if not isinstance(terms, Iterable):
-        return coefficients_of(problem, ordered(result, True, terms))
-    place, rows = {name: row for row, name in enumerate(problem.reported.names)}, []
-    for name in [terms] if isinstance(terms, str) else list(map(str, terms)) or [""]:
-        named = [place[name]] if name in place else None
-        rows += named or list(coefficients_of(problem, ordered(result, False, name)))
-    return np.array(list(dict.fromkeys(rows)))
+    if isinstance(terms, Iterable):
+        return names.coefficients(problem, names.checked([problem], terms))
+    rows = coefficients_of(problem, ordered(result, True, terms))
+    return np.append(names.focus(problem), rows) if terms is None else rows
 
 
 def _draw(ax: Axes, found: Density) -> None:

@@ -73,8 +73,13 @@ def kinds(result: Result) -> list[str]:
     return list(TITLES) if result.problem.likelihood.least_squares else ["fitted"]
 
 
+def has_trials(result: Result) -> bool:
+    """Whether the response is a share of trials that had some event, and the fit a probability."""
+    return "event" in result.problem.likelihood.details()
+
+
 def rows_of(result: Result, data: Any, y: Any = None, **reading: Any) -> pd.DataFrame:
-    """The residual, fitted value and any weight of each complete row.
+    """The residual, fitted value and any weight and trials of each complete row.
 
     Rows with no labels are numbered from 1.
     """
@@ -87,6 +92,10 @@ def rows_of(result: Result, data: Any, y: Any = None, **reading: Any) -> pd.Data
         with suppress(InputError):
             weights = Observed(result.problem, source).weights()
             table["weight"] = np.where(weights > 0, weights, np.nan)
+    if has_trials(result) and y is None and source.y is None:
+        trials = Observed(result.problem, source).trials(residual.notna().to_numpy())
+        if trials is not None:
+            table["trials"] = trials
     if not len(table := table.dropna()):
         raise InputError("No row of the data has the response and every value that the fit uses.")
     return table

@@ -16,9 +16,9 @@ from clusterbf.plots import canvas
 from clusterbf.plots.canvas import FONT, GREY, INK, LITERAL, ORANGE, PALE, RED, Canvas
 from clusterbf.posterior import joint_inclusion as pairwise
 from clusterbf.posterior.model_signs import signs
-from clusterbf.posterior.rescaling import standard_units
 from clusterbf.posterior.view import MANY_TERMS
-from clusterbf.report import digits, shown
+from clusterbf.report import digits, names, shown
+from clusterbf.report.names import Labels
 from clusterbf.result import Result
 
 Terms = int | pairwise.Named | None
@@ -67,13 +67,21 @@ def ordered(result: Result, sort: bool, terms: Terms, also: Sequence[int] = ()) 
     return chosen[np.argsort(-view.posterior.inclusion[chosen].round(12) * sort, kind="stable")]
 
 
-def labels_of(names: Sequence[str], order: np.ndarray) -> list[str]:
-    """Axis labels for `names[order]`. Any numbers that tell them apart follow the names' order."""
-    folded = dict(zip(np.sort(order), canvas.fold([names[j] for j in np.sort(order)]), strict=True))
+def labels_of(result: Result, every: Sequence[str], order: np.ndarray, labels: Labels) -> list[str]:
+    """Axis labels for `every[order]`. Any numbers that tell them apart follow the names' order."""
+    texts = names.labelled((every[j] for j in np.sort(order)), [result.problem], labels)
+    folded = dict(zip(np.sort(order), canvas.fold(texts), strict=True))
     return [folded[j] for j in order]
 
 
-def inclusion(result: Result, ax: Canvas = None, *, sort: bool = True, terms: Terms = None) -> Axes:
+def inclusion(
+    result: Result,
+    ax: Canvas = None,
+    *,
+    sort: bool = True,
+    terms: Terms = None,
+    labels: Labels = None,
+) -> Axes:
     """Plot each term's posterior inclusion probability as a bar.
 
     A diamond marks the prior inclusion probability, and dark bars are the terms of the median
@@ -90,6 +98,8 @@ def inclusion(result: Result, ax: Canvas = None, *, sort: bool = True, terms: Te
     terms : int, str or list of str, optional
         A number of the most probable terms, or their names. By default all of up to 100 terms, and
         of more the most probable.
+    labels : dict, optional
+        Text to show in place of the names of terms or columns, as in ``{"age": "Age in years"}``.
 
     Returns
     -------
@@ -104,9 +114,9 @@ def inclusion(result: Result, ax: Canvas = None, *, sort: bool = True, terms: Te
     >>> ax.figure.savefig("inclusion.pdf")
     """
     view, order = result.view, ordered(result, sort, terms)
-    labels, values = labels_of(result.terms, order), view.posterior.inclusion[order]
-    ax = canvas.axes(ax, canvas.row_height(labels) * max(len(labels), 5), labels)
-    at = np.arange(len(labels))
+    texts, values = labels_of(result, result.terms, order, labels), view.posterior.inclusion[order]
+    ax = canvas.axes(ax, canvas.row_height(texts) * max(len(texts), 5), texts)
+    at = np.arange(len(texts))
     for held, colour, name in (
         (values > 0.5, INK, "in the median model"),
         (values <= 0.5, PALE, "out"),
@@ -120,7 +130,7 @@ def inclusion(result: Result, ax: Canvas = None, *, sort: bool = True, terms: Te
     ax.axvline(0.5, color=GREY, lw=0.8, ls=":", zorder=0)
     ax.set_xlim(0, 1)
     ax.set_xlabel("Posterior probability", fontsize=FONT)
-    canvas.rows(ax, labels)
+    canvas.rows(ax, texts)
     canvas.margin(ax, [f"{value:.{digits.decimals(se, 3)}f}" for value in values])
     notes = canvas.pair(view), canvas.accuracy([view]), shown.left_out(view, order)
     canvas.heading(ax, "Inclusion probabilities", *notes)
@@ -136,6 +146,7 @@ def top_models(
     proportional: bool = False,
     sort: bool = True,
     terms: Terms = None,
+    labels: Labels = None,
 ) -> Axes:
     """Map which terms are in the most probable models, and with which sign.
 
@@ -156,6 +167,8 @@ def top_models(
     terms : int, str or list of str, optional
         A number of the most probable terms, or their names. By default all of up to 100 terms, and
         of more the most probable.
+    labels : dict, optional
+        Text to show in place of the names of terms or columns, as in ``{"age": "Age in years"}``.
 
     Returns
     -------
@@ -173,8 +186,8 @@ def top_models(
     order = ordered(
         result, sort, terms, list(dict.fromkeys(j for model in top.models for j in model))
     )
-    labels, count = labels_of(result.terms, order), len(top)
-    ax = canvas.axes(ax, canvas.row_height(labels) * max(len(labels), 5) + 0.6, labels)
+    texts, count = labels_of(result, result.terms, order, labels), len(top)
+    ax = canvas.axes(ax, canvas.row_height(texts) * max(len(texts), 5) + 0.6, texts)
     probability, se = view.probability(top.score), view.errors.log_normalizer
     cells, edges = signs(view, top, order).T, np.arange(count + 1) + 0.5
     if proportional:
@@ -183,14 +196,14 @@ def top_models(
     colours = ListedColormap([colour for _, colour in _SIGNS.values()]).with_extremes(bad="#f0f0f0")
     ax.pcolormesh(
         edges,
-        np.arange(len(labels) + 1) - 0.5,
+        np.arange(len(texts) + 1) - 0.5,
         cells,
         cmap=colours,
         norm=Normalize(-1, 1),
         rasterized=count > 200,
     )
-    ax.vlines(edges[1:-1] if count <= 60 else [], -0.5, len(labels) - 0.5, color="white", lw=0.6)
-    ax.hlines(np.arange(1, len(labels)) - 0.5, edges[0], edges[-1], color="white", lw=0.6)
+    ax.vlines(edges[1:-1] if count <= 60 else [], -0.5, len(texts) - 0.5, color="white", lw=0.6)
+    ax.hlines(np.arange(1, len(texts)) - 0.5, edges[0], edges[-1], color="white", lw=0.6)
     if proportional:
         ax.set_xlabel("Cumulative probability, best model first", fontsize=FONT)
         ax.ticklabel_format(axis="x", scilimits=(-3, 3))
@@ -201,7 +214,7 @@ def top_models(
         ax.set_xlabel("Each model's probability, best first", fontsize=FONT)
     ax.set_xlim(edges[0], edges[-1])
     ax.spines[:].set_visible(False)
-    canvas.rows(ax, labels)
+    canvas.rows(ax, texts)
     share = canvas.percent(probability.sum(), se)
     held = f"Top {canvas.top_of(view, f'{count:,}')}: {share} of the probability."
     unproved = f"Only the first {view.top_proved:,} are proved to be the top."
@@ -221,6 +234,7 @@ def joint_inclusion(
     kind: str = "joint",
     sort: bool = True,
     terms: Terms = None,
+    labels: Labels = None,
 ) -> Axes:
     """Plot a heat map of how pairs of terms enter models together.
 
@@ -238,6 +252,8 @@ def joint_inclusion(
     terms : int, str or list of str, optional
         A number of the most probable terms, or their names. By default all of up to 100 terms, and
         of more the most probable.
+    labels : dict, optional
+        Text to show in place of the names of terms or columns, as in ``{"age": "Age in years"}``.
 
     Returns
     -------
@@ -255,13 +271,13 @@ def joint_inclusion(
     table, title, meaning = PAIRWISE[kind]
     view, order = result.view, ordered(result, sort, terms)
     values = table(view, order).to_numpy()
-    labels = across = labels_of(result.terms, order)
-    p, numbered = len(labels), canvas.longest(labels) > 14
+    texts = across = labels_of(result, result.terms, order, labels)
+    p, numbered = len(texts), canvas.longest(texts) > 14
     if numbered:
         across = [str(i) for i in range(1, p + 1)]
-        labels = [f"{label}  ({i})" for label, i in zip(labels, across, strict=True)]
-    height = max(canvas.row_height(labels) * p, min(0.55 * p, 4), 2.2)
-    ax = canvas.axes(ax, height + 0.05 * canvas.longest(across), labels, max(0.19 * p, 4.2) + 0.8)
+        texts = [f"{label}  ({i})" for label, i in zip(texts, across, strict=True)]
+    height = max(canvas.row_height(texts) * p, min(0.55 * p, 4), 2.2)
+    ax = canvas.axes(ax, height + 0.05 * canvas.longest(across), texts, max(0.19 * p, 4.2) + 0.8)
     signed = kind == "jointness_dw"
     norm = (
         LogNorm(0.01, 100) if kind == "jointness" else Normalize(*((-3, 3) if signed else (0, 1)))
@@ -278,7 +294,7 @@ def joint_inclusion(
     )
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    canvas.rows(ax, labels)
+    canvas.rows(ax, texts)
     beyond = "both" if kind.startswith("jointness") else "neither"
     bar = ax.figure.colorbar(mesh, ax=ax, aspect=max(20, p), pad=0.03, extend=beyond)
     bar.set_label(meaning, fontsize=FONT)
@@ -298,84 +314,3 @@ def _number(ax: Axes, x: int, y: int, value: float, dark: bool) -> None:
         text = ">99" if value >= 99.5 else f"{value:z.2f}" if abs(value) < 10 else f"{value:.0f}"
         colour = "white" if dark else "black"
         ax.text(x, y, text, ha="center", va="center", fontsize=FONT - 1, color=colour, **LITERAL)
-
-
-def coefficients(
-    result: Result,
-    ax: Canvas = None,
-    *,
-    level: float = 0.95,
-    standardize: bool = True,
-    draws: int = 4000,
-    seed: int = 0,
-    sort: bool = True,
-    terms: Terms = None,
-) -> Axes:
-    """Plot the candidates' model-averaged means, with equal-tailed credible intervals.
-
-    Parameters
-    ----------
-    result : Result
-        The analysis, under the pair of priors that it shows.
-    ax : matplotlib.axes.Axes or matplotlib.figure.Figure, optional
-        Axes to draw on, or an empty figure to fill. By default, a new pyplot figure.
-    level : float, default 0.95
-        The intervals' posterior probability.
-    standardize : bool, default True
-        Multiply each coefficient by sd(column)/sd(response), both taken once the columns that are
-        in every model are projected out, so that coefficients in any units share one axis. Log odds
-        ratios and log rate ratios are shown for one sd of the column.
-    draws : int, default 4000
-        The number of posterior draws behind the intervals.
-    seed : int, default 0
-        The seed of the posterior draws.
-    sort : bool, default True
-        Order the rows by inclusion probability, and not as in the formula.
-    terms : int, str or list of str, optional
-        A number of the most probable terms, or their names. By default all of up to 100 terms, and
-        of more the most probable.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-        The axes drawn on.
-
-    Examples
-    --------
-    >>> import clusterbf as cbf
-    >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv")
-    >>> ax = cbf.plots.coefficients(result, level=0.9, draws=500)
-    """
-    view, problem, table = result.view, result.problem, result.coefficients
-    chosen, candidates = ordered(result, sort, terms), len(table) - len(problem.fixed)
-    order = shown.coefficients(view, chosen)
-    order = order[np.argsort(-table["inclusion"].to_numpy()[order].round(12) * sort, kind="stable")]
-    folded, table = labels_of(problem.reported.names, order), table.iloc[order]
-    ends = result.intervals(level, count=draws, seed=seed).iloc[order]
-    scale = standard_units(problem, order) if standardize else 1.0
-    labels = [name + " *" * (not ok) for name, ok in zip(folded, table["identified"], strict=True)]
-    ax = canvas.axes(ax, canvas.row_height(labels) * max(len(labels), 5) + 0.3, labels)
-    at = np.arange(len(labels))
-    ax.axvline(0, color=GREY, lw=0.8, ls=":")
-    interval = f"{100 * level:g}% interval"
-    ax.hlines(at, ends["lower"] * scale, ends["upper"] * scale, color=INK, lw=2, label=interval)
-    ax.plot(table["mean"] * scale, at, "o", ms=5, mfc="white", mec="black", label="mean")
-    ax.grid(axis="y", color="#eeeeee")
-    unit = "Standardised coefficient" if standardize else "Coefficient, in the data's units"
-    if standardize and (ratios := problem.likelihood.ratios):
-        unit = f"Log {ratios.removesuffix('s')} for one sd"
-    ax.set_xlabel(unit, fontsize=FONT)
-    canvas.rows(ax, labels)
-    places = digits.decimals(view.errors.inclusion[chosen], 2)
-    canvas.margin(ax, [f"{value:.{places}f}" for value in table["inclusion"]])
-    notes = [
-        canvas.pair(view),
-        canvas.accuracy([view]) * view.sampled,
-        f"{len(order):,} of {candidates:,} coefficients." * (len(order) < candidates),
-        f"Intervals from {draws:,} draws. On the right, inclusion probabilities.",
-        "* Not identified by the data." * (not table["identified"].all()),
-        "The skipped models are left out." * bool(result.omitted_mass_bound),
-    ]
-    canvas.heading(ax, "Model-averaged coefficients", *notes)
-    canvas.legend(ax, 2)
-    return ax

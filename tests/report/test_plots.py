@@ -19,7 +19,7 @@ from tests.oracle import Oracle
 PRIORS = ["robust", "tess1", "bic"]
 X, Y = regression(40, 6)
 ROWS = ["inclusion", "top_models", "joint_inclusion", "coefficients"]
-EVERY = [getattr(plots, name) for name in plots.__all__]
+EVERY = [getattr(plots, name) for name in plots.__all__ if name not in ("calibration", "survival")]
 
 
 @pytest.fixture(scope="module")
