@@ -39,6 +39,7 @@ def fit(
     prior: str | Sequence[str] = Settings.prior,
     model_prior: ModelPriorLike | Sequence[ModelPriorLike] = Settings.model_prior,
     family: FamilyName | None = None,
+    vcov: str | None = None,
     heredity: Literal["strong", "weak"] | None = None,
     exclusive: str | Sequence[str] = Settings.exclusive,
     dilution: float = Settings.dilution,
@@ -107,6 +108,10 @@ def fit(
         The distribution of the response: "gaussian", "binomial", "poisson", "negative-binomial",
         "quasibinomial", "quasipoisson" or "cox". The default is the Gaussian linear model, or Cox
         regression for ``Surv(time, status)``. A response of two values needs its family named.
+    vcov : str, optional
+        The errors' covariance in a linear model: ``"iid"``, ``"hetero"``, or ``"cluster(state)"``
+        for errors that are correlated among the rows with one value of that column. The default
+        is ``"iid"`` with a check, whose failure is a warning, or with `absorb` an error.
     heredity : {"strong", "weak"}, optional
         Allows a product or a power only in models that have all of its main effects ("strong"),
         or at least one ("weak").
@@ -227,6 +232,7 @@ def fit_arrays(
     prior: str | Sequence[str] = Settings.prior,
     model_prior: ModelPriorLike | Sequence[ModelPriorLike] = Settings.model_prior,
     family: FamilyName | None = None,
+    vcov: str | None = None,
     heredity: Literal["strong", "weak"] | None = None,
     exclusive: str | Sequence[str] = Settings.exclusive,
     dilution: float = Settings.dilution,
@@ -275,6 +281,9 @@ def fit_arrays(
     prior, model_prior, family
         The prior on the coefficients, the prior on the models, and the distribution of the
         response, as in :func:`fit`.
+    vcov : str, optional
+        The errors' covariance, as in :func:`fit`. In ``"cluster(state)"``, the ids are a column of
+        `X`, which is then no candidate, or of `absorb`.
     heredity, exclusive, dilution, max_size
         Restrictions and weights on the models, as in :func:`fit`. Heredity needs the products and
         powers of a formula, so here it is refused.

@@ -16,8 +16,10 @@ from numpy.typing import ArrayLike
 from clusterbf._util.checks import formula as check_formula
 from clusterbf._util.warn import warn, warn_of_cautions
 from clusterbf.analysis.build import build_problem
+from clusterbf.design.arrays import design_from_arrays
 from clusterbf.design.build import build_design
-from clusterbf.design.effects.ids import columns_of
+from clusterbf.design.design import Design
+from clusterbf.design.effects.ids import columns_of, find_clusters
 from clusterbf.design.formula.syntax import names_in
 from clusterbf.design.formula.terms import ParsedFormula, parse_factors, parse_formula
 from clusterbf.design.missing_codes import mark_missing, spell_codes
@@ -40,10 +42,12 @@ from clusterbf.options import (
     ReadOptions,
     Settings,
     Variables,
+    cluster_column,
     refusing_unknown,
 )
 from clusterbf.priors.names import parse_prior
 from clusterbf.problem.problem import Problem
+from clusterbf.problem.reduction import candidate_names
 
 
 @refusing_unknown
@@ -58,6 +62,7 @@ def compare_models(
     weights: str | ArrayLike | None = None,
     missing: Missing = None,
     family: FamilyName | None = None,
+    vcov: str | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -86,6 +91,9 @@ def compare_models(
         As for :func:`fit`, and the same in every model.
     family : str, optional
         The distribution of the response, as for :func:`fit`. The quasi families are refused.
+    vcov : str, optional
+        The errors' covariance, as for :func:`fit`. The models share one jackknife: that of the
+        model with the columns of them all.
     separator, decimal, encoding, sheet, skip_rows
         How to read a file, as for :func:`fit`.
 
@@ -103,7 +111,7 @@ def compare_models(
     Warns
     -----
     ReliabilityWarning
-        If the response is overdispersed under every model.
+        If the response is overdispersed under every model, or the errors are heteroskedastic.
 
     See Also
     --------
@@ -124,27 +132,41 @@ def compare_models(
     variables = Variables(always=always, absorb=absorb, weights=weights)
     formulas = _by_name(models)
     log_prior = _log_prior(model_prior, list(formulas))
-    settings = Settings(prior=prior, family=family or implied_family(next(iter(formulas.values()))))
+    family_name = family or implied_family(next(iter(formulas.values())))
+    settings = Settings(prior=prior, family=family_name, vcov=vcov)
     if len(settings.prior) > 1:
         raise InputError("compare_models takes one prior at a time.")
-    family_named(settings.family).check_comparable()
+    chosen, clusters = family_named(settings.family), cluster_column(settings.vcov)
+    chosen.check_comparable()
+    chosen.check_vcov(settings)
     wanted = names_in(
         list(formulas.values()), variables.always, variables.absorb, variables.weights
     )
-    table = read_table(data, reading, wanted=wanted)
-    parsed, positions = _common_rows(formulas, table, variables, reading)
+    table = read_table(data, reading, wanted=wanted | {clusters.strip("`")} - {""})
+    parsed, positions = _common_rows(formulas, table, variables, reading, clusters)
     table = table.iloc[positions]
     if not (weights is None or isinstance(weights, str)):
         variables = replace(variables, weights=as_floats(weights, "The weights")[positions])
     problems: dict[str, Problem] = {}
+    union = _Union() if chosen.takes_vcov and settings.vcov != "iid" else None
+    alone = replace(settings, vcov="iid") if union else settings
     for name in (name for name, model in parsed.items() if model.candidates):
         with _about(name):
-            problems[name] = _problem(formulas[name], table, variables, reading, settings)
+            design = _design(formulas[name], table, variables, reading, settings)
+            problems[name] = _problem(design, alone)
+            if union:
+                union.add(name, design)
     columns = len({column for problem in problems.values() for column in problem.columns})
     against_null = dict.fromkeys(formulas, 0.0)
+    shared = _problem(union.design(), settings) if union and problems else None
     for name, problem in problems.items():
+        terms: Sequence[int] = range(problem.p)
+        if union and shared and settings.vcov:
+            problem, terms = shared, union.terms(name, shared)
         with _about(name):
-            against_null[name] = _log_bayes_factor(problem, settings.prior[0], columns)
+            against_null[name] = _log_bayes_factor(problem, terms, settings.prior[0], columns)
+    if shared and shared.likelihood.warning:
+        warn(shared.likelihood.warning, ReliabilityWarning)
     _warn_of_overdispersion(list(problems.values()))
     log_bayes_factors = np.array(list(against_null.values()))
     log_posterior = log_bayes_factors + log_prior
@@ -157,33 +179,77 @@ def compare_models(
     )
 
 
+class _Union:
+    """The distinct candidate columns of some designs, which differ in nothing else."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, np.ndarray] = {}
+        self._by_model: dict[str, set[str]] = {}
+
+    def add(self, model: str, design: Design) -> None:
+        self._common, self._by_model[model] = design, set()
+        for name, values in zip(candidate_names(design), design.candidates[:, :].T, strict=True):
+            # A factor's contrast and its indicator have one name.
+            while not np.array_equal(self._columns.setdefault(name, values), values):
+                name += "'"
+            self._by_model[model].add(name)
+
+    def design(self) -> Design:
+        """Each column is a term."""
+        common = self._common
+        always = dict(
+            list(zip(common.fixed_names, common.fixed.T, strict=True))[common.intercept :]
+        )
+        columns = self._columns | always
+        design = design_from_arrays(
+            np.column_stack(list(columns.values())),
+            common.y,
+            names=list(columns),
+            always=range(len(columns) - len(always), len(columns)),
+            weights=common.weights,
+            intercept=common.intercept,
+            missing=("none",),
+        )
+        coding = replace(design.coding, absorbed=common.coding.absorbed)
+        return replace(design, coding=coding, levels=common.levels, clusters=common.clusters)
+
+    def terms(self, model: str, problem: Problem) -> list[int]:
+        """The model's terms in the problem of `design`."""
+        own = {j for j, name in enumerate(self._columns) if name in self._by_model[model]}
+        return [j for j, column in enumerate(problem.regression.kept.tolist()) if column in own]
+
+
 @within_memory()
-def _problem(
+def _design(
     formula: str,
     table: pd.DataFrame,
     variables: Variables,
     reading: ReadOptions,
     settings: Settings,
-) -> Problem:
-    """The problem whose full model is `formula`. No engine is chosen, as nothing is searched."""
-    design = build_design(
+) -> Design:
+    return build_design(
         formula,
         table,
         always=variables.always,
         absorb=variables.absorb or (),
+        clusters=cluster_column(settings.vcov),
         weights=variables.weights,
         missing=reading.missing or (),
         reader=response_reader(settings.family),
     )
+
+
+@within_memory()
+def _problem(design: Design, settings: Settings) -> Problem:
+    """The design's problem. No engine is chosen, as nothing is searched."""
     # With few rows, the default cap on a model's size would rule the full model out.
     return build_problem(design, replace(settings, max_size=len(design.terms)))
 
 
-def _log_bayes_factor(problem: Problem, prior: str, columns: int) -> float:
-    """Of the full model against the null, under the prior for so many candidate `columns`."""
+def _log_bayes_factor(problem: Problem, terms: Sequence[int], prior: str, columns: int) -> float:
+    """Of this model against the null, under the prior for so many candidate `columns`."""
     parsed = parse_prior(prior, problem.regression.n, problem.regression.k0, columns)
-    full = Models.of([range(problem.p)])
-    return float(marginal_likelihood_of(problem).log_bayes_factors(parsed, full)[0])
+    return float(marginal_likelihood_of(problem).log_bayes_factors(parsed, Models.of([terms]))[0])
 
 
 def _warn_of_overdispersion(problems: list[Problem]) -> None:
@@ -232,13 +298,18 @@ def _about(name: str) -> Iterator[None]:
 
 
 def _common_rows(
-    formulas: dict[str, str], table: pd.DataFrame, variables: Variables, reading: ReadOptions
+    formulas: dict[str, str],
+    table: pd.DataFrame,
+    variables: Variables,
+    reading: ReadOptions,
+    clusters: str,
 ) -> tuple[dict[str, ParsedFormula], np.ndarray]:
     """The models' terms, and the positions of the rows that all of them can use."""
     columns, row_names = ColumnNames.of(table), row_name_columns(table)
     table, weighting = choose_weights(table, variables.weights)
     in_weights = [] if weighting is None else weight_columns(weighting, ColumnNames.of(table))
-    ids, parsed = columns_of(parse_factors(variables.absorb or (), columns)), {}
+    factors, parsed = parse_factors(variables.absorb or (), columns), {}
+    ids = columns_of([*factors, find_clusters(clusters, columns)])
     for name, formula in formulas.items():
         with _about(name):
             parsed[name] = parse_formula(

@@ -9,6 +9,7 @@ This module imports no numerical library, so that --help is instant.
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -131,6 +132,23 @@ def _family(name: str, value: Any) -> str:
     return str(value).casefold()
 
 
+def _vcov(name: str, value: Any) -> str:
+    given = checks.text(name, value).strip()
+    if given.casefold() in ("iid", "hetero"):
+        return given.casefold()
+    if column := cluster_column(given):
+        return f"cluster({column})"
+    raise InputError(
+        f'{name} takes iid, hetero or cluster(COLUMN), as in "cluster(state)", not {value!r}.'
+    )
+
+
+def cluster_column(vcov: str | None) -> str:
+    """The COLUMN of --vcov cluster(COLUMN), as it was written, or else ""."""
+    found = re.fullmatch(r"(?is)cluster\s*\((.*)\)", vcov or "")
+    return found[1].strip() if found else ""
+
+
 @dataclass(frozen=True)
 class Settings(OptionGroup):
     """The statistical options: the family, the priors, the model space and the method."""
@@ -156,6 +174,13 @@ class Settings(OptionGroup):
         "NAME",
         "The distribution of the response: gaussian (the default), binomial (logistic), poisson, "
         "negative-binomial, quasibinomial, quasipoisson, or cox, which Surv(time, status) implies.",
+    )
+    vcov: str | None = _option(
+        None,
+        _vcov,
+        str,
+        "iid|hetero|cluster(COLUMN)",
+        "The errors' covariance, in a linear model. By default it is iid, which is checked.",
     )
     heredity: str | None = _option(
         None,

@@ -36,6 +36,7 @@ class _ModelAverage(BaseEstimator):
         model_prior: ModelPriorLike = "auto",
         always: str | int | Sequence[str | int] | None = None,
         absorb: str | None = None,
+        vcov: str | None = None,
         fit_intercept: bool = True,
         exclusive: str | Sequence[str] = (),
         dilution: float = 0.0,
@@ -50,6 +51,7 @@ class _ModelAverage(BaseEstimator):
         self.model_prior = model_prior
         self.always = always
         self.absorb = absorb
+        self.vcov = vcov
         self.fit_intercept = fit_intercept
         self.exclusive = exclusive
         self.dilution = dilution
@@ -102,6 +104,9 @@ class BMARegressor(RegressorMixin, _ModelAverage):
         The features that are in every model, by name or by position from 0.
     absorb : str, optional
         The features that hold the ids of fixed effects, as in ``"firm + year"``.
+    vcov : str, optional
+        The errors' covariance: ``"iid"``, ``"hetero"``, or ``"cluster(state)"`` with the feature
+        that holds the clusters' ids.
     fit_intercept : bool, default True
         Whether every model has an intercept.
     exclusive : str or list of str, optional
@@ -208,6 +213,8 @@ class BMAClassifier(ClassifierMixin, _ModelAverage):
         The priors on the coefficients and on the models, as in :class:`BMARegressor`.
     always, absorb, fit_intercept
         What is in every model, as in :class:`BMARegressor`.
+    vcov
+        For linear models: here it must be None.
     exclusive, dilution, max_size
         Restrictions and weights on the models, as in :class:`BMARegressor`.
     method, tolerance, precision, seed, workers

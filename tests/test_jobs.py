@@ -38,12 +38,14 @@ def run_script(tmp_path, monkeypatch, capsys):
         ("growth", 72, 41),
         ("sdm", 88, 67),
         ("pima", 532, 7),
+        ("fatalities", 335, 9),
     ],
 )
 def test_each_job_file_poses_its_problem(job, n, p):
     arguments = ["run", str(JOBS / f"{job}.toml"), "--max-size", "1", "--no-average", "--json"]
     found = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
     assert (found["n"], len(found["terms"]), found["models"]) == (n, p, p + 1)
+    assert not any(note.startswith("HETEROSKEDASTIC") for note in found["notes"])
 
 
 def test_the_derived_data_are_what_their_script_makes(run_script, tmp_path):

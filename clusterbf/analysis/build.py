@@ -62,6 +62,7 @@ def build_problem(design: Design, settings: Settings) -> Problem:
     """The Problem of a design's rows. Raises an InputError for unsuitable data or settings."""
     check_term_count(len(design.terms))
     family = family_named(settings.family)
+    family.check_vcov(settings)
     data_fingerprint, design = _data_fingerprint(design), absorb_effects(design)
     working = family.working_problem(design, settings, _reduce)
     return _assemble(design, working, data_fingerprint, settings)
@@ -75,6 +76,8 @@ def problem_from_cross_products(products: CrossProducts, settings: Settings) -> 
     family = family_named(settings.family)
     if family.needs_rows:
         raise InputError(f"--family {family.name} needs the rows, and not just cross-products.")
+    if settings.vcov not in (None, "iid"):
+        raise InputError(f"--vcov {settings.vcov} needs the rows, and not just cross-products.")
 
     def reduce(design: Design) -> Reduction:
         # Pseudo-observations were never stored, so they have no rounding of their own.
@@ -82,7 +85,7 @@ def problem_from_cross_products(products: CrossProducts, settings: Settings) -> 
         return reduced._replace(regression=products.with_true_counts(reduced.regression))
 
     design = products.design()
-    working = family.working_problem(design, settings, reduce)
+    working = family.working_problem(design, replace(settings, vcov="iid"), reduce)
     problem = _assemble(design, working, products.fingerprint(), settings)
     for prior in problem.priors:
         if prior.uses_effective_size:
@@ -112,6 +115,8 @@ def _assemble(
     model_priors = _model_priors(working, candidates, space, settings)
     top = _top(settings.top, space.count, len(priors) * len(model_priors))
     family_named(settings.family).check_priors(priors)
+    for prior in priors:
+        likelihood.check_prior(prior)
     exact_averages = _exact_averages(working, widths, space, settings)
     tolerance = _tolerance(working, space, settings)
 
@@ -288,7 +293,7 @@ def _data_fingerprint(design: Design) -> str:
     """SHA-256 of the numbers, column by column."""
     digest = hashlib.sha256(repr((design.fixed.shape, design.candidates.shape)).encode())
     weights = () if design.weights is None else (design.weights,)
-    for name in "trials", "offset", "times", "strata":
+    for name in "trials", "offset", "times", "strata", "clusters":
         values = getattr(design, name)
         digest.update(b"" if values is None else name.encode() + values.astype("<f8").tobytes())
     n, c = design.candidates.shape

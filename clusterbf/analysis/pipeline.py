@@ -34,7 +34,7 @@ from clusterbf.errors import InputError
 from clusterbf.families.registry import family_named, implied_family, response_reader
 from clusterbf.io.memory import within_memory
 from clusterbf.io.table import read_table
-from clusterbf.options import Execution, ReadOptions, Settings, Variables
+from clusterbf.options import Execution, ReadOptions, Settings, Variables, cluster_column
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
 from clusterbf.run.checkpoints import Checkpoints
@@ -67,17 +67,21 @@ def prepare(
     settings = Settings.among(options)
     settings = replace(settings, family=settings.family or implied_family(variables.formula))
     reader = response_reader(settings.family)
+    family_named(settings.family).check_vcov(settings)
     if execution.out and isinstance(data, str | PathLike) and same_file(execution.out, data):
         raise InputError(f"--out is the data file, {execution.out}. Choose another name.")
 
     def read_design() -> tuple[Design, Mapping[str, Any]]:
         wanted = names_in(variables.formula, variables.always, variables.absorb, variables.weights)
+        if clusters := cluster_column(settings.vcov):
+            wanted.add(clusters.strip("`"))
         table = read_table(data, reading, wanted=wanted)
         design = build_design(
             variables.formula,
             table,
             always=variables.always,
             absorb=variables.absorb or (),
+            clusters=clusters,
             weights=variables.weights,
             missing=reading.missing or (),
             reader=reader,
@@ -98,6 +102,7 @@ def prepare_arrays(
     settings, execution = Settings.among(options), Execution.among(options)
     intercept, reading = flag("intercept", options["intercept"]), ReadOptions.among(options)
     reader = response_reader(settings.family)
+    family_named(settings.family).check_vcov(settings)
 
     def read_design() -> tuple[Design, Mapping[str, Any]]:
         design = design_from_arrays(
@@ -106,6 +111,7 @@ def prepare_arrays(
             names=options["names"],
             always=options["always"],
             absorb=options["absorb"],
+            clusters=cluster_column(settings.vcov),
             weights=options["weights"],
             intercept=intercept,
             missing=reading.missing or (),
@@ -205,7 +211,7 @@ def finished_result(store: Checkpoints, problem: Problem, execution: Execution) 
     except InputError:
         return None
     # Another release words its notes differently.
-    notes = ["notes"] * (result.package_version == __version__)
+    notes = ["notes", "likelihood.warning"] * (result.package_version == __version__)
     wording = attrgetter("formula", "coding", "reported.names", *notes)
     if wording(result.problem) != wording(problem):
         execution.say(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from clusterbf.design.build import check_distinct
 from clusterbf.design.coding import CodedTerm, Coding, Variable
 from clusterbf.design.design import Design, Term
-from clusterbf.design.effects.ids import columns_of, learn_levels
+from clusterbf.design.effects.ids import columns_of, find_clusters, learn_levels, read_clusters
 from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.design.formula.syntax import Call, Column, Expression, names_in
 from clusterbf.design.formula.terms import parse_factors
@@ -45,6 +45,7 @@ def design_from_arrays(
     names: Sequence[str] | None = None,
     always: str | int | Sequence[str | int] | None = None,
     absorb: Any = None,
+    clusters: str = "",
     weights: ArrayLike | None = None,
     intercept: bool = True,
     missing: Sequence[str] = (),
@@ -53,10 +54,12 @@ def design_from_arrays(
     """Each column of `X` is a term. The options are those of `fit_arrays`.
 
     `always` picks columns by name, or by position from 0. `absorb` names columns of `X`, or has
-    columns of its own, which then follow those of `X` in new rows.
+    columns of its own, which then follow those of `X` in new rows. `clusters` names a column of
+    either.
     """
-    table, matrix, absorbing = as_table(X, names, absorb)
-    ids = columns_of(absorbing)
+    table, matrix, absorbing = as_table(X, names, absorb, clusters)
+    clustering = find_clusters(clusters, ColumnNames.of(table))
+    ids = columns_of([*absorbing, clustering])
     columns = ColumnNames(name for name in ColumnNames.of(table) if name not in ids)
     fixed = _always(always, columns)
     check_term_count(len(columns) - len(fixed))
@@ -93,7 +96,7 @@ def design_from_arrays(
     coding.order = list(ColumnNames.of(table))
     coding.text = [name for name in ids if not is_numeric(table[name])]
     coding.labels = {name: stored for name in ids if (stored := codes_of(table[name]))}
-    coding.missing = codes
+    coding.missing, coding.clusters = codes, "".join(clustering)
     coding.weights = "" if weight is None else str(weight.name)
     coding.absorbed, levels = learn_levels(absorbing, rows, row_weights, coding.intercept)
     candidates: np.ndarray | LazyMatrix
@@ -117,17 +120,17 @@ def design_from_arrays(
         rounding=Rounding(coding, None if reader.on_link_scale else Variable(name), rows).products,
         event=outcome.event,
         levels=levels,
+        clusters=read_clusters(rows, coding.clusters),
         times=outcome.times,
     )
 
 
 def as_table(
-    X: Any, names: Sequence[str] | None, absorb: Any
+    X: Any, names: Sequence[str] | None, absorb: Any, clusters: str = ""
 ) -> tuple[pd.DataFrame, np.ndarray | None, list[tuple[str, ...]]]:
     """`X` and the ids as one table, `X` as a matrix if that takes no copy, and the factors."""
-    table, matrix = _table(
-        X, names, ColumnNames(names_in(absorb) if isinstance(absorb, str) else ())
-    )
+    ids = names_in(absorb) if isinstance(absorb, str) else set()
+    table, matrix = _table(X, names, ColumnNames(ids | {clusters.strip("`")} - {""}))
     check_distinct(ColumnNames.of(table))
     if isinstance(absorb, str):
         absorbing, matrix = parse_factors([absorb], ColumnNames.of(table)), None
@@ -137,7 +140,7 @@ def as_table(
         more = _ids(absorb, table, isinstance(X, pd.DataFrame))
         absorbing, table = [(name,) for name in more], side_by_side([table, more], table.attrs)
         check_distinct(ColumnNames.of(table))
-    return table, matrix, absorbing
+    return table, None if clusters else matrix, absorbing
 
 
 def _ids(absorb: Any, table: pd.DataFrame, labelled: bool) -> pd.DataFrame:

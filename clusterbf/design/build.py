@@ -25,7 +25,7 @@ from clusterbf.design.column_checks import (
 )
 from clusterbf.design.conditioning import check_bases
 from clusterbf.design.design import Design, Term
-from clusterbf.design.effects.ids import columns_of, learn_levels
+from clusterbf.design.effects.ids import columns_of, find_clusters, learn_levels, read_clusters
 from clusterbf.design.formula.evaluate import SelectedRows, evaluate, is_logical
 from clusterbf.design.formula.heredity import main_effects, promote_main_effects
 from clusterbf.design.formula.syntax import (
@@ -67,6 +67,7 @@ def build_design(
     *,
     always: str | Sequence[str] | None = None,
     absorb: Sequence[str] = (),
+    clusters: str = "",
     weights: str | ArrayLike | None = None,
     missing: Sequence[str] = (),
     reader: ResponseReader = DEFAULT_READER,
@@ -74,7 +75,8 @@ def build_design(
 ) -> Design:
     """The design on the rows with no missing value and a positive weight.
 
-    `reader` is the family's. The other options are those of `fit`.
+    `reader` is the family's, and `clusters` names the column of --vcov. The
+    other options are those of `fit`.
     """
     if not isinstance(formula, str):
         raise InputError("The formula must be text, as in 'y ~ a + b', and it comes first.")
@@ -88,7 +90,8 @@ def build_design(
     in_weights = [] if weighting is None else weight_columns(weighting, ColumnNames.of(table))
     try:
         absorbing = parse_factors(absorb, columns)
-        ids = columns_of(absorbing)
+        clustering = find_clusters(clusters, columns)
+        ids = columns_of([*absorbing, clustering])
         model = parse_formula(formula, fixed, columns, outside_dot + in_weights + ids)
     except InputError as error:
         raise InputError(f"{error}{_header_hint(table, formula)}") from None
@@ -119,7 +122,7 @@ def build_design(
     variables, level_notes = _variables(model, rows, set(used).difference(unusual))
     text = [name for name in unusual if not is_numeric(table[name])]
     coding = Coding(model.intercept, variables, *_choose_contrasts(model, variables), text)
-    coding.missing = codes
+    coding.missing, coding.clusters = codes, "".join(clustering)
     coding.labels = {name: stored for name in text if (stored := codes_of(table[name]))}
     if weighting is not None:
         coding.weights, coding.weight_states = weighting.name, weighting.states
@@ -154,6 +157,7 @@ def build_design(
         rounding=Rounding(coding, response, rows).products,
         always_products=any(map(any, main_effects(model.always, model))),
         levels=levels,
+        clusters=read_clusters(rows, coding.clusters),
         trials=outcome.trials,
         event=outcome.event,
         offset=coding.offset(rows) if coding.offsets else None,

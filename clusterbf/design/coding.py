@@ -102,6 +102,7 @@ class Coding:
     labels         for each column with value labels, the stored number of each level
     absorbed       the fixed effects
     strata         the factor whose levels each have their own baseline hazard
+    clusters       the column of the clusters' ids, or "". New rows don't need it
     """
 
     intercept: bool
@@ -117,6 +118,7 @@ class Coding:
     absorbed: "FixedEffects | None" = None
     offsets: list[Variable] = field(default_factory=list)
     strata: Variable | None = None
+    clusters: str = ""
 
     @property
     def absorbed_df(self) -> int:

@@ -40,6 +40,7 @@ class Design:
     rounding          `Rounding.products`: the cross-products of the storage errors in [X0 X y]
     always_products   whether an `always` term has main effects, and so is subject to heredity
     levels            for each factor of the fixed effects, (rows,) each row's level
+    clusters          (rows,) each row's cluster, numbered from 0, under --vcov cluster(COLUMN)
 
     The within transformation, which removes the fixed effects, sets two more:
 
@@ -69,6 +70,7 @@ class Design:
     offset: np.ndarray | None = None
     times: np.ndarray | None = None
     strata: np.ndarray | None = None
+    clusters: np.ndarray | None = None
 
     @property
     def n(self) -> int:

@@ -17,6 +17,7 @@ from clusterbf._util.hdf import Nested
 from clusterbf._util.messages import Say
 from clusterbf.design.design import Design
 from clusterbf.design.response import ResponseReader
+from clusterbf.errors import InputError
 from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.options import Settings
 from clusterbf.posterior.conditional import ConditionalPosterior
@@ -34,6 +35,8 @@ class Family(Protocol):
     name: str
     needs_rows: bool = True
     """False if the likelihood depends on the data only through their cross-products."""
+    takes_vcov: bool = False
+    """Whether `working_problem` heeds `Settings.vcov`, and checks the errors if that is None."""
 
     def response_reader(self) -> ResponseReader:
         return ResponseReader()
@@ -50,6 +53,14 @@ class Family(Protocol):
     def check_priors(self, priors: Sequence[Prior]) -> None:
         """Raises an InputError for a prior on the coefficients that has no meaning here."""
         return
+
+    def check_vcov(self, settings: Settings) -> None:
+        """Raises an InputError for a --vcov that the family, or another setting, rules out."""
+        if settings.vcov and not self.takes_vcov:
+            raise InputError(
+                f"--vcov is for linear models, and the family {self.name} doesn't take it. Leave "
+                "it out, or fit a linear model."
+            )
 
     def check_comparable(self) -> None:
         """Raises an InputError if Bayes factors from separate analyses can't be compared."""

@@ -46,13 +46,13 @@ def standardised(problem: Problem, encoded: Encoded, weights: Any, spread: bool)
         complete &= ~unsettled
         c0, effect = fixed.shape[1], taken[:, -1]
         fixed, candidates = fixed[settled] - taken[:, :c0], candidates[settled] - taken[:, c0:-1]
-    leverage = leverage + ((fixed @ regression.fixed_root) ** 2).sum(axis=1)
+    noise = problem.likelihood.noise_scale * (_inverse_weights(weights, complete) + leverage)
     fitted = fixed @ regression.fixed_fit
     broken = np.hstack([fixed, candidates]) @ regression.relations.T
     return NewRows(
         centre=fitted[:, -1] + effect,
         slopes=(candidates[:, regression.kept] - fitted[:, :-1]) / regression.lengths[:-1],
-        spread=_inverse_weights(weights, complete) + leverage,
+        spread=noise + ((fixed @ regression.fixed_root) ** 2).sum(axis=1),
         outside_span=(np.abs(broken) > 1).any(axis=1),
         complete=complete,
         unsettled=unsettled,

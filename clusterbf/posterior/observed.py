@@ -62,9 +62,9 @@ class Observed:
         from clusterbf.io.table import read_table
 
         self.problem, self.source, data, coding = problem, source, source.data, problem.coding
-        self._needed = needed_columns(coding)
+        self._needed = needed_columns(coding) + [coding.clusters] * bool(coding.clusters)
         if source.arranged:
-            data = as_table(data, *source.arranged)[0]
+            data = as_table(data, *source.arranged, coding.clusters)[0]
         elif isinstance(data, np.ndarray | pd.Series | list | tuple):
             if coding.order is None:
                 raise InputError(

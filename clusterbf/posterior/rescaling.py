@@ -64,7 +64,7 @@ def standard_units(problem: Problem, chosen: np.ndarray) -> np.ndarray:
     """
     from scipy.sparse.csgraph import connected_components
 
-    regression, c0 = problem.regression, len(problem.fixed_names)
+    regression, c0 = problem.likelihood.of_rows(problem.regression), len(problem.fixed_names)
     recoding, chosen = _recoding(problem)[len(problem.fixed) :, c0:], chosen - len(problem.fixed)
     _, block = connected_components(sparse.block_array([[None, recoding], [recoding.T, None]]))
     by_row, by_column = np.split(block, [recoding.shape[0]])

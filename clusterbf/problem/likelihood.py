@@ -3,7 +3,10 @@
 import math
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from clusterbf._util.hdf import Nested
+from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.reduction import Reduction
 from clusterbf.problem.regression import Regression
 
@@ -72,6 +75,28 @@ class Likelihood(Protocol):
     def limiting_sample_size(self, regression: Regression) -> float | None:
         """The m of the model prior `auto`, which is n − k0 + 1 by default; None if not stored."""
         return regression.n - regression.k0 + 1
+
+    @property
+    def vcov(self) -> str:
+        """The errors' covariance, as --vcov takes it. Empty in a family that has no such choice."""
+        return ""
+
+    @property
+    def noise_scale(self) -> float:
+        """The variance of a row of weight 1, over the Regression's σ²."""
+        return 1.0
+
+    def check_prior(self, prior: Prior) -> None:
+        """Raises an InputError for a prior on the coefficients that this likelihood rules out."""
+        return
+
+    def of_rows(self, regression: Regression) -> Regression:
+        """The Regression of the rows themselves, where the Problem's stands in for them."""
+        return regression
+
+    def residual_factor(self, regression: Regression) -> np.ndarray:
+        """A factor of the rows' ([X y] − X0·fixed_fit)/lengths, with the Problem's Regression."""
+        return regression.factor
 
     def response_scale(self, regression: Regression) -> float:
         """The length of the response, by which standardised coefficients are divided."""

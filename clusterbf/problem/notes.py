@@ -15,7 +15,7 @@ from clusterbf.problem.regression import Regression
 
 def left_out_notes(design: Design, regression: Regression) -> list[str]:
     """On the columns that the absorbed effects or X0 explain, and on dependencies within X0."""
-    notes, c0, labels = [], len(design.fixed_names), _labels(design)
+    notes, c0, labels = [], len(design.fixed_names), column_labels(design)
     fitted, absorbed = c0 + regression.kept, design.absorbed_columns
     explained = np.setdiff1d(range(c0, len(labels)), [*fitted, *absorbed])
     partly = {labels[column] for column in (*np.setdiff1d(range(c0), absorbed), *fitted)}
@@ -50,7 +50,7 @@ def dependency_notes(design: Design, reduced: Reduction, space: ModelSpace) -> l
     found = short_dependencies(regression, space.max_columns or regression.n - regression.k0)
     if not (found or reduced.nearly):
         return []
-    labels, fitted = _labels(design), len(design.fixed_names) + regression.kept
+    labels, fitted = column_labels(design), len(design.fixed_names) + regression.kept
 
     def named(columns: Iterable[int]) -> str:
         return all_or_first(list(dict.fromkeys(labels[column] for column in columns)))
@@ -70,7 +70,7 @@ def dependency_notes(design: Design, reduced: Reduction, space: ModelSpace) -> l
     ]
 
 
-def _labels(design: Design) -> list[str]:
+def column_labels(design: Design) -> list[str]:
     """A name for each column of [X0 X]. Sum-to-zero contrasts, never shown, take their term's."""
     coding = design.coding
     labels: list[str] = []

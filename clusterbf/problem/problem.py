@@ -165,6 +165,7 @@ class Problem:
     def prior(self, name: str) -> Prior:
         """The prior of that name: the problem's own if it has one, and else a new one."""
         parsed = parse_prior(name, self.regression.n, self.regression.k0, len(self.columns))
+        self.likelihood.check_prior(parsed)
         return next((own for own in self.priors if own.name == parsed.name), parsed)
 
     def model_prior(self, given: ModelPriorLike) -> ModelPrior:

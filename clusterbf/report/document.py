@@ -22,6 +22,7 @@ def settings(problem: Problem) -> dict[str, Any]:
         "response": problem.response,
         "fixed": list(problem.fixed),
         "absorb": problem.coding.absorb,
+        "vcov": problem.likelihood.vcov,
         "weights": problem.coding.weights,
         "priors": [prior.name for prior in problem.priors],
         "model_priors": [prior.name for prior in problem.model_priors],

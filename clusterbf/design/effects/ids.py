@@ -1,4 +1,4 @@
-"""Reads the id columns of --absorb, which are factors whatever their type."""
+"""Reads the id columns of --absorb and --vcov, which are factors whatever their type."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -12,13 +12,29 @@ from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.design.formula.values import Factor
 from clusterbf.errors import InputError
 from clusterbf.io.cells import FLOAT_INTEGER_LIMIT, label
-from clusterbf.io.columns import quoted
+from clusterbf.io.columns import find_column, matching_columns, quoted
 from clusterbf.io.labelled import CodedText
 
 
 def columns_of(factors: Sequence[Sequence[str]]) -> list[str]:
     """The distinct columns of these factors."""
     return list(dict.fromkeys(name for factor in factors for name in factor))
+
+
+def find_clusters(given: str, columns: Sequence[str]) -> list[str]:
+    """The column that --vcov cluster(COLUMN) names, in a list that is empty if there is none."""
+    if not given:
+        return []
+    name = given if matching_columns(given, columns) else given.strip("`")
+    try:
+        return [find_column(name, columns)]
+    except InputError as error:
+        raise InputError(f"--vcov cluster(COLUMN) takes one column of ids. {error}") from None
+
+
+def read_clusters(rows: SelectedRows, name: str) -> np.ndarray | None:
+    """Each row's cluster, numbered in order of first occurrence; None if no column is named."""
+    return _read(rows, name).codes if name else None
 
 
 def learn_levels(

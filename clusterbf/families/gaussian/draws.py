@@ -61,5 +61,5 @@ def draw_coefficients(problem: Problem, scales: ScaleDraws, seed: int) -> Parame
     with_ones = csr_array(np.column_stack([np.ones(len(normal)), normal]))
     fixed = with_ones @ sparse.hstack([csr_array(offset[:, None]), root]).T
     coefficients = (in_order(parts, positions) @ slope.T + fixed).tocsc()
-    sigma = scales.sigma * problem.regression.lengths[-1]
+    sigma = scales.sigma * problem.regression.lengths[-1] * np.sqrt(problem.likelihood.noise_scale)
     return ParameterDraws(scales.models, scales.u, sigma, coefficients)

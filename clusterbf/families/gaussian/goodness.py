@@ -24,20 +24,26 @@ _MAX_DISCREPANCY = 1e-4
 def r_squared(view: ModelPosterior) -> float:
     """1 − SSE/SST, where SST is about the mean if there is an intercept, or the fixed effects."""
     view.require_averages("R² and fitted values")
-    return float(1 - _sums_of_squares(view)[0] / _total_sum_of_squares(view.problem))
+    return float(1 - _sums_of_squares(view)[1] / _total_sum_of_squares(view.problem))
 
 
-def _sums_of_squares(view: ModelPosterior) -> tuple[float, float]:
-    """Of the residuals, and of the fitted values less the null model's, as shares of SSE0."""
-    beta, factor = coefficients.posterior_means(view)[0], view.problem.regression.factor
+def _sums_of_squares(view: ModelPosterior) -> np.ndarray:
+    """Of the null model's residuals, the averaged model's, and their difference.
+
+    They are shares of the SSE0 of the rows.
+    """
+    likelihood, regression = view.problem.likelihood, view.problem.regression
+    beta, factor = coefficients.posterior_means(view)[0], likelihood.residual_factor(regression)
     used = np.flatnonzero(beta)
     fitted = factor[:, used] @ beta[used]
-    return float(((factor[:, -1] - fitted) ** 2).sum()), float(fitted @ fitted)
+    unit = regression.lengths[-1] / likelihood.of_rows(regression).lengths[-1]
+    differences = np.array([factor[:, -1], factor[:, -1] - fitted, fitted]) * unit
+    return np.asarray((differences**2).sum(axis=1))
 
 
 def _total_sum_of_squares(problem: Problem) -> float:
     """SST/SSE0. X0 F is an orthonormal basis, in which y and the intercept get coordinates."""
-    regression, c0 = problem.regression, len(problem.fixed_names)
+    regression, c0 = problem.likelihood.of_rows(problem.regression), len(problem.fixed_names)
     if c0 == problem.coding.intercept:
         return 1.0
     relations = csr_array(regression.relations)
@@ -91,11 +97,14 @@ def _checked_response(
 ) -> tuple[np.ndarray, list[Any]]:
     """The response in the fit's rows, and what its transform learned. They must be the fit's."""
     states: list[Any] = []
-    usable, unit = observed.usable(), view.problem.regression.lengths[-1]
+    usable, unit = (
+        observed.usable(),
+        view.problem.likelihood.of_rows(view.problem.regression).lengths[-1],
+    )
     y, (values, centre) = observed.response(usable, states), means
     differences = np.array([y - centre, y - values, values - centre])[:, usable] / unit
     found = differences**2 @ observed.weights()[usable]
-    if not np.allclose(found, [1, *_sums_of_squares(view)], rtol=0, atol=_MAX_DISCREPANCY):
+    if not np.allclose(found, _sums_of_squares(view), rtol=0, atol=_MAX_DISCREPANCY):
         raise InputError(
             "The data have changed since the fit, which kept no copy of them. Give the rows that "
             "you mean, as in fitted(data)."

@@ -40,6 +40,7 @@ def pack_coding(coding: Coding) -> Nested:
             {"name": each.name, "learned": _pack_states(each.states)} for each in coding.offsets
         ),
         **({"strata": _pack_strata(coding.strata)} if coding.strata else {}),
+        **({"clusters": coding.clusters} if coding.clusters else {}),
     }
 
 
@@ -70,6 +71,7 @@ def unpack_coding(stored: Nested) -> Coding:
             each["column"]: dict(zip(each["levels"], each["numbers"].tolist(), strict=True))
             for each in as_list(stored["labels"])
         },
+        clusters=stored.get("clusters", ""),
         absorbed=_unpack_absorbed(stored["absorbed"]) if "absorbed" in stored else None,
         offsets=[
             Variable(each["name"], plain=False, states=_unpack_states(each["learned"]))

@@ -1,0 +1,244 @@
+"""--vcov against a jackknife that refits without each cluster, and the check of its default."""
+
+import warnings
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import clusterbf as cbf
+from clusterbf.design.arrays import design_from_arrays
+from clusterbf.families.gaussian.vcov.diagnostic import p_value, variance_ratios
+from clusterbf.families.gaussian.vcov.jackknife import Jackknife
+from clusterbf.problem.reduction import reduce_dense
+from clusterbf.sklearn import BMARegressor
+from tests.benchmarks import vcov as simulation
+from tests.closeness import assert_allclose
+
+G_PRIOR = 50
+fit = partial(cbf.fit, quiet=True)
+
+
+@pytest.fixture
+def data():
+    rng = np.random.default_rng(1)
+    state = np.repeat(np.arange(30), rng.integers(1, 12, 30))
+    n = len(state)
+    table = pd.DataFrame(rng.normal(size=(n, 4)) + rng.normal(size=(30, 4))[state] + 3)
+    table = table.set_axis(["x", "a", "b", "c"], axis=1)
+    errors = rng.normal(size=30)[state] + rng.normal(size=n)
+    table = table.assign(
+        y=5 + table.x + 0.4 * table.a + errors,
+        state=[f"s{each}" for each in state],
+        year=rng.integers(4, size=n),
+        w=rng.uniform(0.5, 2, n),
+    )
+    return table.sample(frac=1, random_state=0)
+
+
+def refitted(data, columns, vcov, weights=None, absorb=None, intercept=True):
+    """β̂, Σ and G, by one least-squares fit without each cluster."""
+    root = np.sqrt(data[weights].to_numpy() if weights else np.ones(len(data)))[:, None]
+    both = data[[*columns, "y"]].to_numpy() * root
+    if absorb:
+        dummies = pd.get_dummies(data[absorb.split(" + ")].astype(str)).to_numpy(float) * root
+        both = both - dummies @ np.linalg.lstsq(dummies, both, rcond=None)[0]
+    X, y = np.hstack([both[:, :-1], *[root] * intercept]), both[:, -1]
+    ids = np.arange(len(y)) if vcov == "hetero" else pd.factorize(data.state)[0]
+
+    def slopes(rows):
+        return np.linalg.lstsq(X[rows], y[rows], rcond=None)[0][: len(columns)]
+
+    beta, count = slopes(ids >= 0), ids.max() + 1
+    moves = np.array([slopes(ids != g) - beta for g in range(count)])
+    return beta, (count - 1) / count * moves.T @ moves, count
+
+
+def oracle(beta, covariance, count):
+    """Under a g-prior, with column 0 in every model: each model's log B and posterior mean."""
+    xx = np.linalg.inv(covariance)
+    xy, yy = xx @ beta, beta @ xx @ beta + count - 1
+
+    def least_squares(columns):
+        b = np.zeros(len(beta))
+        b[columns] = np.linalg.solve(xx[np.ix_(columns, columns)], xy[columns])
+        return b, yy - b @ xy
+
+    (null, total), found = least_squares([0]), {}
+    for size in range(len(beta)):
+        for model in combinations(range(1, len(beta)), size):
+            b, sse = least_squares([0, *model])
+            log_b = (count - 2 - size) * np.log1p(G_PRIOR)
+            log_b -= (count - 2) * np.log1p(G_PRIOR * sse / total)
+            found[model] = log_b / 2, null + G_PRIOR / (1 + G_PRIOR) * (b - null)
+    return found
+
+
+@pytest.mark.parametrize("vcov", ["hetero", "cluster(state)"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"weights": "w"}, {"absorb": "year"}, {"absorb": "state + year", "weights": "w"}, None],
+)
+def test_the_posterior_is_that_of_the_refitted_jackknife(data, vcov, options):
+    formula, intercept = "y ~ a + b + c" + " - 1" * (options is None), options is not None
+    options = options or {}
+    priors = {"prior": f"g({G_PRIOR})", "model_prior": "uniform"}
+    result = fit(formula, data, always="x", vcov=vcov, **priors, **options)
+    models = oracle(*refitted(data, ["x", "a", "b", "c"], vcov, intercept=intercept, **options))
+    logs, means = map(np.array, zip(*models.values(), strict=True))
+    probability = np.exp(logs - np.logaddexp.reduce(logs))
+    inclusion = [probability[[j in model for model in models]].sum() for j in (1, 2, 3)]
+    assert_allclose(result.inclusion, inclusion, rtol=1e-8)
+    found = result.coefficients["mean"][["x", "a", "b", "c"]]
+    assert_allclose(found, probability @ means, rtol=1e-7)
+    assert result.n == len(data)
+    if intercept and "absorb" not in options:
+        w, residuals = data.w if options else np.ones(len(data)), result.residuals()
+        assert abs(w @ residuals) < 1e-8
+        total = w @ (data.y - np.average(data.y, weights=w)) ** 2
+        assert_allclose(result.r_squared, 1 - w @ residuals**2 / total, rtol=1e-9)
+    assert result.fitted().notna().all()
+
+
+def test_sds_are_the_jackknifes_times_students_factor(data):
+    data["y"] += 3 * (data.a + data.b + data.c)
+    result = fit("y ~ a + b + c", data, always="x", vcov="cluster(state)")
+    _, covariance, count = refitted(data, ["x", "a", "b", "c"], "cluster(state)")
+    expected = np.sqrt(covariance.diagonal() * (count - 1) / (count - 4 - 3))
+    assert_allclose(result.coefficients["sd"].iloc[1:], expected, rtol=0.1)
+
+
+def test_predictions_and_draws_are_on_the_scale_of_the_rows(data):
+    data["y"] *= 1000
+    usual, robust = (fit("y ~ x + a + b", data, vcov=v) for v in ("iid", "cluster(state)"))
+    new = data[["x", "a", "b"]]
+    ratio = robust.predict(new)["sd"] / usual.predict(new)["sd"]
+    assert 0.95 < ratio.min() < ratio.max() < 1.25
+    assert abs(robust.score(data).mean() - usual.score(data).mean()) < 0.05
+    assert_allclose(robust.draws(2000).sigma.mean(), robust.residuals().std(), rtol=0.1)
+
+
+def test_a_saved_result_is_whole(data, tmp_path):
+    data["f"] = np.resize(list("pqr"), len(data))
+    result = fit("y ~ a + f", data, always="x", vcov="cluster(state)", out=tmp_path / "r.h5")
+    loaded = cbf.load(tmp_path / "r.h5")
+    assert loaded.summary() == result.summary()
+    assert "errors clustered by state (30 clusters)" in str(loaded.summary())
+    assert loaded.settings["vcov"] == "cluster(state)"
+    pd.testing.assert_frame_equal(loaded.predict(data), result.predict(data))
+    with pytest.raises(cbf.InputError, match="effective sample sizes"):
+        loaded.under("tess1")
+
+
+def test_the_clusters_are_no_candidate_and_their_missing_values_drop_rows(data):
+    data.loc[data.index[:3], "state"] = None
+    with pytest.warns(UserWarning, match="Dropped 3"):
+        result = fit("y ~ . - w - year", data, vcov="cluster(state)")
+    assert (result.terms, result.n) == (("x", "a", "b", "c"), len(data) - 3)
+    assert_allclose(result.residuals().iloc[3:].mean(), 0, atol=1e-10)
+
+
+def test_a_copy_of_a_column_changes_no_bayes_factor(data):
+    models = ["y ~ 1", "y ~ a + x", "y ~ b"]
+    plain = cbf.compare_models(models, data, vcov="hetero")
+    copied = cbf.compare_models([*models, "y ~ I(a + x) + x"], data, vcov="hetero")
+    assert_allclose(copied.log_bayes_factor, plain.log_bayes_factor.iloc[[0, 1, 2, 1]], atol=1e-8)
+
+
+def test_compared_models_share_one_jackknife(data):
+    options = {"absorb": "year", "weights": "w", "vcov": "cluster(state)"}
+    table = cbf.compare_models(
+        ["y ~ 1", "y ~ a", "y ~ b + c"], data, always="x", prior=f"g({G_PRIOR})", **options
+    )
+    models = oracle(*refitted(data, ["x", "a", "b", "c"], **options))
+    expected = [models[model][0] for model in [(), (1,), (2, 3)]]
+    assert_allclose(table.log_bayes_factor, expected, atol=1e-8)
+
+
+def test_arrays_the_estimator_and_the_sampler_agree_with_the_formula(data):
+    expected = fit("y ~ x + a + b", data, vcov="cluster(state)").inclusion
+    X = data[["x", "a", "b", "state"]]
+    result = cbf.fit_arrays(X, data.y, vcov="cluster(state)")
+    assert_allclose(result.inclusion, expected, rtol=1e-9)
+    assert_allclose(result.fitted(), result.predict(X)["mean"], rtol=1e-9)
+    X = X.assign(state=pd.factorize(X.state)[0])
+    model = BMARegressor(vcov="cluster(state)").fit(X, data.y)
+    assert_allclose(model.inclusion_, [*expected, 0], rtol=1e-9)
+    assert_allclose(model.predict(X), result.fitted(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("absorb", [None, "state + year"])
+@pytest.mark.parametrize("treated", [1, 3, 4])
+def test_a_column_needs_four_clusters(absorb, treated):
+    data = simulation.panel(np.random.default_rng(0))
+    data["law"] = 1.0 * (data.state < treated) * (data.year > 4)
+    run = partial(fit, "y ~ x + law", data, absorb=absorb, vcov="cluster(state)")
+    if treated == 4:
+        assert run().terms == ("x", "law")
+    else:
+        with pytest.raises(cbf.InputError, match="fewer than four clusters identify law"):
+            run()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ a + I(x == max(x))", {"vcov": "hetero"}, "leverage 1"),
+        ("y ~ a + b + c", {"vcov": "cluster(year)"}, "at least 6 clusters for 3 columns"),
+        ("y ~ a", {"vcov": "hetero", "prior": "tess1"}, "effective sample sizes"),
+        ("y ~ a", {"vcov": "hetero", "dilution": 1}, "--dilution can't go"),
+        ("year ~ a", {"vcov": "hetero", "family": "poisson"}, "family poisson"),
+        ("y ~ a", {"vcov": "robust"}, "iid, hetero or cluster"),
+        ("y ~ a", {"vcov": "cluster(state + year)"}, "takes one column"),
+        ("y ~ a + I(2*y)", {"vcov": "hetero"}, "exactly"),
+    ],
+)
+def test_refusals(data, formula, options, message):
+    formula = formula.replace("max(x)", str(data.x.max()))
+    with pytest.raises(cbf.InputError, match=message):
+        fit(formula, data, **options)
+
+
+def test_the_default_stops_in_a_panel_with_correlated_errors():
+    data = simulation.panel(np.random.default_rng(0), states=100, years=20, persistence=0.9)
+    with pytest.raises(cbf.InputError, match=r'--vcov "cluster\(state\)"'):
+        fit("y ~ .", data, absorb="state + year")
+    with pytest.raises(cbf.InputError, match="beyond chance"):
+        cbf.compare_models(["y ~ x", "y ~ z1"], data, absorb="state + year")
+    assert fit("y ~ .", data, absorb="state + year", vcov="iid").settings["vcov"] == "iid"
+
+
+def test_the_default_warns_of_heteroskedastic_errors(tmp_path):
+    data, out = simulation.unequal(np.random.default_rng(0), rows=1000), tmp_path / "r.h5"
+    with pytest.warns(cbf.ReliabilityWarning, match="HETEROSKEDASTIC"):
+        fit("y ~ .", data, out=out)
+    assert "HETEROSKEDASTIC" in str(cbf.load(out).summary()).splitlines()[0]
+    with warnings.catch_warnings(action="error"):
+        assert not fit("y ~ .", data, vcov="iid", out=out).notes
+
+
+@pytest.mark.parametrize(("rows", "size"), [(25, 1), (300, 1), (60, 5)])
+def test_the_p_value_is_that_of_simulated_normal_errors(rows, size):
+    rng, ids = np.random.default_rng(0), np.arange(rows) // size
+    X = np.column_stack([np.ones(rows), rng.standard_t(4, rows)])
+    design = design_from_arrays(X[:, 1], rng.normal(size=rows))
+    jackknife = Jackknife(design, reduce_dense(design).regression, ids if size > 1 else None)
+    count, whole = ids.max() + 1, np.linalg.pinv(X)
+    moves = np.array([np.linalg.pinv(X * (ids != g)[:, None])[1] - whole[1] for g in range(count)])
+    y = np.column_stack([design.y, rng.normal(size=(rows, 20_000))])
+    usual = ((y - X @ (whole @ y)) ** 2).sum(axis=0) / (rows - 2) * (whole[1] @ whole[1])
+    ratios = (count - 1) / count * ((moves @ y) ** 2).sum(axis=0) / usual
+    assert_allclose(variance_ratios(jackknife), ratios[:1], rtol=1e-9)
+    assert_allclose(p_value(jackknife, np.quantile(ratios, 0.99)), 0.01, rtol=0.25)
+
+
+@pytest.mark.slow
+def test_a_small_simulation_of_placebos_coverage_and_false_alarms():
+    placebos, coverage = simulation.placebos_and_coverage(
+        simulation.panel, "cluster(state)", "state + year", 60
+    )
+    assert placebos <= 0.05
+    assert coverage >= 0.9
+    assert simulation.alarms(partial(simulation.panel, persistence=0), "state + year", 101) < 0.01
