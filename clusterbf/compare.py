@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from clusterbf._util.checks import formula as check_formula
 from clusterbf._util.warn import warn, warn_of_cautions
 from clusterbf.analysis.build import build_problem
-from clusterbf.design.arrays import design_from_arrays
+from clusterbf.analysis.union import ColumnUnion
 from clusterbf.design.build import build_design
 from clusterbf.design.design import Design
 from clusterbf.design.effects.ids import columns_of, find_clusters
@@ -47,7 +47,6 @@ from clusterbf.options import (
 )
 from clusterbf.priors.names import parse_prior
 from clusterbf.problem.problem import Problem
-from clusterbf.problem.reduction import candidate_names
 
 
 @refusing_unknown
@@ -148,7 +147,7 @@ def compare_models(
     if not (weights is None or isinstance(weights, str)):
         variables = replace(variables, weights=as_floats(weights, "The weights")[positions])
     problems: dict[str, Problem] = {}
-    union = _Union() if chosen.takes_vcov and settings.vcov != "iid" else None
+    union = ColumnUnion() if chosen.takes_vcov and settings.vcov != "iid" else None
     alone = replace(settings, vcov="iid") if union else settings
     for name in (name for name, model in parsed.items() if model.candidates):
         with _about(name):
@@ -177,46 +176,6 @@ def compare_models(
         },
         pd.Index(list(formulas), name="model", tupleize_cols=False),
     )
-
-
-class _Union:
-    """The distinct candidate columns of some designs, which differ in nothing else."""
-
-    def __init__(self) -> None:
-        self._columns: dict[str, np.ndarray] = {}
-        self._by_model: dict[str, set[str]] = {}
-
-    def add(self, model: str, design: Design) -> None:
-        self._common, self._by_model[model] = design, set()
-        for name, values in zip(candidate_names(design), design.candidates[:, :].T, strict=True):
-            # A factor's contrast and its indicator have one name.
-            while not np.array_equal(self._columns.setdefault(name, values), values):
-                name += "'"
-            self._by_model[model].add(name)
-
-    def design(self) -> Design:
-        """Each column is a term."""
-        common = self._common
-        always = dict(
-            list(zip(common.fixed_names, common.fixed.T, strict=True))[common.intercept :]
-        )
-        columns = self._columns | always
-        design = design_from_arrays(
-            np.column_stack(list(columns.values())),
-            common.y,
-            names=list(columns),
-            always=range(len(columns) - len(always), len(columns)),
-            weights=common.weights,
-            intercept=common.intercept,
-            missing=("none",),
-        )
-        coding = replace(design.coding, absorbed=common.coding.absorbed)
-        return replace(design, coding=coding, levels=common.levels, clusters=common.clusters)
-
-    def terms(self, model: str, problem: Problem) -> list[int]:
-        """The model's terms in the problem of `design`."""
-        own = {j for j, name in enumerate(self._columns) if name in self._by_model[model]}
-        return [j for j, column in enumerate(problem.regression.kept.tolist()) if column in own]
 
 
 @within_memory()

@@ -211,10 +211,8 @@ class BMAClassifier(ClassifierMixin, _ModelAverage):
     ----------
     prior, model_prior
         The priors on the coefficients and on the models, as in :class:`BMARegressor`.
-    always, absorb, fit_intercept
-        What is in every model, as in :class:`BMARegressor`.
-    vcov
-        For linear models: here it must be None.
+    always, absorb, vcov, fit_intercept
+        As in :class:`BMARegressor`. `vcov` is for linear models, so here it must be None.
     exclusive, dilution, max_size
         Restrictions and weights on the models, as in :class:`BMARegressor`.
     method, tolerance, precision, seed, workers

@@ -66,9 +66,9 @@ def placebos_and_coverage(make, vcov, absorb, runs):
             "y ~ z1 + z2 + z3", data, always="x", absorb=absorb, vcov=vcov, workers=1, quiet=True
         )
         passed += result.inclusion.max() > 0.9
-        interval = result.intervals().loc["x"]
+        interval = result.intervals(count=500).loc["x"]
         covered += interval["lower"] <= EFFECT <= interval["upper"]
-    return passed / runs, covered / runs
+    return int(passed) / runs, int(covered) / runs
 
 
 def alarms(make, absorb, runs):
@@ -100,7 +100,7 @@ def seconds(rows, clusters, vcov, repeats):
     return min(times)
 
 
-def main(runs=400):
+def main(runs=200):
     print("case: placebos and coverage under iid; the same under --vcov")
     for name, (make, vcov, absorb) in CASES.items():
         shares = [placebos_and_coverage(make, each, absorb, runs) for each in ("iid", vcov)]
@@ -113,7 +113,7 @@ def main(runs=400):
         ("Autocorrelated panel", panel, "state + year"),
         ("Strongly heteroskedastic", unequal, None),
     ]:
-        print(f"{name}: {alarms(make, absorb, 2 * runs)}", flush=True)
+        print(f"{name}: {alarms(make, absorb, 5 * runs)}", flush=True)
     for rows, clusters, repeats in (200, 40, 50), (10**6, 10**4, 1):
         for vcov in "iid", None, "hetero", "cluster(x11)":
             print(f"{rows} rows, --vcov {vcov}: {seconds(rows, clusters, vcov, repeats):.5f} s")

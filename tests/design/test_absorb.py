@@ -96,7 +96,7 @@ def test_a_long_chain_of_firms_keeps_its_digits(solver):
     data["w"] = 10 ** rng.uniform(-2, 2, 600)
     data["y"] = 0.1 * data.a + rng.normal(size=600) + 100 * data.firm
     data["level"] = np.sqrt(data.worker) - np.log1p(data.firm)
-    result = fit(data, "y ~ a + level", absorb="worker + firm", weights="w")
+    result = fit(data, "y ~ a + level", absorb="worker + firm", weights="w", vcov="iid")
     assert result.terms == ("a",)
     assert_agrees(result, projected(data, "worker + firm", [data.a], weights="w"))
 

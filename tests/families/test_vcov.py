@@ -13,6 +13,7 @@ from clusterbf.design.arrays import design_from_arrays
 from clusterbf.families.gaussian.vcov.diagnostic import p_value, variance_ratios
 from clusterbf.families.gaussian.vcov.jackknife import Jackknife
 from clusterbf.problem.reduction import reduce_dense
+from clusterbf.problem.within_transformation import absorb_effects
 from clusterbf.sklearn import BMARegressor
 from tests.benchmarks import vcov as simulation
 from tests.closeness import assert_allclose
@@ -232,6 +233,21 @@ def test_the_p_value_is_that_of_simulated_normal_errors(rows, size):
     ratios = (count - 1) / count * ((moves @ y) ** 2).sum(axis=0) / usual
     assert_allclose(variance_ratios(jackknife), ratios[:1], rtol=1e-9)
     assert_allclose(p_value(jackknife, np.quantile(ratios, 0.99)), 0.01, rtol=0.25)
+
+
+def test_the_p_value_allows_for_effects_that_cross_the_clusters():
+    data = simulation.panel(np.random.default_rng(0), states=8, years=6)
+    data.loc[3, "x"] = 6
+    design = absorb_effects(design_from_arrays(data[["x"]], data.y, absorb=data[["state", "year"]]))
+    jackknife = Jackknife(design, reduce_dense(design).regression, design.levels[0])
+    dummies = pd.get_dummies(data[["state", "year"]].astype(str)).to_numpy(float)
+    both = np.column_stack([data.x, np.random.default_rng(0).normal(size=(48, 40_000))])
+    both -= dummies @ (np.linalg.pinv(dummies) @ both)
+    x, y = both[:, 0], both[:, 1:]
+    beta, kept = x @ y / (x @ x), x * (data.state.to_numpy() != np.arange(8)[:, None])
+    variances = 7 / 8 * ((kept @ y / (kept @ x)[:, None] - beta) ** 2).sum(axis=0)
+    usual = ((y - np.outer(x, beta)) ** 2).sum(axis=0) / (48 - 14) / (x @ x)
+    assert_allclose(p_value(jackknife, np.quantile(variances / usual, 0.99)), 0.01, rtol=0.25)
 
 
 @pytest.mark.slow

@@ -132,6 +132,13 @@ class FixedEffects:
         null = given - self.partial_out(self._design, self.weights, self._design @ given)
         return np.asarray((np.abs(rows @ null) < 1e-5).all(axis=1))
 
+    def explained_products(self, sums: csr_array) -> np.ndarray | None:
+        """The cross-products of some columns' fits on D, from a row of DᵀWx for each.
+
+        It is None if that would take iterative solves.
+        """
+        return self._equations.products(sums) if self._equations.dense else None
+
     @property
     def max_leverages(self) -> float:
         """For how many distinct cells one call of `leverage` is affordable."""

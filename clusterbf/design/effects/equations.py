@@ -103,6 +103,12 @@ class NormalEquations:
                 leverage[at] += (left * self.iterate(left)).sum(axis=0)
         return np.asarray(leverage)
 
+    def products(self, rows: csr_array) -> np.ndarray:
+        """(rows, rows) aᵀ(DᵀWD)⁻b for each pair of these rows. The system must be `dense`."""
+        one = rows[:, self.first]
+        left = (rows[:, self.rest] - one @ self._shares) @ self._inverse_factor
+        return np.asarray((one @ diags_array(1 / self._totals) @ one.T).toarray() + left @ left.T)
+
     def iterate(self, columns: np.ndarray, tolerance: float = 1e-9) -> np.ndarray:
         """S⁻ times each column, by conjugate gradients on S scaled to a unit diagonal."""
         from scipy.sparse.linalg import LinearOperator, cg

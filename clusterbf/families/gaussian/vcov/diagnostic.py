@@ -12,10 +12,11 @@ and Rice (1980), and p is Bonferroni's sum of those tails at the largest ratio. 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from clusterbf.families.gaussian.vcov.identification import obstacle, size_obstacle
-from clusterbf.families.gaussian.vcov.jackknife import Jackknife
+from clusterbf.families.gaussian.vcov.jackknife import Batch, Jackknife
 from clusterbf.problem.notes import column_labels
 
 MIN_RATIO, MAX_P_VALUE = 2.0, 1e-3
@@ -68,7 +69,7 @@ def _spectra(jackknife: Jackknife) -> tuple[np.ndarray, np.ndarray]:
     """By slope, the eigenvalues of the covariance of the aᵀK_gᵀe_g/σ, and their multiplicities.
 
     With w_g = K_g a, the variances are w_gᵀU_g a, and the covariances −(U_gᵀw_g)ᵀ(U_hᵀw_h).
-    Absorbed effects that cross the clusters make them smaller, so p errs on the high side.
+    Absorbed effects take their part of both. Where that is left in, p errs on the high side.
     """
     along = jackknife.coefficients[1].T
     variances = np.empty((jackknife.count, along.shape[1]))
@@ -81,12 +82,30 @@ def _spectra(jackknife: Jackknife) -> tuple[np.ndarray, np.ndarray]:
     shared = np.concatenate([b.basis.swapaxes(1, 2) @ (b.influence() @ along) for b in batches]).T
     covariance, diagonal = -shared.swapaxes(1, 2) @ shared, np.arange(len(exact))
     covariance[:, diagonal, diagonal] = variances[exact].T
+    _remove_effects(covariance, jackknife, batches)
     variances[exact] = 0
     total, squares = variances.sum(axis=0), np.einsum("gj,gj->j", variances, variances)
     scale = np.divide(squares, total, out=np.zeros(len(total)), where=total > 0)
     df = np.divide(total, scale, out=np.zeros(len(total)), where=scale > 0)
     eigenvalues = np.column_stack([np.linalg.eigvalsh(covariance), scale])
     return eigenvalues, np.column_stack([np.ones((len(df), len(exact))), df])
+
+
+def _remove_effects(covariance: np.ndarray, jackknife: Jackknife, batches: list[Batch]) -> None:
+    """Subtracts from each slope's matrix the cross-products of the w_g's fits on the effects."""
+    design, along = jackknife.design, jackknife.coefficients[1].T
+    if design.coding.absorbed is None or len(design.levels) < 2:
+        return
+    rows = np.concatenate([batch.rows for batch in batches])
+    sizes = np.concatenate([[batch.basis.shape[1]] * len(batch.clusters) for batch in batches])
+    w = np.vstack([(batch.influence() @ along).reshape(-1, along.shape[1]) for batch in batches])
+    if design.weights is not None:
+        w *= np.sqrt(design.weights[rows, None])
+    indicators = design.coding.absorbed.indicators([codes[rows] for codes in design.levels])
+    for matrix, values in zip(covariance, w.T, strict=True):
+        by_cluster = csr_array((values, np.arange(len(rows)), np.append(0, sizes.cumsum())))
+        explained = design.coding.absorbed.explained_products(by_cluster @ indicators)
+        matrix -= 0 if explained is None else explained
 
 
 def _chance_positive(weights: np.ndarray, counts: np.ndarray) -> np.ndarray:

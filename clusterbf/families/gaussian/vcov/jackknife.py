@@ -23,9 +23,10 @@ _ROWS_AT_ONCE = 4096
 
 
 class Batch(NamedTuple):
-    """Clusters of one size: their numbers, U_g (clusters, size, k) and e_g (clusters, size)."""
+    """Clusters of one size: their numbers and rows, U_g (clusters, size, k), and e_g."""
 
     clusters: np.ndarray
+    rows: slice | np.ndarray
     basis: np.ndarray
     residuals: np.ndarray
 
@@ -138,7 +139,7 @@ class Jackknife:
         for clusters, at in self._groups(chosen):
             rows = self.rows(at)
             rows = rows.reshape(len(clusters), -1, rows.shape[1])
-            yield Batch(clusters, rows[..., :-1], rows[..., -1])
+            yield Batch(clusters, at, rows[..., :-1], rows[..., -1])
 
     def _groups(self, chosen: np.ndarray | None) -> Iterator[tuple[np.ndarray, slice | np.ndarray]]:
         """Clusters of one size, and their rows in that order."""

@@ -172,5 +172,5 @@ def _unnested_levels(design: Design) -> int:
     for codes in design.levels:
         one = np.empty(codes.max() + 1, clusters.dtype)
         one[codes] = clusters
-        total += np.count_nonzero(np.bincount(codes, one[codes] != clusters))
-    return int(total)
+        total += int(np.count_nonzero(np.bincount(codes, one[codes] != clusters)))
+    return total
