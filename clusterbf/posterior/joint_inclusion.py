@@ -46,7 +46,7 @@ def named(view: View, terms: Named) -> np.ndarray:
     problem = view.problem
     place = {term: j for j, term in enumerate(problem.terms)}
     if isinstance(terms, str):
-        terms = [terms] if terms in place else _summands(terms, place)
+        terms = [terms] if terms in place else summands(terms, place)
     if not isinstance(terms, Iterable):
         raise InputError(f'Name the terms as in ["a", "b"] or "a + b": got {terms!r}.')
     names = list(dict.fromkeys(map(str, terms)))
@@ -61,7 +61,7 @@ def named(view: View, terms: Named) -> np.ndarray:
     return np.array([place[name] for name in names])
 
 
-def _summands(text: str, known: dict[str, int]) -> list[str]:
+def summands(text: str, known: dict[str, int]) -> list[str]:
     """Cut at each plus sign but those within a term, such as I(a + b)."""
     names, pieces = [], text.split("+")
     while pieces:

@@ -10,7 +10,7 @@ import pandas as pd
 from clusterbf.design.coding import CodedTerm, Coding
 from clusterbf.design.reference import against_reference
 from clusterbf.errors import InputError, unknown
-from clusterbf.posterior.joint_inclusion import Named, _summands
+from clusterbf.posterior.joint_inclusion import Named, summands
 from clusterbf.posterior.rescaling import coefficients_of
 from clusterbf.problem.problem import Problem
 
@@ -54,7 +54,7 @@ def checked(problems: Sequence[Problem], terms: Named) -> list[str]:
         raise InputError(f'Name the terms as in ["a", "b"] or "a + b": got {terms!r}.')
     every, names = known(problems), []
     for text in [terms] if isinstance(terms, str) else list(map(str, terms)) or [""]:
-        names += [text] if text in every else _summands(text, every)
+        names += [text] if text in every else summands(text, every)
     for name in (name for name in names if name not in every):
         if any(name in problem.left_out for problem in problems):
             raise InputError(f"{name} is not a candidate, as it was left out: see the notes.")

@@ -14,6 +14,7 @@ from clusterbf._util.messages import counted
 from clusterbf.posterior.view import View
 from clusterbf.problem.problem import Problem
 from clusterbf.report import digits, shown, terminal
+from clusterbf.report.names import focus
 from clusterbf.report.notes import advice_on_units, cautions, warnings_of
 
 Block: TypeAlias = str | pd.DataFrame
@@ -227,8 +228,9 @@ def _coefficients(view: View, under: str) -> Iterator[Block]:
 
 
 def shown_ratios(view: View) -> tuple[pd.DataFrame, str]:
-    """The candidates' ratios as text, and advice on their units if any is hard to read."""
-    ratios = view.conditional.ratios(0.025).iloc[shown.coefficients(view, shown.terms(view))]
+    """The focus regressors' and candidates' ratios as text, and any advice on their units."""
+    rows = np.append(focus(view.problem), shown.coefficients(view, shown.terms(view)))
+    ratios = view.conditional.ratios(0.025).iloc[rows]
     table = ratios[["ratio_given_inclusion", "lower", "upper"]]
     text = table.set_axis(["median", "2.5%", "97.5%"], axis=1).map(digits.ratio)
     return text, advice_on_units(ratios)

@@ -33,7 +33,6 @@ from clusterbf.kernel.common.lanes import (
     lane_sum,
     load,
     minimum,
-    multiply_add,
     out_of_line,
     store,
     where,
@@ -206,10 +205,9 @@ def _innovate_one(
     forest: Forest, column: np.ndarray, innovations: np.ndarray, j: int, mean: float
 ) -> float:
     """Sets entry j's innovation, from the mean above it. Returns the mean with it."""
-    own, share, rest = load(column, load(forest.row, j)), flat(forest.share), flat(forest.rest)
-    weighted, kept = load(share, j) * own, load(rest, j)
+    own = load(column, load(forest.row, j))
     store(innovations, j, own - mean)
-    return multiply_add(kept, mean, weighted)
+    return load(flat(forest.rest), j) * mean + load(flat(forest.share), j) * own
 
 
 @compiled

@@ -215,17 +215,6 @@ def where(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
 
 
 @intrinsic
-def multiply_add(typing: Any, x: Any, y: Any, z: Any) -> Any:
-    """xy + z for floats, where it matters to the latency that this product is the one fused."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(_REAL, [_REAL] * 3)
-        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [_REAL], kind), values)
-
-    return types.float64(*[types.float64] * 3), lower
-
-
-@intrinsic
 def to_bits(typing: Any, mask: Any) -> Any:
     """A mask as an integer: lane j is bit j, on a little-endian machine."""
 

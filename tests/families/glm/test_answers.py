@@ -165,4 +165,8 @@ def test_from_the_command_line_to_the_report(case, tmp_path):
     assert "ratio_given_inclusion" in command("export", out, "ratios")
     assert f"family {result.family}" in export.paper_table(result)
     page = export.to_html(result, data=data, draws=200)
-    assert "ratios, given inclusion" in page and "Residuals against fitted" in page
+    assert (
+        "ratios, given inclusion" in page
+        and ("Calibration plot" if "binomial" in result.family else "Residuals against fitted")
+        in page
+    )
