@@ -96,6 +96,21 @@ def outcome_table(n, effects, family="binomial", seed=0):
     return data.assign(y=rng.poisson(np.exp(0.5 + data.y / 2)))
 
 
+def overdispersed_table(n, effects, kappa, seed=0):
+    """Columns as in `outcome_table`, and counts with the variance μ + κμ²."""
+    data = planted_table(n, np.asarray(effects, float), seed, shared=0.5, noise=0)
+    rng = np.random.default_rng(seed + 1)
+    return data.assign(y=rng.poisson(np.exp(1.5 + data.y) * rng.gamma(1 / kappa, kappa, n)))
+
+
+def survival_table(n, effects, seed=0):
+    """Columns as in `outcome_table`, and times with a baseline hazard of 1, a third censored."""
+    data = planted_table(n, np.asarray(effects, float), seed, shared=0.5, noise=0)
+    rng = np.random.default_rng(seed + 1)
+    event, censored = rng.exponential(np.exp(-data.pop("y"))), rng.exponential(2, n)
+    return data.assign(time=np.minimum(event, censored), status=1 * (event < censored))
+
+
 def mixed_table():
     """48 rows: numbers a, b and c, the integers k, the factors f and g, and a boolean."""
     rng = np.random.default_rng(1)

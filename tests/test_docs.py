@@ -36,7 +36,13 @@ PUBLIC_NAMES = [
 ]
 
 # The starts of the names of the cases that draw figures or run many analyses.
-SLOW = ("docs/how-to/", "docs/tutorials/growth.md", "clusterbf.export.to_html", "clusterbf.plots.")
+SLOW = (
+    "docs/how-to/",
+    "docs/tutorials/growth.md",
+    "docs/tutorials/pbc.md",
+    "clusterbf.export.to_html",
+    "clusterbf.plots.",
+)
 
 
 def cases(names):

@@ -20,6 +20,13 @@ SHAPES = (25, 10), (40, 28), (60, 14), (100, 30), (25, 1000), (500, 10), (500, 1
 EFFECTS = np.array([1.0, -1.0, 1.0])
 TRIALS = 20
 
+
+def censored(rng, eta, follow_up):
+    """Times and statuses, under a baseline hazard of 1 and this mean time to censoring."""
+    event, end = rng.exponential(np.exp(-eta / 2)), rng.exponential(follow_up, len(eta))
+    return np.column_stack([np.minimum(event, end), event < end])
+
+
 # By name: the family, and a draw of the response from the sum of the effects.
 RESPONSES = {
     "gaussian": ("gaussian", lambda rng, eta: rng.normal(eta / 2)),
@@ -35,6 +42,12 @@ RESPONSES = {
         "quasipoisson",
         lambda rng, eta: rng.poisson(rng.gamma(np.exp(1.5 + eta / 2) / 3, 3)),
     ),
+    "negative-binomial": (
+        "negative-binomial",
+        lambda rng, eta: rng.poisson(rng.gamma(1.5, np.exp(1.5 + eta / 2) / 1.5)),
+    ),
+    "cox": ("cox", lambda rng, eta: censored(rng, eta, 2)),
+    "cox-rare": ("cox", lambda rng, eta: censored(rng, eta, 0.1)),
 }
 
 
@@ -43,7 +56,7 @@ def inclusion(name, n, p, real, seed):
     (family, response), rng = RESPONSES[name], np.random.default_rng([n, p, real, seed])
     X = rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))
     X, y = X / X.std(axis=0), np.zeros(n)
-    while np.count_nonzero(y) < 2:
+    while np.count_nonzero(y.reshape(n, -1)[:, -1]) < 2:
         y = response(rng, X[:, :3] @ EFFECTS * real)
     options = {"method": "sample", "precision": 0.03} if p > 15 else {}
     if family == "quasibinomial":
@@ -64,7 +77,8 @@ def main():
     parser.add_argument("--shape", type=int, nargs=2, action="append", metavar=("N", "P"))
     given = parser.parse_args()
     print(
-        "response          n     p | above 0.5  one above 0.9 | power  false | unconverged  seconds"
+        f"{'response':17}    n     p | above 0.5  one above 0.9 | power  false |",
+        "unconverged  seconds",
     )
     for name in given.responses:
         for n, p in given.shape or SHAPES:
@@ -74,7 +88,7 @@ def main():
             found, converged = map(np.array, zip(*runs, strict=True))
             noise, real = np.split(found, [count])
             print(
-                f"{name:14} {n:4} {p:5} | {(noise > 0.5).sum(axis=1).mean():9.2f} "
+                f"{name:17} {n:4} {p:5} | {(noise > 0.5).sum(axis=1).mean():9.2f} "
                 f"{(noise > 0.9).any(axis=1).mean():14.2f} | {(real[:, :3] > 0.5).mean():5.2f} "
                 f"{(real[:, 3:] > 0.5).sum(axis=1).mean():6.2f} | {(~converged).sum():11} "
                 f"{(time.process_time() - began) / len(runs):8.1f}",

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -126,6 +127,14 @@ def imported_files(file):
 def test_every_import_counts_towards_the_name_of_the_cache():
     for file in KERNELS.rglob("*.py"):
         assert {file, *imported_files(file)} <= set(loading.source_files(file)), file
+
+
+def test_a_family_s_kernel_imports_nothing_else_of_the_package():
+    files = list(ROOT.glob("clusterbf/families/*/kernel.py"))
+    assert len(files) == 3
+    for file in files:
+        assert set(imported_files(file)) <= set(loading.source_files(file))
+        assert set(re.findall(r"(?:from|import) clusterbf\.(\w+)", file.read_text())) == {"kernel"}
 
 
 def test_so_do_the_files_that_say_how_to_compile_a_stage():

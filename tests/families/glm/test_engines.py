@@ -14,7 +14,7 @@ from clusterbf.families.glm import kernel
 from clusterbf.families.glm.fitting.marginal import LaplaceMarginal
 from tests.backends.conftest import lab, slurm, slurm_daemons
 from tests.backends.harness import CLUSTERBF, free_shared_memory, mpiexec, until
-from tests.builders import fit, outcome_table, reloaded
+from tests.builders import fit, outcome_table, overdispersed_table, reloaded, survival_table
 from tests.closeness import assert_allclose
 from tests.comparing import assert_within_errors
 
@@ -150,6 +150,31 @@ def test_it_is_killed_and_resumes(lab, backend, method, gated, first):
     assert not lab.out.exists()
     fit(lab.data, family="binomial", method=method, precision=0.02, chunk_bits=4, out=lab.out)
     assert_as_on_one_thread(cbf.load(lab.out).to_dict(), lab, method)
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("backend", "method"), [("dask", "sample"), ("mpi", "exact"), ("slurm", "exact")]
+)
+@pytest.mark.parametrize("family", ["cox", "negative-binomial"])
+def test_the_families_with_kernels_of_their_own(lab, request, family, backend, method):
+    if family == "cox":
+        data, formula = survival_table(100, EFFECTS[:6]), "Surv(time, status) ~ . + strata(x5 > 0)"
+    else:
+        data, formula = overdispersed_table(100, EFFECTS[:6], 0.5), "y ~ ."
+    data.to_csv(lab.data, index=False)
+    options = {"family": family, "method": method, "precision": 0.02, "chunk_bits": 3}
+    asked = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    asked = lab.data, f"--formula={formula}", *asked, "--out", lab.out
+    if backend == "slurm":
+        inside = request.getfixturevalue("slurm").inside
+        lab.start(*inside, *CLUSTERBF, "submit", *asked, "--shards=2", "--wait").output()
+    else:
+        launcher, where = mpiexec(2) if backend == "mpi" else [], f"--backend={backend}"
+        lab.start(*launcher, *CLUSTERBF, "run", *asked, where, "--workers=2").output()
+    found, true = cbf.load(lab.out), fit(lab.data, formula, workers=1, **options)
+    assert_allclose(found.inclusion, true.inclusion, atol=1e-12)
+    assert_allclose(found.predict(data)["mean"], true.predict(data)["mean"], rtol=1e-8)
 
 
 @pytest.mark.cluster
