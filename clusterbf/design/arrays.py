@@ -206,7 +206,7 @@ def _response(
         )
     given, columns = getattr(y, "name", None), {}
     single = given.strip() if isinstance(given, str) and given.strip() else "y"
-    by_column = values.reshape(n, -1).T
+    by_column = values.T if reader.takes_times else [values.ravel()]
     names = [single], ["time", "status"], ["start", "stop", "status"]
     for name, column in zip(names[len(by_column) - 1], by_column, strict=True):
         while name in table.columns:
