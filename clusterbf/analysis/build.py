@@ -34,7 +34,12 @@ from clusterbf.problem.exclusive import exclusive_notes, exclusive_sets
 from clusterbf.problem.large_reduction import reduce_large
 from clusterbf.problem.likelihood import WorkingProblem
 from clusterbf.problem.notes import dependency_notes, left_out_notes, saturation_notes
-from clusterbf.problem.problem import Problem, auto_model_prior, is_narrow
+from clusterbf.problem.problem import (
+    Problem,
+    auto_model_prior,
+    is_narrow,
+    is_weighed_by_least_squares,
+)
 from clusterbf.problem.reduction import Reduction, candidate_names, reduce_dense
 from clusterbf.problem.regression import Regression, is_large
 from clusterbf.problem.reported import reported_coefficients
@@ -117,8 +122,10 @@ def _assemble(
     family_named(settings.family).check_priors(priors)
     for prior in priors:
         likelihood.check_prior(prior)
-    exact_averages = _exact_averages(working, widths, space, settings)
-    tolerance = _tolerance(working, space, settings)
+    exact_averages, tolerance = False, 0.0  # Only the least-squares kernels have these.
+    if is_weighed_by_least_squares(regression, likelihood, bool(settings.dilution)):
+        exact_averages = _exact_averages(regression, widths, space, settings)
+        tolerance = _tolerance(regression, space, settings)
 
     data = data_fingerprint + " unrounded" * working.reduced.restored
     names = design.response, design.fixed_names, terms, columns
@@ -215,31 +222,28 @@ def _model_priors(
     )
     if not settings.dilution:
         return model_priors
-    dilution = Dilution.of(settings.dilution, regression, widths, terms)
+    dilution = Dilution.of(settings.dilution, working.likelihood.of_rows(regression), widths, terms)
     return tuple(replace(each, dilution=dilution) for each in model_priors)
 
 
 def _exact_averages(
-    working: WorkingProblem, widths: np.ndarray, space: ModelSpace, settings: Settings
+    regression: Regression, widths: np.ndarray, space: ModelSpace, settings: Settings
 ) -> bool:
-    """Whether exact averages are wanted. Only least squares has them."""
-    if not working.likelihood.least_squares:
-        return False
+    """Whether exact averages are wanted."""
     if settings.average is None:
-        return exact_by_default(space, widths, working.reduced.regression)
+        return exact_by_default(space, widths, regression)
     return settings.average
 
 
-def _tolerance(working: WorkingProblem, space: ModelSpace, settings: Settings) -> float:
-    """The tolerance that was given, or 0 where the priors or the family allow no pruning.
+def _tolerance(regression: Regression, space: ModelSpace, settings: Settings) -> float:
+    """The tolerance that was given, or 0 where the priors allow no pruning.
 
-    The bounds for pruning hold for least squares alone. A dilution's total takes every model, so it
-    is pruned only in a very long full enumeration.
+    A dilution's total takes every model, so it is pruned only in a very long full enumeration.
     """
-    full_enumeration = is_narrow(space.p, working.reduced.regression)
+    full_enumeration = is_narrow(space.p, regression)
     if settings.dilution and not (full_enumeration and space.count > NO_PRUNING_UP_TO):
         return 0.0
-    return settings.tolerance if working.likelihood.least_squares else 0.0
+    return settings.tolerance
 
 
 def _notes(

@@ -55,7 +55,7 @@ class Family(Protocol):
         return
 
     def check_vcov(self, settings: Settings) -> None:
-        """Raises an InputError for a --vcov that the family, or another setting, rules out."""
+        """Raises an InputError for a --vcov that the family doesn't take."""
         if settings.vcov and not self.takes_vcov:
             raise InputError(
                 f"--vcov is for linear models, and the family {self.name} doesn't take it. Leave "

@@ -241,7 +241,7 @@ class ModelPosterior:
     @property
     def keeps_sample(self) -> bool:
         """Whether the run stored a weighted sample of models, in place of fitting more later."""
-        averages = None if self.problem.likelihood.least_squares else self.estimate.averages(0)
+        averages = None if self.problem.weighed_by_least_squares else self.estimate.averages(0)
         return isinstance(averages, DrawnAverages) and len(averages.weight_variance) > 0
 
     def kept_sample(self, purpose: str) -> ModelSample:
@@ -252,7 +252,8 @@ class ModelPosterior:
     def can_enumerate(self, seconds: float) -> bool:
         """Whether all the models can be fitted in so many nominal seconds."""
         space = self.problem.space
-        if self.keeps_sample or not self.has_all_columns or space.count > 2**31:
+        sample_only = self.keeps_sample and not self.problem.likelihood.least_squares
+        if sample_only or not self.has_all_columns or space.count > 2**31:
             return False
         widest = np.sort(self.problem.widths)[::-1][: space.max_size].sum()
         return bool(space.count * self.fitter.marginal.fit_seconds(widest / 2) <= seconds)
@@ -276,6 +277,8 @@ class ModelPosterior:
     def own_draws(self, purpose: str) -> Models:
         """The run's draws, of which the first few stand for all. Release 0.1.0 kept none."""
         pair = self.require_pair(purpose)
+        if self.keeps_sample:
+            return self.new_draws(_DRAWS, purpose)
         if not self.sampled:
             return self.estimate.kept_draws(pair)
         if self.averaged and isinstance(averages := self.estimate.averages(pair), DrawnAverages):

@@ -121,6 +121,11 @@ class Problem:
         """The dilution that all the model priors share, if they have one."""
         return self.model_priors[0].dilution
 
+    @cached_property
+    def weighed_by_least_squares(self) -> bool:
+        """Whether the least-squares kernels serve it: see `is_weighed_by_least_squares`."""
+        return is_weighed_by_least_squares(self.regression, self.likelihood, bool(self.dilution))
+
     def normalised(
         self, sums: Sequence[PriorSums] = (), max_listed: int = MAX_LISTED_MODELS
     ) -> tuple["Problem", np.ndarray]:
@@ -142,7 +147,8 @@ class Problem:
     def restricted_to(self, columns: np.ndarray) -> "Problem":
         """The problem with only these candidate columns' data: see `Regression.restricted_to`."""
         regression = self.regression.restricted_to(columns)
-        dilution = self.dilution and replace(self.dilution, columns=regression)
+        of_rows = self.likelihood.of_rows(regression)
+        dilution = self.dilution and replace(self.dilution, columns=of_rows)
         model_priors = tuple(replace(each, dilution=dilution) for each in self.model_priors)
         return replace(self, regression=regression, model_priors=model_priors)
 
@@ -194,6 +200,17 @@ def auto_model_prior(
     """The name of the model prior that `auto` stands for, or None if a stored result can't say."""
     m = likelihood.limiting_sample_size(regression)
     return None if m is None else automatic_model_prior(len(widths), int(widths.sum()), m)
+
+
+def is_weighed_by_least_squares(
+    regression: Regression, likelihood: Likelihood, diluted: bool
+) -> bool:
+    """Whether one fit to the Regression gives both a model's Bayes factor and any dilution factor.
+
+    The determinant is the product of that fit's pivots only if the Regression is the rows' own.
+    """
+    stands_in = likelihood.of_rows(regression) is not regression
+    return likelihood.least_squares and not (diluted and stands_in)
 
 
 def is_narrow(p: int, regression: Regression) -> bool:

@@ -1,8 +1,10 @@
 """--vcov against a jackknife that refits without each cluster, and the check of its default."""
 
+import json
 import warnings
 from functools import partial
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,11 +14,19 @@ import clusterbf as cbf
 from clusterbf.design.arrays import design_from_arrays
 from clusterbf.families.gaussian.vcov.diagnostic import p_value, variance_ratios
 from clusterbf.families.gaussian.vcov.jackknife import Jackknife
+from clusterbf.families.registry import marginal_likelihood_of
+from clusterbf.models import Models
 from clusterbf.problem.reduction import reduce_dense
 from clusterbf.problem.within_transformation import absorb_effects
 from clusterbf.sklearn import BMARegressor
+from tests.backends.conftest import lab, slurm, slurm_daemons
+from tests.backends.harness import CLUSTERBF, mpiexec
 from tests.benchmarks import vcov as simulation
+from tests.builders import reloaded
 from tests.closeness import assert_allclose
+from tests.comparing import assert_within_errors
+
+__all__ = ["lab", "slurm", "slurm_daemons"]
 
 G_PRIOR = 50
 fit = partial(cbf.fit, quiet=True)
@@ -101,6 +111,120 @@ def test_the_posterior_is_that_of_the_refitted_jackknife(data, vcov, options):
         total = w @ (data.y - np.average(data.y, weights=w)) ** 2
         assert_allclose(result.r_squared, 1 - w @ residuals**2 / total, rtol=1e-9)
     assert result.fitted().notna().all()
+
+
+DILUTED = {"vcov": "cluster(state)", "prior": f"g({G_PRIOR})", "dilution": 1.5}
+
+
+def diluted_oracle(data, terms, odds=1.0):
+    """With x in every model, and these prior odds for each term, which is a tuple of columns."""
+    columns = ["x", *(column for term in terms for column in term)]
+    fits = oracle(*refitted(data, columns, DILUTED["vcov"]))
+    fixed, both = np.column_stack([np.ones(len(data)), data.x]), data[columns].to_numpy()
+    residuals = both - fixed @ np.linalg.lstsq(fixed, both, rcond=None)[0]
+
+    def positions(*some):
+        return [columns.index(column) for term in some for column in term]
+
+    def det(*some):
+        return np.linalg.det(residuals[:, positions(*some)].T @ residuals[:, positions(*some)])
+
+    models = [each for size in range(len(terms) + 1) for each in combinations(terms, size)]
+    held = np.array([[term in model for term in terms] for model in models])
+    prior = np.array([det(*model) / np.prod([det(term) for term in model]) for model in models])
+    prior = prior ** DILUTED["dilution"] * odds ** held.sum(axis=1)
+    prior /= prior.sum()
+    logs, means = map(np.array, zip(*(fits[*positions(*each)] for each in models), strict=True))
+    weights = prior * np.exp(logs)
+    probability = weights / weights.sum()
+    return SimpleNamespace(
+        held=held,
+        probability=probability,
+        inclusion=probability @ held,
+        prior_inclusion=prior @ held,
+        log_normalizer=np.log(weights.sum()),
+        mean=pd.Series(probability @ means, columns),
+    )
+
+
+@pytest.fixture
+def correlated(data):
+    """The formula, the data and the terms. One term has two columns, and d is close to a."""
+    data["d"], data["e"] = data.a + np.random.default_rng(2).normal(size=len(data)), data.w
+    return "y ~ a + group(b, c) + d + e", data, [("a",), ("b", "c"), ("d",), ("e",)]
+
+
+def test_dilution_takes_the_rows_correlations(correlated, tmp_path):
+    formula, data, terms = correlated
+    result = fit(formula, data, always="x", model_prior="uniform", tolerance=0.01, **DILUTED)
+    true = diluted_oracle(data, terms)
+    for found in result, reloaded(result, tmp_path):
+        assert_allclose(found.inclusion, true.inclusion, rtol=1e-8)
+        assert_allclose(found.prior_inclusion, true.prior_inclusion, rtol=1e-8)
+        assert_allclose(found.log_normalizer, true.log_normalizer, atol=1e-8)
+        assert_allclose(found.top_models.probability, np.sort(true.probability)[::-1], rtol=1e-8)
+        assert_allclose(found.coefficients["mean"].iloc[1:], true.mean, rtol=1e-5)
+        held = true.held
+        only = true.probability[(held == [1, 0, 1, 0]).all(axis=1)].item()
+        assert_allclose(found.probability("a + d"), only, rtol=1e-8)
+        assert_allclose(found.any_of("a + d"), true.probability @ (held[:, 0] | held[:, 2]), 1e-5)
+        assert_allclose(found.draws(4000).coefficients.a.mean(), true.mean.a, atol=0.02)
+        other, sparse = found.under(model_prior="bernoulli(0.2)"), diluted_oracle(data, terms, 0.25)
+        assert_allclose(other.inclusion, sparse.inclusion, rtol=1e-8)
+        assert_allclose(other.log_normalizer, sparse.log_normalizer, atol=1e-8)
+
+
+def test_the_sampler_and_its_neighbours_take_that_dilution(correlated, tmp_path):
+    formula, data, terms = correlated
+    options = {"model_prior": "uniform", "method": "sample", "precision": 0.01}
+    found = reloaded(fit(formula, data, always="x", **options, **DILUTED), tmp_path)
+    true = diluted_oracle(data, terms)
+    assert_within_errors(found, true)
+    assert_allclose(found.coefficients["mean"].iloc[1:], true.mean, atol=0.01)
+    marginal, models = marginal_likelihood_of(found.problem), Models.from_flags(true.held)
+    estimates = [marginal.inclusion_from(0, models[[i]]) for i in range(len(models))]
+    assert_allclose(true.probability @ estimates, true.inclusion, rtol=1e-5)
+
+
+def test_dilution_rules_out_dependent_columns(data):
+    run = partial(fit, "y ~ x + a + I(x + a) + I(2*a)", data, **DILUTED)
+    exact = run()
+    assert len(exact.top_models) == 1 + 4 + 5
+    assert_within_errors(run(method="sample", precision=0.01), exact)
+
+
+@pytest.mark.slow
+def test_dilution_over_500_columns(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1100, 510)) + rng.normal(size=(1100, 1))
+    y = X[:, 0] + X[:, 1] + rng.normal(size=1100)
+    options = DILUTED | {"vcov": "hetero", "max_size": 2, "model_prior": "uniform"}
+    result = reloaded(cbf.fit_arrays(X, y, quiet=True, **options), tmp_path)
+    factors = (1 - np.corrcoef(X.T)[np.triu_indices(510, 1)] ** 2) ** DILUTED["dilution"]
+    best = result.top_models.iloc[0]
+    log_prior = np.log(factors[0] / (1 + 510 + factors.sum()))
+    assert best.terms == result.terms[:2]
+    assert_allclose(result.log_normalizer, best.log_bayes_factor + log_prior, atol=1e-6)
+    assert_allclose(result.probability(best.terms), 1, atol=1e-6)
+    assert_allclose(result.predict(X)["mean"], X[:, 0] + X[:, 1], atol=1)
+    assert_allclose(result.draws(100).coefficients.iloc[:, 1:3].mean(), 1, atol=0.15)
+
+
+@pytest.mark.cluster
+def test_mpi_and_slurm_give_the_answer_of_threads(correlated, lab, slurm):
+    formula, data, _ = correlated
+    data.to_csv(lab.data, index=False)
+    asked = lab.data, f"--formula={formula}", "--vcov=cluster(state)", "--dilution=1"
+    asked += "--chunk-bits=1", "--json"
+    (true,) = json.loads(lab.start(*CLUSTERBF, "run", *asked).output())["posteriors"]
+    for command in (
+        [*mpiexec(2), *CLUSTERBF, "run", *asked, "--backend=mpi"],
+        [*slurm.inside, *CLUSTERBF, "submit", *asked, "--out", lab.out, "--shards=2", "--wait"],
+    ):
+        (found,) = json.loads(lab.start(*command).output())["posteriors"]
+        assert found["inclusion"] == pytest.approx(true["inclusion"], abs=1e-12)
+        assert [each["terms"] for each in found["top"]] == [each["terms"] for each in true["top"]]
+        assert found["coefficients"]["a"] == pytest.approx(true["coefficients"]["a"], abs=1e-9)
 
 
 def test_sds_are_the_jackknifes_times_students_factor(data):
@@ -189,7 +313,6 @@ def test_a_column_needs_four_clusters(absorb, treated):
         ("y ~ a + I(x == max(x))", {"vcov": "hetero"}, "leverage 1"),
         ("y ~ a + b + c", {"vcov": "cluster(year)"}, "at least 6 clusters for 3 columns"),
         ("y ~ a", {"vcov": "hetero", "prior": "tess1"}, "effective sample sizes"),
-        ("y ~ a", {"vcov": "hetero", "dilution": 1}, "--dilution can't go"),
         ("year ~ a", {"vcov": "hetero", "family": "poisson"}, "family poisson"),
         ("y ~ a", {"vcov": "robust"}, "iid, hetero or cluster"),
         ("y ~ a", {"vcov": "cluster(state + year)"}, "takes one column"),

@@ -14,7 +14,7 @@ class CappedEngine(Engine):
     name = CappedEnumeration.engine
 
     def supports(self, problem: Problem) -> bool:
-        return problem.method == "exact" and problem.likelihood.least_squares
+        return problem.method == "exact" and problem.weighed_by_least_squares
 
     def seconds(self, problem: Problem) -> float:
         return nominal_seconds(problem)

@@ -20,7 +20,7 @@ class FullEngine(Engine):
 
     def supports(self, problem: Problem) -> bool:
         narrow = is_narrow(problem.p, problem.regression)
-        return problem.method == "exact" and problem.likelihood.least_squares and narrow
+        return problem.method == "exact" and problem.weighed_by_least_squares and narrow
 
     def seconds(self, problem: Problem) -> float:
         """A size cap makes the blocks small, and heredity leaves fewer terms to choose from."""

@@ -1,4 +1,4 @@
-"""Enumeration by a separate fit of each model, for families that least squares does not serve."""
+"""Enumeration by a separate fit of each model, where the least-squares kernels don't serve."""
 
 from clusterbf._util.hdf import Nested
 from clusterbf._util.messages import Say
@@ -13,7 +13,7 @@ class GenericEngine(Engine):
     name = GenericEnumeration.engine
 
     def supports(self, problem: Problem) -> bool:
-        return problem.method == "exact" and not problem.likelihood.least_squares
+        return problem.method == "exact" and not problem.weighed_by_least_squares
 
     def seconds(self, problem: Problem) -> float:
         return nominal_seconds(problem)

@@ -36,7 +36,8 @@ class GenericEnumerator(Enumerator[GenericPlan]):
             if stop[0]:
                 return None
             own = slice(not branch.own, None)
-            by_channel = np.array([by_prior[prior.name] for prior in plan.channels.priors])
+            flat = Evidence(*np.zeros((3, len(terms))))  # For the channels of a dilution's total.
+            by_channel = np.array([by_prior.get(each.name, flat) for each in plan.channels.priors])
             fits = Evidence(*by_channel[..., own].swapaxes(0, 1))
             parts.append(self._sum_models(Models(np.sort(terms[own], axis=1)), fits, hint, rng))
             if len(parts) > _PARTS_AT_ONCE:
@@ -52,6 +53,8 @@ class GenericEnumerator(Enumerator[GenericPlan]):
         logs = fits.log_bayes_factor + [
             models.sum(odds) if odds.any() else 0 * sizes for odds in log_odds
         ]
+        if dilution := self.plan.problem.dilution:
+            logs += dilution.log_factor(models)
         if len(models):
             present, firsts = np.unique(sizes, return_index=True)
             part.scale[:, present] = np.maximum.reduceat(logs, firsts, axis=1)

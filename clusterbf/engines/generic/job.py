@@ -45,7 +45,8 @@ class GenericEnumeration(Enumeration[GenericPlan]):
     def result(
         self, problem: Problem, record: EnumerationRecord, total: PartialSums, shift: np.ndarray
     ) -> Result:
-        """The working regression's columns answer no question, so a large one keeps none."""
+        """A large regression keeps no columns if it only steered the family's own fits."""
         chunked = ChunkedRecord(**vars(record), chunks=self.plan.chunks)
-        problem = problem.restricted_to(np.zeros(0, int))
+        if not problem.likelihood.least_squares:
+            problem = problem.restricted_to(np.zeros(0, int))
         return Result(problem, GenericEstimate(problem, chunked))

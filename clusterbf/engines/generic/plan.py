@@ -14,6 +14,8 @@ from clusterbf.problem.problem import Problem
 SAMPLE_SIZE = 2**14
 """The models that are sampled without replacement, for the coefficients."""
 _MAX_CHUNKS = 2**15
+_DILUTE = 5e-6
+"""Nominal seconds on one core, for a model's dilution factor."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,4 +68,4 @@ def nominal_seconds(problem: Problem) -> float:
 def _model_seconds(problem: Problem, sizes: np.ndarray) -> np.ndarray:
     """The cost of fitting a model of each size under every prior."""
     each = marginal_likelihood_of(problem).fit_seconds(sizes * problem.widths.mean())
-    return each * len(problem.priors)
+    return each * len(problem.priors) + _DILUTE * bool(problem.dilution)

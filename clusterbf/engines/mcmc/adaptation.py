@@ -258,7 +258,7 @@ def _adapt_length(
 
 def _warm_up_scans(problem: Problem, number: int, scan_seconds: float) -> int:
     """For round 1 or 2, within a tenth of the budget. Fewer if each move takes an iterative fit."""
-    usual = ((64, 512) if problem.likelihood.least_squares else (16, 192))[number - 1]
+    usual = ((64, 512) if problem.weighed_by_least_squares else (16, 192))[number - 1]
     affordable = int(budget_seconds(problem) / 10 / CHAINS / scan_seconds)
     return max(min(usual, affordable), _FEWEST_SCANS)
 

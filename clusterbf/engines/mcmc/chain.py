@@ -179,7 +179,7 @@ class Chain:
         capacity = self._tables.capacity
         self._state = _empty_state(target.data, self._packed, capacity)
         self._python_stage = None
-        if not self.problem.likelihood.least_squares:
+        if not self.problem.weighed_by_least_squares:
             stage = target.marginal.move_stage(target.prior, target.data.term_keys, capacity)
             if stage is None:
                 self._python_stage = PythonStage(target.marginal, target.prior, self._state)

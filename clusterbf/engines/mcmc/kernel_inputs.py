@@ -49,14 +49,15 @@ class Target:
             return self._by_capacity[capacity]
 
     def _new_tables(self, capacity: int) -> PriorTables:
-        prior, least_squares = self.prior, self.problem.likelihood.least_squares
+        prior, least_squares = self.prior, self.problem.weighed_by_least_squares
         ranks = range(1 + least_squares * min(capacity, self.problem.residual_df))
         self._by_rank += [
             fit_table(prior.hyperprior(k), least_q(self.problem), 1, not prior.uses_effective_size)
             for k in ranks[len(self._by_rank) :]
         ]
         bins, axis, series = joined(self._by_rank[: len(ranks)])
-        by_size, dilution = self.model_prior.by_size, self.model_prior.dilution
+        by_size = self.model_prior.by_size
+        dilution = self.model_prior.dilution if least_squares else None  # Else the stage adds it.
         sizes, allowed = np.arange(len(by_size)), np.flatnonzero(np.isfinite(by_size))
         above = np.minimum(np.searchsorted(allowed, sizes), len(allowed) - 1)
         steps = np.minimum(*(np.abs(allowed[near] - sizes) for near in (above, above - 1)))

@@ -1,7 +1,8 @@
 """A C callback by which the compiled chain gets Bayes factors from a family written in Python.
 
 It serves any family that has no compiled `move_stage`. Each call takes the interpreter's lock, so
-the threads of one process don't run such chains in parallel.
+the threads of one process don't run such chains in parallel. As in the kernel's own fits, log B
+includes the log of any dilution factor.
 """
 
 import ctypes
@@ -18,6 +19,8 @@ from clusterbf.priors.coefficients import Prior
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 4)
 """Of a stage: the addresses of its record and of the chain's state, and the move's two ends."""
 _CACHED_MODELS = 2**16
+_DEPENDENCE_PENALTY = 1e9
+"""For each dependent column, in place of a dilution factor of 0, so that a search can leave."""
 
 
 class PythonStage:
@@ -54,7 +57,11 @@ class PythonStage:
 
     def _fit(self, terms: tuple[int, ...]) -> float:
         """log B. The fit's nominal cost is added to the chain's count of work."""
-        marginal = self._marginal
-        seconds = marginal.fit_seconds(marginal.problem.widths[list(terms)].sum())
-        self._state.values[arrays.NANOSECONDS] += 1e9 * seconds
-        return float(marginal.fit(self._prior, Models.of([terms])).log_bayes_factor[0])
+        marginal, problem, model = self._marginal, self._marginal.problem, Models.of([terms])
+        columns = problem.widths[list(terms)].sum()
+        self._state.values[arrays.NANOSECONDS] += 1e9 * marginal.fit_seconds(columns)
+        log_b, _, rank = marginal.fit(self._prior, model)
+        if problem.dilution:
+            least = -_DEPENDENCE_PENALTY * np.maximum(columns - rank, 1)
+            log_b = log_b + np.maximum(problem.dilution.log_factor(model), least)
+        return float(log_b[0])

@@ -40,13 +40,6 @@ class Gaussian(Family):
     name, needs_rows = "gaussian", False
     takes_vcov = True
 
-    def check_vcov(self, settings: Settings) -> None:
-        if settings.dilution and settings.vcov not in (None, "iid"):
-            raise InputError(
-                f"--dilution can't go with --vcov {settings.vcov}. Use --exclusive to keep "
-                "near-duplicates apart."
-            )
-
     def working_problem(
         self, design: Design, settings: Settings, reduce: Callable[[Design], Reduction]
     ) -> WorkingProblem:
@@ -81,17 +74,16 @@ def _check_errors(design: Design, regression: Regression, settings: Settings) ->
         f"multiplies the variance of the coefficient of {found.column} by {found.ratio:,.1f}, "
         "which is beyond chance (p < 0.001)"
     )
-    without = " without --dilution" * bool(settings.dilution)
     if not absorbed:
         return (
             f"HETEROSKEDASTIC. Allowing for unequal error variances {effect}, so the evidence may "
-            f"be overstated. Use --vcov hetero{without}, or --vcov iid to keep equal variances."
+            "be overstated. Use --vcov hetero, or --vcov iid to keep equal variances."
         )
     factor = absorbed.names[0]
     column = factor if len(absorbed.factors[0]) == 1 else "COLUMN"
     raise InputError(
         f"Clustering the errors by {factor} {effect}. Taking them as independent would overstate "
-        f'the evidence. Give --vcov "cluster({column})"{without}, or --vcov iid to do so anyway.'
+        f'the evidence. Give --vcov "cluster({column})", or --vcov iid to do so anyway.'
     )
 
 

@@ -1,7 +1,8 @@
 """The scores and moments of a linear model's neighbours, from add-one and drop-one updates.
 
 The model prior is updated too. Its log is a sum over the size and the terms, and under dilution a
-multiple of log det(VᵀV), which an added term changes by log det S.
+multiple of log det(VᵀV), which an added term changes by log det S. Where the dilution takes other
+columns than the fits do, each neighbour's prior is computed afresh.
 """
 
 from collections.abc import Iterator
@@ -138,7 +139,11 @@ class GaussianNeighbours(Neighbours):
         possible = ~held & self._may_add(bases, allowed) & (log_prior > -np.inf)[:, None]
         possible &= new_columns <= self.column_limit
         added = log_prior[:, None] + self.model_prior.log_odds[self.terms]
-        if dilution:
+        if not problem.weighed_by_least_squares:
+            base, place = possible.nonzero()
+            models = edited(bases[base], add=self.terms[place])
+            added[possible] = self.model_prior.log_probability(models)
+        elif dilution:
             with np.errstate(all="ignore"):
                 log_det = np.add.reduceat(np.log(larger.pivots), updates.layout.starts, axis=1)
             added += dilution.power * log_det + dilution.log_odds[self.terms]
@@ -185,13 +190,16 @@ class GaussianNeighbours(Neighbours):
         scores = interpolation.log_bayes_factor(
             self.prior, rank, fits.q[base] + np.where(inaccurate, 0, gain), effective
         )
-        scores += (
+        log_prior = (
             self._by_size(bases.sizes - 1)[base]
             + log_weight[base]
             - self.model_prior.log_odds[term]
         )
-        if dilution:
-            scores += dilution.power * np.where(inaccurate, 0, log_det) - dilution.log_odds[term]
+        if not problem.weighed_by_least_squares:
+            log_prior = self.model_prior.log_probability(edited(bases[base], term))
+        elif dilution:
+            log_prior += dilution.power * np.where(inaccurate, 0, log_det) - dilution.log_odds[term]
+        scores += log_prior
         if len(margins := np.flatnonzero(np.isin(term, problem.space.mains))):
             orphaning = ~problem.space.allows(edited(bases[base[margins]], term[margins]))
             scores[margins[orphaning]] = -np.inf

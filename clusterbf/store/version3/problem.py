@@ -90,7 +90,9 @@ def unpack_problem(stored: Nested) -> Problem:
         unidentified=reduced["unidentified"].astype(bool),
         held=reduced.get("held"),
     )
-    dilution = _unpack_dilution(stored, regression) if "dilution" in stored else None
+    likelihood = _unpack_likelihood(stored.get("likelihood", {}))
+    of_rows = likelihood.of_rows(regression)
+    dilution = _unpack_dilution(stored, of_rows) if "dilution" in stored else None
     return Problem(
         **members_of(stored, _PROBLEM),
         coding=unpack_coding(stored["coding"]),
@@ -107,7 +109,7 @@ def unpack_problem(stored: Nested) -> Problem:
         ),
         average=bool(stored["average"]),
         exact_averages=bool(stored["exact_averages"]),
-        likelihood=_unpack_likelihood(stored.get("likelihood", {})),
+        likelihood=likelihood,
     )
 
 

@@ -28,7 +28,7 @@ from clusterbf.problem.rank import order_free_thresholds
 from clusterbf.problem.reduction import Reduction
 from clusterbf.problem.regression import Regression
 
-_OF_ROWS = "n", "k0", "lengths", "factor", "fixed_fit", "fixed_root"
+_OF_ROWS = "n", "k0", "lengths", "factor", "thresholds", "fixed_fit", "fixed_root"
 _STORED = "vcov", "clusters", "row_count", "noise_scale", "shift"
 _MIN_PIVOT = 1e-6
 """Of S, as a share of its row's length. Below it, Σ is singular but for rounding."""
