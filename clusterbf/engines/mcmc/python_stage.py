@@ -7,7 +7,6 @@ includes the log of any dilution factor.
 
 import ctypes
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -19,6 +18,9 @@ from clusterbf.priors.coefficients import Prior
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 4)
 """Of a stage: the addresses of its record and of the chain's state, and the move's two ends."""
 _CACHED_MODELS = 2**16
+_MOVE_SECONDS, _CALL_SECONDS = 2e-6, 4e-4
+"""Nominal: Python's overhead for a move, and for a call of the family's `fit`."""
+_MOST_AHEAD = 32
 _DEPENDENCE_PENALTY = 1e9
 """For each dependent column, in place of a dilution factor of 0, so that a search can leave."""
 
@@ -35,7 +37,7 @@ class PythonStage:
     ) -> None:
         self.error: BaseException | None = None
         self._marginal, self._prior, self._state = marginal, prior, state
-        self._cached_fit = lru_cache(_CACHED_MODELS)(self._fit)
+        self._known: dict[frozenset[int], float] = {}
 
     def move_stage(self) -> MoveStage:
         callback = _SIGNATURE(self._log_b_after_move)
@@ -44,10 +46,12 @@ class PythonStage:
     def _log_b_after_move(self, _record: int, _chain: int, first: int, last: int) -> float:
         state, log_b = self._state, math.nan
         try:
-            model = state.terms[: state.counts[arrays.SIZE]]
-            log_b = self._cached_fit(
-                tuple(np.setxor1d(model, state.move_terms[first:last]).tolist())
-            )
+            model = frozenset(state.terms[: state.counts[arrays.SIZE]].tolist())
+            moved = model.symmetric_difference(state.move_terms[first:last].tolist())
+            if moved not in self._known:
+                self._fit([moved, *self._ahead(model, last)])
+            log_b = self._known[moved]
+            state.values[arrays.NANOSECONDS] += 1e9 * _MOVE_SECONDS
         except BaseException as error:
             self.error = error
         if log_b < math.inf:
@@ -55,13 +59,25 @@ class PythonStage:
         state.counts[arrays.FAULT] = arrays.FIT_FAILED
         return -math.inf
 
-    def _fit(self, terms: tuple[int, ...]) -> float:
-        """log B. The fit's nominal cost is added to the chain's count of work."""
-        marginal, problem, model = self._marginal, self._marginal.problem, Models.of([terms])
-        columns = problem.widths[list(terms)].sum()
-        self._state.values[arrays.NANOSECONDS] += 1e9 * marginal.fit_seconds(columns)
-        log_b, _, rank = marginal.fit(self._prior, model)
+    def _ahead(self, model: frozenset[int], start: int) -> list[frozenset[int]]:
+        """The scan's next flips of one term: as many as cost no more to fit than the call does."""
+        problem = self._marginal.problem
+        seconds = self._marginal.fit_seconds(problem.widths[list(model)].sum() + 1)
+        count = int(_CALL_SECONDS / max(float(seconds), _CALL_SECONDS / _MOST_AHEAD))
+        flips = (model ^ {term} for term in self._state.move_terms[start : start + count].tolist())
+        return [each for each in flips if each not in self._known]
+
+    def _fit(self, sets: list[frozenset[int]]) -> None:
+        """Caches log B of the first model and of the allowed ones, and counts the nominal cost."""
+        marginal, problem = self._marginal, self._marginal.problem
+        models = Models.of([sorted(each) for each in sets])
+        models = models[np.append(True, problem.space.allows(models)[1:])]
+        columns, (log_b, _, rank) = models.sum(problem.widths), marginal.fit(self._prior, models)
         if problem.dilution:
             least = -_DEPENDENCE_PENALTY * np.maximum(columns - rank, 1)
-            log_b = log_b + np.maximum(problem.dilution.log_factor(model), least)
-        return float(log_b[0])
+            log_b = log_b + np.maximum(problem.dilution.log_factor(models), least)
+        if len(self._known) > _CACHED_MODELS:
+            self._known.clear()
+        self._known.update(zip(map(frozenset, models), map(float, log_b), strict=False))
+        seconds = _CALL_SECONDS + marginal.fit_seconds(columns).sum()
+        self._state.values[arrays.NANOSECONDS] += 1e9 * seconds
