@@ -141,7 +141,7 @@ def compare_models(
     wanted = names_in(
         list(formulas.values()), variables.always, variables.absorb, variables.weights
     )
-    table = read_table(data, reading, wanted=wanted | {clusters.strip("`")} - {""})
+    table = read_table(data, reading, wanted=wanted | {clusters} - {""})
     parsed, positions = _common_rows(formulas, table, variables, reading, clusters)
     table = table.iloc[positions]
     if not (weights is None or isinstance(weights, str)):

@@ -144,9 +144,9 @@ def _vcov(name: str, value: Any) -> str:
 
 
 def cluster_column(vcov: str | None) -> str:
-    """The COLUMN of --vcov cluster(COLUMN), as it was written, or else ""."""
+    """The COLUMN of --vcov cluster(COLUMN), without any backticks, or else ""."""
     found = re.fullmatch(r"(?is)cluster\s*\((.*)\)", vcov or "")
-    return found[1].strip() if found else ""
+    return found[1].strip().strip("`") if found else ""
 
 
 @dataclass(frozen=True)

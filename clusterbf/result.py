@@ -351,7 +351,7 @@ class Result:
         """
         self.view.require_averages("R² and fitted values")
         if (found := self.view.r_squared) is None:
-            raise InputError(f"R² is for linear models. For a {self.family} fit, see score(data).")
+            raise InputError(f"R² is for linear models, and not for a {self.family} fit.")
         return found
 
     def ratios(self, level: float = 0.95, *, per: Per = None) -> pd.DataFrame:
@@ -370,7 +370,8 @@ class Result:
         pandas.DataFrame
             ``ratio`` is exp(mean) over all models. ``ratio_given_inclusion``, ``lower`` and
             ``upper`` are the median and the interval where the term is in. ``inclusion`` is its
-            probability, and ``per`` the rise, if one was asked for.
+            probability, and ``per`` the rise, if one was asked for. An ``always`` column that the
+            data don't identify has NaN.
         """
         return self.view.conditional.ratios(tail_probability(level), per)
 
@@ -729,7 +730,8 @@ class Result:
         new : DataFrame, array or path
             The rows, with any strata and offsets. Each keeps its values for the whole time.
         times : array-like, optional
-            When to evaluate the curves. By default they are the event times.
+            When to evaluate the curves. By default they are the event times, thinned if there are
+            many, and a curve is then NaN after the end of follow-up in its stratum.
         **reading
             How to read a file, as in `predict`.
 

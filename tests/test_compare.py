@@ -5,7 +5,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import clusterbf as cbf
-from tests.builders import contrasts, table, table_oracle
+from tests.builders import contrasts, outcome_table, table, table_oracle
 from tests.closeness import assert_allclose
 from tests.oracle import Oracle
 
@@ -71,3 +71,11 @@ def test_a_model_above_the_default_cap_on_size():
 def test_bad_input(models, options, cause):
     with pytest.raises(cbf.InputError, match=cause):
         cbf.compare_models(models, table(), **options)
+
+
+@pytest.mark.parametrize("vcov", [None, "hetero"])
+def test_linear_probability_models(vcov):
+    data, models = outcome_table(200, [1.5, 0]), ["y ~ x0", "y ~ x1"]
+    assert (
+        cbf.compare_models(models, data, family="gaussian", vcov=vcov)["probability"].iloc[0] > 0.99
+    )

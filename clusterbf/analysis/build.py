@@ -119,7 +119,6 @@ def _assemble(
     )
     model_priors = _model_priors(working, candidates, space, settings)
     top = _top(settings.top, space.count, len(priors) * len(model_priors))
-    family_named(settings.family).check_priors(priors)
     for prior in priors:
         likelihood.check_prior(prior)
     exact_averages, tolerance = False, 0.0  # Only the least-squares kernels have these.

@@ -74,7 +74,7 @@ def prepare(
     def read_design() -> tuple[Design, Mapping[str, Any]]:
         wanted = names_in(variables.formula, variables.always, variables.absorb, variables.weights)
         if clusters := cluster_column(settings.vcov):
-            wanted.add(clusters.strip("`"))
+            wanted.add(clusters)
         table = read_table(data, reading, wanted=wanted)
         design = build_design(
             variables.formula,

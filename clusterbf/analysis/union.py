@@ -6,6 +6,7 @@ import numpy as np
 
 from clusterbf.design.arrays import design_from_arrays
 from clusterbf.design.design import Design
+from clusterbf.design.response import ResponseReader
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reduction import candidate_names
 
@@ -40,6 +41,7 @@ class ColumnUnion:
             weights=common.weights,
             intercept=common.intercept,
             missing=("none",),
+            reader=ResponseReader(),
         )
         coding = replace(design.coding, absorbed=common.coding.absorbed)
         return replace(design, coding=coding, levels=common.levels, clusters=common.clusters)

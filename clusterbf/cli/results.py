@@ -49,7 +49,7 @@ def predict(
     ] = "average",
     level: Annotated[float, typer.Option(metavar="P", help="The intervals' probability.")] = 0.95,
     scale: Annotated[
-        str, typer.Option(metavar="response|link", help="Of a binomial or Poisson prediction.")
+        str, typer.Option(metavar="response|link", help="In a family that has a link.")
     ] = "response",
     intervals: Annotated[bool, typer.Option(help="They can cost a pass over the models.")] = True,
     weights: Annotated[
@@ -58,6 +58,10 @@ def predict(
     score: Annotated[
         bool, typer.Option("--score", help="Add each response's log predictive density.")
     ] = False,
+    time: Annotated[
+        list[float] | None,
+        typer.Option(metavar="T", help="Cox regression: add the chance of surviving this time."),
+    ] = None,
     draws: Annotated[int, typer.Option(metavar="N", help="Draws behind the intervals.")] = 4000,
     seed: Annotated[int, typer.Option(metavar="N", help="Of the draws.")] = 0,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Threads for the draws.")] = None,
@@ -76,6 +80,9 @@ def predict(
         )
         if score:
             table["log_density"] = result.score(new, model=model, **given)
+        if time:
+            curves = result.survival(new, time, **reading)
+            table = table.assign(**{f"survival_{at:g}": curve for at, curve in curves.items()})
     table.to_csv(sys.stdout, index=False, lineterminator="\n")
     empty, outside = table["mean"].isna(), table["outside_span"]
     no_sd, incomplete = table["sd"].isna() & ~empty, empty & ~outside

@@ -130,7 +130,7 @@ def as_table(
 ) -> tuple[pd.DataFrame, np.ndarray | None, list[tuple[str, ...]]]:
     """`X` and the ids as one table, `X` as a matrix if that takes no copy, and the factors."""
     ids = names_in(absorb) if isinstance(absorb, str) else set()
-    table, matrix = _table(X, names, ColumnNames(ids | {clusters.strip("`")} - {""}))
+    table, matrix = _table(X, names, ColumnNames(ids | {clusters} - {""}))
     check_distinct(ColumnNames.of(table))
     if isinstance(absorb, str):
         absorbing, matrix = parse_factors([absorb], ColumnNames.of(table)), None

@@ -19,7 +19,15 @@ from clusterbf._util.checks import whole
 from clusterbf.errors import InputError
 from clusterbf.export import rounded
 from clusterbf.export.tables import as_text, deliver, destination, flatten
-from clusterbf.plots import across, densities, diagnostics, estimates, priors, probabilities, terms
+from clusterbf.plots import (
+    across,
+    calibration_plot,
+    densities,
+    diagnostics,
+    estimates,
+    priors,
+    terms,
+)
 from clusterbf.plots.canvas import shorten
 from clusterbf.posterior import tables
 from clusterbf.posterior.view import MANY_TERMS, View
@@ -307,7 +315,7 @@ def _residuals(result: Result, data: Any, reading: dict[str, Any]) -> Iterator[B
         return
     if binned:
         try:
-            yield _figure("Calibration plot", probabilities.draw, result, rows=rows)
+            yield _figure("Calibration plot", calibration_plot.draw, result, rows=rows)
         except InputError as error:
             yield Block("paragraph", str(error))
         return

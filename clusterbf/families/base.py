@@ -10,7 +10,7 @@ Nothing outside a family's folder asks which family it is. A family supplies fou
 The first and the last have defaults. `tests/families/known_variance.py` is a whole small family.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 from clusterbf._util.hdf import Nested
@@ -23,7 +23,6 @@ from clusterbf.options import Settings
 from clusterbf.posterior.conditional import ConditionalPosterior
 from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.posterior.records import DrawnAverages
-from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.likelihood import Likelihood, WorkingProblem
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reduction import Reduction
@@ -49,10 +48,6 @@ class Family(Protocol):
         self, design: Design, settings: Settings, reduce: Callable[[Design], Reduction]
     ) -> WorkingProblem:
         """`reduce` takes a design to its QR factor. Unsuited settings raise an InputError."""
-
-    def check_priors(self, priors: Sequence[Prior]) -> None:
-        """Raises an InputError for a prior on the coefficients that has no meaning here."""
-        return
 
     def check_vcov(self, settings: Settings) -> None:
         """Raises an InputError for a --vcov that the family doesn't take."""

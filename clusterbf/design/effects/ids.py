@@ -12,7 +12,7 @@ from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.design.formula.values import Factor
 from clusterbf.errors import InputError
 from clusterbf.io.cells import FLOAT_INTEGER_LIMIT, label
-from clusterbf.io.columns import find_column, matching_columns, quoted
+from clusterbf.io.columns import find_column, quoted
 from clusterbf.io.labelled import CodedText
 
 
@@ -25,9 +25,8 @@ def find_clusters(given: str, columns: Sequence[str]) -> list[str]:
     """The column that --vcov cluster(COLUMN) names, in a list that is empty if there is none."""
     if not given:
         return []
-    name = given if matching_columns(given, columns) else given.strip("`")
     try:
-        return [find_column(name, columns)]
+        return [find_column(given, columns)]
     except InputError as error:
         raise InputError(f"--vcov cluster(COLUMN) takes one column of ids. {error}") from None
 

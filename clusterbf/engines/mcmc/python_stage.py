@@ -78,6 +78,6 @@ class PythonStage:
             log_b = log_b + np.maximum(problem.dilution.log_factor(models), least)
         if len(self._known) > _CACHED_MODELS:
             self._known.clear()
-        self._known.update(zip(map(frozenset, models), map(float, log_b), strict=False))
+        self._known.update(zip(map(frozenset, models), map(float, log_b), strict=True))
         seconds = _CALL_SECONDS + marginal.fit_seconds(columns).sum()
         self._state.values[arrays.NANOSECONDS] += 1e9 * seconds

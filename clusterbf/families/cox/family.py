@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from clusterbf._util.hdf import Nested
-from clusterbf._util.messages import Say
 from clusterbf.design.design import Design
 from clusterbf.families.cox.likelihood import CoxLikelihood
 from clusterbf.families.cox.posterior import Baseline, CoxPosterior, CoxSample
@@ -26,12 +25,6 @@ class Cox(Glm):
     def response_reader(self) -> SurvivalReader:
         return SurvivalReader()
 
-    def compile(self, say: Say) -> None:
-        from clusterbf.families.cox import kernel
-        from clusterbf.kernel.common.loading import load_kernel
-
-        load_kernel(kernel, say)
-
     def at_null_model(
         self, design: Design, reduce: Callable[[Design], Reduction]
     ) -> WorkingProblem:
@@ -40,9 +33,9 @@ class Cox(Glm):
         return working_problem(design, reduce)
 
     def marginal_likelihood(self, problem: Problem) -> MarginalLikelihood:
-        from clusterbf.families.cox import baseline, kernel
+        from clusterbf.families.cox import baseline
 
-        return baseline.CoxMarginal(problem, kernel)
+        return baseline.CoxMarginal(problem, self.kernel)
 
     def conditional_posterior(self, view: ModelPosterior) -> CoxPosterior:
         return CoxPosterior(view)

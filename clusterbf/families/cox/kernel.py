@@ -12,8 +12,8 @@ counts the events whose risk sets end at j. The entry then expects pU events, an
 martingale residual: a row's events less those that its entries expect.
 
 The information is the sum of the risk sets' covariance matrices. Welford's recurrence gives it
-without cancellation, as Σ U p(1 − p) DDᵀ, where the *innovation* D is an entry's columns less
-their mean over the path above it. A tie adds one innovation: the mean in b less that in a.
+without cancellation, as Σ U p(1 − p) DDᵀ, where the *deviation* D is an entry's columns less
+their mean over the path above it. A tie adds one deviation: the mean in b less that in a.
 """
 
 import math
@@ -43,7 +43,7 @@ from clusterbf.kernel.glm.arrays import Workspace, as_vector, vector_length
 from clusterbf.kernel.glm.likelihood import ADVANCE, GRADIENT, LONGEST_STEP, VALUE
 from clusterbf.kernel.glm.linear_algebra import cross_products
 
-_NO_LEVEL = -1e300
+_NO_PEAK = -1e300
 """The largest η on an empty path."""
 
 
@@ -56,14 +56,14 @@ class Forest(NamedTuple):
     event: Reals2  # by row
     offset: Reals2  # by row: the null model's linear predictor
     ending: Reals2  # the events at the time whose risk set ends here
-    level: Reals2  # the largest η on the path
-    share: Reals2  # p, and before that exp(η − level)
-    rest: Reals2  # 1 − p, and before that exp(the parent's level − level)
-    total: Reals2  # S/exp(level), and before that the parent's
-    expected: Reals2  # U, and before that Q; for a tie, its innovation's weight
+    peak: Reals2  # the largest η on the path
+    share: Reals2  # p, and before that exp(η − peak)
+    rest: Reals2  # 1 − p, and before that exp(the parent's peak − peak)
+    total: Reals2  # S/exp(peak), and before that the parent's
+    expected: Reals2  # U, and before that Q; for a tie, its deviation's weight
     efron: Reals2  # where a risk set ends, Σ over l of b/((1 − l/d) a + (l/d) b)
-    weight: Reals2  # of the innovation
-    innovations: Reals2  # a vector every `len(weight)` + 1 rows
+    weight: Reals2  # of the deviation
+    deviations: Reals2  # a vector every `len(weight)` + 1 rows
 
 
 def new_record(rows: Any, room: int) -> Forest:
@@ -79,29 +79,29 @@ def new_record(rows: Any, room: int) -> Forest:
         event=as_vector(rows.event),
         offset=as_vector(rows.offset),
         ending=as_vector(ending),
-        level=in_lanes(length),
+        peak=in_lanes(length),
         share=in_lanes(length),
         rest=in_lanes(length),
         total=in_lanes(length),
         expected=in_lanes(length),
         efron=np.ones((length, WIDTH)),
         weight=in_lanes(length),
-        innovations=in_lanes(room * (length + 1)),
+        deviations=in_lanes(room * (length + 1)),
     )
 
 
 @inlined
 def _accumulate_hazards(forest: Forest, eta: np.ndarray) -> None:
-    """Sets `level`, `total`, `share` and `rest`."""
-    levels, shares, rests = flat(forest.level), flat(forest.share), flat(forest.rest)
+    """Sets `peak`, `total`, `share` and `rest`."""
+    peaks, shares, rests = flat(forest.peak), flat(forest.share), flat(forest.rest)
     etas, offsets, totals = flat(eta), flat(forest.offset), flat(forest.total)
     for run in forest.runs:
-        level = load(levels, run[2]) if run[2] >= 0 else _NO_LEVEL
+        peak = load(peaks, run[2]) if run[2] >= 0 else _NO_PEAK
         for j in range(run[0], run[1]):
             own = load(etas, load(forest.row, j)) + load(offsets, load(forest.row, j))
-            store(shares, j, own - level)
-            level = where(own > level, own, level)
-            store(levels, j, level)
+            store(shares, j, own - peak)
+            peak = where(own > peak, own, peak)
+            store(peaks, j, peak)
     for j in range(len(forest.row), forest.total.size):
         store(totals, j, 0.0)
     for at in range(len(forest.share)):
@@ -181,7 +181,7 @@ def _value(forest: Forest, eta: np.ndarray) -> float:
     for at in range(len(forest.event)):
         sums += load(forest.event, at) * (load(eta, at) + load(forest.offset, at))
     for at in range(len(forest.ending)):
-        sums -= load(forest.ending, at) * (load(forest.level, at) + log(load(forest.total, at)))
+        sums -= load(forest.ending, at) * (load(forest.peak, at) + log(load(forest.total, at)))
     value, product = lane_sum(sums), 1.0
     for tie in forest.ties:
         survivors, events = _survivors_share(forest, tie), tie[2] + 1 - tie[1]
@@ -193,47 +193,47 @@ def _value(forest: Forest, eta: np.ndarray) -> float:
 
 
 @inlined
-def _mean_at(forest: Forest, column: np.ndarray, innovations: np.ndarray, j: int) -> float:
-    """The column's mean over the path to entry j, whose innovation is known; 0 for no entry."""
+def _mean_at(forest: Forest, column: np.ndarray, deviations: np.ndarray, j: int) -> float:
+    """The column's mean over the path to entry j, whose deviation is known; 0 for no entry."""
     if j < 0:
         return 0.0
-    return load(column, load(forest.row, j)) - load(flat(forest.rest), j) * load(innovations, j)
+    return load(column, load(forest.row, j)) - load(flat(forest.rest), j) * load(deviations, j)
 
 
 @inlined
-def _innovate_one(
-    forest: Forest, column: np.ndarray, innovations: np.ndarray, j: int, mean: float
+def _set_deviation(
+    forest: Forest, column: np.ndarray, deviations: np.ndarray, j: int, mean: float
 ) -> float:
-    """Sets entry j's innovation, from the mean above it. Returns the mean with it."""
+    """Sets entry j's deviation, from the mean above it. Returns the mean with it."""
     own = load(column, load(forest.row, j))
-    store(innovations, j, own - mean)
+    store(deviations, j, own - mean)
     return load(flat(forest.rest), j) * mean + load(flat(forest.share), j) * own
 
 
 @compiled
-def _innovate(forest: Forest, vectors: np.ndarray, stride: int, count: int) -> None:
-    """Sets `innovations` and `weight` for so many vectors, four at a time to hide the latency."""
+def _set_deviations(forest: Forest, vectors: np.ndarray, stride: int, count: int) -> None:
+    """Sets `deviations` and `weight` for so many vectors, four at a time to hide the latency."""
     out_of_line()
     step, entries = len(forest.weight) + 1, len(forest.row)
     for i in range(0, count, 4):
-        given, found = vectors[i * stride :], forest.innovations[i * step :]
+        given, found = vectors[i * stride :], forest.deviations[i * step :]
         x = given[0], given[stride], given[2 * stride], given[3 * stride]
         d = found[0], found[step], found[2 * step], found[3 * step]
         for run in forest.runs:
             m0, m1 = _mean_at(forest, x[0], d[0], run[2]), _mean_at(forest, x[1], d[1], run[2])
             m2, m3 = _mean_at(forest, x[2], d[2], run[2]), _mean_at(forest, x[3], d[3], run[2])
             for j in range(run[0], run[1]):
-                m0 = _innovate_one(forest, x[0], d[0], j, m0)
-                m1 = _innovate_one(forest, x[1], d[1], j, m1)
-                m2 = _innovate_one(forest, x[2], d[2], j, m2)
-                m3 = _innovate_one(forest, x[3], d[3], j, m3)
+                m0 = _set_deviation(forest, x[0], d[0], j, m0)
+                m1 = _set_deviation(forest, x[1], d[1], j, m1)
+                m2 = _set_deviation(forest, x[2], d[2], j, m2)
+                m3 = _set_deviation(forest, x[3], d[3], j, m3)
     for at in range(len(forest.weight)):
         variance = load(forest.share, at) * load(forest.rest, at)
         store(forest.weight, at, load(forest.expected, at) * variance)
     for place in range(len(forest.ties)):
         store(flat(forest.weight), entries + place, load(flat(forest.expected), entries + place))
         for i in range(count):
-            found, difference = forest.innovations[i * step], 0.0
+            found, difference = forest.deviations[i * step], 0.0
             for j in range(forest.ties[place, 1], forest.ties[place, 2] + 1):
                 difference += load(flat(forest.share), j) * load(found, j)
             store(found, entries + place, difference)
@@ -250,9 +250,9 @@ def likelihood(
     elif task == LONGEST_STEP:
         return 1.0
     else:
-        _innovate(forest, work.basis, work.stride, rank)
+        _set_deviations(forest, work.basis, work.stride, rank)
         length = len(forest.weight)
-        cross_products(forest.innovations, length + 1, rank, forest.weight, length, work.hessian)
+        cross_products(forest.deviations, length + 1, rank, forest.weight, length, work.hessian)
     return 0.0
 
 
@@ -263,9 +263,9 @@ def evaluate(forest: Forest, eta: Reals2, residual: Reals2) -> float:
     return _value(forest, eta)
 
 
-def innovate(forest: Forest, vectors: Reals2, stride: Int, count: Int) -> None:
-    """`_innovate`, at the η of the last call of `evaluate`."""
-    _innovate(refer(forest), vectors, stride, count)
+def set_deviations(forest: Forest, vectors: Reals2, stride: Int, count: Int) -> None:
+    """`_set_deviations`, at the η of the last call of `evaluate`."""
+    _set_deviations(refer(forest), vectors, stride, count)
 
 
 def log_hazard_jumps(
@@ -277,7 +277,7 @@ def log_hazard_jumps(
         _gradient(forest, etas[draw], residual)
         for time, j in enumerate(last):
             ratio = load(flat(forest.efron), j) / load(flat(forest.total), j)
-            out[draw, time] = math.log(ratio) - load(flat(forest.level), j)
+            out[draw, time] = math.log(ratio) - load(flat(forest.peak), j)
 
 
-ENTRIES = evaluate, innovate, log_hazard_jumps
+ENTRIES = evaluate, set_deviations, log_hazard_jumps

@@ -1,16 +1,19 @@
 """From a design with survival times to its working Regression and its Likelihood.
 
 The null model has the `always` terms and the offset. Its information is not a weighted sum over the
-rows, but it is one over the innovations that `kernel` defines. So those take the rows' place in the
-Regression, which decides ranks and scales the g-prior. One more row has the columns' means. It
-gives the baseline hazard the intercept's place, and makes it the hazard at those means.
+rows, but it is one over the deviations that `kernel` defines. So those take the rows' place in the
+Regression, which decides ranks and scales the g-prior. One more row gives the baseline hazard the
+intercept's place. It is the hazard at the columns' means.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.sparse import SparseEfficiencyWarning
 
 from clusterbf._util.messages import counted
 from clusterbf.design.design import Design
@@ -24,6 +27,7 @@ from clusterbf.families.glm.problem.irls import fit_irls, span_of
 from clusterbf.families.glm.problem.working import NOTE_ON_FREQUENCIES, note_on_predicted_rows
 from clusterbf.io.wide import column_blocks
 from clusterbf.problem.likelihood import WorkingProblem
+from clusterbf.problem.rank import RANK_TOLERANCE
 from clusterbf.problem.reduction import Reduction
 
 MAX_CASES = 10**7
@@ -46,7 +50,8 @@ def working_problem(design: Design, reduce: Callable[[Design], Reduction]) -> Wo
     offset = 0 * ones if design.offset is None else design.offset
     used, partial, null, predicted = _fit_null_model(design, every, strata, offset)
 
-    reduced, events = reduce(_innovations(design, used, partial, null)), round(partial.event.sum())
+    deviations, means = _deviations(design, used, partial, null)
+    reduced, events = _uncentred(reduce(deviations), means), round(partial.event.sum())
     k0, kept = reduced.regression.k0, reduced.regression.kept
     if events <= k0:
         raise InputError(
@@ -126,10 +131,13 @@ def _fit_null_model(
         used, predicted = used[~certain], predicted + int(certain.sum())
 
 
-def _innovations(
+def _deviations(
     design: Design, used: np.ndarray, partial: PartialLikelihood, null: np.ndarray
-) -> Design:
-    """The design whose cross-products, about its first row, are the null model's information."""
+) -> tuple[Design, np.ndarray]:
+    """The design whose cross-products are the null model's information, and the columns' means.
+
+    A column that is constant within every risk set becomes 0.
+    """
     response, events = partial.working_response(null), partial.event.sum()
     if not response.any():
         raise InputError(
@@ -137,18 +145,19 @@ def _innovations(
             "times, and that the strata are not too fine."
         )
     (n, c), c0 = design.candidates.shape, design.fixed.shape[1]
-    columns, norms = np.empty((len(response) + 1, c0 + c), order="F"), np.zeros(c0 + c + 1)
+    columns, (means, norms) = (
+        np.zeros((len(response) + 1, c0 + c), order="F"),
+        np.zeros((2, c0 + c)),
+    )
     blocks = ((c0 + at.start, design.candidates[:, at]) for at in column_blocks(c, n))
-    for first, block in (0, design.fixed), *blocks:
-        at, means = slice(first, first + block.shape[1]), block[used].mean(axis=0)
-        centred = block[used] - means
-        columns[0, at], columns[1:, at] = (
-            means * events**0.5,
-            partial.information_root(null, centred),
-        )
-        norms[at] = np.sqrt(events * (centred**2).mean(axis=0))
+    for first, block in chain([(0, design.fixed)], blocks):
+        at, block = slice(first, first + block.shape[1]), block[used]
+        means[at], norms[at] = block.mean(axis=0), np.sqrt(events * (block**2).mean(axis=0))
+        root = partial.information_root(null, block - means[at])
+        columns[1:, at] = root * (np.linalg.norm(root, axis=0) > RANK_TOLERANCE * norms[at])
+    columns[0, 0] = events**0.5
     expected = np.bincount(used, partial.event - partial.residuals(null), n)
-    return replace(
+    deviations = replace(
         design,
         y=np.append(0, response),
         intercept=False,
@@ -156,5 +165,23 @@ def _innovations(
         candidates=columns[:, c0:],
         weights=None,
         rounding=lambda at, _: design.rounding(at, expected),
-        original_norms=norms,
+        original_norms=np.append(norms, 0),
     )
+    return deviations, means
+
+
+def _uncentred(reduced: Reduction, means: np.ndarray) -> Reduction:
+    """From the reduction of centred columns to that of the columns as given.
+
+    Only the intercept's part changes. Had the reduction seen the means, a column that the data
+    don't identify would have taken a share of them as its coefficient.
+    """
+    regression, c0 = reduced.regression, len(reduced.regression.fixed_root)
+    root, fit = regression.fixed_root.copy(), regression.fixed_fit.copy()
+    root[0] -= means[1:c0] @ root[1:]
+    fit[0] += np.append(means[c0 + regression.kept], 0) - means[1:c0] @ fit[1:]
+    relations = regression.relations.copy()
+    with warnings.catch_warnings(action="ignore", category=SparseEfficiencyWarning):
+        relations[:, [0]] = -(relations[:, 1:] @ means[1:])[:, None]
+    shifted = replace(regression, fixed_root=root, fixed_fit=fit, relations=relations)
+    return reduced._replace(regression=shifted)

@@ -35,22 +35,24 @@ class PartialLikelihood:
         return self.residuals(eta) @ basis, root.T @ root
 
     def information_root(self, eta: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """(innovations, columns) R, with RᵀR the information: the weighted innovations."""
+        """(deviations, columns) R, with RᵀR the information: the weighted deviations."""
         self.log_likelihood(eta)
         count, forest = len(self.sets.row) + len(self.sets.ties), self._forest
         root = np.empty((count, columns.shape[1]), order="F")
         for first in range(0, columns.shape[1], _COLUMNS_AT_ONCE):
             some = columns[:, first : first + _COLUMNS_AT_ONCE].T
             vectors = as_vectors(np.pad(some, ((0, SPARE_COLUMNS), (0, 0))))
-            self._kernel.innovate(forest, np.concatenate(vectors), vectors.shape[1], len(some))
-            found = forest.innovations.reshape(_COLUMNS_AT_ONCE, -1)[: len(some), :count]
+            self._kernel.set_deviations(
+                forest, np.concatenate(vectors), vectors.shape[1], len(some)
+            )
+            found = forest.deviations.reshape(_COLUMNS_AT_ONCE, -1)[: len(some), :count]
             root[:, first : first + len(some)] = (found * forest.weight.ravel()[:count] ** 0.5).T
         return root
 
     def working_response(self, eta: np.ndarray) -> np.ndarray:
-        """(innovations) z, such that Rᵀz is the gradient if ties are broken in the rows' order.
+        """(deviations) z, such that Rᵀz is the gradient if ties are broken in the rows' order.
 
-        An event adds its columns less its risk set's mean, which is (1 − p) times its innovation.
+        An event adds its columns less its risk set's mean, which is (1 − p) times its deviation.
         """
         self.information_root(eta, eta[:, None])
         sets, weight = self.sets, self._forest.weight.ravel()

@@ -72,8 +72,10 @@ class CoxPosterior(PosteriorFromDraws):
                 eta = theta @ rows.columns[own[some]].T + rows.plain.centre[own[some]]
                 hazards = np.exp(np.minimum(eta.T[..., None] + logs, _CERTAIN_EVENT))
                 curves[complete[own[some]]] = np.exp(-hazards).mean(axis=1)
-        beyond = baseline.follow_up[encoded.stratum] < times.max()
-        if given is not None and beyond.any():
+        beyond = baseline.follow_up[encoded.stratum, None] < times
+        if given is None:
+            curves[complete] = np.where(beyond, np.nan, curves[complete])
+        elif (beyond := beyond.any(axis=1)).any():
             warn(
                 f"Follow-up ends at {baseline.follow_up[encoded.stratum[beyond]].min():g}"
                 f"{' in a stratum' * bool(self.problem.coding.strata)}. A curve stays level after "

@@ -94,7 +94,7 @@ def _events(
         at = int(np.bincount(status.codes)[status.codes].argmin())
         raise refusal(repr(status.levels[status.codes[at]]), at)
     values = _one_column(status, name)
-    censored = int((values == 2).any() and not (values == 0).any())
+    censored = int((values == 2).sum() > (values == 0).sum())
     if (wrong := ~np.isin(values, (censored, censored + 1))).any():
         at = int(wrong.argmax())
         raise refusal(label(values[at]), at)

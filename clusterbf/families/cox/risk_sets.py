@@ -56,7 +56,8 @@ def ever_at_risk(times: np.ndarray, event: np.ndarray, strata: np.ndarray) -> np
 def risk_sets(times: np.ndarray, event: np.ndarray, strata: np.ndarray) -> RiskSets:
     """A row is at risk in (times[:, 0], times[:, 1]], and `event` flags one at the end of that."""
     low, high, stratum, time = _spans(times, event, strata)
-    # A row joins a run at the place 2t + 1 if it outlasts the event time t, and 2t if it doesn't.
+    # A run is sorted by a key, downwards. With t the last event time at which a row is at risk, its
+    # key is 2t if it fails then, and 2t + 1 if not. So a risk set's events come last.
     row, node, place, node_parent = _segment_tree(low, 2 * high - 1 - event, stratum)
     order = np.lexsort((-place, node))
     row, node, place = row[order], node[order], place[order]
@@ -81,7 +82,7 @@ def risk_sets(times: np.ndarray, event: np.ndarray, strata: np.ndarray) -> RiskS
 def _segment_tree(
     low: np.ndarray, joins: np.ndarray, stratum: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """By entry, its row, its node and its place in that node's run; and each node's parent or −1.
+    """By entry, its row, its node and its sort key there; and each node's parent or −1.
 
     A node is a range of event times, and a root is a stratum. One within which no row enters is a
     leaf, with all of its rows. Any other keeps those that outlast it, and passes on the rest.

@@ -1,9 +1,12 @@
 """Generalised linear models with a canonical link, and their quasi-likelihood forms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 
 from clusterbf._util.hdf import Nested
+from clusterbf._util.messages import Say
 from clusterbf.design.design import Design
 from clusterbf.design.response import ResponseReader
 from clusterbf.errors import InputError
@@ -23,7 +26,6 @@ from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.options import Settings
 from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.posterior.records import DrawnAverages
-from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.likelihood import WorkingProblem
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reduction import Reduction
@@ -62,13 +64,6 @@ class Glm(Family):
         """Fits the null model, and reduces the design under its information."""
         return working_problem(design, self.name, reduce)
 
-    def check_priors(self, priors: Sequence[Prior]) -> None:
-        if prior := next((each for each in priors if each.uses_effective_size), None):
-            raise InputError(
-                f"The prior {prior.name} rests on the linear model's effective sample size, and "
-                f"has no meaning for --family {self.name}. Take another, such as robust."
-            )
-
     def check_comparable(self) -> None:
         if self.name.startswith("quasi"):
             raise InputError(
@@ -76,11 +71,21 @@ class Glm(Family):
                 "in one run, and compare its probability(terms)."
             )
 
+    @property
+    def kernel(self) -> ModuleType:
+        """The `kernel.py` of the family's folder. It imports numba, which results don't need."""
+        return import_module("..kernel", type(self).__module__)
+
+    def compile(self, say: Say) -> None:
+        from clusterbf.kernel.common.loading import load_kernel
+
+        if hasattr(self.kernel, "ENTRIES"):
+            load_kernel(self.kernel, say)
+
     def marginal_likelihood(self, problem: Problem) -> MarginalLikelihood:
-        from clusterbf.families.glm import kernel  # These import numba.
         from clusterbf.families.glm.fitting.marginal import LaplaceMarginal
 
-        return LaplaceMarginal(problem, kernel)
+        return LaplaceMarginal(problem, self.kernel)
 
     def conditional_posterior(self, view: ModelPosterior) -> GlmPosterior:
         by_normals = isinstance(view.estimate.averages(0), NormalMixture)

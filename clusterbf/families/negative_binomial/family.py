@@ -3,27 +3,18 @@
 from collections.abc import Callable
 
 from clusterbf._util.hdf import Nested
-from clusterbf._util.messages import Say
 from clusterbf.design.design import Design
 from clusterbf.families.glm.family import Glm
 from clusterbf.families.glm.problem.distributions import SPECIFICATIONS
-from clusterbf.families.marginal import MarginalLikelihood
 from clusterbf.families.negative_binomial.likelihood import NegativeBinomialLikelihood
 from clusterbf.families.negative_binomial.posterior import NegativeBinomialPosterior
 from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.problem.likelihood import WorkingProblem
-from clusterbf.problem.problem import Problem
 from clusterbf.problem.reduction import Reduction
 
 
 class NegativeBinomial(Glm):
     """What imports numba is imported only when there is something to fit."""
-
-    def compile(self, say: Say) -> None:
-        from clusterbf.families.negative_binomial import kernel
-        from clusterbf.kernel.common.loading import load_kernel
-
-        load_kernel(kernel, say)
 
     def at_null_model(
         self, design: Design, reduce: Callable[[Design], Reduction]
@@ -31,12 +22,6 @@ class NegativeBinomial(Glm):
         from clusterbf.families.negative_binomial.null_model import working_problem
 
         return working_problem(design, reduce)
-
-    def marginal_likelihood(self, problem: Problem) -> MarginalLikelihood:
-        from clusterbf.families.glm.fitting.marginal import LaplaceMarginal
-        from clusterbf.families.negative_binomial import kernel
-
-        return LaplaceMarginal(problem, kernel)
 
     def conditional_posterior(self, view: ModelPosterior) -> NegativeBinomialPosterior:
         return NegativeBinomialPosterior(view)

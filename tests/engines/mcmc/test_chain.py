@@ -109,7 +109,10 @@ def test_an_exception_in_a_python_stage_reaches_the_caller():
 
 @pytest.mark.parametrize("log_b", [np.nan, np.inf])
 def test_a_python_stage_with_no_finite_bayes_factor_ends_the_run(log_b):
-    chain = logistic_chain(True, lambda evidence: evidence._replace(log_bayes_factor=[log_b]))
+    chain = logistic_chain(
+        True,
+        lambda evidence: evidence._replace(log_bayes_factor=evidence.log_bayes_factor * 0 + log_b),
+    )
     with pytest.raises(cbf.RunError, match="a model next to"):
         chain.run(5)
 

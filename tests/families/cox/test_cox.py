@@ -1,11 +1,15 @@
 """Cox regression against R's survival package, and against an oracle that lists the risk sets."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import softmax
+from typer.testing import CliRunner
 
 import clusterbf as cbf
+from clusterbf.cli import app
 from clusterbf.families.cox.partial_likelihood import PartialLikelihood
 from clusterbf.families.cox.risk_sets import risk_sets
 from tests.builders import JOBS, contrasts, fit, reference, reloaded, survival_table
@@ -202,6 +206,29 @@ def test_strata_of_several_columns_are_left_out_of_the_dot():
         constant.survival(data.assign(f="z"))
 
 
+@pytest.mark.parametrize("columns", [3, pytest.param(520, marks=SLOW)])
+def test_an_always_term_that_the_strata_explain_has_no_ratio(columns):
+    data = survival_table(70, np.r_[1, np.zeros(columns - 1)]).eval("z = 1 + (x1 > 0)")
+    data, options = data.eval("x0 = x0 + 100"), {"max_size": 1}
+    formula = "Surv(time, status) ~ . - z + strata(z)"
+    result, plain = fit(data, formula, always="z", **options), fit(data, formula, **options)
+    assert result.coefficients.loc["z", ["mean", "identified"]].tolist() == [0, False]
+    assert result.ratios().loc["z"].drop("inclusion").isna().all()
+    assert_same(result, plain, 1e-9)
+    assert_allclose(result.predict(data)["mean"], plain.predict(data)["mean"], rtol=0.05)
+    assert "nan" not in result.summary()
+
+
+def test_curves_end_with_their_stratum_and_reach_the_command_line(tmp_path):
+    path, data = JOBS / "data/veteran.csv", public("veteran")
+    result = fit(path, "Surv(time, status) ~ karno + strata(celltype)", out=tmp_path / "v.h5")
+    last = result.survival(data).apply(pd.Series.last_valid_index, axis=1)
+    assert_allclose(last, data.groupby("celltype")["time"].transform("max"))
+    done = CliRunner().invoke(app, ["predict", str(tmp_path / "v.h5"), str(path), "--time=90"])
+    found = pd.read_csv(io.StringIO(done.stdout))["survival_90"]
+    assert_allclose(found, result.survival(data, 90)[90])
+
+
 def no_events_in_a_level():
     data = survival_table(60, [0.5])
     return data.assign(z=1.0 * (data.index < 12), status=data.status * (data.index >= 12))
@@ -222,7 +249,8 @@ def test_a_level_with_no_events_is_separation():
 
 def test_an_always_level_with_no_events_is_left_out():
     data = no_events_in_a_level()
-    result = fit(data, "Surv(time, status) ~ x0", always="z", average=False)
+    result = fit(data, "Surv(time, status) ~ x0", always="z")
+    assert np.isnan(result.ratios().loc["z", "upper"])
     assert "predict 12 rows perfectly" in " ".join(result.notes)
     assert_same(result, fit(data[12:], "Surv(time, status) ~ x0", average=False), 1e-7)
 
@@ -245,6 +273,7 @@ def test_a_term_that_orders_every_event(prior):
     [
         ({"status": [0, 1, 2, 1, 0, 1]}, ALL, {}, r"is 2 in .*row.* 2\b.*status == 2"),
         ({"status": [0, 1, 1, 0.5, 0, 1]}, ALL, {}, r"is 0.5 in .*row.* 3\b"),
+        ({"status": [1, 2, 2, 1, 0, 2]}, ALL, {}, r"is 0 in .*row.* 4\b"),
         ({"status": list("ddadda")}, ALL, {}, r"is 'a' in .*row.* 2\b"),
         ({"status": 0}, ALL, {}, "no events"),
         ({"s": [0, 0, 3, 0, 0, 0]}, "Surv(s, time, status) ~ x0", {}, r"row.* 2\b.*not after"),

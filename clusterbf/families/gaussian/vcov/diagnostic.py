@@ -1,4 +1,4 @@
-"""The check of the default, that errors are independent and have one variance.
+"""A test of the default assumption, that the errors are independent and homoskedastic.
 
 The statistic is the largest ratio, over the slopes, of the jackknife variance to the usual one. The
 clusters are the levels of the first absorbed factor, or else the rows. A finding needs a ratio of
@@ -15,7 +15,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtr
 
-from clusterbf.families.gaussian.vcov.identification import obstacle, size_obstacle
+from clusterbf.families.gaussian.vcov.identification import refusal, size_refusal
 from clusterbf.families.gaussian.vcov.jackknife import Batch, Jackknife
 from clusterbf.problem.notes import column_labels
 
@@ -34,11 +34,11 @@ class Finding(NamedTuple):
 
 def finding(jackknife: Jackknife) -> Finding | None:
     """None if the errors pass, or if the jackknife could not be used on these data."""
-    if size_obstacle(jackknife):
+    if size_refusal(jackknife):
         return None
     ratios = variance_ratios(jackknife)
     largest = float(ratios.max(initial=0))
-    if not largest >= MIN_RATIO or obstacle(jackknife):
+    if not largest >= MIN_RATIO or refusal(jackknife):
         return None
     if not p_value(jackknife, largest) < MAX_P_VALUE:
         return None

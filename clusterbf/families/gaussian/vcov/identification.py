@@ -15,19 +15,19 @@ from clusterbf.problem.notes import column_labels
 from clusterbf.problem.regression import EXACT_FIT
 
 MIN_CLUSTERS, CLUSTERS_PER_COLUMN = 4, 2
-_SUSPECT_SHARE = 0.4
+_HIGH_LEVERAGE = 0.4
 """Three clusters that alone identify a column hold most of its partial leverage."""
 _SINGULAR = 1e-8
 """A share of a unit column's squared length that counts as none."""
 
 
-def obstacle(jackknife: Jackknife) -> str:
+def refusal(jackknife: Jackknife) -> str:
     """Why the jackknife can't be used, and what would help; or "" if it can."""
-    return size_obstacle(jackknife) or _column_obstacle(jackknife)
+    return size_refusal(jackknife) or _column_refusal(jackknife)
 
 
-def size_obstacle(jackknife: Jackknife) -> str:
-    """The obstacles that show without a pass over the rows."""
+def size_refusal(jackknife: Jackknife) -> str:
+    """The reasons that show without a pass over the rows."""
     count, by_rows = jackknife.count, jackknife.clusters is None
     # Many columns would take long to factor, and are as good as independent.
     columns = len(jackknife.regression.kept)
@@ -48,10 +48,10 @@ def size_obstacle(jackknife: Jackknife) -> str:
     return ""
 
 
-def _column_obstacle(jackknife: Jackknife) -> str:
+def _column_refusal(jackknife: Jackknife) -> str:
     columns, directions = jackknife.coefficients
-    for suspects in _suspects(jackknife):
-        if (lost := _lost_without(jackknife, suspects)) is None:
+    for clusters in _high_leverage_sets(jackknife):
+        if (lost := _lost_without(jackknife, clusters)) is None:
             continue
         # The coefficients that the lost direction moves by the most standard errors.
         moves, labels = np.abs(directions @ lost), column_labels(jackknife.design)
@@ -66,13 +66,13 @@ def _column_obstacle(jackknife: Jackknife) -> str:
                 f"fewer than four clusters identify {name}, as when few are treated, so its "
                 f"variance can't be estimated. {remedy}"
             )
-        leverage = (jackknife.rows(suspects)[:, :-1] ** 2).sum(axis=1).max()
+        leverage = (jackknife.rows(clusters)[:, :-1] ** 2).sum(axis=1).max()
         alone = ", and one of them has leverage 1" * bool(leverage > 1 - _SINGULAR)
         return f"fewer than four rows identify {name}{alone}. {remedy}"
     return ""
 
 
-def _suspects(jackknife: Jackknife) -> list[np.ndarray]:
+def _high_leverage_sets(jackknife: Jackknife) -> list[np.ndarray]:
     """Sets of three clusters that hold much of the partial leverage in some direction.
 
     The directions are the coefficients', and the main one of each of the clusters with the most
@@ -83,7 +83,7 @@ def _suspects(jackknife: Jackknife) -> list[np.ndarray]:
     for batch in jackknife.batches():
         leverage[batch.clusters] = (batch.basis[..., first:] ** 2).sum(axis=(1, 2))
     heaviest = np.argpartition(leverage, -few)[-few:]
-    if leverage[heaviest].sum() < _SUSPECT_SHARE:  # No partial leverage exceeds the leverage.
+    if leverage[heaviest].sum() < _HIGH_LEVERAGE:  # No partial leverage exceeds the leverage.
         return []
     directions = [jackknife.coefficients[1][:, first:]]
     for batch in jackknife.batches(heaviest):
@@ -93,8 +93,8 @@ def _suspects(jackknife: Jackknife) -> list[np.ndarray]:
     for batch in jackknife.batches():
         shares[batch.clusters] = ((batch.basis[..., first:] @ along) ** 2).sum(axis=1)
     top = np.argpartition(shares, -few, axis=0)[-few:]
-    suspect = np.take_along_axis(shares, top, 0).sum(axis=0) > _SUSPECT_SHARE
-    return list(np.unique(np.sort(top.T[suspect], axis=1), axis=0))
+    high = np.take_along_axis(shares, top, 0).sum(axis=0) > _HIGH_LEVERAGE
+    return list(np.unique(np.sort(top.T[high], axis=1), axis=0))
 
 
 def _lost_without(jackknife: Jackknife, clusters: np.ndarray) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""The likelihood under --vcov: Student's, of the full model's estimates given their jackknife.
+"""The likelihood under --vcov: a multivariate t (Wald) likelihood of the full model's estimates.
 
 With the slopes β̂, their jackknife covariance Σ over G clusters, and P = Σ⁻¹, it is that of a linear
 model with n = G and the centred cross-products
@@ -19,7 +19,7 @@ from scipy.linalg import solve_triangular
 from clusterbf._util.hdf import Nested, attributes_of, members_of
 from clusterbf.design.design import Design
 from clusterbf.errors import InputError
-from clusterbf.families.gaussian.vcov.identification import obstacle
+from clusterbf.families.gaussian.vcov.identification import refusal
 from clusterbf.families.gaussian.vcov.jackknife import Jackknife
 from clusterbf.options import cluster_column
 from clusterbf.priors.coefficients import Prior
@@ -92,7 +92,7 @@ def jackknife_problem(design: Design, reduced: Reduction, vcov: str) -> WorkingP
     """Raises an InputError if the clusters are too few, in all or for some column."""
     real = reduced.regression
     jackknife = Jackknife(design, real, design.clusters)
-    if reason := obstacle(jackknife):
+    if reason := refusal(jackknife):
         raise InputError(f"--vcov {vcov} can't be used: {reason}")
     count, first, pivots = jackknife.count, int(design.intercept), jackknife.pivots
     root, always = _upper_root(jackknife.covariance[first:, first:], vcov), real.k0 - first

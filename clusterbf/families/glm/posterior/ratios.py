@@ -13,6 +13,7 @@ from clusterbf.families.glm.problem.likelihood import GlmLikelihood
 from clusterbf.posterior.conditional import Per
 from clusterbf.posterior.records import DrawnAverages
 from clusterbf.problem.problem import Problem
+from clusterbf.problem.reported import ALWAYS
 
 
 def ratios(
@@ -22,6 +23,9 @@ def ratios(
     change = _changes(problem, per)
     with np.errstate(over="ignore"):
         overall, given = np.exp(averages.mean * change), np.exp(quantiles * change[:, None])
+    if problem.regression.dependent_fixed:
+        unknown_in_every_model = ~problem.reported.identified & (problem.reported.source == ALWAYS)
+        overall[unknown_in_every_model] = given[unknown_in_every_model] = np.nan
     table = pd.DataFrame(
         np.column_stack([overall, averages.inclusion, given]),
         pd.Index(problem.reported.names, name="column"),

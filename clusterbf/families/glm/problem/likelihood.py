@@ -14,10 +14,12 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 
 from clusterbf._util.hdf import Nested
+from clusterbf.errors import InputError
 from clusterbf.families.glm.problem.distributions import (
     Distribution,
     GlmSpecification,
 )
+from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.likelihood import Likelihood
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.regression import Regression
@@ -164,6 +166,13 @@ class GlmLikelihood(Likelihood):
     @property
     def fitting_bytes(self) -> float:
         return _BYTES_OF_FITS + _BYTES_PER_ENTRY * self.rows.columns.size if self.rows else 0.0
+
+    def check_prior(self, prior: Prior) -> None:
+        if prior.uses_effective_size:
+            raise InputError(
+                f"The prior {prior.name} rests on the linear model's effective sample size, and "
+                f"has no meaning for --family {self.family}. Take another, such as robust."
+            )
 
     def limiting_sample_size(self, regression: Regression) -> float | None:
         return self.limiting_size
