@@ -133,7 +133,7 @@ def fit(
         proved to be below this.
     method : {"auto", "exact", "sample"}, default "auto"
         Enumeration, or MCMC. "auto" enumerates where that is within reach.
-    precision : float, default 0.001
+    precision : float, default 0.005
         MCMC runs until no inclusion probability has a larger Monte Carlo standard error.
     seed : int, default 0
         The seed of the MCMC sampler. It gives one result on every backend.

@@ -233,7 +233,7 @@ class Settings(OptionGroup):
         "Enumerate the models, or sample them by MCMC. auto enumerates where that is within reach.",
     )
     precision: float = _option(
-        0.001,
+        0.005,
         checks.standard_error,
         float,
         "SE",

@@ -119,7 +119,7 @@ class BMARegressor(RegressorMixin, _ModelAverage):
         Enumeration, or MCMC. "auto" enumerates where that is within reach.
     tolerance : float, default 0
         Lets the enumeration prune models whose total probability is proved to be below this.
-    precision : float, default 0.001
+    precision : float, default 0.005
         MCMC runs until no inclusion probability has a larger Monte Carlo standard error.
     seed : int, default 0
         The seed of the MCMC sampler.

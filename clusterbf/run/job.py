@@ -83,6 +83,9 @@ class Job(Protocol):
     def work(self, before: Any) -> np.ndarray:
         """(chunks,) the estimated seconds of each chunk of the next round. Empty at the end."""
 
+    def other_rounds(self, before: Any) -> tuple[float, float]:
+        """The seconds of the earlier rounds, and a forecast for those after the next one."""
+
     def hint(self, before: Any, since: Any) -> Any:
         """What workers are told with a task. `since` is this round's partial so far.
 
@@ -103,6 +106,12 @@ class Job(Protocol):
 
     def finish(self, total: Any) -> Outcome:
         """The outcome, from the total after the last round."""
+
+    def provisional(self, total: Any) -> Outcome | None:
+        """The outcome so far of a run that wants more rounds, or None if there is none yet."""
+
+    def continued(self, total: Any) -> Any:
+        """From the total of a job that differs only in its target precision, this job's own."""
 
     def pack(self) -> Nested:
         """The job as arrays and text, for a checkpoint. `Checkpoints` is given the inverse."""

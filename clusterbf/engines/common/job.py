@@ -47,7 +47,7 @@ class Enumeration(ABC, Generic[PlanT]):
     engine: ClassVar[str]
     plan_type: ClassVar[type]
     alternative: ClassVar[str] = (
-        "--method sample would estimate the same posterior, with standard errors of at most 0.001 "
+        "--method sample would estimate the same posterior, with standard errors of at most 0.005 "
         "and with coefficients, most often within a minute."
     )
 
@@ -95,6 +95,17 @@ class Enumeration(ABC, Generic[PlanT]):
         if not len(before.chunks):
             return self.plan.work
         return np.zeros(0) if before.averages else self.plan.averaging_work
+
+    def other_rounds(self, before: PartialSums) -> tuple[float, float]:
+        if len(before.chunks):
+            return float(self.plan.work.sum()), 0.0
+        return 0.0, float(self.plan.averaging_work.sum())
+
+    def provisional(self, total: PartialSums) -> None:
+        """Part of a sum over the models estimates nothing."""
+
+    def continued(self, total: PartialSums) -> PartialSums:
+        return total
 
     def hint(self, before: PartialSums, since: PartialSums) -> Hint | FirstPass:
         if not len(before.chunks):

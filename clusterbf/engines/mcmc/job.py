@@ -133,6 +133,19 @@ class McmcJob:
             problem, record = make_record(self.problem, total.states)
         return Result(problem, McmcEstimate(problem, record))
 
+    def other_rounds(self, before: McmcPartial) -> tuple[float, float]:
+        return sum(state.seconds for state in before.states), 0.0
+
+    def provisional(self, total: McmcPartial) -> Result | None:
+        if not (total.states and all(state.means.scans for state in total.states)):
+            return None
+        stopped = "The run has not finished, so its standard errors may be above --precision."
+        states = (replace(s, warning=stopped) if s.plan.scans else s for s in total.states)
+        return self.finish(replace(total, states=tuple(states)))
+
+    def continued(self, total: McmcPartial) -> McmcPartial:
+        return total
+
     def pack(self) -> Nested:
         return {"engine": "mcmc", **packing.pack(self)}
 
