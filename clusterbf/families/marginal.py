@@ -99,6 +99,17 @@ class MarginalLikelihood(ABC):
         """
         return self.fit(prior, Models(np.sort(terms, axis=1)))
 
+    def fit_for_sums(
+        self,
+        prior: Prior,
+        terms: np.ndarray,
+        starts: np.ndarray,
+        turns: np.ndarray,
+        stop: np.ndarray,
+    ) -> Evidence:
+        """`fit_related` for an enumeration, in which a model of no weight may be approximated."""
+        return self.fit_related(prior, terms, starts, turns, stop)
+
     def move_stage(self, prior: Prior, keys: np.ndarray, room: int) -> MoveStage | None:
         """For models of up to `room` columns. With None, a chain calls `fit` for each move."""
         return None

@@ -1,6 +1,7 @@
 """Logistic and Poisson enumerations on one core: python -m tests.benchmarks.glm [PART …]
 
-Times are CPU seconds of a whole fit, with its coefficients, once the kernel is loaded.
+Times are CPU seconds of a whole fit, once the kernel is loaded. Coefficients are drawn when they
+are first asked for.
 """
 
 import argparse
@@ -13,18 +14,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.datasets import load_breast_cancer
 from threadpoolctl import threadpool_limits
 
-from tests.builders import JOBS, fit, outcome_table
+from tests.builders import JOBS, fit, frame, outcome_table
 from tests.oracle_glm import GlmOracle
 
 
 def microseconds(data, family, rounds=2):
-    best = np.inf
+    """For a model: of the fit, and of the fit with its coefficients."""
+    best = np.full(2, np.inf)
     for _ in range(rounds):
         began = time.process_time()
         result = fit(data, family=family, prior="robust-2012", model_prior="uniform", workers=1)
-        best = min(best, time.process_time() - began)
+        fitted = time.process_time()
+        assert len(result.coefficients)
+        best = np.minimum(best, [fitted - began, time.process_time() - began])
     return best / result.models * 1e6
 
 
@@ -46,20 +51,29 @@ def table(n, p, family):
 
 
 def peers():
-    for family, p in ("binomial", 15), ("binomial", 20), ("poisson", 15), ("poisson", 20):
-        data = table(500, p, family)
-        ours, theirs = microseconds(data, family), bas_microseconds(data, family)
+    cases = [(f, table(500, p, f), "") for f in ("binomial", "poisson") for p in (15, 20)]
+    cases.append(("binomial", outcome_table(500, np.zeros(15)), ", pure noise"))
+    for family, data, remark in cases:
+        (ours, drawn), theirs = microseconds(data, family), bas_microseconds(data, family)
         print(
-            f"{family:9} p = {p}: {ours:5.2f} µs a model, bas.glm {theirs:4.0f}: "
-            f"{theirs / ours:4.0f} ×",
+            f"{family:9} p = {data.shape[1] - 1}{remark}: {ours:5.2f} µs a model, bas.glm "
+            f"{theirs:4.0f}: {theirs / ours:4.0f} ×, or {theirs / drawn:.0f} × with coefficients",
             flush=True,
         )
 
 
 def rows():
     for n in 500, 5000, 50_000:
-        ours = microseconds(table(n, 15, "binomial"), "binomial", 1)
+        ours = microseconds(outcome_table(n, np.zeros(12)), "binomial", 1)[0]
         print(f"n = {n:6,}: {ours:6.1f} µs a model, {ours / n * 1e3:4.1f} ns a row", flush=True)
+
+
+def cancer():
+    """Nearly separated, with 30 correlated terms, under every default."""
+    data, began = load_breast_cancer(), time.process_time()
+    result = fit(frame(data.data, data.target), family="binomial", workers=1)
+    seconds, worst = time.process_time() - began, result.inclusion_se.max()
+    print(f"breast cancer: {seconds:.0f} s, errors to {worst:.4f}, {result.converged=}", flush=True)
 
 
 def laplace():
@@ -81,7 +95,7 @@ def laplace():
 
 def reach():
     """The sampler, with five real effects."""
-    for p, precision in (40, 0.001), (200, 0.005), (1000, 0.01):
+    for p, precision in (40, 0.005), (200, 0.005), (1000, 0.01):
         data = outcome_table(500, np.r_[1, -1, 0.6, 0.5, 0.4, np.zeros(p - 5)])
         began = time.process_time()
         result = fit(data, family="binomial", method="sample", precision=precision, workers=1)
@@ -92,7 +106,7 @@ def reach():
 
 
 def main():
-    parts = {part.__name__: part for part in (peers, rows, laplace, reach)}
+    parts = {part.__name__: part for part in (peers, rows, cancer, laplace, reach)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     fit(table(50, 3, "poisson"), family="poisson")

@@ -30,7 +30,7 @@ class GenericEnumerator(Enumerator[GenericPlan]):
         for branch in self.tree.split(plan.branch(chunk), _MODELS_AT_ONCE):
             terms, starts, turns = self.tree.listed(branch)
             by_prior = {
-                prior.name: self.marginal.fit_related(prior, terms, starts, turns, stop)
+                prior.name: self.marginal.fit_for_sums(prior, terms, starts, turns, stop)
                 for prior in plan.problem.priors
             }
             if stop[0]:

@@ -1,6 +1,7 @@
 """The entry points: Bayes factors, and posterior draws, for a list of models."""
 
-from clusterbf.kernel.common.compiling import compact
+from clusterbf.kernel.common.arrays import Int
+from clusterbf.kernel.common.compiling import compact, unliteral
 from clusterbf.kernel.common.lanes import compiled, inlined
 from clusterbf.kernel.common.references import refer
 from clusterbf.kernel.glm.arrays import (
@@ -16,7 +17,9 @@ from clusterbf.kernel.glm.arrays import (
 from clusterbf.kernel.glm.basis import set_model
 from clusterbf.kernel.glm.hmc import run_chain
 from clusterbf.kernel.glm.laplace import fit_model
-from clusterbf.kernel.glm.likelihood import GRADIENT, VALUE, ask
+from clusterbf.kernel.glm.likelihood import HESSIAN, ask
+from clusterbf.kernel.glm.linear_algebra import basis_times
+from clusterbf.kernel.glm.newton import differentiate, objective
 
 
 @compiled
@@ -87,11 +90,17 @@ def draw_coefficients(
             chains.fits[model, j] = work.fit[j]
 
 
-def null_log_likelihood(work: Workspace) -> float:
-    """ℓ in a new workspace, where η is 0. It leaves the residuals and the nuisance parameter."""
-    work = refer(work)
-    ask(work, GRADIENT, 0)
-    return ask(work, VALUE, 0)
+def expand(rows: Observations, work: Workspace, count: Int) -> float:
+    """ℓ − ℓ₀ at `work.theta`, on so many vectors of `work.basis`, which need not be orthonormal.
+
+    It leaves the residuals, the gradient and the information there.
+    """
+    compact()
+    rows, work = refer(rows), refer(work)
+    basis_times(rows, work, work.theta, count, rows.length, work.eta)
+    differentiate(rows, work, count, unliteral(False))
+    ask(work, HESSIAN, count)
+    return objective(rows, work, count, 0.0)
 
 
-ENTRIES = fit_models, draw_coefficients, null_log_likelihood
+ENTRIES = fit_models, draw_coefficients, expand

@@ -117,7 +117,7 @@ def _log_likelihood(rows: Observations, work: Workspace, rank: int, with_value: 
     """Leaves the gradient at `work.theta` in `work.gradient`, and returns ℓ − ℓ₀ if asked."""
     compact()
     basis_times(rows, work, work.theta, rank, rows.length, work.eta)
-    differentiate(rows, work, rank)
+    differentiate(rows, work, rank, unliteral(False))
     return objective(rows, work, rank, 0.0) if with_value else 0.0
 
 

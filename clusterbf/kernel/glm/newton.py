@@ -61,10 +61,11 @@ _UNRESOLVED_GRADIENT, _DAMPING = 1e-5, 1e-11
 
 
 @compiled
-def differentiate(rows: Observations, work: Workspace, rank: int) -> None:
+def differentiate(rows: Observations, work: Workspace, rank: int, has_residuals: bool) -> None:
     """Sets `work.gradient` to the gradient of ℓ at `work.eta`."""
     out_of_line()
-    ask(work, GRADIENT, rank)
+    if not has_residuals:
+        ask(work, GRADIENT, rank)
     inner_products(work.basis, rows.stride, rank, work.residual, rows.length, work.gradient)
 
 
@@ -88,21 +89,30 @@ def _take_step(rows: Observations, work: Workspace, rank: int, share: float) -> 
 
 @inlined
 def _line_search(
-    rows: Observations, work: Workspace, rank: int, ridge: float, change: float, gain: float
-) -> None:
+    rows: Observations,
+    work: Workspace,
+    rank: int,
+    ridge: float,
+    change: float,
+    gain: float,
+    before: float,
+) -> float:
     """Halves the step until it meets Armijo's condition, or is short enough to be safe.
 
-    `change` is the full step's max |Δη|, and `gain` its squared Newton decrement.
+    `change` is the full step's max |Δη|, `gain` its squared Newton decrement, and `before` the
+    objective. Returns the new objective, with the residuals set; or NaN if neither was computed.
     """
-    before, share = objective(rows, work, rank, ridge), ask(work, LONGEST_STEP, rank)
+    share = ask(work, LONGEST_STEP, rank)
     _take_step(rows, work, rank, share)
     while share * change > _SAFE_STEP:
         ask(work, GRADIENT, rank)
         rounding = 1e-14 * (1e3 + abs(before) + abs(rows.null_log_likelihood))
-        if objective(rows, work, rank, ridge) - before >= 0.1 * share * gain - rounding:
-            break
+        after = objective(rows, work, rank, ridge)
+        if after - before >= 0.1 * share * gain - rounding:
+            return after
         share /= 2
         _take_step(rows, work, rank, -share)
+    return math.nan
 
 
 @inlined
@@ -133,12 +143,13 @@ def _predict(
 ) -> tuple[float, float]:
     """Newton's step from the mode under the `former` ridge, where the gradient is known.
 
-    Returns its max |Δη| and its squared decrement, or zeros if it is too long to take.
+    Returns its max |Δη| and its squared decrement, or zeros if it is too long to take. Near
+    separation the rows that move most have no weight, so a small decrement is enough.
     """
     for j in range(rank):
         work.gradient[j] = (former - ridge) * work.theta[j] * (j >= rows.k0)
     decrement, change = solve(work, rank)[0], _set_change(rows, work, rank)
-    if not change <= _SAFE_STEP:
+    if not (change <= _SAFE_STEP or (decrement < rank and ask(work, LONGEST_STEP, rank) == 1)):
         return 0.0, 0.0
     _take_step(rows, work, rank, 1.0)
     return change, decrement
@@ -151,17 +162,18 @@ def _maximise(
     """One attempt at `find_mode`.
 
     Where a direction has a gradient and no pivot, it fails, unless it `may_damp` the step. `drift`
-    is a bound on max |Δη| since the Hessian was computed.
+    is a bound on max |Δη| since the Hessian was computed, and `value` the objective, if known.
     """
     compact()
     basis_times(rows, work, work.theta, rank, rows.length, work.eta)
     drift, singular, last_decrement, slow = math.inf, False, 0.0, False
+    value = math.nan
     if former:
         singular = factorise(rows, work, rank, ridge)
         drift, last_decrement = _predict(rows, work, rank, ridge, former)
     for _ in range(_MOST_STEPS):
         fresh = slow or drift > (_SAFE_STEP if former else _STALE_HESSIAN)
-        differentiate(rows, work, rank)
+        differentiate(rows, work, rank, not math.isnan(value))
         for j in range(rows.k0, rank if ridge else 0):
             work.gradient[j] -= ridge * work.theta[j]
         if fresh:
@@ -183,15 +195,18 @@ def _maximise(
         converged = change < _CONVERGED_STEP and decrement * ratio * ratio < _TOLERANCE**2
         converged |= former > 0 and change < _PATH_STEP and decrement * ratio < 2 * _PATH_TOLERANCE
         last_decrement, slow = decrement, damped or (not fresh and ratio > 2.5 * _SLOW_CONTRACTION)
-        if not damped and (converged or (decrement < _NO_GAIN and change >= _CONVERGED_STEP)):
-            gain = objective(rows, work, rank, ridge) + decrement / 2
+        done = not damped and (converged or (decrement < _NO_GAIN and change >= _CONVERGED_STEP))
+        if math.isnan(value) and (done or change > _SAFE_STEP):
+            value = objective(rows, work, rank, ridge)
+        if done:
             if converged:
                 _take_step(rows, work, rank, 1.0)
                 ask(work, ADVANCE, rank)
-            return gain, FINITE if converged and not singular else SEPARATED
+            return value + decrement / 2, FINITE if converged and not singular else SEPARATED
         if change > _SAFE_STEP:
-            _line_search(rows, work, rank, ridge, change, decrement)
+            value = _line_search(rows, work, rank, ridge, change, decrement, value)
         else:
+            value = math.nan
             _take_step(rows, work, rank, 1.0)
     return 0.0, FAILED
 

@@ -32,13 +32,24 @@ class GlmFits(NamedTuple):
     """By model. Only `bic`, which maximises the likelihood, finds any to be `separated`.
 
     `estimates` has the coefficients θ of a model's columns in turn, and then zeros. They are the
-    posterior mode at the first node of g, or under `bic` the maximum likelihood estimates.
+    posterior mode at the first node of g, or under `bic` the maximum likelihood estimates. `g` is a
+    typical value in its posterior.
     """
 
     rank: np.ndarray
     log_bayes_factor: np.ndarray
     separated: np.ndarray
     estimates: np.ndarray
+    g: np.ndarray
+
+
+class Expansion(NamedTuple):
+    """ℓ − ℓ₀ ≈ constant + scoreᵀβ − βᵀ·information·β/2, with α profiled out; and a typical g."""
+
+    constant: float
+    score: np.ndarray
+    information: np.ndarray
+    g: float
 
 
 @lru_cache(maxsize=1)
@@ -59,7 +70,7 @@ class Fitter:
         self._inert = int(problem.likelihood.has_baseline)
         work, _stage = self.new_workspace(1)
         self.rows = self.rows._replace(
-            null_log_likelihood=load_kernel(entries).null_log_likelihood(work),
+            null_log_likelihood=load_kernel(entries).expand(self.rows, work, 0),
             null_residual=work.residual,
         )
         self._largest_g = 1e4 * (rows_of(problem).total_count + problem.rows)
@@ -87,7 +98,8 @@ class Fitter:
         grid = self.grid(prior, width)
         load_kernel(entries).fit_models(self.rows, self._workspace(width), grid, batch)
         rank, separated = self._checked(terms, batch.fits)
-        return GlmFits(rank, batch.fits[:, arrays.LOG_B], separated, self._padded(batch.estimates))
+        log_b, g = batch.fits[:, arrays.LOG_B], batch.fits[:, arrays.G]
+        return GlmFits(rank, log_b, separated, self._padded(batch.estimates), g)
 
     def separated(self, models: Models) -> np.ndarray:
         """Flags the models that have an infinite maximum likelihood estimate."""
@@ -134,6 +146,27 @@ class Fitter:
         values = draws[np.arange(draws.shape[1]) < widths.repeat(counts)[:, None]]
         nuisance = chains.nuisance[: total * rows_of(self.problem).profiled]
         return ModelDraws(models, counts, separated, chains.g, values, nuisance)
+
+    def expansion(self, prior: Prior, model: Models) -> Expansion:
+        """That of ℓ − ℓ₀ about the model's estimate, in every candidate column."""
+        k0, count = self.rows.k0, len(self.rows.rank_thresholds)
+        own = theta_positions(self.problem, model)[self._inert :] - self._inert
+        fitted = self.fit(prior, model.positions)
+        work, _stage = self.new_workspace(count)
+        work.basis[: len(self.rows.columns)] = self.rows.columns
+        work.theta[own] = fitted.estimates[0, self._inert :]
+        value = load_kernel(entries).expand(self.rows, work, count)
+        lower, theta = np.tril(work.hessian[:count, :count]), work.theta[:count]
+        information = lower + np.tril(lower, -1).T
+        score = work.gradient[:count] + information @ theta
+        value -= theta @ (score - information @ theta / 2)
+        solved = np.linalg.pinv(information[:k0, :k0]) @ np.c_[information[:k0, k0:], score[:k0]]
+        return Expansion(
+            constant=float(value + score[:k0] @ solved[:, -1] / 2),
+            score=score[k0:] - information[k0:, :k0] @ solved[:, -1],
+            information=information[k0:, k0:] - information[k0:, :k0] @ solved[:, :-1],
+            g=float(fitted.g[0]),
+        )
 
     def grid(
         self, prior: Prior, most_rank: int, fineness: float = FOR_INTEGRALS

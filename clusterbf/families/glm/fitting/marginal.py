@@ -5,6 +5,8 @@
 for the hyperprior h. `clusterbf.kernel.glm.laplace` defines L, and says how it is integrated.
 """
 
+import threading
+from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
@@ -13,10 +15,11 @@ from clusterbf._util.messages import Say
 from clusterbf.families.glm.fitting.averages import average
 from clusterbf.families.glm.fitting.cost import fit_seconds
 from clusterbf.families.glm.fitting.fitter import Fitter, GlmFits, fitter_of
+from clusterbf.families.glm.fitting.screening import Screen, is_worth_screening
 from clusterbf.families.glm.posterior.sample import PosteriorSample
 from clusterbf.families.marginal import Evidence, MarginalLikelihood, MoveStage
 from clusterbf.kernel.common.loading import load_bound_stage, load_kernel
-from clusterbf.kernel.glm import entries
+from clusterbf.kernel.glm import entries, quadratic
 from clusterbf.kernel.glm import move_stage as stage_kernel
 from clusterbf.models import Models
 from clusterbf.posterior.records import Posterior, Ranking
@@ -37,6 +40,8 @@ class LaplaceMarginal(MarginalLikelihood):
     def __init__(self, problem: Problem, kernel: ModuleType) -> None:
         super().__init__(problem)
         self.kernel = kernel
+        self._screens: dict[str, Screen] = {}
+        self._lock = threading.Lock()
 
     @property
     def _fitter(self) -> Fitter:
@@ -45,6 +50,8 @@ class LaplaceMarginal(MarginalLikelihood):
     def compile(self, say: Say, for_chains: bool) -> None:
         load_kernel(entries, say)
         load_bound_stage(self.kernel.likelihood, say)
+        if is_worth_screening(self.problem):
+            load_kernel(quadratic, say)
         if for_chains:
             load_bound_stage(stage_kernel.log_b_after_move, say)
 
@@ -82,12 +89,46 @@ class LaplaceMarginal(MarginalLikelihood):
     ) -> Evidence:
         return _evidence(self._fitter.fit(prior, terms, starts, turns, stop))
 
+    def fit_for_sums(
+        self,
+        prior: Prior,
+        terms: np.ndarray,
+        starts: np.ndarray,
+        turns: np.ndarray,
+        stop: np.ndarray,
+    ) -> Evidence:
+        """The models that `screening` passes are fitted, and start only from one another."""
+        rough = self._screened(prior, terms, turns)
+        fitted = np.append(np.isnan(rough), True)
+        starts = np.where(fitted[starts], starts, -1)
+        starts[starts[:, 2] < 0, 1] = -1
+        found = self.fit_related(prior, terms, starts, turns[fitted[turns]], stop)
+        rank = Models(terms).sum(self.problem.widths)
+        log_b, rank = np.where(fitted[:-1], [found.log_bayes_factor, found.rank], [rough, rank])
+        return Evidence(log_b, found.q, rank)
+
+    def _screened(
+        self, prior: Prior, terms: np.ndarray, order: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The approximate log B of the models that an enumeration doesn't fit, and else NaN."""
+        if not is_worth_screening(self.problem):
+            return np.full(len(terms), np.nan)
+        with self._lock:
+            if prior.name not in self._screens:
+                self._screens[prior.name] = Screen(self._fitter, prior)
+        return self._screens[prior.name].approximate(terms, order)
+
     def fit_seconds(self, columns: np.ndarray | float) -> np.ndarray:
         return fit_seconds(self.problem, columns)
 
     def average_sample(
         self, pair: int, sample: ModelSample, posterior: Posterior, top: Ranking
     ) -> PosteriorSample:
+        """It stores no log B that is only approximate."""
+        if sample.log_bayes_factor is not None:
+            rough = self._screened(self.problem.pairs[pair][0], sample.models.positions)
+            exact = np.where(np.isnan(rough), sample.log_bayes_factor, np.nan)
+            sample = replace(sample, log_bayes_factor=exact)
         return average(self, self._fitter, pair, sample, posterior, top.models)
 
 
