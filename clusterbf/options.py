@@ -76,6 +76,7 @@ class OptionGroup:
     """A set of options, whose values are checked on construction. None stands for the default."""
 
     @classmethod
+    @functools.cache
     def options(cls) -> tuple[Option, ...]:
         """The declarations of the group's options."""
         return tuple(
@@ -85,14 +86,26 @@ class OptionGroup:
     @classmethod
     def among(cls, given: Mapping[str, Any]) -> Self:
         """The group, from those entries of `given` that are its options."""
-        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
+        return cls(**{each.name: given[each.name] for each in cls.options() if each.name in given})
+
+    @classmethod
+    @functools.cache
+    def _defaults(cls) -> dict[str, Any]:
+        """Each in the form that its check gives it."""
+        return {
+            each.name: None if each.default is None else each.check(each.flag, each.default)
+            for each in cls.options()
+        }
 
     def __post_init__(self) -> None:
+        defaults = self._defaults()
         for option in self.options():
             value = getattr(self, option.name)
-            value = option.default if value is None else value
-            if value is not None:
-                object.__setattr__(self, option.name, option.check(option.flag, value))
+            if value is None or value is option.default:
+                value = defaults[option.name]
+            else:
+                value = option.check(option.flag, value)
+            object.__setattr__(self, option.name, value)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 MEMBERSHIP, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_FEW_BYTES = 2**24
 
 
 def cpu_quota() -> int | None:
@@ -23,6 +24,11 @@ def total_memory() -> int:
     import psutil
 
     return int(min([psutil.virtual_memory().total, *_memory_limits()]))
+
+
+def fits_in_memory(size: int) -> bool:
+    """Whether so many bytes are within `total_memory`, which is not worth reading for a few."""
+    return size <= _FEW_BYTES or size <= total_memory()
 
 
 def free_memory() -> int:

@@ -25,7 +25,7 @@ from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.dilution import Dilution
 from clusterbf.priors.models import ModelPrior, parse_model_prior
 from clusterbf.priors.names import parse_prior
-from clusterbf.priors.space import ModelSpace
+from clusterbf.priors.space import ModelSpace, shared
 from clusterbf.priors.syntax import spell
 from clusterbf.problem.column_limit import limit_notes, with_column_limit
 from clusterbf.problem.cross_products import CrossProducts
@@ -159,20 +159,21 @@ def _assemble(
 
 
 def _candidates(design: Design, regression: Regression) -> _Candidates:
-    every, names = np.arange(len(design.terms)), candidate_names(design)
-    owners = np.repeat(every, [len(term.columns) for term in design.terms])
-    kept, widths = np.unique(owners[regression.kept], return_counts=True)
+    terms, names = design.terms, candidate_names(design)
+    owners = np.arange(len(terms)).repeat([len(term.columns) for term in terms])
+    widths = np.bincount(owners[regression.kept], minlength=len(terms)).astype(np.int64)
+    kept = widths.nonzero()[0].tolist()
     if not len(kept):
         raise InputError(
             "There are no candidate terms: each is constant, in --always, or explained by it "
             "or by --absorb. Add some to the formula."
         )
     return _Candidates(
-        positions=kept.tolist(),
-        terms=tuple(design.terms[j].name for j in kept),
-        columns=tuple(names[j] for j in regression.kept),
-        widths=widths.astype(np.int64),
-        left_out=tuple(design.terms[j].name for j in np.setdiff1d(every, kept)),
+        positions=kept,
+        terms=tuple(terms[j].name for j in kept),
+        columns=tuple(names[j] for j in regression.kept.tolist()),
+        widths=widths[widths > 0],
+        left_out=tuple(terms[j].name for j in (widths == 0).nonzero()[0]),
     )
 
 
@@ -189,7 +190,7 @@ def _model_space(
         regression = working.reduced.regression
         residual_df = regression.n - regression.k0
         space = with_column_limit(space, candidates.widths, residual_df, settings.max_size)
-    return space.trimmed() if sets else space
+    return shared(space.trimmed() if sets else space)
 
 
 def _main_effects(design: Design, kept: list[int], heredity: str) -> tuple[tuple[int, ...], ...]:

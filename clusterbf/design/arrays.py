@@ -17,7 +17,7 @@ from clusterbf.design.formula.syntax import Call, Column, Expression, names_in
 from clusterbf.design.formula.terms import parse_factors
 from clusterbf.design.lazy_matrix import LazyMatrix
 from clusterbf.design.limits import check_term_count
-from clusterbf.design.missing_codes import check_no_codes, mark_missing, spell_codes
+from clusterbf.design.missing_codes import are_clean, check_no_codes, mark_missing, spell_codes
 from clusterbf.design.response import DEFAULT_READER, ResponseReader
 from clusterbf.design.rounding import Rounding
 from clusterbf.design.rows import as_floats, as_outcomes, check_aligned, usable_rows, with_column
@@ -35,7 +35,7 @@ from clusterbf.io.columns import (
 )
 from clusterbf.io.labelled import codes_of
 from clusterbf.io.table import read_table, tidy_names
-from clusterbf.io.wide import is_wide, screen_columns, side_by_side
+from clusterbf.io.wide import as_header, is_wide, screen_columns, side_by_side
 
 
 def design_from_arrays(
@@ -78,13 +78,15 @@ def design_from_arrays(
     every = ColumnNames.of(whole)
     codes = spell_codes(missing, every)
     whole = mark_missing(whole, every, codes)
-    check_no_codes(whole, (each for each in every if each not in ids), codes)
+    arrays = matrix, *response.values(), *([] if weights is None else [weights])
+    clean = not (ids or codes) and are_clean(arrays)
+    check_no_codes(whole, () if clean else (each for each in every if each not in ids), codes)
     weight = read_weights(whole, weighting, used)
-    positions, notes = usable_rows(whole, used, weight)
+    positions, notes = usable_rows(whole, () if clean else used, weight)
     rows = SelectedRows(whole, positions)
     row_weights = None if weight is None else weight.to_numpy()[positions]
     outcome = reader.read(expression, name, rows, row_weights)
-    free = np.setdiff1d(np.arange(len(columns)), np.array(fixed, int)).tolist()
+    free = sorted(set(range(len(columns))).difference(fixed))
     if not free:
         raise InputError("X leaves no candidate columns to choose among.")
 
@@ -100,7 +102,8 @@ def design_from_arrays(
     coding.weights = "" if weight is None else str(weight.name)
     coding.absorbed, levels = learn_levels(absorbing, rows, row_weights, coding.intercept)
     candidates: np.ndarray | LazyMatrix
-    if matrix is not None and not fixed and len(rows) == len(table) and _all_finite(matrix):
+    as_given = not fixed and len(rows) == len(table)
+    if matrix is not None and as_given and (clean or _all_finite(matrix)):
         fixed_columns, candidates = replace(coding, candidates=[]).matrices(rows)[0], matrix
     else:
         fixed_columns, candidates = coding.matrices(rows)
@@ -183,13 +186,13 @@ def _table(
         matrix = matrix[:, None] if matrix.ndim == 1 else matrix
         if matrix.ndim != 2 or not matrix.size:
             raise InputError(f"X must have rows and columns, but its shape is {matrix.shape}.")
-        default = [f"x{j + 1}" for j in range(matrix.shape[1])]
-        table = pd.DataFrame(matrix, columns=default, copy=False)
+        default = tuple(f"x{j + 1}" for j in range(matrix.shape[1]))
+        table = pd.DataFrame(matrix, columns=as_header(default), copy=False)
     if names is None:
         return table, matrix
     if isinstance(names, str) or len(names) != table.shape[1]:
         raise InputError(f"names must be a list of one name for each of {table.shape[1]} columns.")
-    table.columns = pd.Index(tidy_names([str(name) for name in names]))
+    table.columns = as_header(tuple(tidy_names([str(name) for name in names])))
     return table, matrix
 
 
@@ -204,12 +207,12 @@ def _response(
         raise InputError(
             f"y must be {wanted} for each of the {n} rows of X, but its shape is {values.shape}."
         )
-    given, columns = getattr(y, "name", None), {}
+    given, columns, taken = getattr(y, "name", None), {}, ColumnNames.of(table)
     single = given.strip() if isinstance(given, str) and given.strip() else "y"
     by_column = values.T if reader.takes_times else [values.ravel()]
     names = [single], ["time", "status"], ["start", "stop", "status"]
     for name, column in zip(names[len(by_column) - 1], by_column, strict=True):
-        while name in table.columns:
+        while name in taken:
             name += "_"
         columns[name] = column
     if reader.takes_times:
@@ -219,6 +222,8 @@ def _response(
 
 def _always(always: str | int | Sequence[str | int] | None, columns: ColumnNames) -> list[int]:
     """The positions of the `always` columns."""
+    if always is None:
+        return []
     if isinstance(always, str):
         always = (
             [always]
@@ -226,7 +231,7 @@ def _always(always: str | int | Sequence[str | int] | None, columns: ColumnNames
             else [a.strip(" `") for a in always.split("+")]
         )
     positions = []
-    for item in np.atleast_1d(np.array([] if always is None else always, dtype=object)):
+    for item in np.atleast_1d(np.array(always, dtype=object)):
         if isinstance(item, str):
             positions.append(columns.index(find_column(item, columns)))
         elif not isinstance(item, bool | np.bool_) and item in range(len(columns)):

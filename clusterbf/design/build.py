@@ -56,7 +56,7 @@ from clusterbf.io.columns import (
 )
 from clusterbf.io.labelled import codes_of
 from clusterbf.io.table import NOTES, read_table
-from clusterbf.io.wide import screen_columns
+from clusterbf.io.wide import as_header, screen_columns
 
 _DECLARING = "factor", "relevel", "as.numeric"
 
@@ -82,6 +82,7 @@ def build_design(
         raise InputError("The formula must be text, as in 'y ~ a + b', and it comes first.")
     table = read_table(table)
     columns = ColumnNames.of(table)
+    table.columns = as_header(columns)
     fixed = [always] if isinstance(always, str) else list(always if always is not None else ())
     if not all(isinstance(text, str) for text in fixed):
         raise InputError("always takes terms as text, such as 'a + b' or ['a', 'b'].")

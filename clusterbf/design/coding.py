@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from clusterbf._util.machine import total_memory
+from clusterbf._util.machine import fits_in_memory
 from clusterbf._util.messages import listed
 from clusterbf.design.formula.evaluate import SelectedRows, evaluate, not_finite
 from clusterbf.design.formula.functions import FUNCTIONS, State
@@ -190,7 +190,7 @@ class Coding:
             coded_terms = self.fixed
         elif total - fixed > MAX_CANDIDATE_COLUMNS:
             excess = f"and the limit is {MAX_CANDIDATE_COLUMNS:,} for the candidates"
-        elif 8 * rows * total > total_memory():
+        elif not fits_in_memory(8 * rows * total):
             excess = f"and {rows:,} rows of them don't fit in memory"
         else:
             return

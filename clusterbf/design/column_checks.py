@@ -73,21 +73,17 @@ def check_always_column(column: pd.Series) -> None:
 
 
 def columns_to_check(table: pd.DataFrame, names: list[str]) -> set[str]:
-    """Those of the bare columns that `check_bare_column` has to see: all, unless they are many.
+    """Those of the bare columns that `check_bare_column` has to see.
 
     Among very many, a name like `date` may be a counted word, and `id_7` one of a series. So such a
     name counts only if few columns have one, and most rows have a value of their own.
     """
-    if not is_wide(len(names)):
-        return set(names)
-    named = list(filter(_IDENTIFIER.fullmatch, names))
-    telling = named if len(named) <= _MAX_IDENTIFIER_NAMES else []
+    telling = list(filter(_IDENTIFIER.fullmatch, names))
+    if is_wide(len(names)):
+        few = telling if len(telling) <= _MAX_IDENTIFIER_NAMES else []
+        telling = [name for name in few if _mostly_unique(table[name].value_counts())]
     counting = screen_columns(table, names, lambda block: (block[1:] == block[:-1] + 1).all(axis=0))
-    return {
-        *(name for name in telling if _mostly_unique(table[name].value_counts())),
-        *filter(UNNAMED.fullmatch, names),
-        *counting,
-    }
+    return {*telling, *filter(UNNAMED.fullmatch, names), *counting}
 
 
 def is_allowed_in_dot(column: pd.Series) -> bool:

@@ -10,6 +10,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import compress, takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,6 +73,8 @@ def mark_missing(
 
     A file's column in which only the codes were words becomes numbers, unless it is in `text`.
     """
+    if not codes:
+        return table
     codes_for, marked = _by_column(codes), {}
     numbers = np.array([_number(code) for code in {_parts(each)[1] for each in codes} - {_NONE}])
     if not len(numbers):
@@ -102,7 +105,7 @@ def _numbers_if_all(column: pd.Series) -> pd.Series:
 def check_no_codes(table: pd.DataFrame, used: Iterable[str], codes: Sequence[str]) -> None:
     """Refuses a likely code that is repeated and lies far outside the rest of its column."""
     codes_for, names = _by_column(codes), list(dict.fromkeys(used))
-    if _NONE in codes_for(""):
+    if not names or _NONE in codes_for(""):
         return
     ends = None
     if is_wide(len(names)):
@@ -111,6 +114,8 @@ def check_no_codes(table: pd.DataFrame, used: Iterable[str], codes: Sequence[str
         likely = [value for value in np.unique(ends[_could_be_code(ends)]) if _as_code(value)]
         plain[plain] = ~np.isin(ends, likely).any(axis=1)
         names = list(compress(names, ~plain))
+    else:
+        names = screen_columns(table, names, _may_end_in_code)
     columns = ((name, stored_numbers(table[name])) for name in names)
     found = {
         (name, code): count
@@ -130,6 +135,20 @@ def check_no_codes(table: pd.DataFrame, used: Iterable[str], codes: Sequence[str
 def _extremes(block: np.ndarray) -> np.ndarray:
     """(columns, 2) each column's minimum and maximum."""
     return np.column_stack([np.fmin.reduce(block), np.fmax.reduce(block)])
+
+
+def are_clean(arrays: Sequence[Any]) -> bool:
+    """Whether all are float64 arrays whose extremes rule out NaN, infinity and any likely code."""
+    if not all(type(each) is np.ndarray and each.dtype == float and each.size for each in arrays):
+        return False
+    ends = np.concatenate([end(axis=0) for a in arrays for end in (a.min, a.max)], axis=None)
+    return bool(np.isfinite(ends).all() and not _could_be_code(ends).any())
+
+
+def _may_end_in_code(block: np.ndarray) -> np.ndarray:
+    """Flags the columns with an extreme that could be a code, or hide one by being infinite."""
+    ends = _extremes(block)
+    return np.asarray((_could_be_code(ends) | np.isinf(ends)).any(axis=1))
 
 
 def _could_be_code(values: np.ndarray) -> np.ndarray:

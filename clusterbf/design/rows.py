@@ -13,7 +13,14 @@ from clusterbf._util.warn import Caution
 from clusterbf.design.formula.evaluate import SelectedRows
 from clusterbf.errors import InputError
 from clusterbf.io.columns import is_numeric, where
-from clusterbf.io.wide import is_wide, plain_columns, screen_columns, side_by_side, summarise_blocks
+from clusterbf.io.wide import (
+    as_header,
+    is_wide,
+    plain_columns,
+    screen_columns,
+    side_by_side,
+    summarise_blocks,
+)
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:
@@ -41,8 +48,9 @@ def as_outcomes(y: Any, takes_labels: bool) -> Any:
 
 def with_column(table: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
     """A wider table that shares the columns of this one."""
-    column = pd.DataFrame({name: values}, table.index, copy=False)
-    return side_by_side([table, column], table.attrs)
+    cells = values[:, None] if isinstance(values, np.ndarray) else {name: values}
+    column = pd.DataFrame(cells, table.index, as_header((name,)), copy=False)
+    return side_by_side([table, column], table.attrs, as_header((*table.columns.tolist(), name)))
 
 
 def check_aligned(values: object, index: pd.Index, what: str) -> None:
@@ -102,7 +110,8 @@ def check_no_total(rows: SelectedRows, used: Sequence[str]) -> None:
     Among very many columns some add up by chance, so then most of those with a number there must.
     """
     table, last = rows.table, int(rows.positions[-1])
-    cells = table.iloc[last : last + 1, np.flatnonzero(~plain_columns(table))].to_numpy().ravel()
+    text = np.flatnonzero(~plain_columns(table))
+    cells = table.iloc[last : last + 1, text].to_numpy().ravel() if len(text) else ()
     if not any(re.search(r"(?i)\b(totals?|sum)\b", str(cell)) for cell in cells):
         return
 

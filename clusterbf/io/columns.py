@@ -152,9 +152,8 @@ def row_name_columns(table: pd.DataFrame) -> list[str]:
     """The unnamed columns that lead the table, in which R and pandas write the rows' names."""
 
     def labels_rows(name: str) -> bool:
-        column = table[name]
         return bool(UNNAMED.fullmatch(name)) and (
-            column.dtype.kind != "f" or not (column % 1).any()
+            table[name].dtype.kind != "f" or not (table[name] % 1).any()
         )
 
-    return list(takewhile(labels_rows, table.columns))
+    return list(takewhile(labels_rows, table.columns.tolist()))

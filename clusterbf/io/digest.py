@@ -8,16 +8,19 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from os import PathLike
+from types import NoneType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from clusterbf.io.table import read_table
+from clusterbf.io.wide import values_at
 
 CELLS_PER_BLOCK = 1 << 18
 """So many cells are copied at a time, to bound the memory."""
 Pieces = Iterator[str | np.ndarray]
+_SCALARS = NoneType, str, int, float, range, PathLike
 
 
 def digest(given: Any) -> str:
@@ -33,7 +36,7 @@ def digest(given: Any) -> str:
 
 def _pieces(given: Any) -> Pieces:
     """The text and arrays that are hashed, with lengths, so that no two inputs share a stream."""
-    if given is None or isinstance(given, str | int | float | range | PathLike):
+    if isinstance(given, _SCALARS):
         yield repr(given)
     elif isinstance(given, pd.DataFrame):
         yield from _table(given)
@@ -69,12 +72,10 @@ def _table(table: pd.DataFrame) -> Pieces:
             yield f"column {j}"
             yield from _column(table.iloc[:, j])
     step = max(CELLS_PER_BLOCK // max(len(table), 1), 1)
-    for positions in alike.values():
+    for kind, positions in alike.items():
         yield repr(positions)
         for start in range(0, len(positions), step):
-            some = positions[start : start + step]
-            run = some[-1] - some[0] + 1 == len(some)
-            yield from _array(table.iloc[:, slice(some[0], some[-1] + 1) if run else some].values.T)
+            yield from _array(values_at(table, np.array(positions[start : start + step]), kind).T)
 
 
 def _column(column: pd.Series) -> Pieces:

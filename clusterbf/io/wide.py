@@ -6,12 +6,14 @@ block at a time, and only the others, and those that the screen flags, are looke
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.lib import NumpyVersion
+from numpy.typing import DTypeLike
 
 MAX_NARROW_COLUMNS = 500
 """A table of more columns is wide."""
@@ -32,9 +34,21 @@ def plain_columns(table: pd.DataFrame) -> np.ndarray:
 
 def numeric_block(table: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
     """(rows, positions) the plain columns at these positions, as float64. It may be a view."""
-    run = len(positions) and (np.diff(positions) == 1).all()
+    return values_at(table, positions, np.float64)
+
+
+def values_at(table: pd.DataFrame, positions: np.ndarray, kind: DTypeLike) -> np.ndarray:
+    """The columns at these distinct positions, as one array of that type. It may be a view."""
+    run = len(positions) and (positions[1:] - positions[:-1] == 1).all()
     at = slice(positions[0], positions[-1] + 1) if run else positions
-    return table.iloc[:, at].to_numpy(np.float64)
+    if len(positions) == table.shape[1]:  # Indexing a frame takes far longer than an array.
+        return table.to_numpy(kind)[:, at]
+    return table.iloc[:, at].to_numpy(kind)
+
+
+def positions_of(table: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
+    place = {name: j for j, name in enumerate(table.columns.tolist())}
+    return np.array([place[name] for name in names], np.intp)
 
 
 def column_blocks(count: int, rows: int) -> Iterator[slice]:
@@ -47,7 +61,7 @@ def summarise_blocks(
     table: pd.DataFrame, names: list[str], summary: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Flags which named columns are plain, and gives the `summary` of each block of those."""
-    positions = table.columns.get_indexer(names)
+    positions = positions_of(table, names)
     plain = plain_columns(table)[positions]
     positions = positions[plain]
     return plain, [
@@ -61,21 +75,22 @@ def screen_columns(
     names: Iterable[str],
     test: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> list[str]:
-    """The named columns that have to be looked at singly: all of them, unless they are many.
+    """The named columns that have to be looked at singly: those not plain, or that `test` flags.
 
-    Of many, it is those that aren't plain, and those that `test` flags. `test` maps a block (rows,
-    k) to flags (k,).
+    `test` maps a block (rows, k) to flags (k,). A few long columns are not worth copying into
+    blocks, so with a test they are all returned.
     """
-    names = list(names)
-    if not is_wide(len(names)):
+    names = list(dict.fromkeys(names))
+    long = not is_wide(len(names)) and len(names) * len(table) > _CELLS_PER_BLOCK
+    if not names or (test and long):
         return names
     if test is None:
-        needed = ~plain_columns(table)[table.columns.get_indexer(names)]
+        needed = ~plain_columns(table)[positions_of(table, names)]
     else:
         plain, flags = summarise_blocks(table, names, test)
         needed = ~plain
         needed[plain] = np.concatenate([np.zeros(0, bool), *flags])
-    return [names[j] for j in np.flatnonzero(needed)]
+    return [names[j] for j in needed.nonzero()[0]]
 
 
 def with_replaced(table: pd.DataFrame, columns: Mapping[int, Any]) -> pd.DataFrame:
@@ -93,8 +108,24 @@ def with_replaced(table: pd.DataFrame, columns: Mapping[int, Any]) -> pd.DataFra
     return side_by_side(parts or [table.iloc[:, :0]], table.attrs)
 
 
-def side_by_side(parts: list[pd.DataFrame], attrs: Mapping[Any, Any]) -> pd.DataFrame:
-    """The columns of tables that have the same rows, as one table with these `attrs`, uncopied."""
-    whole = pd.concat(parts, axis=1, **_NO_COPY)
+def side_by_side(
+    parts: list[pd.DataFrame], attrs: Mapping[Any, Any], header: pd.Index | None = None
+) -> pd.DataFrame:
+    """The columns of tables that have the same rows, as one table with these `attrs`, uncopied.
+
+    A `header` stands for the parts' own names, which take longer to join than their columns.
+    """
+    whole = pd.concat(parts, axis=1, ignore_index=header is not None, **_NO_COPY)
+    if header is not None:
+        whole.columns = header
     whole.attrs = dict(attrs)
     return whole
+
+
+@lru_cache(maxsize=8)
+def as_header(names: tuple[Any, ...]) -> pd.Index:
+    """Of Python's own strings, which are several times as quick to look up as Arrow's.
+
+    Making one takes longer than making a table with it, so the latest are kept.
+    """
+    return pd.Index(list(names), dtype=object, tupleize_cols=False)

@@ -12,6 +12,7 @@ double-exponential transformation of both tails. No Laplace approximation is mad
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -149,6 +150,11 @@ class Continuous(Hyperprior):
         return u, np.exp(log_weight - log_peak[:, None]), log_peak
 
 
+_shared = lru_cache(maxsize=1024)
+"""Equal arguments then give one object, which can be the key to its tables."""
+
+
+@_shared
 def robust(k: int, residual_df: int, a: float, b: float, r: float) -> Continuous:
     """The robust family: h(g) = a r^a (g + b)^(−a−1) for g > r − b."""
     r = max(r, b)
@@ -159,6 +165,7 @@ def robust(k: int, residual_df: int, a: float, b: float, r: float) -> Continuous
     return Continuous(k, residual_df, r - b, r, a, log_density)
 
 
+@_shared
 def zellner_siow(k: int, residual_df: int, scale: float) -> Continuous:
     """The Zellner-Siow prior: g is inverse gamma(1/2, scale/2), so that β is Cauchy."""
 
@@ -168,6 +175,7 @@ def zellner_siow(k: int, residual_df: int, scale: float) -> Continuous:
     return Continuous(k, residual_df, 0.0, scale, 0.5, log_density)
 
 
+@_shared
 def intrinsic(k: int, residual_df: int, n: int) -> Continuous:
     """The intrinsic prior: h(g) = √c / (π g √(g − c)) for g > c = n/(k + 2)."""
     log_c = math.log(n / (k + 2))

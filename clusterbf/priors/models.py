@@ -12,6 +12,7 @@ Two kinds differ in what they do when rules exclude some models:
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -128,6 +129,13 @@ def parse_model_prior(
         size = named.pop("size") if _means_expected_size(text, named, [*terms, *gone]) else None
         named = {term: q for term, q in named.items() if term not in gone}
         return _bernoulli(text, plain, named, size, terms, space)
+    return _by_size_alone(family, text, space, auto)
+
+
+@lru_cache(maxsize=8)
+def _by_size_alone(family: str, text: str, space: ModelSpace, auto: str | None) -> ModelPrior:
+    """A prior that names no term. The latest are kept, for later fits of as many terms."""
+    _, plain, named = split_call(text)
     if family == "masses":
         return _masses(text, plain, named, space)
     if family == "beta-binomial":
@@ -142,7 +150,7 @@ def parse_model_prior(
             "The model prior auto depends on the number of events, which this result did not "
             "store. Run it again, or give a beta-binomial(1, b)."
         )
-    return parse_model_prior(auto, terms, space)
+    return parse_model_prior(auto, (), space)
 
 
 def _masses(

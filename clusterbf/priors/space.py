@@ -5,7 +5,7 @@ and a limit on its number of columns. `clusterbf.priors.counting` sums over the 
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -192,3 +192,9 @@ class ModelSpace:
     def _widest(self) -> int:
         """The most columns that a model could have under the size cap alone."""
         return sum(sorted(self.widths, reverse=True)[: self.max_size])
+
+
+@lru_cache(maxsize=8)
+def shared(space: ModelSpace) -> ModelSpace:
+    """An equal space from an earlier fit, if there is one, whose models are already counted."""
+    return space

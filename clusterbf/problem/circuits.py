@@ -24,6 +24,11 @@ def residual(columns: np.ndarray) -> float:
     return float(np.linalg.svd(columns, compute_uv=False)[-1])
 
 
+def may_have_gaps(columns: np.ndarray) -> bool:
+    """False if no subset of the columns has one, as its singular values interlace theirs."""
+    return len(columns) < columns.shape[1] or residual(columns) < _MAX_SMALL_VALUE
+
+
 def spectral_gaps(columns: np.ndarray) -> Iterator[tuple[int, float, float]]:
     """For each gap, from the lowest: the rank above it, and the singular values on either side."""
     values = np.linalg.svd(columns, compute_uv=False)

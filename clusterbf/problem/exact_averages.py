@@ -27,6 +27,8 @@ def exact_by_default(space: ModelSpace, widths: np.ndarray, regression: Regressi
     """
     if space.count > MAX_MODELS:
         return False
+    if space.count * int(widths.sum()) ** 3 <= _MAX_WORK:  # No model takes more than c³.
+        return True
     widest = min(np.sort(widths)[::-1][: space.max_size].sum(), space.max_columns or np.inf)
     if widest > regression.n - regression.k0 - MIN_RESIDUAL_DF:
         return True

@@ -160,7 +160,7 @@ def _batches(
     for width in np.unique(widths).tolist():
         alike = np.flatnonzero(widths == width)
         step = max(BATCH_NUMBERS // ((width + 1) * max(rows, 4 * (width + 1))), 1)
-        for positions in np.split(alike, range(step, len(alike), step)):
+        for positions in (alike[at : at + step] for at in range(0, len(alike), step)):
             yield positions, columns[ends[positions, None] + np.arange(-width, 0)]
 
 

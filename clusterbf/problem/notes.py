@@ -15,8 +15,11 @@ from clusterbf.problem.regression import Regression
 
 def left_out_notes(design: Design, regression: Regression) -> list[str]:
     """On the columns that the absorbed effects or X0 explain, and on dependencies within X0."""
-    notes, c0, labels = [], len(design.fixed_names), column_labels(design)
-    fitted, absorbed = c0 + regression.kept, design.absorbed_columns
+    c0, absorbed = len(design.fixed_names), design.absorbed_columns
+    all_kept = len(regression.kept) == design.candidates.shape[1]
+    if all_kept and not (absorbed or regression.dependent_fixed):
+        return []
+    notes, labels, fitted = [], column_labels(design), c0 + regression.kept
     explained = np.setdiff1d(range(c0, len(labels)), [*fitted, *absorbed])
     partly = {labels[column] for column in (*np.setdiff1d(range(c0), absorbed), *fitted)}
     for columns, cause in (

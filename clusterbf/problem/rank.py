@@ -9,7 +9,8 @@ A *triangle* here is square and upper triangular, with a row of zeros for each d
 """
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dgeqrf, dormqr
 from scipy.sparse import csr_array
 
 from clusterbf.problem.circuits import in_short_circuits
@@ -25,12 +26,16 @@ _MOSTLY_EXPLAINED = 1e-2
 """The inherited error is worked out only for a residual below this share of the fitted part."""
 _PLAINLY_INVOLVED = 1e-4
 """An entry of a null vector above this share of its largest is never taken for noise."""
+_LAPACK_BLOCK = 64
 
 
 def _inherited_error(rows: np.ndarray, j: int, thresholds: np.ndarray) -> float:
     """The rounding error that column j inherits from the columns before it in a triangle."""
-    pivots = np.flatnonzero(rows.diagonal()[:j])
-    coefficients = solve_triangular(rows[np.ix_(pivots, pivots)], rows[pivots, j])
+    pivots = rows.diagonal()[:j].nonzero()[0]
+    if not len(pivots):
+        return 0.0
+    own = rows[pivots]
+    coefficients = dtrsv(own[:, pivots], own[:, j])
     return _ERROR_PER_THRESHOLD * float(np.abs(coefficients) @ thresholds[pivots])
 
 
@@ -39,9 +44,10 @@ def eliminate(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, n
 
     A dependent column gets a row of zeros. One with a threshold of 0 keeps whatever it has.
     """
-    trailing = matrix[matrix.any(axis=1)]
+    leading, trailing = _eliminate_plain(matrix[matrix.any(axis=1)], thresholds)
     rows = np.zeros((len(thresholds), matrix.shape[1]))
-    for j, threshold in enumerate(thresholds):
+    rows[: len(leading)] = leading
+    for j, threshold in enumerate(thresholds[len(leading) :], len(leading)):
         length = np.linalg.norm(trailing[:, j])
         if 0 < threshold < length < _MOSTLY_EXPLAINED * np.linalg.norm(rows[:, j]):
             threshold = _inherited_error(rows, j, thresholds)
@@ -56,9 +62,33 @@ def eliminate(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, n
     return rows, trailing
 
 
+def _eliminate_plain(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The steps of `eliminate` by LAPACK, up to the first column whose rank takes a decision."""
+    columns = matrix[:, : min(len(thresholds), len(matrix))]
+    if not columns.size:
+        return matrix[:0], matrix
+    work = _LAPACK_BLOCK * (matrix.shape[1] + _LAPACK_BLOCK + 1)
+    reflectors, tau, *_ = dgeqrf(columns, work)
+    least = np.maximum(thresholds[: len(tau)], _MOSTLY_EXPLAINED * column_lengths(columns))
+    count = [*(np.abs(reflectors.diagonal()) > least).tolist(), False].index(False)
+    if not count:
+        return matrix[:0], matrix
+    reflected = dormqr("L", "T", reflectors[:, :count], tau[:count], matrix, work)[0]
+    # LAPACK skips the reflection of a column that is zero below its pivot.
+    reflected[:count] *= np.where(tau[:count], 1.0, -1.0)[:, None]
+    reflected[:, :count][np.arange(len(matrix))[:, None] > np.arange(count)] = 0
+    return reflected[:count], np.ascontiguousarray(reflected[count:])
+
+
+def column_lengths(matrix: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sqrt((matrix * matrix).sum(axis=0)))
+
+
 def null_vectors(triangle: np.ndarray) -> np.ndarray:
     """For each column with a zero row, the combination of it and earlier ones that vanishes."""
     pivots = triangle.diagonal() != 0
+    if pivots.all():
+        return np.zeros((0, len(triangle)))
     vectors = np.eye(len(triangle))[~pivots]
     solved = np.linalg.solve(triangle[pivots][:, pivots], triangle[pivots][:, ~pivots])
     vectors[:, pivots] = -solved.T
@@ -70,9 +100,9 @@ def _significant_entries(triangle: np.ndarray, thresholds: np.ndarray) -> np.nda
 
     Dropping a column adds its entry times its residual on the other independent columns.
     """
-    pivots, entries = triangle.diagonal() != 0, np.abs(null_vectors(triangle))
-    if not len(entries):
-        return entries
+    if not len(vectors := null_vectors(triangle)):
+        return vectors
+    pivots, entries = triangle.diagonal() != 0, np.abs(vectors)
     residuals = np.full(len(triangle), np.inf)
     residuals[pivots] = 1 / np.linalg.norm(np.linalg.inv(triangle[pivots][:, pivots]), axis=1)
     tolerance = np.maximum(thresholds[~pivots], _ERROR_PER_THRESHOLD * entries @ thresholds)
@@ -101,7 +131,7 @@ def short_dependencies(regression: Regression, longest: int) -> list[np.ndarray]
         each = np.split(among.sorted_indices().indices, among.indptr[1:-1])
         return [columns for columns in each if 0 < len(columns) <= longest]
     found = dependencies(regression)
-    if (found.sum(axis=1) > longest).any():
+    if len(found) and (found.sum(axis=1) > longest).any():
         triangle = regression.factor[:-1, :-1]
         rows = triangle[triangle.diagonal() != 0]
         close = in_short_circuits(rows)
@@ -120,7 +150,8 @@ def order_free_thresholds(
 
     An engine may then take the columns in any order, and find the same ranks.
     """
-    entries = _significant_entries(triangle, thresholds)
+    if not len(entries := _significant_entries(triangle, thresholds)):
+        return thresholds
     entries = entries[np.count_nonzero(entries, axis=1) <= residual_df]
     inverse = 1 / np.where(entries > 0, entries, np.inf)
     error = _ERROR_PER_THRESHOLD * entries @ thresholds

@@ -19,6 +19,7 @@ from clusterbf.errors import InputError
 from clusterbf.problem.rank import (
     RANK_TOLERANCE,
     ROUNDING_ERROR,
+    column_lengths,
     dependencies,
     eliminate,
     null_vectors,
@@ -86,7 +87,7 @@ class ScaledRows:
 
     def uncentred(self, factor: np.ndarray) -> np.ndarray:
         """Rows of a factor of the first columns, as they would be had those not been centred."""
-        return factor + np.outer(factor[:, 0], self.centre[: factor.shape[1]])
+        return factor + factor[:, :1] * self.centre[: factor.shape[1]]
 
     def largest_residuals(self, columns: np.ndarray, fit: np.ndarray) -> np.ndarray:
         """max |v| over the rows, for these columns, whose coefficients on X0 are `fit`."""
@@ -106,9 +107,9 @@ def reduce_dense(design: Design, find_rounded: bool = True) -> Reduction:
     )
 
     # `raw` and `residual` are the lengths of the columns as given, and once X0 is projected out.
-    raw = before_absorbing(np.linalg.norm(rows.uncentred(factor), axis=0), design, rows.unit)
+    raw = before_absorbing(column_lengths(rows.uncentred(factor)), design, rows.unit)
     of_x0, projected = eliminate(factor, RANK_TOLERANCE * raw[:c0])
-    residual = np.linalg.norm(projected, axis=0)
+    residual = column_lengths(projected)
     independent = of_x0[of_x0.diagonal() != 0]
     k0, fit = len(independent), right_inverse(independent[:, :c0]) @ independent
     error = projection_error(raw, raw[:c0], fit)
@@ -122,9 +123,10 @@ def reduce_dense(design: Design, find_rounded: bool = True) -> Reduction:
 
     of_all = np.zeros((len(raw) - 1,) * 2)
     of_all[:c0] = rows.uncentred(of_x0)[:, :-1]
-    of_all[np.ix_(used[:-1], used[:-1])] = (triangle * residual[used])[:-1, :-1]
+    of_all[used[:-1, None], used[:-1]] = (triangle * residual[used])[:-1, :-1]
     relations, unidentified_in_x0 = _relations(of_all, c0, used[:-1], raw[:-1], rounding[:-1])
-    root = right_inverse(rows.uncentred(independent)[:, :c0]) / rows.unit[:c0, None]
+    uncentred = rows.uncentred(independent)
+    root = right_inverse(uncentred[:, :c0]) / rows.unit[:c0, None]
     regression = Regression(
         n=n,
         k0=k0,
@@ -133,7 +135,7 @@ def reduce_dense(design: Design, find_rounded: bool = True) -> Reduction:
         thresholds=order_free_thresholds(triangle[:-1, :-1], thresholds, n - k0),
         effective_sizes=((residual[used] / rows.largest_residuals(used, fit[:, used])) ** 2)[:-1],
         kept=kept,
-        fixed_fit=root @ rows.uncentred(independent)[:, used] * rows.unit[used],
+        fixed_fit=root @ uncentred[:, used] * rows.unit[used],
         fixed_root=root,
         relations=relations * np.sqrt(total_weight(design)) / rows.unit[:-1],
         unidentified=unidentified_in_x0,
@@ -155,7 +157,7 @@ def units_and_centres(columns: np.ndarray, centred: bool) -> tuple[np.ndarray, n
     """For each column, a power of two of about its size, and its mean in that unit or else 0."""
     low, high = columns.min(axis=0), columns.max(axis=0)
     unit = np.ldexp(0.5, np.frexp(np.maximum(-low, high))[1])
-    return unit, np.clip(columns.mean(axis=0), low, high) / unit if centred else 0 * unit
+    return unit, columns.mean(axis=0).clip(low, high) / unit if centred else 0 * unit
 
 
 def before_absorbing(lengths: np.ndarray, design: Design, unit: np.ndarray | float) -> np.ndarray:
@@ -201,10 +203,10 @@ def relation_tolerances(sizes: np.ndarray, rounding: np.ndarray) -> tuple[np.nda
 
 def right_inverse(wide: np.ndarray) -> np.ndarray:
     """Of a matrix with independent rows: Moore-Penrose's, once the columns have unit length."""
-    lengths = np.linalg.norm(wide, axis=0)
-    lengths[lengths == 0] = 1
-    if len(wide) == len(lengths):
+    if len(wide) == wide.shape[1]:
         return np.linalg.inv(wide)
+    lengths = column_lengths(wide)
+    lengths[lengths == 0] = 1
     basis, triangle = np.linalg.qr((wide / lengths).T)
     return np.linalg.solve(triangle, basis.T).T / lengths[:, None]
 
@@ -223,7 +225,7 @@ def _restored(rows: ScaledRows, factor: np.ndarray) -> Restoration:
         factor[first:, first:], design.n - first, order, error_products
     )
     shifted = [tuple(column + first for column in circuit) for circuit in nearly]
-    return Restoration(whole, np.pad(error, (first, 0)), shifted)
+    return Restoration(whole, np.concatenate([np.zeros(first), error]), shifted)
 
 
 def _check_response(
@@ -252,7 +254,8 @@ def _relations(
 
     Those flag the columns of X0 in a dependency among X0 and the `kept` columns.
     """
-    vectors = null_vectors(triangle)
+    if not len(vectors := null_vectors(triangle)):
+        return vectors, np.zeros(c0, bool)
     sizes = np.abs(vectors) @ raw
     least, leeway = relation_tolerances(sizes, np.abs(vectors) @ rounding)
     involved = np.abs(vectors * raw) >= least[:, None]

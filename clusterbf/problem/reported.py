@@ -25,6 +25,7 @@ from clusterbf.problem.regression import Regression
 
 ALWAYS = -1
 """The source of a coefficient that is in every model."""
+_NO_SETS = Models.of([])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +49,8 @@ class ReportedCoefficients:
     def as_fitted(cls, names: Sequence[str], owners: np.ndarray, unidentified: np.ndarray) -> Self:
         """The identity map, for a design with no factors. `owners` has each candidate's term."""
         same = np.arange(len(names))
-        source = np.pad(owners, (len(names) - len(owners), 0), constant_values=ALWAYS)
-        return cls(
-            tuple(names), same, same, np.ones(len(same)), source, Models.of([]), ~unidentified
-        )
+        source = np.concatenate([np.full(len(names) - len(owners), ALWAYS), owners])
+        return cls(tuple(names), same, same, np.ones(len(same)), source, _NO_SETS, ~unidentified)
 
     def inclusion(self, by_term: np.ndarray, by_set: np.ndarray, always: float = 1) -> np.ndarray:
         """Each coefficient's value along the last axis, from those of the terms and the sets."""
@@ -95,7 +94,7 @@ def reported_coefficients(
     if not any(variable.levels for variable in design.coding.variables):
         every = [*design.fixed_names, *candidate_names(design)]
         return ReportedCoefficients.as_fitted(
-            [every[j] for j in fitted], owners, dependent | all_dependent
+            [every[j] for j in fitted.tolist()], owners, dependent | all_dependent
         )
     names, matrix = against_reference(design.coding)
     matrix = matrix[:, fitted]

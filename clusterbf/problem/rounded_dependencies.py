@@ -48,7 +48,10 @@ def restore_dependencies(
     The other columns are taken in the given `order`, so that no outcome depends on the formula's.
     """
     lengths = np.linalg.norm(factor, axis=0)
-    restorer = _Restorer(factor / np.where(lengths > 0, lengths, 1), lengths, error_products)
+    unit = factor / np.where(lengths > 0, lengths, 1)
+    if not circuits.may_have_gaps(unit):
+        return Restoration(factor, np.zeros(len(lengths)), [])
+    restorer = _Restorer(unit, lengths, error_products)
     columns, response = order[lengths[order] > 0], len(lengths) - 1
     wide = len(columns) >= rows
     if wide and rows > 1:
