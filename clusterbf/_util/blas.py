@@ -5,9 +5,11 @@ The setting belongs to the process. If overlapping runs each restored what they 
 last to leave restores it.
 """
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -19,12 +21,19 @@ _before: dict[str, tuple[Any, int]] = {}
 
 def hold(holder: object) -> None:
     """Sets every loaded library to one thread, until `holder` and all others are released."""
-    libraries = ThreadpoolController().lib_controllers
+    libraries = _libraries(len(sys.modules))
     with _lock:
         _holders.add(holder)
         for library in libraries:
-            _before.setdefault(library.filepath, (library, library.num_threads))
-            _set(library, 1)
+            if (threads := library.num_threads) != 1:
+                _before.setdefault(library.filepath, (library, threads))
+                _set(library, 1)
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> list[Any]:
+    """The search takes milliseconds. Libraries come with imports, so it is repeated after those."""
+    return list(ThreadpoolController().lib_controllers)
 
 
 def release(holder: object) -> None:

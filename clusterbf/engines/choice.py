@@ -50,8 +50,10 @@ def engine_for(problem: Problem) -> Engine:
     dependent = problem.exact_averages and problem.regression.unidentified.any()
     if first is not FULL or problem.tolerance or dependent:
         return first
+    if (full := FULL.seconds(problem)) <= _MIN_SAVED_SECONDS:
+        return FULL
     capped = CAPPED.seconds(problem)
-    faster = FULL.seconds(problem) > max(_MIN_SPEED_UP * capped, capped + _MIN_SAVED_SECONDS)
+    faster = full > max(_MIN_SPEED_UP * capped, capped + _MIN_SAVED_SECONDS)
     return CAPPED if faster else FULL
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from clusterbf._util.deferred import LazyFields
 from clusterbf.models import Models
 from clusterbf.posterior.model_sets import first_occurrences
 from clusterbf.problem.problem import Pair, Problem
@@ -221,10 +222,11 @@ class Subtrees:
 
 
 @dataclass(frozen=True)
-class EnumerationRecord:
+class EnumerationRecord(LazyFields):
     """What any exact enumeration leaves. All but `sums` go by pair, and there may be no `averages`.
 
-    `draws` are independent ones from each pair's posterior. Release 0.1.0 kept none.
+    `draws` are independent ones from each pair's posterior. Release 0.1.0 kept none. After a run,
+    all but the `sums` may be computed only when they are first read, saved or pickled.
     """
 
     sums: SizeSums

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clusterbf._util.caching import weak_cache
 from clusterbf.posterior.records import SizeSums
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.dilution import PriorSums
@@ -37,6 +38,7 @@ class Channels(NamedTuple):
     of_pair: np.ndarray
 
 
+@weak_cache
 def channels_of(problem: Problem) -> Channels:
     log_odds = [tuple(model_prior.log_odds.tolist()) for model_prior in problem.model_priors]
     distinct = list(dict.fromkeys(log_odds))
@@ -67,6 +69,8 @@ def normalise_dilution(problem: Problem, sums: SizeSums) -> tuple[Problem, SizeS
     Returns the problem with those priors, the sums of the other channels, and (pairs) what the
     normalisation adds to log P(model).
     """
+    if not problem.dilution:
+        return problem, sums, np.zeros(len(problem.pairs))
     log_odds, first = channels_of(problem).log_odds, int(sums.channel.max()) + 1
     prior_sums = []
     for row in range(first, len(log_odds)):

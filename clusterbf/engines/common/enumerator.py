@@ -21,6 +21,8 @@ from clusterbf.run.cores import usable_cores
 PlanT = TypeVar("PlanT", bound=EnumerationPlan)
 T = TypeVar("T")
 
+_UNREACHABLE = 1e300
+
 
 class FirstPass(NamedTuple):
     """The hint of a second pass: what the first one found.
@@ -43,9 +45,15 @@ class Hint(NamedTuple):
     top: np.ndarray
     draws: np.ndarray
 
+    @classmethod
+    def wanting_nothing(cls, pairs: int) -> "Hint":
+        return cls(*np.full((2, pairs), _UNREACHABLE))
+
 
 def hint_from(plan: EnumerationPlan, partial: PartialSums) -> Hint:
     """The scores of the last model in a full top K, and of the last arrival that can count."""
+    if plan.sums_only:
+        return Hint.wanting_nothing(len(plan.problem.pairs))
     pairs, deadline = len(plan.problem.pairs), deadline_score(plan.log_mass_bound, plan.draws)
     return Hint(
         partial.top.threshold(pairs, plan.problem.top),
@@ -99,7 +107,7 @@ class Enumerator(ABC, Generic[PlanT]):
             if (part := self.enumerate_chunk(chunk, hint, stop)) is None:
                 return None
             parts.append(part)
-            if isinstance(hint, Hint):
+            if isinstance(hint, Hint) and len(parts) < len(chunks):
                 hint = Hint(*np.maximum(hint, hint_from(self.plan, part)))
         return parts[0] if len(parts) == 1 else merge(self.plan, parts)
 

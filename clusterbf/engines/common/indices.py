@@ -20,7 +20,8 @@ def members(indices: np.ndarray, p: int) -> np.ndarray:
 
 
 def as_models(indices: Any) -> Models:
-    return Models.from_flags(members(indices, 64))
+    indices = np.asarray(indices, np.int64)
+    return Models.from_flags(members(indices, int(indices.max(initial=1)).bit_length()))
 
 
 def column_counts(widths: np.ndarray, indices: np.ndarray) -> np.ndarray:

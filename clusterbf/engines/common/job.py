@@ -13,6 +13,7 @@ from typing import ClassVar, Generic, Self
 import numpy as np
 
 from clusterbf._util.blas import one_thread
+from clusterbf._util.deferred import deferred
 from clusterbf._util.hdf import Nested
 from clusterbf._util.messages import Say, counted
 from clusterbf.engines.common import packing
@@ -20,15 +21,21 @@ from clusterbf.engines.common.channels import normalise_dilution
 from clusterbf.engines.common.enumerator import Enumerator, FirstPass, Hint, PlanT, hint_from
 from clusterbf.engines.common.estimate import posteriors
 from clusterbf.engines.common.exponential_race import independent_draws, weighted_sample
-from clusterbf.engines.common.partial import PartialSums, check_complete, merge, size_sums
+from clusterbf.engines.common.partial import (
+    PartialSums,
+    ScoredModels,
+    check_complete,
+    merge,
+    size_sums,
+)
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
 from clusterbf.posterior.records import (
     Averages,
     DrawnAverages,
     EnumerationRecord,
-    Posterior,
     Ranking,
+    SizeSums,
 )
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
@@ -119,48 +126,57 @@ class Enumeration(ABC, Generic[PlanT]):
         return self.enumerator().compute
 
     def merge(self, partials: Sequence[PartialSums]) -> PartialSums:
-        return merge(self.plan, partials)
+        parts = [part for part in partials if len(part.chunks)]
+        return parts[0] if len(parts) == 1 else merge(self.plan, parts)
 
     def conclude(self, before: PartialSums, whole: PartialSums) -> PartialSums:
         check_complete(self.problem, whole)
         return replace(before, averages=whole.averages) if len(before.chunks) else whole
 
     def finish(self, total: PartialSums) -> Result:
+        """Averages from a sample can take far longer than the sums, so they wait to be read.
+
+        A large regression's don't, as they would keep in memory the columns that its result drops.
+        """
         problem, sums, shift = normalise_dilution(self.problem, size_sums(self.problem, total))
-        best = total.top
-        score = best.score + shift[best.pair]
-        every = Ranking(best.models, best.log_bayes_factor, score, best.q, best.rank)
-        top = tuple(every[best.pair == pair] for pair in range(len(problem.pairs)))
-        samples = [
-            self._draws_and_averages(problem, total, pair, posterior, top[pair])
-            for pair, posterior in enumerate(posteriors(problem, sums))
-        ]
         record = EnumerationRecord(
             sums=sums,
-            top=top,
-            averages=tuple(averages for _, averages in samples if averages),
-            draws=tuple(draws for draws, _ in samples),
+            top=deferred(lambda: _rankings(total.top, shift)),
+            averages=deferred(lambda: self._averages(problem, sums, total, shift)),
+            draws=deferred(lambda: self._draws(total)),
         )
+        if problem.regression.large:
+            record = replace(record)
         return self.result(problem, record, total, shift)
 
-    def _draws_and_averages(
-        self, problem: Problem, total: PartialSums, pair: int, posterior: Posterior, top: Ranking
-    ) -> tuple[Models, Averages | DrawnAverages | None]:
-        """One pair's independent draws, if there are any, and its model-averaged coefficients."""
-        arrivals, count = total.draws[total.draws.pair == pair], self.plan.draws
-        marginal = marginal_likelihood_of(problem)
+    def _draws(self, total: PartialSums) -> tuple[Models, ...]:
+        """Each pair's independent draws. A race without replacement has none."""
+        pairs, count = range(len(self.problem.pairs)), self.plan.draws
         if not self.plan.with_replacement:
-            model_prior = problem.pairs[pair][1]
-            sample = weighted_sample(arrivals, count, model_prior, posterior.log_normalizer)
-            with one_thread():
-                return Models.of([]), marginal.average_sample(pair, sample, posterior, top)
-        draws = independent_draws(arrivals, count)
+            return tuple(Models.of([]) for _ in pairs)
+        return tuple(independent_draws(total.draws.of_pair(pair), count) for pair in pairs)
+
+    def _averages(
+        self, problem: Problem, sums: SizeSums, total: PartialSums, shift: np.ndarray
+    ) -> tuple[Averages | DrawnAverages, ...]:
+        """Each pair's model-averaged coefficients, or its weighted sample, if there are any."""
         if total.averages:
-            return draws, total.averages.of_pair(pair)
-        if not problem.average:
-            return draws, None
-        batches = np.arange(count) % _BATCHES
-        return draws, marginal.average_draws(pair, draws, batches, posterior, top)
+            return tuple(map(total.averages.of_pair, range(len(problem.pairs))))
+        if self.plan.with_replacement and not problem.average:
+            return ()
+        marginal, count = marginal_likelihood_of(problem), self.plan.draws
+        found, tops = [], _rankings(total.top, shift)
+        for pair, posterior in enumerate(posteriors(problem, sums)):
+            arrivals, top = total.draws.of_pair(pair), tops[pair]
+            if self.plan.with_replacement:
+                draws, batches = independent_draws(arrivals, count), np.arange(count) % _BATCHES
+                found.append(marginal.average_draws(pair, draws, batches, posterior, top))
+            else:
+                model_prior = problem.pairs[pair][1]
+                sample = weighted_sample(arrivals, count, model_prior, posterior.log_normalizer)
+                with one_thread():
+                    found.append(marginal.average_sample(pair, sample, posterior, top))
+        return tuple(filter(None, found))
 
     def pack(self) -> Nested:
         return {"engine": self.engine, "plan": packing.pack(self.plan)}
@@ -174,3 +190,10 @@ class Enumeration(ABC, Generic[PlanT]):
 
     def unpack_partial(self, packed: Nested) -> PartialSums:
         return packing.unpack(packed, PartialSums)
+
+
+def _rankings(best: ScoredModels, shift: np.ndarray) -> tuple[Ranking, ...]:
+    """Each pair's top models, with its `shift` added to their scores."""
+    score = best.score + shift[best.pair]
+    every = Ranking(best.models, best.log_bayes_factor, score, best.q, best.rank)
+    return tuple(every[best.pair == pair] for pair in range(len(shift)))

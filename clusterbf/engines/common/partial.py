@@ -38,6 +38,9 @@ class ScoredModels:
     def __getitem__(self, rows: np.ndarray) -> "ScoredModels":
         return ScoredModels(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    def of_pair(self, pair: int) -> "ScoredModels":
+        return self[self.pair == pair]
+
     @property
     def models(self) -> Models:
         return (
@@ -51,6 +54,10 @@ class ScoredModels:
         result = np.full(pairs, -np.inf)
         result[full] = self.score[counts.cumsum()[full] - 1]
         return result
+
+
+_NO_INTS, _NO_REALS = np.zeros(0, np.int64), np.zeros(0)
+NO_MODELS = ScoredModels(_NO_INTS, _NO_INTS, _NO_REALS, _NO_REALS, _NO_REALS, _NO_INTS)
 
 
 @dataclass(frozen=True)
@@ -112,22 +119,21 @@ def empty(plan: EnumerationPlan) -> PartialSums:
     """The sums over no models, in new arrays."""
     sizes = plan.problem.space.max_size + 1
     by_size = len(plan.channels.priors), sizes
-    index, real = np.zeros(0, np.int64), np.zeros(0)
-    no_models = ScoredModels(index, index, real, real, real, index)
+    nothing = np.full((3, *by_size), -np.inf)
     return PartialSums(
-        chunks=index,
+        chunks=_NO_INTS,
         chunk_mass=np.zeros((0, len(plan.problem.pairs))),
         evaluated=np.zeros(sizes, np.int64),
         skipped=np.zeros(sizes, np.int64),
-        scale=np.full(by_size, -np.inf),
+        scale=nothing[0],
         total=np.zeros(by_size),
         saturated=np.zeros(by_size),
         inclusion=np.zeros((*by_size, 0)),
-        terms=index,
-        omitted=np.full(by_size, -np.inf),
-        omitted_best=np.full(by_size, -np.inf),
-        top=no_models,
-        draws=no_models,
+        terms=_NO_INTS,
+        omitted=nothing[1],
+        omitted_best=nothing[2],
+        top=NO_MODELS,
+        draws=NO_MODELS,
     )
 
 

@@ -48,7 +48,12 @@ class EnumerationPlan(ABC):
     def chunks(self) -> int:
         return len(self.work)
 
-    @cached_property
+    @property
+    def sums_only(self) -> bool:
+        """A plan with no draws keeps no top models and no averages either."""
+        return not self.draws
+
+    @property
     def channels(self) -> Channels:
         return channels_of(self.problem)
 

@@ -12,6 +12,8 @@ Both steps interpolate at more nodes than they keep terms, and the dropped terms
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -54,8 +56,12 @@ class Table(NamedTuple):
 
 
 def least_q(problem: Problem) -> float:
-    """A little less than the Q of any model that needs a table."""
-    return max(problem.regression.least_q, EXACT_FIT) / 2
+    """A little less than the Q of any model that needs a table.
+
+    It is rounded down to few enough values that fits of like data share their tables.
+    """
+    least = max(problem.regression.least_q, EXACT_FIT)
+    return max(16.0 ** math.floor(math.log(least, 16)), EXACT_FIT) / 2
 
 
 def _chebyshev_terms(
@@ -116,11 +122,14 @@ def _evaluate(ends: np.ndarray, terms: np.ndarray, t: np.ndarray) -> np.ndarray:
     return np.concatenate(values, axis=1)
 
 
+@lru_cache(maxsize=256)
 def fit_table(hyperprior: Hyperprior, smallest_q: float, functions: int, whole: bool) -> Table:
     """Tabulates the first `functions` of log B, E[u] and Var[u], for Q down to `smallest_q`.
 
     Unless `whole`, the first is G alone, without −m log Q, as TESS needs. The axis is scaled so
     that x = 0, and a kink if there is one, fall on the edges of bins.
+
+    No table depends on more of the data than n, so the latest are kept for later fits.
     """
     if hyperprior.trivial:
         series = np.zeros((functions, 1, BIN_TERMS))
@@ -152,7 +161,7 @@ def fit_table(hyperprior: Hyperprior, smallest_q: float, functions: int, whole: 
 
 def joined(tables: Sequence[Table]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The `bins`, `axis` and `series` of `Weights`, for these tables in a row."""
-    *starts, length = np.cumsum([0] + [table.series.shape[1] for table in tables])
+    *starts, length = accumulate((table.series.shape[1] for table in tables), initial=0)
     bins = [(at - table.lowest, table.shift) for at, table in zip(starts, tables, strict=True)]
     series = aligned(len(tables[0].series), length, BIN_TERMS)
     np.concatenate([table.series for table in tables], axis=1, out=series)
@@ -168,7 +177,9 @@ def _effective_sizes(problem: Problem, ranks: int) -> np.ndarray:
 
 def by_depth(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Values by term, along the last axis, in reverse `order` and after a zero for depth 0."""
-    return np.ascontiguousarray(np.insert(values[..., order[::-1]], 0, 0, axis=-1))
+    result = np.zeros((*values.shape[:-1], len(order) + 1), values.dtype)
+    result[..., 1:] = values[..., order[::-1]]
+    return result
 
 
 def build_weights(problem: Problem, order: np.ndarray, averaging: bool) -> Weights:
@@ -179,10 +190,9 @@ def build_weights(problem: Problem, order: np.ndarray, averaging: bool) -> Weigh
     ranks = min(widest_terms(problem, problem.space.max_size), problem.residual_df) + 1
     priors, log_odds, of_pair = channels_of(problem)
     distinct = list({prior.name: prior for prior in priors}.values())
+    smallest_q, functions = least_q(problem), 1 + 2 * averaging
     tables = [
-        fit_table(
-            prior.hyperprior(k), least_q(problem), 1 + 2 * averaging, not prior.uses_effective_size
-        )
+        fit_table(prior.hyperprior(k), smallest_q, functions, not prior.uses_effective_size)
         for prior in distinct
         for k in range(ranks)
     ]
@@ -194,12 +204,13 @@ def build_weights(problem: Problem, order: np.ndarray, averaging: bool) -> Weigh
     )
     by_size = np.full((len(of_pair), problem.p + 1), -np.inf)
     by_size[:, : problem.space.max_size + 1] = [each.by_size for _, each in problem.pairs]
+    effective = _effective_sizes(problem, ranks) if slope.any() else np.zeros(2)
     return Weights(
         bins=bins.reshape(-1, ranks, 2)[of_channel],
         axis=axis.reshape(-1, ranks, 2)[of_channel],
         series=series,
         slope=slope,
-        dilations=np.maximum(slope[..., None] * (_effective_sizes(problem, ranks) + 1), 1),
+        dilations=np.maximum(slope[..., None] * (effective + 1), 1),
         window=np.full((len(priors), problem.p + 1, ranks), -1),
         windows=np.zeros((0, COEFFICIENTS)),
         negligible=np.full((len(priors), problem.p + 1), -np.inf),

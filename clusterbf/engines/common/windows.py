@@ -17,7 +17,6 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 from clusterbf.engines.common.incumbents import Incumbents, log_weights
-from clusterbf.engines.common.weight_tables import least_q
 from clusterbf.kernel.common.arrays import (
     COEFFICIENTS,
     HIGH,
@@ -127,7 +126,7 @@ class _TableReader:
             weights.axis[channel],
             weights.series,
         )
-        self.least_q = max(least_q(problem), 2 * exact_q(problem.regression))
+        self.least_q = max(problem.regression.least_q / 2, 2 * exact_q(problem.regression))
         self.residual_df, self.tess = problem.residual_df, weights.slope[channel].any()
         self.least_r, self.most_r = weights.dilations[channel].T
 

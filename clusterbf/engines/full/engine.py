@@ -14,6 +14,8 @@ from clusterbf.problem.problem import Problem, is_narrow
 _MODEL, _DILUTION = 1.5e-9, 1e-8
 _BLOCK, _AVERAGE_PER_CUBED_COLUMN = 1.5e-7, 1e-10
 
+_BRIEF_MODELS, _BRIEF_SECONDS = 2**20, 0.005
+
 
 class FullEngine(Engine):
     name = FullEnumeration.engine
@@ -36,12 +38,24 @@ class FullEngine(Engine):
         )
 
     def job(self, problem: Problem, chunk_bits: int | None, say: Say) -> FullEnumeration:
-        from clusterbf.engines.full.planner import make_plan
+        from clusterbf.engines.full.planner import make_plan, plan_sums
         from clusterbf.kernel.common.loading import load_kernel
         from clusterbf.kernel.full import entries
 
         load_kernel(entries, say)
+        if chunk_bits is None and self._is_brief(problem):
+            return FullEnumeration(plan_sums(problem))
         return FullEnumeration(make_plan(problem, chunk_bits))
+
+    def _is_brief(self, problem: Problem) -> bool:
+        """Whether a second pass costs less than planning a whole run, so that all else can wait.
+
+        With dependent columns a pass can take far longer than `seconds` says.
+        """
+        if problem.tolerance or problem.regression.unidentified.any():
+            return False
+        few = problem.space.count * len(problem.pairs) <= _BRIEF_MODELS
+        return few and self.seconds(problem) < _BRIEF_SECONDS
 
     def unpack_job(self, packed: Nested) -> FullEnumeration:
         return FullEnumeration.unpack(packed)

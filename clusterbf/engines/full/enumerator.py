@@ -1,12 +1,10 @@
 """Sums a chunk of a full enumeration: the bridge between the kernel's arrays and a partial."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from clusterbf._util.messages import Say
 from clusterbf.engines.common.enumerator import Enumerator, Hint
-from clusterbf.engines.common.partial import PartialSums, ScoredModels, best, empty, relative
+from clusterbf.engines.common.partial import NO_MODELS, PartialSums, ScoredModels, best, relative
 from clusterbf.engines.common.weight_tables import build_weights
 from clusterbf.engines.common.windows import add_windows
 from clusterbf.engines.full.exact_fit import exact_fit
@@ -23,7 +21,6 @@ from clusterbf.kernel.full import arrays, entries
 
 EXPORT_CAPACITY = 2**12, 2**17
 """The blocks, and their numbers, that a chunk may export. One with more is enumerated twice."""
-_UNREACHABLE = 1e300
 
 
 class FullEnumerator(Enumerator[FullPlan]):
@@ -32,7 +29,7 @@ class FullEnumerator(Enumerator[FullPlan]):
     def __init__(self, plan: FullPlan, locating: bool = False, say: Say | None = None) -> None:
         super().__init__(plan)
         problem = plan.problem
-        self.averaging = problem.exact_averages and not locating
+        self.averaging = problem.exact_averages and not (locating or plan.sums_only)
         self.to_root = self.averaging and not all_by_lapack(problem)
         self.stages = load_stages(plan, locating, say)
         self.tree = tree = build_tree(problem, plan.order, plan.deepest)
@@ -43,7 +40,7 @@ class FullEnumerator(Enumerator[FullPlan]):
             self.weights = add_windows(
                 problem, self.weights, incumbents, smallest, full_kernel=True
             )
-        self.limits = build_limits(problem, tree, self.weights.log_odds, plan.allowance.copy())
+        self.limits = build_limits(tree, self.weights.log_odds, plan.allowance.copy())
         self.blocks = build_blocks(tree, self.weights.log_odds)
         self.fallback = LapackFallback(plan, tree.edge) if self.averaging else None
         # Workspaces that no thread is using.
@@ -52,15 +49,16 @@ class FullEnumerator(Enumerator[FullPlan]):
     def sum_chunk(self, chunk: int, hint: Hint, stop: np.ndarray) -> PartialSums | None:
         plan, p = self.plan, self.plan.problem.p
         run = self._run(chunk, hint, _targets(0, 0.0, np.zeros(0)), EXPORT_CAPACITY, stop)
-        if np.any(run.moments.exported > EXPORT_CAPACITY):
+        if self.averaging and np.any(run.moments.exported > EXPORT_CAPACITY):
             run = self._run(chunk, hint, run.targets, tuple(run.moments.exported), stop)
         sums, sizes, averages = run.sums, slice(plan.problem.space.max_size + 1), None
         if self.fallback and not stop[0]:
             averages = read_moments(plan, self.fallback, run.moments, self._set_shares(sums), stop)
         if stop[0]:
             return None
-        return replace(
-            empty(plan),
+        return PartialSums(
+            chunks=np.zeros(0, np.int64),
+            chunk_mass=np.zeros((0, len(plan.problem.pairs))),
             evaluated=sums.evaluated[sizes],
             skipped=sums.skipped[sizes],
             scale=sums.scale[:, sizes],
@@ -83,8 +81,7 @@ class FullEnumerator(Enumerator[FullPlan]):
         Also the chunk's whole weight in that unit. Shares beyond it get no model.
         """
         targets = _targets(pair, log_mass, np.sort(shares))
-        nothing = np.full(len(self.plan.problem.pairs), _UNREACHABLE)
-        self._run(chunk, Hint(nothing, nothing), targets, (0, 0), stop)
+        self._run(chunk, Hint.wanting_nothing(len(self.plan.problem.pairs)), targets, (0, 0), stop)
         return targets.models[np.argsort(np.argsort(shares))], float(targets.running[0])
 
     def _run(
@@ -167,6 +164,8 @@ def _targets(pair: int, level: float, targets: np.ndarray) -> arrays.DrawTargets
 
 def _read_heaps(heaps: arrays.IndexHeaps) -> ScoredModels:
     """The heaps' entries, in order."""
+    if not heaps.filled.any():
+        return NO_MODELS
     at = np.nonzero(np.arange(heaps.filled.max()) < heaps.filled[:, None])
     (score, log_bayes_factor, q), (model, rank) = heaps.reals[at].T, heaps.ints[at].T
     return best(

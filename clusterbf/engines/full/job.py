@@ -1,16 +1,25 @@
-"""The full enumeration as a Job."""
+"""The full enumeration as a Job.
+
+Where the models are few, nearly all of a run's time would go to its search, draws and moments. So
+the job computes the sums alone, and the rest comes from a second pass when it is first read.
+"""
+
+from typing import cast
 
 import numpy as np
 
+from clusterbf._util.blas import one_thread
+from clusterbf._util.deferred import Deferred, deferred
 from clusterbf._util.messages import Say
-from clusterbf.engines.common.enumerator import Enumerator
+from clusterbf.engines.common.enumerator import Enumerator, hint_from
 from clusterbf.engines.common.job import Enumeration
 from clusterbf.engines.common.partial import PartialSums
 from clusterbf.engines.full.estimate import FullEstimate
 from clusterbf.engines.full.plan import FullPlan
-from clusterbf.posterior.records import EnumerationRecord, FullRecord, Subtrees
+from clusterbf.posterior.records import EnumerationRecord, FullRecord, SizeSums, Subtrees
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
+from clusterbf.run.job import Compute
 
 
 class FullEnumeration(Enumeration[FullPlan]):
@@ -20,6 +29,11 @@ class FullEnumeration(Enumeration[FullPlan]):
         from clusterbf.engines.full.stages import load_stages
 
         load_stages(self.plan, False, say)
+
+    def worker(self, say: Say) -> Compute:
+        from clusterbf.engines.full.enumerator import FullEnumerator
+
+        return FullEnumerator(self.plan, say=say).compute
 
     def enumerator(self) -> Enumerator[FullPlan]:
         from clusterbf.engines.full.enumerator import FullEnumerator
@@ -31,6 +45,8 @@ class FullEnumeration(Enumeration[FullPlan]):
     ) -> Result:
         """The record keeps each chunk's mass, so that a further draw needs only one chunk."""
         plan = self.plan
+        if plan.sums_only:
+            return Result(problem, FullEstimate(problem, _completed(record.sums, plan.problem)))
         log_mass = total.chunk_mass[np.argsort(total.chunks)] + shift
         prunable = plan.allowance + np.log(plan.budget or 1) + shift[: len(plan.allowance)]
         subtrees = Subtrees(
@@ -46,3 +62,27 @@ class FullEnumeration(Enumeration[FullPlan]):
             "--heredity, which rule models out; fewer candidates, since each one dropped or given "
             "to --always halves the time"
         )
+
+
+def _completed(sums: SizeSums, problem: Problem) -> FullRecord:
+    """A record of these sums, whose other fields wait for a whole run."""
+    whole = Deferred(lambda: _whole_run(problem))
+    return FullRecord(
+        sums=sums,
+        top=deferred(lambda: whole().top),
+        averages=deferred(lambda: whole().averages),
+        draws=deferred(lambda: whole().draws),
+        subtrees=deferred(lambda: whole().subtrees),
+    )
+
+
+def _whole_run(problem: Problem) -> FullRecord:
+    """All the chunks of the usual plan, as one task on the calling thread."""
+    from clusterbf.engines.full.planner import make_plan
+
+    job = FullEnumeration(make_plan(problem))
+    start, compute = job.merge([]), job.enumerator().compute
+    with one_thread():
+        total = compute(range(job.plan.chunks), hint_from(job.plan, start), np.zeros(1, np.int64))
+    assert total is not None
+    return cast(FullRecord, job.finish(job.conclude(start, total)).estimate.record)

@@ -44,7 +44,7 @@ def choose_order(problem: Problem, incumbents: np.ndarray) -> np.ndarray:
     block costs a LAPACK fit, the widest come first, so that the blocks hold many terms. So does a
     term that is too wide for a block, whose columns every node above it would have to rotate.
     """
-    main, dependent = _main_and_dependent(problem)
+    main, dependent = _flags(problem, problem.space.mains), _dependent(problem)
     usefulness = members(incumbents, problem.p).sum(axis=0)
     separation = _separation(problem)
     needed = Models.of(problem.space.needs).flags(problem.p).sum(axis=0) * (not problem.tolerance)
@@ -60,9 +60,15 @@ def choose_order(problem: Problem, incumbents: np.ndarray) -> np.ndarray:
     return np.array([term for term in order if term not in last] + last, np.int64)
 
 
+def plain_order(problem: Problem) -> np.ndarray:
+    """The user's order, but for the terms that must be above others, or can't be in a block."""
+    main, wide = _flags(problem, problem.space.mains), problem.widths > COLUMNS_IN_A_BLOCK
+    return np.lexsort((~wide, ~_above_blocks(problem), ~main))
+
+
 def deepest_block(problem: Problem, order: np.ndarray) -> int:
     """How many of the last terms can form a block."""
-    (_, dependent), upward = _main_and_dependent(problem), order[::-1]
+    dependent, upward = _dependent(problem), order[::-1]
     fits = ~(_above_blocks(problem) | dependent & problem.exact_averages)[upward]
     fits &= problem.widths[upward].cumsum() <= COLUMNS_IN_A_BLOCK
     return min(int(np.cumprod(fits).sum()), TERMS_IN_A_BLOCK, max(problem.p - 7, _MIN_BLOCK_DEPTH))
@@ -84,19 +90,22 @@ def deepest_in_run(problem: Problem, order: np.ndarray) -> int:
 def _above_blocks(problem: Problem) -> np.ndarray:
     """Flags the main effects, and all but the last term of each exclusive set."""
     space = problem.space
-    return np.isin(
-        range(problem.p), [*space.mains, *(j for each in space.exclusive for j in each[:-1])]
-    )
+    return _flags(problem, [*space.mains, *(j for each in space.exclusive for j in each[:-1])])
+
+
+def _flags(problem: Problem, terms: list[int]) -> np.ndarray:
+    flags = np.zeros(problem.p, bool)
+    flags[terms] = True
+    return flags
 
 
 def _wants_large_blocks(problem: Problem) -> bool:
     return all_by_lapack(problem) and not problem.tolerance
 
 
-def _main_and_dependent(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """Flags the main effects, and the terms with a column in a linear dependency."""
-    dependent = np.bincount(problem.owners, dependencies(problem.regression).any(axis=0)) > 0
-    return np.isin(range(problem.p), problem.space.mains), dependent
+def _dependent(problem: Problem) -> np.ndarray:
+    """Flags the terms with a column in a linear dependency."""
+    return np.bincount(problem.owners, dependencies(problem.regression).any(axis=0)) > 0
 
 
 def _above_dependent(main: np.ndarray, dependent: np.ndarray, collinear: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Pruner:
     ) -> None:
         self.tree, self.widths = tree, problem.widths
         self.weights = build_weights(problem, order, averaging=False)
-        self.limits = build_limits(problem, tree, self.weights.log_odds, allowance)
+        self.limits = build_limits(tree, self.weights.log_odds, allowance)
         self.scratch = new_scratch(tree, len(self.weights.log_odds), averaging=False)
         self.omitted, self.omitted_best = np.full((2, *self.scratch.bounds.shape), -np.inf)
         self.budget = 1.0
