@@ -36,10 +36,14 @@ def posterior_means(view: ModelPosterior) -> tuple[np.ndarray, float]:
     return mean, noise_variance(view.problem, averages.noise)
 
 
+def averaged_moments(view: ModelPosterior) -> CoefficientMoments:
+    averages = view.require_averages("Coefficients")
+    return _exact(view, averages) if isinstance(averages, Averages) else averages.coefficients
+
+
 def moments(view: ModelPosterior) -> pd.DataFrame:
     """The table of `Result.coefficients` but for the signs, which take fits of their own."""
-    averages = view.require_averages("Coefficients")
-    found = _exact(view, averages) if isinstance(averages, Averages) else averages.coefficients
+    found = averaged_moments(view)
     table = {
         "mean": found.mean,
         "sd": np.sqrt(found.variance),
@@ -116,8 +120,8 @@ def _exact(view: ModelPosterior, averages: Averages) -> CoefficientMoments:
 
 def _fixed(view: ModelPosterior, rows: np.ndarray) -> np.ndarray:
     """The covariance of some coefficients given β, which the fixed columns alone contribute."""
-    root = rescaling(view.problem).root[rows]
-    return np.asarray(posterior_means(view)[1] * (root @ root.T).toarray())
+    root = rescaling(view.problem).root[rows].toarray()
+    return np.asarray(posterior_means(view)[1] * (root @ root.T))
 
 
 def _exact_covariance(view: ModelPosterior, averages: Averages, rows: np.ndarray) -> np.ndarray:

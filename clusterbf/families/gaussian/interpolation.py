@@ -147,6 +147,13 @@ def _log_quantiles(levels: tuple[float, ...], key: tuple, k: int, x: float) -> n
     return np.log(np.maximum(u, 1e-300))
 
 
+@lru_cache(maxsize=8)
+def _gauss_hermite(count: int) -> tuple[tuple[float, ...], np.ndarray]:
+    """The standard normal probabilities of the nodes, and their weights."""
+    normal, weights = np.polynomial.hermite_e.hermegauss(count)
+    return tuple(NormalDist().cdf(z) for z in normal), weights / math.sqrt(2 * math.pi)
+
+
 class Quadrature:
     """A rule of `count` nodes for the posterior of u, or of one where g is not random.
 
@@ -156,9 +163,7 @@ class Quadrature:
 
     def __init__(self, prior: Prior, count: int, step: float) -> None:
         self.prior, self._random = prior, isinstance(prior.hyperprior(1), Continuous)
-        normal, weights = np.polynomial.hermite_e.hermegauss(count if self._random else 1)
-        self.weights = weights / math.sqrt(2 * math.pi)
-        levels = tuple(NormalDist().cdf(z) for z in normal)
+        levels, self.weights = _gauss_hermite(count if self._random else 1)
         self._grid = _Grid(_LogQuantiles(levels), step, degree=1, page=1)
 
     def nodes(self, k: np.ndarray, q: np.ndarray, effective: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ A term that heredity, a cap or a rival keeps out of those pairs gets the models 
 that is beyond the budget takes Student's distribution with its mean and sd given inclusion.
 """
 
+from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ import numpy as np
 from scipy.special import expit
 
 from clusterbf._util.slices import slices
-from clusterbf.families.gaussian.interpolation import Quadrature
+from clusterbf.families.gaussian.interpolation import Quadrature, log_bayes_factor
 from clusterbf.families.gaussian.neighbours import GaussianNeighbours
 from clusterbf.families.gaussian.student import student_mixture
 from clusterbf.models import Models
@@ -33,7 +34,13 @@ from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.posterior.model_sets import first_occurrences, holds
 from clusterbf.posterior.rescaling import contributing_terms, holding, rescaling
 from clusterbf.posterior.sample import UNLIKELY, ModelSample
-from clusterbf.problem.least_squares import LeastSquaresFits, available_terms, fit_models
+from clusterbf.priors.listing import allowed_models
+from clusterbf.problem.least_squares import (
+    LeastSquaresFits,
+    available_terms,
+    fit_models,
+    ranks_and_ratios,
+)
 
 ENUMERATION_SECONDS, ENUMERATION_SECONDS_AT_NEED = 0.025, 0.3
 """Nominal budgets for fitting every model: at once, and where the draws prove too few."""
@@ -64,13 +71,13 @@ class _Table(NamedTuple):
 def signs(view: ModelPosterior) -> Signs:
     """All NaN for a result of release 0.1.0 with too many models to draw from again."""
     problem, within = view.problem, _WithinModels(view)
-    wanted = ["inclusion", "mean_given_inclusion", "sd_given_inclusion"]
-    inclusion, mean, sd = coefficients.moments(view)[wanted].to_numpy().T
-    rows, source = np.arange(len(mean)), problem.reported.source
+    rows, source = np.arange(len(problem.reported.names)), problem.reported.source
     if view.can_enumerate(ENUMERATION_SECONDS):
         return Signs(within.over_all_models(rows), np.zeros(len(rows)))
     if lacks_draws(view):
         return Signs(*np.full((2, len(rows)), np.nan))
+    found = coefficients.averaged_moments(view)
+    inclusion, mean, variance = found.inclusion, found.mean_given, found.variance_given.clip(0)
     if not len(draws := view.own_draws("Coefficients")):
         draws = view.new_draws(8 * _FIRST_DRAWS, "Coefficients")
     if not view.has_all_columns:
@@ -92,7 +99,7 @@ def signs(view: ModelPosterior) -> Signs:
         positive[poor] = se[poor] = np.nan
     elif poor.any():
         positive[poor], se[poor] = _by_insertion(view, draws, np.flatnonzero(poor), exact_mean)
-    positive = np.where(np.isnan(positive), _from_moments(view, mean, sd**2), positive)
+    positive = np.where(np.isnan(positive), _from_moments(view, mean, variance), positive)
     return Signs(positive.clip(0, 1), se)
 
 
@@ -110,15 +117,32 @@ class _WithinModels:
         self.fixed_leverage = self.units.fixed_leverage
 
     def over_all_models(self, rows: np.ndarray) -> np.ndarray:
-        every, (above, mass) = self.view.all_models(), np.zeros((2, len(rows)))
+        """Each model is fitted once, for both its probability and its signs."""
+        view, problem, (above, mass) = self.view, self.problem, np.zeros((2, len(rows)))
+        every = allowed_models(problem.space)
+        log_prior = view.model_prior.log_probability(every) - view.posterior.log_normalizer
+        every, log_prior = every[log_prior > -np.inf], log_prior[log_prior > -np.inf]
         for part in slices(len(every), 8 * _NUMBERS_AT_ONCE // len(rows)):
-            table = self.table(every.models[part], rows, flipping=False)
-            above += every.weights[part] @ (table.share * table.positive)
-            mass += every.weights[part] @ table.share
+            models = every[part]
+            batches = list(fit_models(problem, models, exact=False))
+            fits = *ranks_and_ratios(batches), problem.effective_size(models)
+            weights = np.exp(log_bayes_factor(view.prior, *fits) + log_prior[part])
+            table = self.table(models, rows, flipping=False, batches=batches)
+            above += weights @ (table.share * table.positive)
+            mass += weights @ table.share
         return coefficients.conditional(above, mass).clip(0, 1)
 
-    def table(self, models: Models, rows: np.ndarray, flipping: bool) -> _Table:
-        """With `flipping`, a coefficient that is one term's alone is Rao-Blackwellised."""
+    def table(
+        self,
+        models: Models,
+        rows: np.ndarray,
+        flipping: bool,
+        batches: Sequence[LeastSquaresFits] = (),
+    ) -> _Table:
+        """With `flipping`, a coefficient that is one term's alone is Rao-Blackwellised.
+
+        `batches` has the models' fits, if those are made already.
+        """
         problem, slope = self.problem, self.units.slope[rows]
         source, (row, column) = problem.reported.source[rows], slope.nonzero()
         alone = flipping & (source >= 0) & (source < problem.p) & (self.fixed_leverage[rows] == 0)
@@ -144,18 +168,11 @@ class _WithinModels:
                 fits = batch[part]
                 own, at = held[fits.positions].nonzero()
                 model, along = fits.positions[own], (each[own, at] for each in fits.along(vectors))
-                fill(
-                    model,
-                    others[at],
-                    np.ones(1),
-                    fits.rank[own],
-                    fits.q[own],
-                    effective[model],
-                    *along,
-                )
+                u = self.rule.nodes(fits.rank, fits.q, effective[fits.positions])
+                fill(model, others[at], np.ones(1), u[:, own], fits.q[own], *along)
 
         if not len(flipped):
-            for fits in fit_models(problem, models, exact=False):
+            for fits in batches or fit_models(problem, models, exact=False):
                 fill_others(fits)
             return table
         terms, places = np.unique(source[flipped], return_inverse=True)
@@ -166,19 +183,15 @@ class _WithinModels:
             share, (base, place, dropped) = expit(flips.added - flips.score[:, None]), flips.drops
             share[base, place] = expit(flips.score[base] - dropped)
             base, at = share[:, places].nonzero()
-            fill(
-                flips.positions[base],
-                flipped[at],
-                share[base, places[at]],
-                *combine(flips, base, at),
-            )
+            rank, q, sizes, *along = combine(flips, base, at)
+            u = self.rule.nodes(rank, q, sizes)
+            fill(flips.positions[base], flipped[at], share[base, places[at]], u, q, *along)
         return table
 
     def _mixture(self, row: np.ndarray, *fit: np.ndarray) -> Mixture:
-        """Over g, for each entry's coefficient, from its k, Q, nT, aᵀβ̂ and aᵀ(VᵀV)⁻¹a."""
-        rank, q, effective, estimate, leverage = fit
-        u, fixed = self.rule.nodes(rank, q, effective), self.fixed_leverage[row]
-        given = u, q, estimate, leverage, fixed, self.units.offset[row]
+        """Over g, for each entry's coefficient, from its nodes u, Q, aᵀβ̂ and aᵀ(VᵀV)⁻¹a."""
+        u, q, estimate, leverage = fit
+        given = u, q, estimate, leverage, self.fixed_leverage[row], self.units.offset[row]
         return student_mixture(self.problem, self.rule.weights, *given)
 
 
