@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import clusterbf as cbf
 from tests.builders import planted_table
 
-SHAPES = (200, 10), (50, 5), (2000, 10), (100, 13), (200, 15)
+SHAPES = (50, 5), (200, 10), (2000, 10), (100, 13), (200, 15)
 HEADINGS = "fit_arrays", "fit", "bas.lm, g", "default", ".coefficients", "coef(bas.lm)"
 
 

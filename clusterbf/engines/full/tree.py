@@ -91,8 +91,7 @@ def build_blocks(tree: Tree, log_odds: np.ndarray) -> Blocks:
     """Sorts the leaves of a block of each depth into groups. `log_odds` is (channels, depths)."""
     below = slice(1, tree.deepest + 1)
     held, leaves = _leaves(_widths(tree)[: tree.deepest])
-    return Blocks(
-        *leaves,
+    return leaves._replace(
         model=held @ (1 << tree.term[below]),
         effective=held @ tree.effective[below],
         log_odds=np.ascontiguousarray(log_odds[:, below] @ held.T),
@@ -105,8 +104,8 @@ def _widths(tree: Tree) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=32)
-def _leaves(widths: tuple[int, ...]) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-    """(leaves, terms) indicators for a block of these terms, and the first fields of `Blocks`."""
+def _leaves(widths: tuple[int, ...]) -> tuple[np.ndarray, Blocks]:
+    """(leaves, terms) indicators for a block of these terms, and `Blocks` less its sums by leaf."""
     deepest = len(widths)
     held = members(np.arange(1 << deepest), deepest).astype(np.int64)
     shape = np.column_stack([held.sum(axis=1), held @ np.array(widths, np.int64)])
@@ -122,7 +121,8 @@ def _leaves(widths: tuple[int, ...]) -> tuple[np.ndarray, tuple[np.ndarray, ...]
         groups.append(np.column_stack([kinds, counts.cumsum() - counts, counts.cumsum()]))
         first_group.append(first_group[-1] + len(counts))
     by_group = np.ascontiguousarray(np.concatenate(groups))
-    return held, (position, leaf, group, np.array(first_group, np.int64), by_group)
+    starts, unset = np.array(first_group, np.int64), np.zeros(0)
+    return held, Blocks(position, leaf, group, starts, by_group, unset, unset, unset)
 
 
 def build_limits(tree: Tree, log_odds: np.ndarray, allowance: np.ndarray) -> SubtreeBounds:
