@@ -15,7 +15,13 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.sparse import csr_array, vstack
 
-from clusterbf.problem.rank import eliminate, order_free_thresholds, sparse_null_vectors
+from clusterbf.problem.rank import (
+    eliminate,
+    order_free_thresholds,
+    short_dependencies,
+    sparse_null_vectors,
+)
+from clusterbf.problem.regression import Regression
 from clusterbf.problem.rounded_dependencies import MIN_GAP, ErrorProducts, restore_dependencies
 
 _DIRECTIONS = 8
@@ -133,6 +139,24 @@ class DependencySearch:
             first = self.columns[:, self.original[column]]
             self.columns[:, column] = np.sign(self.columns[:, column] @ first) * first
         self.error = np.maximum(self.error, self.error[self.original])
+
+
+def triangle_of_large(regression: Regression) -> np.ndarray:
+    """The factor made square, with a row of zeros for each dependent column, as `eliminate` does.
+
+    With the last column of each known dependency set aside, the others are factored by blocks.
+    Only if they too prove dependent are the columns taken one at a time.
+    """
+    factor, thresholds = regression.factor, np.append(regression.thresholds, 0)
+    dependent = np.zeros(len(thresholds), bool)
+    dependent[[columns[-1] for columns in short_dependencies(regression, len(factor))]] = True
+    order, pivots = np.argsort(dependent, kind="stable"), np.flatnonzero(~dependent)
+    rows = np.asarray(np.linalg.qr(factor[:, order], "r"))[: len(pivots)]
+    if len(rows) < len(pivots) or (np.abs(rows.diagonal()) <= thresholds[pivots]).any():
+        return eliminate(factor, thresholds)[0]
+    triangle = np.zeros((len(thresholds),) * 2)
+    triangle[pivots[:, None], order] = rows
+    return np.triu(triangle)
 
 
 def qr_append_rows(triangle: np.ndarray, rows: np.ndarray) -> np.ndarray:

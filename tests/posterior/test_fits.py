@@ -3,6 +3,7 @@ import pytest
 
 from clusterbf.models import Models
 from clusterbf.problem.least_squares import fit_models
+from clusterbf.problem.residual_ratios import exact_ranks_and_ratios
 from tests.builders import fit, table, table_oracle
 from tests.closeness import assert_allclose
 
@@ -46,3 +47,14 @@ def test_cholesky_fits_keep_six_digits_in_nearly_singular_models(gap):
             qr.root @ qr.root.swapaxes(1, 2),
             rtol=2e-6,
         )
+
+
+@pytest.mark.parametrize("gap", [1, 1e-2, 1e-3])
+def test_exact_ratios_keep_the_digits_that_cross_products_lose(gap):
+    data = table(n=40, p=5)
+    data = data.assign(x1=data["x0"] + gap * data["x1"], x4=-data["x3"])
+    data["y"] = data["x2"] + gap * data["y"]
+    naive = table_oracle(data)
+    rank, q = exact_ranks_and_ratios(fit(data).problem, Models.of(naive.models))
+    assert rank.tolist() == [each.rank for each in naive.fits]
+    assert_allclose(q, [float(each.q) for each in naive.fits], rtol=1e-14 / gap, atol=0)

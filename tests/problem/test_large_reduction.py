@@ -14,6 +14,7 @@ from clusterbf.analysis.build import build_problem
 from clusterbf.design.build import build_design
 from clusterbf.options import Settings
 from clusterbf.problem import regression as sizes
+from clusterbf.problem.large_dependencies import triangle_of_large
 from clusterbf.store.version3.problem import pack_problem, unpack_problem
 from tests.builders import frame, problem_of, regression
 from tests.closeness import assert_allclose
@@ -191,3 +192,13 @@ def test_a_regression_keeps_only_the_columns_asked_for():
     assert list(few.restricted_to([3, 4]).held) == [3]
     small = problem_of(X.T[:5], y).regression
     assert small.restricted_to([1]) is small
+
+
+@pytest.mark.parametrize("n", [TALL, WIDE])
+def test_the_square_triangle_is_that_of_the_dense_reduction(both, n):
+    data = table(n)
+    data = data.assign(x7=-3 * data["x2"], x12=data["x4"] + data["x20"], x25=data["x2"])
+    _, small, large = both(data)
+    found, true = triangle_of_large(large.regression), small.regression.factor
+    assert_array_equal(found.diagonal()[:-1] != 0, true.diagonal()[:-1] != 0)
+    assert_allclose(np.abs(found), np.abs(true), atol=1e-10)

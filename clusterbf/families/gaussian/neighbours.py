@@ -16,12 +16,28 @@ from clusterbf.families.gaussian import interpolation, student
 from clusterbf.families.gaussian.updates import Drop, Projections, TermFits, Updates
 from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.fitter import ModelFitter
-from clusterbf.posterior.model_sets import edited, holds
+from clusterbf.posterior.model_sets import distinct, edited, holds
 from clusterbf.posterior.neighbours import Drops, FlippedMoments, Flips, Neighbours, cut_back
 from clusterbf.problem.least_squares import LeastSquaresFits, fit_models
+from clusterbf.problem.problem import Problem
 
 _FLOPS_PER_UPDATE = 2500
 _CELLS_AT_ONCE = 1 << 15
+_SECONDS_PER_BATCH = 1.5e-3
+"""Nominal: the overhead for the models of one width."""
+
+
+def inclusion_seconds(problem: Problem, draws: Models) -> float:
+    """The nominal cost of flipping every term in the distinct draws.
+
+    Each column is multiplied by y and by the draws' columns, and then updates each draw.
+    """
+    if not len(draws):
+        return 0.0
+    widths, rows = distinct(draws)[0].sum(problem.widths), len(problem.regression.factor)
+    products = rows * (1 + 0.05 * problem.widths[draws.terms].sum())
+    nanoseconds = (len(problem.columns) + 1) * (products + (150 + 0.1 * widths**2.0).sum())
+    return float(nanoseconds / 1e9 + _SECONDS_PER_BATCH * len(np.unique(widths)))
 
 
 class FlippedFits(NamedTuple):
