@@ -21,10 +21,10 @@ def quick(cases, *chosen):
     ]
 
 
-def averages_of(exact, seed=0, count=4096, posterior=None, top=None):
+def averages_of(exact, seed=0, count=4096, posterior=None, top=None, groups=GROUPS):
     rng, view = np.random.default_rng(seed), exact.view
     drawn = exact.estimate.draw_models(0, count, rng, 1)
-    groups = np.arange(count) % GROUPS
+    groups = np.arange(count) % groups
     posterior = posterior or view.posterior
     best = None if top is None else view.top[:top]
     neighbours = marginal_likelihood_of(exact.problem).neighbours(0)

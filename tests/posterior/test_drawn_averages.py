@@ -118,6 +118,15 @@ def test_errors_come_from_the_groups_and_not_from_the_draws():
     assert 5 < se[1] / se[0] < 12
 
 
+def test_few_batches_give_errors_that_are_honest_and_no_larger_than_need_be():
+    result = exact("plain")
+    found = [averages_of(result, seed, 2048, groups=8) for seed in range(30)]
+    errors = np.array([each.mean for each in found]) - result.coefficients["mean"].to_numpy()
+    stated = np.array([each.mean_se for each in found])
+    assert np.mean(abs(errors) < 2 * stated) > 0.93
+    assert np.median(stated.mean(axis=0) / errors.std(axis=0)) < 1.6
+
+
 def test_wide_models_are_fitted_for_fewer_draws(monkeypatch):
     monkeypatch.setattr(moments, "MAX_FIT_WORK", 1)
     true, few = exact("plain").coefficients, as_if_sampled(exact("plain"))

@@ -44,7 +44,10 @@ from clusterbf.problem.problem import Problem
 from clusterbf.problem.reported import ALWAYS
 
 _MIN_VISITED, _MAX_VISITED, _PILOT = 16, 256, 4
-"""Numbers of distinct draws whose neighbours are evaluated."""
+"""Numbers of distinct draws whose neighbours are evaluated.
+
+They don't fall with the precision: from a quarter as many, rare terms' errors come out too small.
+"""
 _NEIGHBOUR_FLOPS = 1.5e11
 """The budget for that, in flops of a matrix product."""
 _MAX_SUMS = 1 << 21
@@ -57,6 +60,8 @@ _UNSEEN_SHARE = 0.01
 """Models that were never met may hold one draw's weight, or this share of a rare term's."""
 _RARE = 1 / 64
 """The inclusion probability below which the neighbours meet a term more often than the draws."""
+_MIN_CONCENTRATION = 1 / 64
+"""Of a component's weight in few batches: see `_BatchSums.moments`."""
 _MIN_WEIGHT = 1e-100
 
 
@@ -237,13 +242,10 @@ class _CollinearStratum:
         by_term = csr_array((np.ones(kept.sum()), (own[kept], self.term)), (len(self.sets), p))
         self.strata = by_term[:, components.term]
 
-    def covers(self, bases: Models, base: np.ndarray, term: np.ndarray) -> np.ndarray:
-        """Whether each term, added to its own base, makes a model of that term's stratum."""
-        if not len(self.term):
-            return np.zeros(len(term), bool)
-        p = np.int64(self.fitter.problem.p)
-        model, at = subsets_within(bases, self.others, int(p))
-        return np.isin(base * p + term, model * p + self.term[at])
+    def covered(self, bases: Models) -> tuple[np.ndarray, np.ndarray]:
+        """Each base and term that together make a model of that term's stratum."""
+        base, at = subsets_within(bases, self.others, self.fitter.problem.p)
+        return base, self.term[at]
 
     def proposal_counts(self, models: Models, entries: _Entries) -> np.ndarray:
         """Σ N_S/P(S | R) for each entry: the denominator of the balance heuristic, less N.
@@ -307,9 +309,8 @@ class _NeighbourTerms:
         self._owner = np.append(owner, len(owner) + np.arange(len(components.whole)))
         self._has_wide_terms = bool(np.bincount(owner).max(initial=0) > 1)
         first = models[draws[:_MAX_VISITED]]
-        affordable = min(
-            max(int(_NEIGHBOUR_FLOPS / neighbours.flops(first)), _MIN_VISITED), len(first)
-        )
+        affordable = int(_NEIGHBOUR_FLOPS / neighbours.flops(first))
+        affordable = min(max(affordable, _MIN_VISITED), len(first))
         most = min(batches, affordable, max(_MAX_SUMS // len(components.source), _MIN_VISITED))
         self.batches = max(count for count in range(1, most + 1) if batches % count == 0)
         inclusion, count = components.inclusion[: components.partial], affordable
@@ -349,9 +350,9 @@ class _NeighbourTerms:
         terms = self.components.term[self.rare]
         least = _NEGLIGIBLE_SHARE * self.components.inclusion[self.rare]
         for draw, flips, share in self.neighbours.around(draws):
-            base, rare = (share[:, terms] > least).nonzero()
-            outside = ~self.stratum.covers(flips.bases, base, terms[rare])
-            base, rare = base[outside], rare[outside]
+            if len(self.stratum.term):
+                share[self.stratum.covered(flips.bases)] = 0
+            base, rare = np.divmod(np.flatnonzero(share[:, terms] > least), len(terms))
             if len(base):
                 moments = self._moments(flips, base, rare)
                 yield _Entries(base, self.rare[rare], share[base, terms[rare]], *moments), draw
@@ -423,12 +424,18 @@ class _BatchSums:
         shift = self.first.sum(axis=0) / total
         variance = np.maximum(self.second / total - shift**2, 0)
         se = _se_of_sum(self.first - shift * self.weight) / total
-        # Where one or two batches have all the weight, their spread says little.
-        least = np.sqrt(variance) * (np.linalg.norm(self.weight, axis=0) / total) ** 4
+        # Where one or two batches have all the weight, their spread says little. The concentration
+        # is Herfindahl's index, normalised to go from 0 for equal weights to 1 for a single batch.
+        count, index = len(self.weight), ((self.weight / total) ** 2).sum(axis=0)
+        concentration = 1 - (1 - index) * count / max(count - 1, 1)
+        least = np.sqrt(variance) * np.maximum(concentration, _MIN_CONCENTRATION) ** 2
         return self.centre + shift, np.hypot(se, least), variance
 
 
 def _se_of_sum(deviations: np.ndarray) -> np.ndarray:
-    """The standard error of a sum over batches, from their deviations (batches, components)."""
+    """The standard error of a sum over batches, from their deviations (batches, components).
+
+    It is the sd of Student's distribution, so that two errors cover about 95% with few batches too.
+    """
     count = len(deviations)
-    return np.asarray(np.linalg.norm(deviations, axis=0) * (count / max(count - 1, 1)) ** 0.5)
+    return np.asarray(np.linalg.norm(deviations, axis=0) * (count / max(count - 3, 1)) ** 0.5)

@@ -22,7 +22,7 @@ import numpy as np
 from clusterbf._util.slices import slices
 from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.fitter import ModelFitter
-from clusterbf.posterior.model_sets import edited
+from clusterbf.posterior.model_sets import distinct, edited
 from clusterbf.posterior.rescaling import rescaling
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reported import ALWAYS
@@ -73,41 +73,47 @@ def _collinear_with_fixed(problem: Problem, inclusion: np.ndarray) -> list[int]:
     return list(terms[np.argsort(-(inclusion * excess)[terms], kind="stable")])
 
 
-def _forward_selection(problem: Problem, columns: np.ndarray) -> list[np.ndarray]:
+def _forward_selection(problem: Problem, columns: np.ndarray) -> list[list[int]]:
     """Each of these columns with a few of other terms that give it a high VIF, if any do.
 
-    For all at once, it adds the column that most lowers 1 − R², by a step of Cholesky's method on
-    the cross-products. At the first step where any would take 1 − R² below 1/25, the best few do.
+    For all at once, it adds the column that most lowers 1 − R², by a step of Gram-Schmidt. At the
+    first step where any would take 1 − R² below 1/25, the best few do, and that column is done.
+
+    For each column that is left, `variance` has the squared residuals of all the columns on those
+    added so far, and `covariance` their products with its own residual.
     """
     factor, owners = problem.regression.factor[:, :-1], problem.owners
     exact = np.maximum(problem.regression.thresholds**2, _CROSS_PRODUCT_ROUNDING)
-    path, cholesky = columns[:, None], np.zeros((0, len(columns), len(owners)))
-    covariance = factor[:, columns].T @ factor
+    path, basis = columns[:, None], np.zeros((len(columns), 0, len(factor)))
+    covariance, unexplained = factor.T[columns] @ factor, np.ones(len(columns))
     variance = (owners[columns, None] != owners).astype(float)
-    unexplained, every = np.ones(len(columns)), np.arange(len(columns))
-    found: dict[int, list[np.ndarray]] = {}
-    for size in range(2, min(_MAX_SET_SIZE, problem.space.max_size) + 1):
-        after = unexplained[:, None] - covariance**2 / np.maximum(variance, _CROSS_PRODUCT_ROUNDING)
-        after[variance <= exact] = after[list(found)] = np.inf
-        rows, last = np.nonzero(
-            after * np.maximum(variance, _CROSS_PRODUCT_ROUNDING) <= exact[columns, None]
-        )
+    found: dict[int, list[list[int]]] = {}
+    for steps_left in reversed(range(min(_MAX_SET_SIZE, problem.space.max_size) - 1)):
+        usable = np.maximum(variance, _CROSS_PRODUCT_ROUNDING)
+        after = unexplained[:, None] - covariance**2 / usable
+        after[variance <= exact] = np.inf
+        usable *= after
+        rows, last = np.divmod(np.flatnonzero(usable <= exact[path[:, :1]]), len(owners))
         after[rows, last] = _unexplained(problem, np.column_stack([last, path[rows, ::-1]]))
-        best = after.argmin(axis=1)
-        unexplained = np.minimum(after[every, best], unexplained)
-        for row in set(np.flatnonzero(unexplained < 1 / _MIN_VIF).tolist()).difference(found):
-            last = np.flatnonzero(after[row] < 1 / _MIN_VIF)
+        best, unexplained = after.argmin(axis=1), after.min(axis=1)
+        for row in np.flatnonzero(unexplained < 1 / _MIN_VIF).tolist():
+            last, own = np.flatnonzero(after[row] < 1 / _MIN_VIF), path[row].tolist()
             last = last[np.argsort(after[row, last], kind="stable")[:_MAX_SETS_PER_COLUMN]]
-            found[row] = [np.append(path[row], column) for column in last]
-        if size < _MAX_SET_SIZE:
-            new = factor[:, best].T @ factor
-            new -= np.einsum("sm,smc->mc", cholesky[:, every, best], cholesky)
-            pivot = np.where(after[every, best] < np.inf, variance[every, best], np.inf)[:, None]
-            new /= np.sqrt(pivot)
-            covariance -= covariance[every, best, None] / np.sqrt(pivot) * new
-            variance -= new**2
-            path, cholesky = np.column_stack([path, best]), np.vstack([cholesky, new[None]])
-    return [each for row in sorted(found) for each in found[row]]
+            found[own[0]] = [[*own, column] for column in last.tolist()]
+        left = (unexplained >= 1 / _MIN_VIF) & (unexplained < np.inf)
+        if not (steps_left and left.any()):
+            break
+        if not left.all():
+            state = path, basis, covariance, variance, unexplained, best
+            path, basis, covariance, variance, unexplained, best = (each[left] for each in state)
+        at, direction = (np.arange(len(best)), best), factor.T[best][:, None]
+        length = np.sqrt(variance[at])[:, None]
+        direction = (direction - direction @ basis.swapaxes(1, 2) @ basis) / length[:, None]
+        along = direction[:, 0] @ factor
+        covariance -= covariance[at][:, None] / length * along
+        variance -= np.square(along, out=along)
+        path, basis = np.column_stack([path, best]), np.hstack([basis, direction])
+    return [each for column in columns.tolist() for each in found.get(column, [])]
 
 
 def _unexplained(problem: Problem, columns: np.ndarray) -> np.ndarray:
@@ -163,9 +169,13 @@ def proposals(
 
 def log_conditional(fitter: ModelFitter, models: Models, sets: Models) -> np.ndarray:
     """log P(S | R) for each model R ∪ S, with its own one of the `sets` as S."""
-    absent, scores = sets.positions == ABSENT, []
-    for kept in map(np.array, product([True, False], repeat=absent.shape[1])):
+    absent, places, smaller = sets.positions == ABSENT, [], []
+    for number, kept in enumerate(map(np.array, product([True, False], repeat=absent.shape[1]))):
         rows = np.flatnonzero(~(absent & ~kept).any(axis=1))
-        scores.append(np.full(len(models), -np.inf))
-        scores[-1][rows] = fitter.scores(edited(models[rows], sets.positions[rows][:, ~kept]))
+        places.append(number * len(models) + rows)
+        smaller.append(edited(models[rows], sets.positions[rows][:, ~kept]))
+    # Sets share their bases and many of their terms, so most of these models come several times.
+    each, which = distinct(Models.joined(smaller))
+    scores = np.full((len(places), len(models)), -np.inf)
+    scores.flat[np.concatenate(places)] = fitter.scores(each)[which]
     return np.asarray(scores[0] - np.logaddexp.reduce(scores))
