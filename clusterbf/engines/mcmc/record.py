@@ -5,19 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clusterbf.engines.common.top import as_list
 from clusterbf.engines.mcmc import normalizer
 from clusterbf.engines.mcmc.convergence import standard_errors
-from clusterbf.engines.mcmc.reference_set import with_neighbours
-from clusterbf.engines.mcmc.state import CHAINS, SamplerState
+from clusterbf.engines.mcmc.reference_set import top_models
+from clusterbf.engines.mcmc.state import SamplerState
 from clusterbf.engines.mcmc.terms import term_columns
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
 from clusterbf.posterior.records import Chains, Errors, Posterior, Ranking, SampleRecord
 from clusterbf.problem.problem import Problem
 
-_NEIGHBOURHOOD_SECONDS = 0.5
-"""The nominal cost of each pass of the last search around the top models."""
+_MOST_UNMERGED_CHAINS, _MOST_BATCHES = 16, 64
 
 
 def make_record(problem: Problem, states: Sequence[SamplerState]) -> tuple[Problem, SampleRecord]:
@@ -27,29 +25,41 @@ def make_record(problem: Problem, states: Sequence[SamplerState]) -> tuple[Probl
     used = [models for each in pairs for models in (each.draws, each.top.models)] + medians
     terms = np.unique(np.concatenate([models.terms for models in used]))
     moves_tried = sum(state.moves_tried for state in states)
-    return problem.restricted_to(term_columns(problem, terms)), SampleRecord(
-        CHAINS, moves_tried, pairs
-    )
+    batches = min(map(_batches, states))
+    record = SampleRecord(batches, moves_tried, pairs)
+    return problem.restricted_to(term_columns(problem, terms)), record
+
+
+def _batches(state: SamplerState) -> int:
+    """The number of batches of consecutive draws, whose spread gives standard errors.
+
+    Few chains are a batch each. Many are merged, into a number that can be halved again.
+    """
+    chains = len(state.means.inclusion)
+    if chains <= _MOST_UNMERGED_CHAINS:
+        return chains
+    return min(1 << (chains.bit_length() - 1), _MOST_BATCHES)
 
 
 def _pair_record(problem: Problem, pair: int, state: SamplerState) -> Chains:
-    marginal, reference = marginal_likelihood_of(problem), state.plan.reference
-    affordable = _NEIGHBOURHOOD_SECONDS / marginal.inclusion_seconds(reference.models[:1])
-    reference = with_neighbours(problem, pair, reference, int(np.clip(affordable, 4, 32)))
-    posterior = _posterior(problem, pair, state, reference)
-    top, draws = as_list(problem, reference)[: problem.top], state.means.draws
-    chain = np.arange(len(draws)) * CHAINS // len(draws)
-    return Chains(posterior, top, draws, marginal.average_draws(pair, draws, chain, posterior, top))
+    top = top_models(problem, pair, state.plan.reference)
+    posterior = _posterior(problem, pair, state, top)
+    draws, batches = state.means.draws, _batches(state)
+    batch = np.repeat(np.arange(batches), len(draws) // batches)
+    marginal = marginal_likelihood_of(problem)
+    averages = marginal.average_draws(pair, draws[: len(batch)], batch, posterior, top)
+    return Chains(posterior, top, draws, averages)
 
 
-def _posterior(problem: Problem, pair: int, state: SamplerState, reference: Ranking) -> Posterior:
+def _posterior(problem: Problem, pair: int, state: SamplerState, top: Ranking) -> Posterior:
     """Means over the chains. Errors are at least one scan's share, which no scan may have met."""
     means = state.means
-    one_scan = 1 / (CHAINS * means.scans)
-    # The reference set's weight is a lower bound. If no scan ended there, the error is how far
-    # above that bound the constant probably is.
-    bound = float(np.logaddexp.reduce(reference.score))
-    log_normalizer, error = bound, math.log(CHAINS * means.scans)
+    scans = len(means.inclusion) * means.scans
+    one_scan = 1 / scans
+    # The weight of the known models is a lower bound. If no scan ended among them, the error is
+    # how far above that bound the constant probably is.
+    bound = float(np.logaddexp.reduce(Ranking.joined([top, state.plan.reference]).distinct().score))
+    log_normalizer, error = bound, math.log(scans)
     if normalizer.is_estimable(means.bridge):
         log_normalizer, error = normalizer.estimate(means.bridge)
     of_prior = problem.pairs[pair][1].errors

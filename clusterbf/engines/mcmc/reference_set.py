@@ -8,15 +8,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from clusterbf.engines.common.top import as_list
 from clusterbf.engines.mcmc.state import Output
-from clusterbf.engines.mcmc.terms import largest
 from clusterbf.families.registry import marginal_likelihood_of
-from clusterbf.models import Models
+from clusterbf.models import ABSENT, Models
+from clusterbf.posterior.model_sets import edited
 from clusterbf.posterior.records import Ranking
 from clusterbf.problem.problem import Problem
 
 _SMALLEST_SIZE = 2000
-_NEIGHBOURHOOD_PASSES = 3
+_NEIGHBOURHOOD_PASSES, _FEWEST_EXPANDED, _MOST_EXPANDED = 3, 4, 96
+_NEIGHBOURHOOD_SECONDS = 1.0
+"""The nominal cost of a pass of the last search around the top models."""
+_PRECISION_OF_FULL_SEARCH, _LEAST_SHARE_OF_SEARCH = 0.005, 1 / 4
+"""At a coarser precision the search shrinks in proportion, down to this share."""
+_ROOM_FOR_TIES = 200
+"""Models beyond the top ones, so that rounding does not choose among copies at the last place."""
 _MOST_FLOPS = 5e9
 """A limit on rows × columns², summed over the models that join at one time."""
 
@@ -52,40 +59,55 @@ def with_found(
 ) -> Ranking:
     """The best of the reference set and of the models that a round has found."""
     found = Models.joined([each.found for each in outputs])
-    return _merged(
-        problem, pair, reference, found, np.concatenate([each.scores for each in outputs])
-    )
+    scores = np.concatenate([each.scores for each in outputs])
+    return _merged(problem, pair, reference, found, scores, reference_size(problem))
 
 
-def with_neighbours(problem: Problem, pair: int, reference: Ranking, count: int) -> Ranking:
-    """A best-first search for good models that no chain has entered.
+def top_models(problem: Problem, pair: int, reference: Ranking) -> Ranking:
+    """The result's top models, after a best-first search for good ones that no chain has entered.
 
-    Each pass adds and drops every term, in the best `count` top models not yet expanded.
+    Each pass adds and drops every term in those of the best few that are not yet expanded. Their
+    number follows from the cost of that and from the precision.
     """
+    marginal, size = marginal_likelihood_of(problem), problem.top + _ROOM_FOR_TIES
+    top = reference[:size]
+    affordable = _NEIGHBOURHOOD_SECONDS / marginal.inclusion_seconds(top.models[:1])
+    share = np.clip(_PRECISION_OF_FULL_SEARCH / problem.precision, _LEAST_SHARE_OF_SEARCH, 1)
+    count = max(int(share * min(affordable, _MOST_EXPANDED)), _FEWEST_EXPANDED)
     expanded = np.zeros(0, np.int64)
     for _ in range(_NEIGHBOURHOOD_PASSES):
-        keys = model_keys(reference.models[: problem.top], problem.p)
-        fresh = np.flatnonzero(~np.isin(keys, expanded))[:count]
-        if not len(fresh):
+        keys = model_keys(top.models[: min(count, problem.top)], problem.p)
+        if not len(fresh := np.flatnonzero(~np.isin(keys, expanded))):
             break
-        expanded, bases = np.append(expanded, keys[fresh]), reference.models[fresh]
-        added = marginal_likelihood_of(problem).scores_added(pair, bases)
-        rows, terms = np.divmod(largest(added.ravel(), reference_size(problem)), problem.p)
-        larger = Models(np.sort(np.column_stack([bases.positions[rows], terms]), axis=1))
-        reference = _merged(problem, pair, reference, larger, added[rows, terms])
-        smaller = Models.of(
-            [model[:i] + model[i + 1 :] for model in bases for i in range(len(model))]
-        )
-        smaller = smaller[problem.space.allows(smaller)]
-        reference = _merged(problem, pair, reference, smaller, np.full(len(smaller), np.inf))
-    return reference
+        expanded, bases = np.append(expanded, keys[fresh]), top.models[fresh]
+        base, place = (bases.positions != ABSENT).nonzero()
+        smaller = edited(bases[base], bases.positions[base, place])
+        added = marginal.scores_added(pair, bases)
+        larger, scores = _best_added(bases, added, 2 * reference_size(problem))
+        models = Models.joined([larger, smaller])
+        scores = np.append(scores, marginal.fitter(pair).scores(smaller))
+        top = _merged(problem, pair, top, models, scores, size)
+    return as_list(problem, top)[: problem.top]
+
+
+def _best_added(bases: Models, added: np.ndarray, count: int) -> tuple[Models, np.ndarray]:
+    """About so many of the best models that are a base with a term added, and their scores."""
+    scores, place = added.ravel(), max(added.size - count, 0)
+    at = np.flatnonzero((scores >= np.partition(scores, place)[place]) & (scores > -np.inf))
+    base, term = np.divmod(at, added.shape[1])
+    return edited(bases[base], add=term), scores[at]
 
 
 def _merged(
-    problem: Problem, pair: int, reference: Ranking, models: Models, rough_scores: np.ndarray
+    problem: Problem,
+    pair: int,
+    reference: Ranking,
+    models: Models,
+    rough_scores: np.ndarray,
+    size: int,
 ) -> Ranking:
-    """The best of both, best first. A model is fitted only if its rough score would get it in."""
-    size, keys = reference_size(problem), model_keys(models, problem.p)
+    """The best `size` of both, best first. A model is fitted only if its rough score gets it in."""
+    keys = model_keys(models, problem.p)
     first = np.unique(keys, return_index=True)[1]
     is_new = ~np.isin(keys[first], model_keys(reference.models, problem.p))
     first = first[is_new & (rough_scores[first] > -np.inf)]
