@@ -15,7 +15,7 @@ from typing import Any
 from clusterbf._util.messages import Say, duration, say_nothing
 
 QUIET_SECONDS = 1.0
-"""Seconds. A task shows no progress before this."""
+"""A task shows no progress on a screen before this, nor in a log before five times this."""
 
 
 @contextmanager
@@ -33,51 +33,54 @@ def ignoring_stderr_errors() -> Iterator[None]:
 class Progress:
     """The share of `total` work that is done, and the time left at the rate so far.
 
-    `done` is what earlier runs did. `say` writes a line to the log, and `say_nothing` hides the bar
+    `done` is what was done before. `say` writes a line to the log, and `say_nothing` hides the bar
     too.
     """
 
     def __init__(self, total: float, done: float, say: Say) -> None:
-        self.total, self.done, self.at_start = total, done, done
-        self.say = say
-        self.started = time.monotonic()
-        self.idle, self.next_line = 0.0, QUIET_SECONDS
+        self.total, self.done, self.say = total, done, say
+        self.at_start = done
+        self.restart_clock()
+        self.next_drawing, self.next_line = QUIET_SECONDS, 5 * QUIET_SECONDS
         self.in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
         self.bar: Any = None
         self.line = ""
 
+    def restart_clock(self) -> None:
+        self.started = time.monotonic()
+
+    @property
+    def share(self) -> float:
+        return self.done / self.total
+
     def advance(self, work: float) -> None:
         """Adds finished work, and shows the progress if an update is due."""
-        elapsed = time.monotonic() - self.started
-        if self.done == self.at_start:
-            # The wait for workers to start says nothing about their speed.
-            self.idle = max(elapsed - work, 0)
         self.done += work
-        if elapsed < self.next_line or self.say is say_nothing:
-            return
-        on_screen = self.in_notebook or self.bar is not None or sys.stderr.isatty()
-        self.next_line = elapsed + (0.2 if on_screen else min(max(elapsed / 2, 5), 600))
-        with ignoring_stderr_errors():
-            if on_screen:
-                self.draw(self.time_left(elapsed))
-            else:
-                self.say(f"{self.done / self.total:.1%} done, {self.time_left(elapsed)}")
+        elapsed = time.monotonic() - self.started
+        if elapsed >= self.next_drawing and self.say is not say_nothing:
+            self.next_drawing = elapsed + 0.2
+            with ignoring_stderr_errors():
+                self.show(elapsed)
+
+    def show(self, elapsed: float) -> None:
+        if self.in_notebook or self.bar is not None or sys.stderr.isatty():
+            self.draw(self.time_left(elapsed))
+        elif elapsed >= self.next_line:
+            self.next_line = elapsed + min(max(elapsed / 2, 5), 600)
+            self.say(f"{self.share:.1%} done, {self.time_left(elapsed)}")
 
     def time_left(self, elapsed: float) -> str:
-        if self.done == self.at_start:
-            return "waiting for the first chunk"
-        left = (elapsed - self.idle) * (self.total - self.done) / (self.done - self.at_start)
+        left = elapsed * (self.total - self.done) / (self.done - self.at_start)
         return f"about {duration(left)} left"
 
     def draw(self, time_left: str) -> None:
         if self.in_notebook:
             # There rich needs ipywidgets, and a carriage return needs nothing.
-            share = self.done / self.total
-            self.overwrite(f"{'━' * int(40 * share):·<40} {share:6.1%} {time_left}")
+            self.overwrite(f"{'━' * int(40 * self.share):·<40} {self.share:6.1%} {time_left}")
             return
         if self.bar is None:
-            self.bar = _start_bar(self.total)
-        self.bar.update(self.bar.task_ids[0], completed=self.done, description=time_left)
+            self.bar = _start_bar(self.started)
+        self.bar.update(self.bar.task_ids[0], completed=self.share, description=time_left)
         self.bar.refresh()
 
     def overwrite(self, line: str) -> None:
@@ -85,17 +88,22 @@ class Progress:
         print(f"\r{line.ljust(len(self.line))}", end="", file=sys.stderr, flush=True)
         self.line = line
 
-    @ignoring_stderr_errors()
-    def close(self) -> None:
-        """Removes the bar."""
+    def clear_line(self) -> None:
+        """Makes room for a message in a notebook. In a terminal, rich does that."""
         if self.line:
             self.overwrite("")
             print(end="\r", file=sys.stderr, flush=True)
-        if self.bar is not None:
-            self.bar.stop()
+
+    def close(self) -> None:
+        """Removes the bar, until there is more progress."""
+        bar, self.bar = self.bar, None
+        with ignoring_stderr_errors():
+            self.clear_line()
+            if bar is not None:
+                bar.stop()
 
 
-def _start_bar(total: float) -> Any:
+def _start_bar(started: float) -> Any:
     from rich import console, progress
 
     bar = progress.Progress(
@@ -104,10 +112,12 @@ def _start_bar(total: float) -> Any:
         progress.TimeElapsedColumn(),
         "{task.description}",
         console=console.Console(stderr=True),
+        get_time=time.monotonic,
         auto_refresh=False,
         transient=True,
         redirect_stdout=False,
     )
-    bar.add_task("", total=total)
+    bar.add_task("", total=1)
+    bar.tasks[0].start_time = started
     bar.start()
     return bar

@@ -1,9 +1,18 @@
-"""Opening a saved result, which needs neither the compiled kernels nor the formula parser."""
+"""Opening a saved result, which needs neither the compiled kernels nor the formula parser.
 
+In place of a result that is not yet written, the checkpoints may give the estimate so far.
+"""
+
+import os
 from pathlib import Path
+from typing import cast
 
+from clusterbf._util.warn import warn
+from clusterbf.analysis.resume import checkpoints, problem_of
 from clusterbf.engines.choice import estimate_of
+from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.result import Result
+from clusterbf.run.job import share_done
 from clusterbf.store.file import read
 
 
@@ -12,6 +21,9 @@ def load(path: str | Path) -> Result:
 
     The file alone answers every question but those that need the rows, such as residuals. Files of
     earlier releases open too. Nothing in a file is run as code.
+
+    For a sampled run that is stopped or still running, it gives the estimate so far, from the
+    checkpoints, and raises a `ReliabilityWarning`.
 
     Parameters
     ----------
@@ -26,7 +38,8 @@ def load(path: str | Path) -> Result:
     Raises
     ------
     InputError
-        If the file is absent or damaged, or is no result of clusterbf.
+        If the file is absent or damaged, or is no result of clusterbf, or if an unfinished run has
+        no estimate yet.
 
     Examples
     --------
@@ -39,6 +52,31 @@ def load(path: str | Path) -> Result:
     >>> result.terms
     ('x1', 'x2', 'x3', 'x4')
     """
-    stored = read(path)
-    estimate = estimate_of(stored.problem, stored.record)
-    return Result(stored.problem, estimate, stored.shown, stored.package_version)
+    result, unfinished = load_so_far(path)
+    if unfinished:
+        warn(unfinished, ReliabilityWarning)
+    return result
+
+
+def load_so_far(path: str | Path) -> tuple[Result, str]:
+    """The saved result, or else the estimate so far with a warning that says so. Writes nothing."""
+    out = Path(os.path.expanduser(path))
+    round = None if os.path.exists(out) else checkpoints(out).current()
+    # A run that ends at this moment writes its result before it deletes its checkpoints.
+    if round is None or out.exists():
+        stored = read(out)
+        estimate = estimate_of(stored.problem, stored.record)
+        return Result(stored.problem, estimate, stored.shown, stored.package_version), ""
+    if result := round.job.provisional(round.before):
+        share = share_done(round.other_rounds[0], round.work_to_end)
+        return cast(Result, result), (
+            f"UNFINISHED. {out} is not written yet. This is the estimate so far, from the rounds "
+            f"that are complete, which are about {share:.1%} of the run."
+        )
+    reason = "An enumeration has no estimate until it ends"
+    if problem_of(round).method == "sample":
+        reason = "The chains have no estimate until a round after their warm-up is complete"
+    raise InputError(
+        f"The run for {out} has not finished. {reason}. See clusterbf status, and if the run has "
+        "stopped, repeat its command."
+    )

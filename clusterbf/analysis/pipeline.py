@@ -20,16 +20,20 @@ from clusterbf._util.files import same_file
 from clusterbf.analysis.build import build_problem
 from clusterbf.analysis.load import load
 from clusterbf.analysis.resume import (
+    at_other_precision,
+    checkpoints,
+    predecessor,
     problem_of,
     record_input,
     stored_problem,
     with_input_fingerprint,
+    with_precision_of,
 )
 from clusterbf.backends.choice import on_backend
 from clusterbf.backends.slurm.queue import queue_state
 from clusterbf.backends.slurm.submissions import busy_error, visible_tasks
 from clusterbf.design.design import Design
-from clusterbf.engines.choice import chosen, engine_for, unpack_job
+from clusterbf.engines.choice import chosen, engine_for
 from clusterbf.errors import InputError
 from clusterbf.families.registry import family_named, implied_family, response_reader
 from clusterbf.io.memory import within_memory
@@ -132,7 +136,7 @@ def _make_problem(
 ) -> Problem:
     design, given = read_design()
     family_named(settings.family).compile(execution.say)
-    problem = with_input_fingerprint(build_problem(design, settings), given)
+    problem = with_input_fingerprint(build_problem(design, settings), given, settings.precision)
     del design, given  # The table may be large, and the choice of method may plan a whole run.
     if on_notes:
         on_notes(problem.notes)
@@ -145,17 +149,20 @@ def with_method(
     """The problem with its method decided: enumeration, with or without pruning, or sampling.
 
     `--method auto` goes by the backend too. But an analysis that was begun at `--out` keeps its
-    method, on whatever backend it resumes.
+    method, on whatever backend and to whatever precision it resumes.
     """
-
     store = checkpoints(execution.out) if execution.out else None
-    if store and (same := stored_problem(problem, store, execution.force)):
-        return same
+    if store and (stored := stored_problem(problem, store, execution.force)):
+        if stored.method != "sample" or stored.precision == settings.precision:
+            return stored
+        sampling = replace(settings, method="sample", tolerance=0.0)
+        asked = chosen(problem, sampling, submitted, lambda: "", execution.say)
+        return with_precision_of(asked, stored, store) if store.begun() else asked
 
     def begun() -> str:
         with suppress(InputError):
             if store and (round := store.current()):
-                return round.job.analysis
+                return round.last_job.analysis
         return fingerprint_at(store.out) if store and not execution.force else ""
 
     return chosen(problem, settings, submitted or execution.on_cluster, begun, execution.say)
@@ -168,11 +175,6 @@ def make_job(problem: Problem, execution: Execution) -> Job:
     if execution.out:
         record_input(problem, checkpoints(execution.out), execution.say)
     return job
-
-
-def checkpoints(out: Path) -> Checkpoints:
-    """The checkpoint folder of the result file `out`, for a job of any engine."""
-    return Checkpoints(out, unpack_job)
 
 
 def solve(make_problem: MakeProblem, execution: Execution, share: bool = True) -> Result:
@@ -191,8 +193,8 @@ def solve(make_problem: MakeProblem, execution: Execution, share: bool = True) -
             return result
         if store.begun() and (live := visible_tasks(store.out, execution.say)):
             raise busy_error(store.out, live)
-        job = partial(make_job, problem, execution)
-        return run_with_checkpoints(store, problem.fingerprint, job, open_pool, execution)
+        job, earlier = partial(make_job, problem, execution), predecessor(problem, store)
+        return run_with_checkpoints(store, problem.fingerprint, job, open_pool, execution, earlier)
 
     return on_backend(drive, execution, share, preload="clusterbf.analysis.preload")
 
@@ -203,6 +205,8 @@ def finished_result(store: Checkpoints, problem: Problem, execution: Execution) 
     Raises an InputError if `--out` can't be written, or holds something else and there is no
     `--force`.
     """
+    if not (execution.force or store.begun()) and at_other_precision(problem, store):
+        return _if_precise_enough(store.out, problem.precision, execution)
     check_destination(store.out, problem.fingerprint, execution.force, problem.origin)
     if execution.force or not store.out.exists() or store.begun():
         return None
@@ -223,6 +227,22 @@ def finished_result(store: Checkpoints, problem: Problem, execution: Execution) 
         f"{store.out} already holds this analysis{lacking}. To run it again, add --force."
     )
     return Result(result.problem, result.estimate, package_version=result.package_version)
+
+
+def _if_precise_enough(out: Path, precision: float, execution: Execution) -> Result:
+    """The result of this analysis at another precision. A result keeps no chains to go on from."""
+    result = load(out)
+    reached = result.problem.precision
+    if reached > precision or any(view.errors.warning for view in result.views):
+        raise InputError(
+            f"{out} holds this analysis, finished with --precision {reached:g}. Only a stopped run "
+            "can go on to another. To run it again, add --force or choose another --out."
+        )
+    execution.say(
+        f"{out} already holds this analysis, with the finer --precision {reached:g}. "
+        "To run it again, add --force."
+    )
+    return result
 
 
 def progress_of(out: Path) -> tuple[Status, int]:

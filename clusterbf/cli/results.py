@@ -1,5 +1,6 @@
 """clusterbf show and clusterbf predict."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -36,8 +37,14 @@ def show(
     model_prior: ModelPrior = None,
     tolerance: Tolerance = None,
 ) -> None:
-    """Print a saved result, under its own priors or another model prior."""
-    print_result(load_under(path, prior, model_prior, tolerance), json)
+    """Print a saved result, or the estimate so far of an unfinished sampled run."""
+    from clusterbf.analysis.load import load_so_far
+    from clusterbf.analysis.resume import checkpoints
+
+    result, unfinished = load_so_far(path)
+    if not unfinished and checkpoints(Path(os.path.expanduser(path))).begun():
+        typer.echo("Note: This result is to be replaced by a run that has not finished.", err=True)
+    print_result(result.under(prior, model_prior, tolerance=tolerance), json, unfinished)
 
 
 @takes(ReadOptions)
@@ -114,7 +121,9 @@ def load_under(
     """A saved result, under the priors that the options name."""
     from clusterbf.analysis.load import load
 
-    return load(path).under(prior, model_prior, tolerance=tolerance)
+    with warnings_as_notes():
+        result = load(path)
+    return result.under(prior, model_prior, tolerance=tolerance)
 
 
 @contextmanager

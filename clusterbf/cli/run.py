@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import textwrap
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -66,11 +68,19 @@ def exit_status(error: Exception) -> int:
     return 2 if isinstance(error, InputError) else 1
 
 
-def print_result(result: "Result", as_json: bool) -> None:
-    """Prints the summary, or else the JSON, whose notes then also go to standard error."""
+def print_result(result: "Result", as_json: bool, unfinished: str = "") -> None:
+    """Prints the summary, or else the JSON, whose notes then also go to standard error.
+
+    `unfinished` is the warning for an estimate so far, which comes first.
+    """
     if as_json:
-        print(json.dumps(result.to_dict(), allow_nan=False))
-        for note in result.notes:
+        document = result.to_dict()
+        if unfinished:
+            document |= {"unfinished": True, "notes": [unfinished, *document["notes"]]}
+        print(json.dumps(document, allow_nan=False))
+        for note in document["notes"]:
             typer.echo(f"Note: {note}", err=True)
     else:
+        if unfinished:
+            print(textwrap.fill(unfinished, shutil.get_terminal_size().columns), end="\n\n")
         print(result.summary())

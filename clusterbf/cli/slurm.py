@@ -25,6 +25,7 @@ def submit(source: DataOrJob, **given: Any) -> None:
     """Run an analysis as a SLURM job array. Unfinished work is submitted again."""
     from clusterbf.analysis import pipeline
     from clusterbf.analysis.load import load
+    from clusterbf.analysis.resume import checkpoints, predecessor
     from clusterbf.backends.slurm import commands
     from clusterbf.backends.slurm.scripts import requested_flags
     from clusterbf.backends.slurm.submit import submit
@@ -48,12 +49,18 @@ def submit(source: DataOrJob, **given: Any) -> None:
         )
     if not (request.dry_run or commands.available()):
         raise InputError("There is no sbatch on the PATH. Submit from a login node, or use run.")
-    problem, store = make_problem(), pipeline.checkpoints(execution.out)
+    problem, store = make_problem(), checkpoints(execution.out)
     if result := pipeline.finished_result(store, problem, execution):
         return print_result(result, as_json)
     job = partial(pipeline.make_job, problem, execution)
     report = submit(
-        store, problem.fingerprint, job, execution, request, resources=merge_resources(problem)
+        store,
+        problem.fingerprint,
+        job,
+        execution,
+        request,
+        resources=merge_resources(problem),
+        predecessor=predecessor(problem, store),
     )
     waits = request.wait and not request.dry_run
     typer.echo(report, err=waits or as_json)
@@ -101,7 +108,7 @@ def merge(
 ) -> None:
     """Write the result from the array tasks' checkpoints. Refuses if any work is missing."""
     from clusterbf.analysis.load import load
-    from clusterbf.analysis.pipeline import checkpoints
+    from clusterbf.analysis.resume import checkpoints
     from clusterbf.backends.slurm.merge import merge
 
     store = checkpoints(file_name("--out", out))
@@ -116,7 +123,7 @@ def shard(
     checkpoint_every: float = Execution.checkpoint_every,
 ) -> None:
     """Compute one task's share of a submission."""
-    from clusterbf.analysis.pipeline import checkpoints
+    from clusterbf.analysis.resume import checkpoints
     from clusterbf.backends.slurm.shard import run_shard
 
     run_shard(checkpoints(out), submission, index, checkpoint_every)

@@ -6,7 +6,8 @@
 `rounds`       The loop over rounds, from a new or resumed job to its outcome.
 `checkpoints`  The files from which a stopped run resumes.
 `status`       How far a run has come, read from those files.
-`forecast`     The estimate of time that is printed before a round.
+`timing`       The workers' measured speed, which calibrates the times that are shown.
+`progress`     The share done and the time left, and when a `forecast` is printed.
 `signals`      Deferred handling of Ctrl-C and of a scheduler's signals.
 `cores`        How many cores this process may use.
 =============  ====================================================================

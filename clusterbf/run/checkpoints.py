@@ -1,6 +1,7 @@
 """Checkpoints: the folder RESULT.h5.checkpoints, from which a stopped run resumes.
 
-    plan-HASH.h5           the job: its problem, and the division into chunks
+    plan-HASH.h5           the job: its problem, and the division into chunks. A successor has a
+                           second, with a higher serial number, until it has taken over
     round-HASH.h5          the total of the rounds before the current one, if there were any
     part-WRITER-HASH.h5    some chunks of the current round, and their partial
 
@@ -17,9 +18,9 @@ import io
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import h5py
 import locket
@@ -29,7 +30,8 @@ from clusterbf._util import hdf
 from clusterbf._util.files import remove_if_possible, write_bytes
 from clusterbf._util.messages import Say
 from clusterbf.errors import InputError, RunError
-from clusterbf.run.job import FinishedChunks, Job, Round
+from clusterbf.run.job import FinishedChunks, Job, Round, RunLabels
+from clusterbf.run.timing import Timing, pooled
 from clusterbf.version import __version__
 
 RUN_WRITER = "run"
@@ -39,12 +41,15 @@ MERGE_LOCK_SECONDS = 600
 _MAX_LISTINGS = 10
 _PARTIALS_IN_MEMORY = 16
 
+T = TypeVar("T")
+
 
 class Checkpoint(NamedTuple):
-    """An intact part file, the chunks that it holds, and when it was written (Unix time)."""
+    """An intact part file, its chunks and their timing, and when it was written (Unix time)."""
 
     path: Path
     chunks: np.ndarray
+    timing: Timing
     written: float
 
     @property
@@ -66,6 +71,10 @@ class Inventory:
     damaged: list[Path]
     redundant: list[Path]
     missing: np.ndarray
+
+    def slowdown(self, round: Round) -> float:
+        """The measured seconds for each nominal one, over these parts and the earlier rounds."""
+        return pooled([round.timing, *(part.timing for part in self.parts)]).slowdown()
 
     def remove_unusable(self, say: Say) -> None:
         for path in self.damaged:
@@ -155,42 +164,76 @@ class Checkpoints:
 
     def current(self) -> Round | None:
         """The round that the stored job has come to, or None if there is no intact plan."""
-        plan = next(self._contents("plan-*.h5"), None)
-        return None if plan is None else self._latest(self.unpack(plan["job"]))
+        plans = sorted(self._contents("plan-*.h5"), key=lambda plan: plan["serial"])
+        if not plans:
+            return None
+        jobs = {plan["fingerprint"]: self.unpack(plan["job"]) for plan in plans}
+        round = self._latest(jobs, plans[0])
+        for plan in plans:
+            if plan["serial"] and plan["labels"] == round.labels:
+                job = jobs[plan["fingerprint"]]
+                round = replace(round, successor=None if job is round.job else job)
+        return round
 
-    def _latest(self, job: Job) -> Round:
-        rounds = [
-            Round(job, stored["number"], job.unpack_partial(stored["before"]))
-            for stored in self._contents("round-*.h5")
-            if stored["job"] == job.fingerprint
-        ]
-        return max(rounds, key=lambda each: each.number) if rounds else Round.first(job)
+    def _latest(self, jobs: dict[str, Job], first_plan: hdf.Nested) -> Round:
+        """The last stored round of any of the `jobs`, or else the first of that plan."""
+        stored = [each for each in self._contents("round-*.h5") if each["job"] in jobs]
+        if not stored:
+            first = Round.first(jobs[first_plan["fingerprint"]])
+            return replace(first, inherited=RunLabels(*first_plan["labels"]))
+        last = max(stored, key=lambda each: each["number"])
+        job, timing, labels = jobs[last["job"]], Timing(**last["timing"]), last["labels"]
+        before = job.unpack_partial(last["before"])
+        return Round(job, last["number"], before, timing, RunLabels(*labels))
 
-    def _contents(self, pattern: str) -> Iterator[hdf.Nested]:
-        for path in sorted(self.folder.glob(pattern)):
-            with suppress(FileNotFoundError):
-                if file := _open(path):
-                    yield hdf.read(file)
+    def _contents(self, pattern: str) -> list[hdf.Nested]:
+        found = self._read_each(pattern, lambda path: (file := _open(path)) and hdf.read(file))
+        return [found[path] for path in sorted(found) if found[path]]
 
-    def begin(self, analysis: str, make_job: Callable[[], Job], force: bool, say: Say) -> Round:
+    def _read_each(self, pattern: str, read: Callable[[Path], T]) -> dict[Path, T]:
+        """A live writer replaces files while we read, so this lists them until none is new."""
+        found: dict[Path, T] = {}
+        for _ in range(_MAX_LISTINGS):
+            if not (new := set(self.folder.glob(pattern)) - set(found)):
+                break
+            for path in new:
+                with suppress(FileNotFoundError):
+                    found[path] = read(path)
+        return found
+
+    def begin(
+        self,
+        analysis: str,
+        make_job: Callable[[], Job],
+        force: bool,
+        say: Say,
+        predecessor: str = "",
+    ) -> Round:
         """The round at which this analysis was stopped, or else the first of a new, stored job.
 
-        Files of another analysis or release raise an InputError, or with `force` are discarded.
+        `analysis` is the job's hash of that name, and `make_job` is called only if the job is not
+        stored. If the analysis `predecessor` is, the job becomes its successor, in one write.
+        Files of any other analysis or release raise an InputError, or with `force` are discarded.
         """
-        round = self._resumable(analysis, force)
+        round = self._resumable({analysis, predecessor}, force)
         for marker in self.input_error, self.draft:
             marker.unlink(missing_ok=True)
         if round is None:
             if self._discard("plan-*.h5"):
                 say(f"The plan in {self.folder} is damaged, and is made again.")
             job = make_job()
-            self._write("plan", {"job": job.pack()})
-            round = self._latest(job)
+            plan = self._write_plan(job, Round.first(job).labels, serial=0)
+            round = self._latest({job.fingerprint: job}, plan)
         else:
             for path in [path for path in self.folder.glob("round-*.h5") if not _open(path)]:
                 say(f"{path} is damaged: the rounds that it held will be done again.")
                 path.unlink()
             round.job.compile(say)
+            if round.last_job.analysis != analysis:
+                job, serials = make_job(), [plan["serial"] for plan in self._contents("plan-*.h5")]
+                self._write_plan(job, round.labels, max(serials) + 1)
+                say("The stopped run goes on from its checkpoints, to the new precision.")
+                round = self.current() or round
         if force:
             for path in list(self.folder.glob("part-*.h5")):
                 try:
@@ -199,12 +242,17 @@ class Checkpoints:
                     path.unlink()
         return round
 
-    def _resumable(self, analysis: str, force: bool) -> Round | None:
+    def _write_plan(self, job: Job, labels: RunLabels, serial: int) -> hdf.Nested:
+        heading = {"fingerprint": job.fingerprint, "labels": labels, "serial": serial}
+        self._write("plan", heading | {"job": job.pack()})
+        return heading
+
+    def _resumable(self, analyses: set[str], force: bool) -> Round | None:
         if self.replaceable():
             self._discard("*.h5")
         try:
             round = self.current()
-            if round and round.job.analysis != analysis:
+            if round and round.last_job.analysis not in analyses:
                 raise InputError(
                     f"{self.folder} holds an unfinished run with other data or settings. Repeat "
                     "that run's command, choose another --out, or discard it with --force."
@@ -216,18 +264,49 @@ class Checkpoints:
             return None
         return round
 
+    def hand_over(self, round: Round, say: Say) -> Round:
+        """The round with which to go on: this one, or at once the first of its successor.
+
+        Saved chunks are of use only once their round is whole. So a round that has any is finished
+        first, unless its rest is more work than all that the successor needs without it.
+        """
+        if not round.successor:
+            return round
+        inventory, skipped = self.inventory(round), round.skipped()
+        if inventory.parts:
+            if round.work[inventory.missing].sum() <= skipped.work_to_end:
+                return round
+            say("The last round is left unfinished: that precision comes sooner without it.")
+        self.advance(skipped)
+        return skipped
+
     def advance(self, round: Round) -> None:
-        """Stores the start of a round, and then deletes the files of the earlier ones."""
-        earlier = self._work_files()
-        before = round.job.pack_partial(round.before)
-        content = {"job": round.job.fingerprint, "number": round.number, "before": before}
+        """Stores the start of a round, and then deletes the files of earlier rounds and jobs."""
+        job, earlier = round.job, self._work_files()
+        content = {
+            "job": job.fingerprint,
+            "labels": round.labels,
+            "number": round.number,
+            "before": job.pack_partial(round.before),
+            "timing": round.timing._asdict(),
+        }
         for path in set(earlier) - {self._write("round", content)}:
             remove_if_possible(path)
+        if len(plans := list(self.folder.glob("plan-*.h5"))) > 1:
+            for path in plans:
+                with suppress(FileNotFoundError):
+                    if (file := _open(path)) and hdf.read(file["fingerprint"]) != job.fingerprint:
+                        remove_if_possible(path)
 
     def write_part(self, writer: str, round: Round, done: FinishedChunks) -> Path:
-        labels = {"analysis": round.job.analysis, "round": round.fingerprint}
-        content = {"chunks": done.chunks, "partial": round.job.pack_partial(done.partial)}
-        return self._write(f"part-{writer}", labels | content)
+        content = {
+            "analysis": round.labels.analysis,
+            "round": round.fingerprint,
+            "chunks": done.chunks,
+            "partial": round.job.pack_partial(done.partial),
+            "timing": done.timing._asdict(),
+        }
+        return self._write(f"part-{writer}", content)
 
     def _write(self, label: str, content: dict[str, Any]) -> Path:
         image = hdf.image(content, {"version": __version__})
@@ -240,15 +319,7 @@ class Checkpoints:
 
         Raises an InputError if one is of another analysis.
         """
-        found: dict[Path, Checkpoint | None] = {}
-        pattern = f"part-{writer}-*.h5"
-        # A live writer replaces files with larger ones while we read: list until none is new.
-        for _ in range(_MAX_LISTINGS):
-            if not (new := set(self.folder.glob(pattern)) - set(found)):
-                break
-            for path in new:
-                with suppress(FileNotFoundError):
-                    found[path] = _read_checkpoint(path, round)
+        found = self._read_each(f"part-{writer}-*.h5", lambda path: _read_checkpoint(path, round))
         intact = [part for part in found.values() if part]
         parts, redundant, done = [], [], np.zeros(round.chunks, bool)
         for part in sorted(intact, key=lambda part: (-len(part.chunks), part.path)):
@@ -329,9 +400,8 @@ def merge_checkpoints(round: Round, parts: Sequence[Checkpoint]) -> FinishedChun
         file = _open(part.path)
         if file is None:
             raise RunError(f"{part.path} changed while it was read. Repeat the command.")
-        held.append(
-            FinishedChunks(part.chunks, round.job.unpack_partial(hdf.read(file["partial"])))
-        )
+        partial = round.job.unpack_partial(hdf.read(file["partial"]))
+        held.append(FinishedChunks(part.chunks, partial, part.timing))
         if len(held) == _PARTIALS_IN_MEMORY:
             held = [round.merge(held)]
     return round.merge(held)
@@ -356,10 +426,10 @@ def _read_checkpoint(path: Path, round: Round) -> Checkpoint | None:
     file = _open(path)
     if file is None:
         return None
-    if hdf.read(file["analysis"]) != round.job.analysis:
+    if hdf.read(file["analysis"]) != round.labels.analysis:
         raise InputError(
             f"{path} is of another problem, with other data or settings. Move it away."
         )
     of_this_round = hdf.read(file["round"]) == round.fingerprint
     chunks = file["chunks"][()] if of_this_round else np.zeros(0, int)
-    return Checkpoint(path, chunks, path.stat().st_mtime)
+    return Checkpoint(path, chunks, Timing(**hdf.read(file["timing"])), path.stat().st_mtime)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from functools import cached_property
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
@@ -16,11 +17,11 @@ import numpy as np
 
 from clusterbf._util.files import write_bytes
 from clusterbf._util.messages import Say
-from clusterbf._util.progress import Progress, ignoring_stderr_errors
 from clusterbf.errors import InputError
 from clusterbf.run import signals
 from clusterbf.run.checkpoints import CheckpointWriter
 from clusterbf.run.job import FinishedChunks, Round
+from clusterbf.run.progress import ShardProgress
 
 TARGET_TASK_SECONDS = 0.5
 """Short chunks are batched into tasks of about this length."""
@@ -100,8 +101,11 @@ class Reducer:
     def __init__(self, round: Round, writer: CheckpointWriter | None) -> None:
         self.round, self.writer = round, writer
         self.done = writer.restored if writer else round.merge([])
-        self.hint = round.job.hint(round.before, self.done.partial)
         self.waiting: list[FinishedChunks] = []
+
+    @cached_property
+    def hint(self) -> Any:
+        return self.round.job.hint(self.round.before, self.done.partial)
 
     def add(self, part: FinishedChunks) -> None:
         self.waiting.append(part)
@@ -112,8 +116,8 @@ class Reducer:
         """Merges the buffered partials, and returns all that is done so far."""
         if self.waiting:
             batch, self.waiting = self.round.merge(self.waiting), []
-            self.done = self.round.merge([self.done, batch])
-            self.hint = self.round.job.hint(self.round.before, self.done.partial)
+            self.done = self.round.merge([self.done, batch]) if len(self.done.chunks) else batch
+            vars(self).pop("hint", None)
             if self.writer:
                 self.writer.add(batch)
         return self.done
@@ -128,7 +132,8 @@ class Reducer:
 class Driver:
     """Computes the chunks `todo` of a round, and adds them to those that `writer` restored.
 
-    It saves a checkpoint `every` so many seconds. With no `writer` it saves nothing.
+    It saves a checkpoint `every` so many seconds. With no `writer` it saves nothing. Unless it is
+    given the `progress` of a whole run, it shows that of these chunks.
     """
 
     def __init__(
@@ -138,13 +143,13 @@ class Driver:
         writer: CheckpointWriter | None,
         every: float,
         say: Say,
+        progress: ShardProgress | None = None,
     ) -> None:
-        self.work, self.writer, self.every, self.say = round.work, writer, every, say
+        self.round, self.todo, self.writer, self.every = round, todo, writer, every
         self.pending, self.reducer = ChunkQueue(round.work, todo), Reducer(round, writer)
-        done = round.work[self.reducer.done.chunks].sum()
-        self.progress = Progress(done + round.work[todo].sum(), done, say)
+        self.progress = progress or ShardProgress(say)
         self.finished: SimpleQueue[Future[Any]] = SimpleQueue()
-        self.in_flight: dict[Future[Any], list[int]] = {}
+        self.in_flight: dict[Future[Any], tuple[np.ndarray, float]] = {}
         self.signals: list[int] = []
 
     def run(self, pool: WorkerPool) -> FinishedChunks:
@@ -154,6 +159,7 @@ class Driver:
         saves the message instead, as resuming would meet the same error.
         """
         with signals.handled_by(self.signals.append):
+            self.progress.begin(self.round, self.reducer.done, self.todo, pool.usable)
             try:
                 with closing(self.progress):
                     self._loop(pool)
@@ -179,12 +185,15 @@ class Driver:
 
     def _dispatch(self, pool: WorkerPool) -> None:
         """Keeps one task queued behind each that runs, so that no worker waits for the driver."""
-        cores = max(pool.cores, 1)
+        cores = max(workers := pool.cores, 1)
         while self.pending and len(self.in_flight) < 2 * cores:
             chunks = self.pending.take(cores, pool.message_seconds)
+            work = float(self.round.work[chunks].sum())
             task = pool.submit(chunks, self.reducer.hint)
-            self.in_flight[task] = chunks
+            self.in_flight[task] = np.array(chunks, np.int64), work
+            self.progress.stopwatch.enqueue(task, work)
             task.add_done_callback(self.finished.put)
+        self.progress.stopwatch.occupy(workers, pool.usable)
 
     def _collect(self) -> None:
         """Takes in one finished task, if one comes soon enough."""
@@ -199,10 +208,10 @@ class Driver:
         self._raise_if_signalled()
 
     def _add(self, task: "Future[Any]") -> float:
-        """Passes a task's partial to the reducer, and returns its estimated seconds."""
-        part = FinishedChunks(np.array(self.in_flight.pop(task), np.int64), task.result())
-        self.reducer.add(part)
-        return float(self.work[part.chunks].sum())
+        """Passes a task's partial to the reducer, and returns its nominal seconds."""
+        chunks, work = self.in_flight.pop(task)
+        self.reducer.add(FinishedChunks(chunks, task.result(), self.progress.stopwatch.stop(task)))
+        return work
 
     def _raise_if_signalled(self) -> None:
         if self.signals:
@@ -214,9 +223,6 @@ class Driver:
         while not self.finished.empty():
             task = self.finished.get()
             if not task.cancelled() and task.exception() is None:
-                self._add(task)
+                self.progress.done += self._add(task)
         self.reducer.save()
-        if len(done := self.reducer.done.chunks):
-            share = self.work[done].sum() / self.progress.total
-            with ignoring_stderr_errors():
-                self.say(f"Stopped with {share:.1%} done and saved. The same command resumes.")
+        self.progress.report_stop()

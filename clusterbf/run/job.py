@@ -22,6 +22,8 @@ Run serially, a job is:
 
 The job alone decides on the chunks and on further rounds, and only from totals. So the outcome
 doesn't depend on the backend or the number of workers, and a stopped run can resume on others.
+
+A stopped run can also be handed to a *successor*: a job that differs only in its target precision.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,6 +37,7 @@ import numpy as np
 from clusterbf._util.hdf import Nested
 from clusterbf._util.messages import Say
 from clusterbf.errors import RunError
+from clusterbf.run.timing import UNTIMED, Timing, pooled
 
 Compute = Callable[[Sequence[int], Any, np.ndarray], Any]
 """The map step: `compute(chunks, hint, stop)` returns the chunks' partial.
@@ -111,7 +114,10 @@ class Job(Protocol):
         """The outcome so far of a run that wants more rounds, or None if there is none yet."""
 
     def continued(self, total: Any) -> Any:
-        """From the total of a job that differs only in its target precision, this job's own."""
+        """From the total of a job that differs only in its target precision, this job's own.
+
+        That total may be of no rounds, or of all that the other job wanted.
+        """
 
     def pack(self) -> Nested:
         """The job as arrays and text, for a checkpoint. `Checkpoints` is given the inverse."""
@@ -124,19 +130,41 @@ class Job(Protocol):
 
 
 class FinishedChunks(NamedTuple):
-    """The numbers of some finished chunks of one round, and their merged partial."""
+    """The numbers of some finished chunks of one round, their merged partial and their timing."""
 
     chunks: np.ndarray
     partial: Any
+    timing: Timing = UNTIMED
+
+
+class RunLabels(NamedTuple):
+    """The hashes of the job that began a run. They label its files under any successor too."""
+
+    analysis: str
+    fingerprint: str
+
+
+def share_done(done: float, left: float) -> float:
+    """Of an unfinished run, so it is never shown as 100%: a job may want more than it forecast."""
+    return min(done / (done + left), 0.999) if done else 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """One map-reduce pass of a job, counted from 0. `before` is the total of the earlier ones."""
+    """One map-reduce pass of a job, counted from 0.
+
+    before     the total of the earlier rounds
+    timing     of those rounds
+    inherited  the run's labels, if they may be another job's
+    successor  the job that takes over after this round, if any
+    """
 
     job: Job
     number: int
     before: Any
+    timing: Timing = UNTIMED
+    inherited: RunLabels | None = None
+    successor: Job | None = None
 
     @classmethod
     def first(cls, job: Job) -> "Round":
@@ -152,19 +180,44 @@ class Round:
         """Their number. It is 0 once the job needs no further round."""
         return len(self.work)
 
+    @cached_property
+    def other_rounds(self) -> tuple[float, float]:
+        """The nominal seconds of the earlier rounds, and a forecast for the later ones."""
+        earlier, later = self.job.other_rounds(self.before)
+        if self.successor:
+            later = max(self.skipped().work_to_end - float(self.work.sum()), 0.0)
+        return earlier, later
+
+    @property
+    def work_to_end(self) -> float:
+        """The nominal seconds of this round and the later ones."""
+        return float(self.work.sum()) + self.other_rounds[1]
+
+    @property
+    def last_job(self) -> Job:
+        """The job whose outcome the run will have."""
+        return self.successor or self.job
+
+    @property
+    def labels(self) -> RunLabels:
+        return self.inherited or RunLabels(self.job.analysis, self.job.fingerprint)
+
     @property
     def fingerprint(self) -> str:
-        """Identifies this round of this job, in checkpoints and in SLURM submissions."""
-        return f"{self.job.fingerprint}/{self.number}"
+        """Identifies this round of this run, in checkpoints and in SLURM submissions."""
+        return f"{self.labels.fingerprint}/{self.number}"
 
-    def of_same_job(self, fingerprint: str) -> bool:
-        """Whether the round with that fingerprint belongs to the same job as this one."""
-        return fingerprint.rpartition("/")[0] == self.job.fingerprint
+    def of_same_run(self, fingerprint: str) -> bool:
+        """Whether the round with that fingerprint belongs to the same run as this one."""
+        return fingerprint.rpartition("/")[0] == self.labels.fingerprint
 
     def merge(self, parts: Sequence[FinishedChunks]) -> FinishedChunks:
         """The job's merge, with a record of which chunks went into it."""
-        chunks = np.concatenate([np.zeros(0, np.int64), *(part.chunks for part in parts)])
-        return FinishedChunks(chunks, self.job.merge([part.partial for part in parts]))
+        return FinishedChunks(
+            np.concatenate([np.zeros(0, np.int64), *(part.chunks for part in parts)]),
+            self.job.merge([part.partial for part in parts]),
+            pooled(part.timing for part in parts),
+        )
 
     def following(self, done: FinishedChunks) -> "Round":
         """The next round. Raises a RunError unless `done` holds each chunk exactly once."""
@@ -172,4 +225,14 @@ class Round:
             raise RunError(
                 f"The {self.chunks} chunks were not each counted once. No result was written."
             )
-        return Round(self.job, self.number + 1, self.job.conclude(self.before, done.partial))
+        total = self.job.conclude(self.before, done.partial) if self.chunks else self.before
+        return self._next(total, pooled([self.timing, done.timing]))
+
+    def skipped(self) -> "Round":
+        """The next round, if this one is left out."""
+        return self._next(self.before, self.timing)
+
+    def _next(self, total: Any, timing: Timing) -> "Round":
+        if job := self.successor:
+            return Round(job, self.number + 1, job.continued(total), timing, self.labels)
+        return Round(self.job, self.number + 1, total, timing, self.inherited)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from clusterbf._util.progress import QUIET_SECONDS, ignoring_stderr_errors
+from clusterbf._util.progress import ignoring_stderr_errors
 from clusterbf.errors import InputError
 from clusterbf.options import Execution
 from clusterbf.run.checkpoints import (
@@ -20,8 +20,9 @@ from clusterbf.run.checkpoints import (
     merge_checkpoints,
 )
 from clusterbf.run.driver import Driver, WorkerPool
-from clusterbf.run.forecast import forecast, oversubscription_note
+from clusterbf.run.forecast import oversubscription_note
 from clusterbf.run.job import Job, Round
+from clusterbf.run.progress import RunProgress
 
 OpenPool = Callable[[Job], AbstractContextManager[WorkerPool]]
 """Starts a backend's workers for a job. They stay up, and keep the job, for all its rounds."""
@@ -34,25 +35,22 @@ def run_rounds(
 
     With a `store`, it skips the chunks that are saved there and saves the new ones.
     """
-    job, say, first = round.job, ignoring_stderr_errors()(execution.say), round.number
-    with open_pool(job) as pool:
-        if pool.usable < pool.cores and round.chunks > 1:
-            say(oversubscription_note(pool.cores, pool.usable))
-        while round.chunks:
-            if store and round.number > first:
-                store.advance(round)
-            writer = CheckpointWriter(store, round, say) if store else None
-            todo = np.setdiff1d(np.arange(round.chunks), writer.restored.chunks if writer else [])
-            work = round.work[todo]
-            if len(todo) < round.chunks:
-                say(f"Resuming from a checkpoint: {1 - work.sum() / round.work.sum():.1%} done.")
-            worth_forecasting = round.number == first or work.sum() > QUIET_SECONDS
-            if worth_forecasting and round.chunks > 1 and len(todo):
-                for line in forecast(round, work, max(pool.usable, 1), saved=store is not None):
-                    say(line)
-            driver = Driver(round, todo, writer, execution.checkpoint_every, execution.say)
-            round = round.following(driver.run(pool))
-    return job.finish(round.before)
+    say, first = ignoring_stderr_errors()(execution.say), round.number
+    progress = RunProgress(execution.say, saved=store is not None)
+    while round.chunks:
+        with open_pool(job := round.job) as pool:
+            if pool.usable < pool.cores and round.chunks > 1:
+                say(oversubscription_note(pool.cores, pool.usable))
+            while round.chunks and round.job is job:
+                writer, todo = None, np.arange(round.chunks)
+                if store:
+                    if round.number > first:
+                        store.advance(round)
+                    writer = CheckpointWriter(store, round, say)
+                    todo = np.delete(todo, writer.restored.chunks)
+                driver = Driver(round, todo, writer, execution.checkpoint_every, say, progress)
+                round = round.following(driver.run(pool))
+    return round.job.finish(round.before)
 
 
 def run_with_checkpoints(
@@ -61,21 +59,22 @@ def run_with_checkpoints(
     make_job: Callable[[], Job],
     open_pool: OpenPool,
     execution: Execution,
+    predecessor: str = "",
 ) -> Any:
     """Begins or resumes an analysis with checkpoints, and replaces them by its saved outcome.
 
-    `analysis` is the job's hash of that name. `make_job` is called only if no plan is stored. After
-    bad input, a folder with no useful work is removed, as it would block the corrected command.
+    `Checkpoints.begin` describes `analysis`, `make_job` and `predecessor`. After bad input, a
+    folder with no useful work is removed, as it would block the corrected command.
     """
     with store.claimed():
         try:
-            round = store.begin(analysis, make_job, execution.force, execution.say)
+            round = store.begin(analysis, make_job, execution.force, execution.say, predecessor)
         except InputError:
             if not store.begun():
                 store.remove()
             raise
         try:
-            outcome = run_rounds(round, open_pool, execution, store)
+            outcome = run_rounds(store.hand_over(round, execution.say), open_pool, execution, store)
         except InputError:
             if store.input_error.exists() or not store.holds_work():
                 store.remove()
@@ -109,11 +108,11 @@ def reduce_saved_round(store: Checkpoints, force: bool) -> bool:
             check_finished(store)
         elif latest.number > round.number:
             return False
-        elif (following := round.following(merge_checkpoints(round, inventory.parts))).chunks:
+        elif (following := latest.following(merge_checkpoints(round, inventory.parts))).chunks:
             store.advance(following)
             return False
         else:
-            round.job.finish(following.before).save(store.out, force)
+            following.job.finish(following.before).save(store.out, force)
         store.remove()
     return True
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from clusterbf._util.messages import counted, duration
 from clusterbf.run.checkpoints import RUN_WRITER, Checkpoints
-from clusterbf.run.job import Round
+from clusterbf.run.job import Round, share_done
 
 
 class EndedSubmission(NamedTuple):
@@ -52,14 +52,14 @@ class QueueState(NamedTuple):
 
 @dataclass(frozen=True)
 class Status:
-    """A run's progress in its current round. The fields are the keys of `status --json`.
+    """A run's progress. The fields are the keys of `status --json`.
 
-    Each chunk is `done` (in a checkpoint), `running` (in a live run, or a task in the queue) or
-    `missing`.
+    Each chunk of the current round is `done` (in a checkpoint), `running` (in a live run, or a task
+    in the queue) or `missing`.
 
     state         "finished", "running", "blocked", "stopped", "unmerged" or "failed"
-    share_done    the share of the estimated work, which need not be that of the chunks
-    seconds_left  the estimated work that is left, on one core
+    share_done    the share of the whole run's estimated work
+    seconds_left  the rest of that work on one core, at the speed that the run has measured
     jobs          the number of SLURM tasks, by state
     pending       the number of pending tasks, by SLURM's reason
     cause         why the run is not going on, as the file `log` shows
@@ -119,15 +119,16 @@ def round_status(store: Checkpoints, round: Round, queue: QueueState) -> Status:
     left, active = inventory.missing, in_use or bool(queue.states)
     missing = 0 if in_use else len(np.setdiff1d(left, queue.chunks))
     notes = [f"{path} is damaged: its work must be done again." for path in inventory.damaged]
-    if round.number:
-        notes.append(f"The shares are of round {round.number + 1}. {round.job.aim(round.before)}.")
+    earlier, later = round.other_rounds
+    if earlier or later:
+        notes.append(f"The chunks are of round {round.number + 1}. {round.job.aim(round.before)}.")
     if saved := [part.written for part in inventory.parts]:
         notes.append(f"The last checkpoint is {duration(time.time() - max(saved))} old.")
 
     # Why SLURM's jobs ended is beside the point once `clusterbf run` or another job has taken over.
     ended = queue.ended
     by_a_run = [part.written for part in inventory.parts if part.writer == RUN_WRITER]
-    if in_use or max(by_a_run, default=0) > ended.sent or not round.of_same_job(ended.round):
+    if in_use or max(by_a_run, default=0) > ended.sent or not round.of_same_run(ended.round):
         ended = EndedSubmission()
 
     state = "running" if active else "stopped" if len(left) else "unmerged"
@@ -139,15 +140,15 @@ def round_status(store: Checkpoints, round: Round, queue: QueueState) -> Status:
         notes.append(f"To run the {counted(missing, 'missing chunk')}, repeat the command.")
     elif not (len(left) or active):
         notes.append("To write the result, run clusterbf merge.")
-    seconds_left = float(round.work[left].sum())
+    work_left = float(round.work[left].sum()) + later
     return Status(
         state=state,
         chunks=round.chunks,
         done=round.chunks - len(left),
         running=len(left) - missing,
         missing=missing,
-        share_done=1 - seconds_left / float(round.work.sum()),
-        seconds_left=seconds_left,
+        share_done=share_done(earlier + round.work_to_end - work_left, work_left),
+        seconds_left=inventory.slowdown(round) * work_left,
         jobs=dict(Counter(queue.states)),
         notes=(*notes, *queue.notes),
         pending=dict(queue.reasons),

@@ -11,6 +11,7 @@ from tests.backends.harness import free_shared_memory, mpiexec, until
 from tests.builders import ROOT
 
 HELD = toy.CHUNKS + 6  # in the second round
+TWO_ROUNDS = "--precision=1e-3"
 CLUSTERS = [pytest.param(name, marks=pytest.mark.cluster) for name in ("dask", "mpi")]
 
 
@@ -56,10 +57,10 @@ def assert_resumes(lab, command):
 
 
 @pytest.mark.parametrize("backend", ["threads", *CLUSTERS])
-def test_it_is_killed_and_resumes(lab, backend):
+def test_it_is_killed_and_resumes_to_a_finer_precision(lab, backend):
     launcher = mpiexec(2) if backend == "mpi" else []
     command = [*launcher, *toy.PROGRAM, "run", lab.out, f"--backend={backend}", "--workers=2"]
-    run = hold_in_the_second_round(lab, command)
+    run = hold_in_the_second_round(lab, [*command, TWO_ROUNDS])
     free_shared_memory(psutil.Process(lab.held()[0]))
     run.kill()
     assert_resumes(lab, command)
@@ -81,7 +82,7 @@ def test_a_damaged_total_of_earlier_rounds_is_named_and_made_again(lab):
 @pytest.mark.cluster
 def test_under_slurm_each_merge_job_submits_the_next_round(lab, slurm):
     submit = [*slurm.inside, *toy.PROGRAM, "submit", lab.out]
-    hold_in_the_second_round(lab, submit)
+    hold_in_the_second_round(lab, [*submit, TWO_ROUNDS])
     for shard in lab.held(2):
         psutil.Process(shard).kill()
     until(lambda: not slurm.queue())

@@ -39,8 +39,14 @@ class SquareRoot:
     """A partial has a quotient for each round."""
 
     start: float = 7.0
-    analysis = fingerprint = "root"
+    precision: float = 1e-11
     subject, advice, alternative = "a square root", "a better start", ""
+
+    @property
+    def analysis(self):
+        return f"root from {self.start} to {self.precision}"
+
+    fingerprint = analysis
 
     def aim(self, before):
         return self.subject
@@ -52,7 +58,18 @@ class SquareRoot:
         return found
 
     def work(self, before):
-        return np.ones(CHUNKS * (abs(self.guesses(before)[-1] ** 2 - SQUARE) > 1e-11))
+        return np.ones(CHUNKS * (abs(self.guesses(before)[-1] ** 2 - SQUARE) > self.precision))
+
+    def other_rounds(self, before):
+        """The correct digits double in each round."""
+        *earlier, guess = self.guesses(before)
+        error, rounds = abs(guess**2 - SQUARE), 0
+        while error > self.precision:
+            error, rounds = error**2 / (4 * SQUARE), rounds + 1
+        return CHUNKS * len(earlier), CHUNKS * max(rounds - 1, 0)
+
+    def continued(self, total):
+        return total
 
     def hint(self, before, since):
         return [len(guesses := self.guesses(before)) - 1, guesses[-1]]
@@ -81,7 +98,7 @@ class SquareRoot:
         return self.guesses(total)
 
     def pack(self):
-        return {"start": self.start}
+        return {"start": self.start, "precision": self.precision}
 
     def pack_partial(self, partial):
         return {"quotients": partial}
@@ -94,6 +111,20 @@ def store_of(out):
     return Checkpoints(Path(out), lambda packed: SquareRoot(**packed))
 
 
+def predecessor(store, job):
+    """The stored analysis, if it differs from the job's only in its precision."""
+    round = store.current()
+    return round.last_job.analysis if round and round.last_job.start == job.start else ""
+
+
+def run(store, job, execution):
+    def drive(pool):
+        earlier = predecessor(store, job)
+        return run_with_checkpoints(store, job.analysis, lambda: job, pool, execution, earlier)
+
+    return on_backend(drive, execution)
+
+
 def main():
     parser = argparse.ArgumentParser()
     for name in "verb", "out", "--backend":
@@ -102,24 +133,15 @@ def main():
         parser.add_argument(name, type=int)
     parser.add_argument("--checkpoint-every", type=float, default=0.02)
     parser.add_argument("--wait", action="store_true")
+    parser.add_argument("--precision", type=float, default=SquareRoot.precision)
     given = parser.parse_args()
     store, execution = store_of(given.out), Execution.among(vars(given))
+    job = SquareRoot(precision=given.precision)
     if given.verb == "run":
-        on_backend(
-            lambda pool: run_with_checkpoints(
-                store, SquareRoot.analysis, SquareRoot, pool, execution
-            ),
-            execution,
-        )
+        run(store, job, execution)
     elif given.verb == "submit":
-        submit(
-            store,
-            SquareRoot.analysis,
-            SquareRoot,
-            execution,
-            SlurmRequest(shards=2, retries=0),
-            PROGRAM,
-        )
+        request, earlier = SlurmRequest(shards=2, retries=0), predecessor(store, job)
+        submit(store, job.analysis, lambda: job, execution, request, PROGRAM, predecessor=earlier)
         if given.wait:
             wait(store, execution, PROGRAM)
     elif given.verb == "shard":

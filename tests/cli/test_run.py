@@ -136,7 +136,7 @@ def test_a_misspelt_family_is_refused_before_the_data_are_read(clusterbf, verb):
 
 def test_help_gives_the_declared_defaults(clusterbf):
     text = " ".join(clusterbf("submit", "--help").out.split())
-    for default in "robust", "1000", "0.001", "60", "10":
+    for default in "robust", "1000", "0.005", "60", "10":
         assert f"Default: {default}." in text
 
 

@@ -16,6 +16,7 @@ from clusterbf.backends.slurm import commands, logs, queue
 from clusterbf.backends.slurm.scripts import allocation, requested_flags
 from clusterbf.backends.slurm.shard import run_shard
 from clusterbf.backends.slurm.sharding import assign_chunks, shard_count
+from clusterbf.backends.slurm.submissions import last_sent
 from clusterbf.errors import RunError
 from clusterbf.kernel.common import loading
 from clusterbf.options import SlurmRequest
@@ -25,6 +26,7 @@ from tests.builders import CHUNKS, chunked_table, table
 from tests.run.analyses import LIGHT_FLAGS, assert_light_right
 
 SUBMIT = "submit", "data.csv", *LIGHT_FLAGS, "--out=out.h5"
+SAMPLED = "--method=sample", "--formula=y ~ x1 + x2 + x3 + x4 + x5 + x6"
 STARTED = "Shard 0: 64 chunks on 1 core of n1.\n"
 TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 12:00 DUE TO TIME LIMIT ***\n"
 OUT_OF_MEMORY = "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.batch.\n"
@@ -97,6 +99,29 @@ def test_a_run_finishes_what_shards_began(clusterbf):
     assert "Resuming" in done.err
     assert_light_right(done.out)
     assert "already holds" in clusterbf(*SUBMIT).err
+
+
+def test_a_sampled_run_is_submitted_again_with_another_precision(clusterbf):
+    def submit(precision, *flags):
+        return clusterbf(*SUBMIT, *SAMPLED, f"--precision={precision}", "--shards=2", *flags)
+
+    def parts():
+        return sorted(Path("out.h5.checkpoints").glob("part-*"))
+
+    submit(0.001)
+    shard(clusterbf, 0)
+    saved = parts()
+    assert submit(0.05, "--dry-run").status == 0
+    assert saved == parts() != []
+    assert submit(0.02, "--seed=1").status == 2
+    assert "goes on from its checkpoints" in submit(0.02).err
+    while not Path("out.h5").exists():
+        last = last_sent(Path("out.h5"))
+        for index in range(len(last.assignment["shards"])):
+            assert shard(clusterbf, index, last.number).status == 0
+        assert "Nothing to do" not in merge_job(clusterbf, last.number).err
+    result = cbf.load("out.h5")
+    assert (result.problem.precision, result.converged) == (0.02, True)
 
 
 def test_while_slurm_does_not_answer_only_submit_is_refused(clusterbf, monkeypatch):

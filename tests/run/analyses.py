@@ -74,6 +74,9 @@ class Tally:
     def work(self, before):
         return np.full(0 if before.any() else CHUNKS, 0.01)
 
+    def other_rounds(self, before):
+        return 0.0, 0.0
+
     def hint(self, before, since):
         return None
 

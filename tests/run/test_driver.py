@@ -29,7 +29,7 @@ def round():
 class Shuffling:
     """A pool that finishes its tasks in a random order, whenever the driver looks at it."""
 
-    message_seconds = 0
+    message_seconds, usable = 0, 4
 
     def __init__(self, round, seed, before_task=lambda count: None):
         self.worker, self.rng = Worker(round.job), np.random.default_rng(seed)
@@ -144,28 +144,28 @@ def test_runs_that_overlap_put_back_the_threads_of_blas(round):
         assert threads() == {3}
 
 
-def test_the_forecast_follows_the_work_that_is_left(round):
-    assert forecast(round, np.array([10, 10, 20]), 2, saved=False) == [
+def test_a_long_forecast_comes_with_advice(round):
+    assert forecast(round, 20, 3, 2, saved=False) == [
         "65,536 models of 16 terms: about 20 seconds on 2 cores."
     ]
-    first, offer, second = forecast(round, np.array([1000, 10, 10, 20]), 4, saved=False)
+    first, offer, second = forecast(round, 1000, 4, 4, saved=False)
     assert "17 minutes" in first
     assert "--method sample" in offer
     assert "--out" in second
 
 
 def test_idle_cores_are_told(round):
-    lines = forecast(round, np.full(64, 20.0), 10_000, saved=True)
+    lines = forecast(round, 20, 64, 10_000, saved=True)
     assert lines[1:] == ["There is work for only 64 of the cores."]
 
 
 def test_a_hopeless_run_names_what_would_help(round):
-    estimate, advice, _ = forecast(round, np.full(3000, 1e6), 2, saved=True)
+    estimate, advice, _ = forecast(round, 1.5e9, 3000, 2, saved=True)
     assert "48 years" in estimate
     for help in "too long", "--tolerance 1e-6", "--max-size", "--heredity", "submit":
         assert help in advice
     pruning = Round.first(light_job(tolerance=1e-9))
-    assert "larger --tolerance" in forecast(pruning, np.array([1e9]), 2, True)[1]
+    assert "larger --tolerance" in forecast(pruning, 1e9, 1, 2, True)[1]
 
 
 @pytest.mark.parametrize("chunks", [range(1, CHUNKS), [0, *range(CHUNKS)], [1, *range(1, CHUNKS)]])
@@ -191,17 +191,8 @@ def run_clock(monkeypatch, say, seconds):
 def test_a_log_file_gets_a_few_plain_lines(monkeypatch):
     lines = []
     run_clock(monkeypatch, lines.append, 3600)
-    assert lines[0] == "50.0% done, about 60 minutes left"
+    assert lines[0] == "50.1% done, about 60 minutes left"
     assert 10 < len(lines) < 30
-
-
-def test_a_wait_for_workers_is_no_part_of_the_time_left(monkeypatch):
-    clock, lines = SimpleNamespace(now=0), []
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    shown = Progress(total=100, done=0, say=lines.append)
-    clock.now = 3600
-    shown.advance(10)
-    assert lines == ["10.0% done, about 90 seconds left"]
 
 
 def test_a_terminal_gets_a_bar(monkeypatch, capsys):

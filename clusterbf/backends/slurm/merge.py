@@ -118,7 +118,7 @@ def _reason_to_skip(round: Round, submission: Submission) -> str:
     last = last_sent(submission.out)
     if last and last.number > submission.number and last.has_merge_job():
         return f"Nothing to do: submission {last.number} carries the run on."
-    if not round.of_same_job(submission.assignment["round"]):
+    if not round.of_same_run(submission.assignment["round"]):
         return "Nothing to do: another analysis has taken the place of this one."
     return ""
 

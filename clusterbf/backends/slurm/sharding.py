@@ -30,19 +30,19 @@ def assign_chunks(work: np.ndarray, chunks: np.ndarray, count: int) -> list[list
     return [sorted(shard) for shard in shards]
 
 
+def wanted_shards(work: float, request: SlurmRequest, limit: float | None) -> int:
+    """--shards, or as many as take ten minutes or half the time `limit` each."""
+    each = min(TARGET_SHARD_SECONDS, (limit or math.inf) / 2)
+    return request.shards or math.ceil(work / request.cpus / each)
+
+
 def shard_count(
     work: np.ndarray, request: SlurmRequest, limit: float | None, largest: int, say: Say
 ) -> int:
-    """The number of shards: --shards, or enough for ten minutes or half the time `limit` each.
-
-    It is at most the number of chunks, and the site's `largest` array.
-    """
+    """The wanted number, but at most that of the chunks, and the site's `largest` array."""
     if not largest:
         raise InputError("This site allows no job arrays. Use one job, as in slurm/mpi.sh.")
-    seconds = work.sum() / request.cpus
-    wanted = request.shards or math.ceil(
-        seconds / min(TARGET_SHARD_SECONDS, (limit or math.inf) / 2)
-    )
+    seconds, wanted = work.sum() / request.cpus, wanted_shards(work.sum(), request, limit)
     count = min(max(wanted, 1), largest, len(work))
     if request.shards and count < wanted:
         reason = "the site's largest array" if count == largest else "one for each chunk"

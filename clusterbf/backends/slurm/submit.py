@@ -26,7 +26,7 @@ from clusterbf.backends.slurm.scripts import (
     allocation,
     ignored_flags,
 )
-from clusterbf.backends.slurm.sharding import assign_chunks, shard_count
+from clusterbf.backends.slurm.sharding import assign_chunks, shard_count, wanted_shards
 from clusterbf.backends.slurm.submissions import (
     Attempt,
     LiveTasks,
@@ -46,6 +46,7 @@ from clusterbf.options import Execution, SlurmRequest
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.forecast import forecast
 from clusterbf.run.job import Job, Round
+from clusterbf.run.timing import makespan
 
 TOO_MANY_JOBS = re.compile("MaxSubmitJob|GrpSubmitJobs|job submit limit")
 """How sbatch says that an account's or a QOS's limit on jobs is reached."""
@@ -61,11 +62,12 @@ def submit(
     request: SlurmRequest,
     program: Sequence[str] = CLUSTERBF,
     resources: MergeResources = MINIMUM_MERGE_RESOURCES,
+    predecessor: str = "",
 ) -> str:
     """Begins or resumes an analysis on SLURM, and returns a report for the user.
 
-    `analysis` is the job's hash of that name. `make_job` is called only if no plan is stored.
-    `program` is the command that the scripts call, and `resources` are those of the merge job.
+    `Checkpoints.begin` describes `analysis`, `make_job` and `predecessor`. `program` is the command
+    that the scripts call, and `resources` are those of the merge job.
     """
     for flag in ignored_flags(request):
         execution.say(
@@ -77,16 +79,18 @@ def submit(
         if not request.dry_run:
             live = cancel_blocked(store.out, live)
         stored = store.current() if live or request.dry_run else None
-        if stored and stored.job.analysis != analysis:
+        if stored and stored.last_job.analysis != analysis:
             if live:
                 raise busy_error(store.out, live)
-            if not store.replaceable():
+            if stored.last_job.analysis != predecessor and not store.replaceable():
                 raise InputError(
                     f"{store.folder} holds an unfinished run with other data or settings, and a "
                     "dry run discards nothing. Choose another --out."
                 )
         force = execution.force and not request.dry_run
-        round = store.begin(analysis, make_job, force, execution.say)
+        round = store.begin(analysis, make_job, force, execution.say, predecessor)
+        if not (live or request.dry_run):
+            round = store.hand_over(round, execution.say)
         resources = _escalated(resources, last_sent(store.out))
         scripts = Scripts(store.out.absolute(), request, execution, program, resources)
         report = _submit_missing(store, round, live, scripts, Attempt())
@@ -134,7 +138,8 @@ def _submit_missing(
         return f"Nothing to submit: the rest is in the queue, as {job_numbers(live)}."
     if not live:
         write_bytes(store.draft, b"")
-    submitter = Submitter(round, todo, scripts, attempt._replace(missing=len(inventory.missing)))
+    attempt = attempt._replace(missing=len(inventory.missing))
+    submitter = Submitter(round, todo, scripts, attempt, inventory.slowdown(round))
     if scripts.request.dry_run:
         return submitter.dry_run()
     report = submitter.send(after=jobs_of(live))
@@ -149,9 +154,14 @@ def _merge_follows(live: LiveTasks) -> bool:
 
 
 class Submitter:
-    """Makes one submission: an array for the chunks `todo`, if there are any, and a merge job."""
+    """Makes one submission: an array for the chunks `todo`, if there are any, and a merge job.
 
-    def __init__(self, round: Round, todo: np.ndarray, scripts: Scripts, attempt: Attempt) -> None:
+    The measured `slowdown` calibrates its forecast.
+    """
+
+    def __init__(
+        self, round: Round, todo: np.ndarray, scripts: Scripts, attempt: Attempt, slowdown: float
+    ) -> None:
         self.round, self.todo, self.scripts, self.say = round, todo, scripts, scripts.execution.say
         out, asked, work = scripts.out, allocation(scripts.request), round.work[todo]
         request = replace(scripts.request, cpus=asked.cpus)
@@ -165,8 +175,8 @@ class Submitter:
         if len(todo):
             largest = commands.largest_array(asked.cluster)
             self.count = shard_count(work, request, limit, largest, self.say)
-            for line in forecast(round, work, self.count * request.cpus, saved=True):
-                self.say(line)
+            shards_later = min(wanted_shards(round.other_rounds[1], request, limit), largest)
+            self._forecast(self.count * request.cpus, shards_later * request.cpus, slowdown)
         # Past the tasks' own limit there may be a QOS's, which SLURM doesn't show.
         allowed = max(limit or math.inf, MINIMUM_MERGE_RESOURCES.seconds)
         allowed = min(allowed, limits.longest or math.inf)
@@ -176,6 +186,14 @@ class Submitter:
             self.submission.folder.mkdir(parents=True)
         except OSError as error:
             raise RunError(f"Can't make {self.submission.folder}: {error.strerror}.") from error
+
+    def _forecast(self, cores: int, cores_later: int, slowdown: float) -> None:
+        """Later rounds get arrays of their own size. Waiting in the queue is not counted."""
+        work, (_, later) = self.round.work[self.todo], self.round.other_rounds
+        nominal = makespan(work.sum(), work.max(), cores) + later / max(cores_later, 1)
+        most = max(cores, cores_later)
+        for line in forecast(self.round, slowdown * nominal, len(work), most, saved=True):
+            self.say(line)
 
     def dry_run(self) -> str:
         """Writes the scripts and returns their text, but submits nothing."""
