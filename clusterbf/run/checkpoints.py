@@ -188,7 +188,7 @@ class Checkpoints:
 
     def _contents(self, pattern: str) -> list[hdf.Nested]:
         found = self._read_each(pattern, lambda path: (file := _open(path)) and hdf.read(file))
-        return [found[path] for path in sorted(found) if found[path]]
+        return [content for path in sorted(found) if (content := found[path])]
 
     def _read_each(self, pattern: str, read: Callable[[Path], T]) -> dict[Path, T]:
         """A live writer replaces files while we read, so this lists them until none is new."""

@@ -61,7 +61,8 @@ class ChunkQueue:
 
     def __init__(self, work: np.ndarray, chunks: np.ndarray) -> None:
         self.chunks, self.taken = chunks, 0
-        self.work_before = np.concatenate([[0], work[chunks].cumsum()])
+        self.work_before = np.zeros(len(chunks) + 1)
+        work[chunks].cumsum(out=self.work_before[1:])
 
     def __len__(self) -> int:
         return len(self.chunks) - self.taken
@@ -77,7 +78,8 @@ class ChunkQueue:
         task to each core, would outlast the tasks. They are then lengthened, as far as leaves work
         for every core.
         """
-        start, dispatched, total = self.taken, self.work_before[self.taken], self.work_before[-1]
+        start = self.taken
+        dispatched, total = self.work_before.item(start), self.work_before.item(-1)
         remaining = total - dispatched
         usual = max(TARGET_TASK_SECONDS, WORK_TO_MESSAGE_RATIO * message_seconds)
         seconds = min(usual, min(dispatched, remaining) / (4 * cores))
@@ -86,7 +88,7 @@ class ChunkQueue:
             at_target_load = min(cycle / TARGET_DRIVER_LOAD, remaining / (3 * cores))
             at_full_load = min(cycle, total / (2 * cores))
             seconds = max(seconds, at_target_load, at_full_load)
-        end = int(np.searchsorted(self.work_before, dispatched + seconds, "right")) - 1
+        end = int(self.work_before.searchsorted(dispatched + seconds, "right")) - 1
         self.taken = min(max(end, start + 1), start + MAX_CHUNKS_PER_TASK)
         return self.chunks[start : self.taken].tolist()
 
@@ -158,7 +160,8 @@ class Driver:
         After a signal or a failure it saves what is done before it raises. After an InputError it
         saves the message instead, as resuming would meet the same error.
         """
-        with signals.handled_by(self.signals.append):
+        names = None if self.writer else signals.TERMINATION_SIGNALS
+        with signals.handled_by(self.signals.append, names):
             self.progress.begin(self.round, self.reducer.done, self.todo, pool.usable)
             try:
                 with closing(self.progress):
@@ -188,9 +191,8 @@ class Driver:
         cores = max(workers := pool.cores, 1)
         while self.pending and len(self.in_flight) < 2 * cores:
             chunks = self.pending.take(cores, pool.message_seconds)
-            work = float(self.round.work[chunks].sum())
-            task = pool.submit(chunks, self.reducer.hint)
-            self.in_flight[task] = np.array(chunks, np.int64), work
+            task, numbers = pool.submit(chunks, self.reducer.hint), np.array(chunks, np.int64)
+            self.in_flight[task] = numbers, (work := float(self.round.work[numbers].sum()))
             self.progress.stopwatch.enqueue(task, work)
             task.add_done_callback(self.finished.put)
         self.progress.stopwatch.occupy(workers, pool.usable)

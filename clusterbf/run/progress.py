@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clusterbf._util.messages import Say, counted, duration
+from clusterbf._util.messages import Say, counted, duration, say_nothing
 from clusterbf._util.progress import Progress, ignoring_stderr_errors
 from clusterbf.run.forecast import LONG_RUN_SECONDS, forecast
 from clusterbf.run.job import FinishedChunks, Round, share_done
@@ -79,7 +79,7 @@ class RunProgress(ShardProgress):
         earlier, self.later = round.other_rounds
         self.done += earlier
         self.total += earlier + self.later
-        if not self.begun:
+        if not self.begun and self.say is not say_nothing:
             self.begun = True
             self.restart_clock()
             with ignoring_stderr_errors():

@@ -16,7 +16,8 @@ TERMINATION_SIGNALS = "SIGINT", "SIGTERM"
 WARNING_SIGNALS = "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK"
 """Sent when the terminal is lost, and by schedulers before a limit.
 
-These are handled only where they would kill the process: nohup, or the caller's handler, stands.
+These are handled only where there is work to save and they would kill the process: nohup, or the
+caller's handler, stands.
 """
 
 
@@ -32,8 +33,9 @@ def handled_by(handle: Callable[[int], None], names: Sequence[str] | None = None
     The earlier handlers are put back afterwards. Off the main thread it does nothing, since Python
     delivers signals to that thread alone.
     """
-    fatal = [each for each in _numbers(WARNING_SIGNALS) if signal.getsignal(each) == signal.SIG_DFL]
-    numbers = _numbers(names) if names else _numbers(TERMINATION_SIGNALS) + fatal
+    numbers = _numbers(names or TERMINATION_SIGNALS)
+    if not names:
+        numbers += [n for n in _numbers(WARNING_SIGNALS) if signal.getsignal(n) == signal.SIG_DFL]
     if threading.current_thread() is not threading.main_thread():
         numbers = []
     before = {number: signal.signal(number, lambda got, _: handle(got)) for number in numbers}

@@ -31,7 +31,10 @@ UNTIMED = Timing()
 
 
 def pooled(timings: Iterable[Timing]) -> Timing:
-    return Timing(*map(sum, zip(*timings, strict=True)))
+    seconds = work = 0.0
+    for each in timings:
+        seconds, work = seconds + each.seconds, work + each.work
+    return Timing(seconds, work)
 
 
 def makespan(total: float, longest: float, cores: int) -> float:

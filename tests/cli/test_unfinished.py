@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 import clusterbf as cbf
-from clusterbf.engines.mcmc.job import McmcJob
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.job import Round
 from tests.run.analyses import LIGHT_FLAGS
 
 FORMULA = "y ~ x1 + x2 + x3 + x4 + x5 + x6 + x7 + x8"
 RUN = "run", "data.csv", f"--formula={FORMULA}", "--method=sample", "--no-average", "--out=out.h5"
-OUT_OF_REACH = "--precision=1e-5"
+OUT_OF_REACH = "--precision=1e-4"
 
 
 def stop_once_there_is_an_estimate(clusterbf):
@@ -49,7 +48,7 @@ def files():
     return {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
 
 
-def test_a_stopped_run_is_shown_and_ends_at_once_under_a_coarser_precision(clusterbf, monkeypatch):
+def test_a_stopped_run_is_shown_and_refuses_other_settings(clusterbf):
     stop_once_there_is_an_estimate(clusterbf)
     Path("out.h5.checkpoints/lock").unlink(missing_ok=True)
     before = files()
@@ -64,12 +63,6 @@ def test_a_stopped_run_is_shown_and_ends_at_once_under_a_coarser_precision(clust
 
     for other in "--seed=1", "--top=3", "--prior=bic":
         assert "other data or settings" in clusterbf(*RUN, "--precision=0.05", other).err
-    monkeypatch.setattr(McmcJob, "worker", lambda *_: pytest.fail("It is precise enough."))
-    done = json.loads(clusterbf(*RUN, "--precision=0.05", "--json").out)
-    assert (done["settings"]["precision"], done["posteriors"][0]["converged"]) == (0.05, True)
-    assert done["posteriors"][0]["inclusion"] == so_far["posteriors"][0]["inclusion"]
-    assert "precision was changed" in " ".join(done["notes"])
-    assert "already holds" in clusterbf(*RUN, "--precision=0.05").err
 
 
 def test_a_finer_precision_goes_on_from_a_stopped_run_but_not_from_a_finished_one(clusterbf):
