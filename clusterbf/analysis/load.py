@@ -61,7 +61,8 @@ def load(path: str | Path) -> Result:
 def load_so_far(path: str | Path) -> tuple[Result, str]:
     """The saved result, or else the estimate so far with a warning that says so. Writes nothing."""
     out = Path(os.path.expanduser(path))
-    round = None if os.path.exists(out) else checkpoints(out).current()
+    begun = not os.path.exists(out) and checkpoints(out).begun()
+    round = checkpoints(out).current() if begun else None
     # A run that ends at this moment writes its result before it deletes its checkpoints.
     if round is None or out.exists():
         stored = read(out)

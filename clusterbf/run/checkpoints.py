@@ -15,6 +15,7 @@ that share no chunk, so each chunk counts once, whatever a crash or a second wri
 
 import hashlib
 import io
+import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -143,7 +144,7 @@ class Checkpoints:
 
     def begun(self) -> bool:
         """Whether there is any file of an unfinished run, intact or not."""
-        return any(self.folder.glob("*.h5"))
+        return os.path.isdir(self.folder) and any(self.folder.glob("*.h5"))
 
     def has_plan(self) -> bool:
         """Whether there is a plan file, intact or not."""
