@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing
+from functools import cached_property
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
@@ -16,11 +17,11 @@ import numpy as np
 
 from clusterbf._util.files import write_bytes
 from clusterbf._util.messages import Say
-from clusterbf._util.progress import Progress, ignoring_stderr_errors
 from clusterbf.errors import InputError
 from clusterbf.run import signals
 from clusterbf.run.checkpoints import CheckpointWriter
 from clusterbf.run.job import FinishedChunks, Round
+from clusterbf.run.progress import ShardProgress
 
 TARGET_TASK_SECONDS = 0.5
 """Short chunks are batched into tasks of about this length."""
@@ -60,7 +61,8 @@ class ChunkQueue:
 
     def __init__(self, work: np.ndarray, chunks: np.ndarray) -> None:
         self.chunks, self.taken = chunks, 0
-        self.work_before = np.concatenate([[0], work[chunks].cumsum()])
+        self.work_before = np.zeros(len(chunks) + 1)
+        work[chunks].cumsum(out=self.work_before[1:])
 
     def __len__(self) -> int:
         return len(self.chunks) - self.taken
@@ -76,7 +78,8 @@ class ChunkQueue:
         task to each core, would outlast the tasks. They are then lengthened, as far as leaves work
         for every core.
         """
-        start, dispatched, total = self.taken, self.work_before[self.taken], self.work_before[-1]
+        start = self.taken
+        dispatched, total = self.work_before.item(start), self.work_before.item(-1)
         remaining = total - dispatched
         usual = max(TARGET_TASK_SECONDS, WORK_TO_MESSAGE_RATIO * message_seconds)
         seconds = min(usual, min(dispatched, remaining) / (4 * cores))
@@ -85,7 +88,7 @@ class ChunkQueue:
             at_target_load = min(cycle / TARGET_DRIVER_LOAD, remaining / (3 * cores))
             at_full_load = min(cycle, total / (2 * cores))
             seconds = max(seconds, at_target_load, at_full_load)
-        end = int(np.searchsorted(self.work_before, dispatched + seconds, "right")) - 1
+        end = int(self.work_before.searchsorted(dispatched + seconds, "right")) - 1
         self.taken = min(max(end, start + 1), start + MAX_CHUNKS_PER_TASK)
         return self.chunks[start : self.taken].tolist()
 
@@ -100,8 +103,11 @@ class Reducer:
     def __init__(self, round: Round, writer: CheckpointWriter | None) -> None:
         self.round, self.writer = round, writer
         self.done = writer.restored if writer else round.merge([])
-        self.hint = round.job.hint(round.before, self.done.partial)
         self.waiting: list[FinishedChunks] = []
+
+    @cached_property
+    def hint(self) -> Any:
+        return self.round.job.hint(self.round.before, self.done.partial)
 
     def add(self, part: FinishedChunks) -> None:
         self.waiting.append(part)
@@ -112,8 +118,8 @@ class Reducer:
         """Merges the buffered partials, and returns all that is done so far."""
         if self.waiting:
             batch, self.waiting = self.round.merge(self.waiting), []
-            self.done = self.round.merge([self.done, batch])
-            self.hint = self.round.job.hint(self.round.before, self.done.partial)
+            self.done = self.round.merge([self.done, batch]) if len(self.done.chunks) else batch
+            vars(self).pop("hint", None)
             if self.writer:
                 self.writer.add(batch)
         return self.done
@@ -128,7 +134,8 @@ class Reducer:
 class Driver:
     """Computes the chunks `todo` of a round, and adds them to those that `writer` restored.
 
-    It saves a checkpoint `every` so many seconds. With no `writer` it saves nothing.
+    It saves a checkpoint `every` so many seconds. With no `writer` it saves nothing. Unless it is
+    given the `progress` of a whole run, it shows that of these chunks.
     """
 
     def __init__(
@@ -138,13 +145,13 @@ class Driver:
         writer: CheckpointWriter | None,
         every: float,
         say: Say,
+        progress: ShardProgress | None = None,
     ) -> None:
-        self.work, self.writer, self.every, self.say = round.work, writer, every, say
+        self.round, self.todo, self.writer, self.every = round, todo, writer, every
         self.pending, self.reducer = ChunkQueue(round.work, todo), Reducer(round, writer)
-        done = round.work[self.reducer.done.chunks].sum()
-        self.progress = Progress(done + round.work[todo].sum(), done, say)
+        self.progress = progress or ShardProgress(say)
         self.finished: SimpleQueue[Future[Any]] = SimpleQueue()
-        self.in_flight: dict[Future[Any], list[int]] = {}
+        self.in_flight: dict[Future[Any], tuple[np.ndarray, float]] = {}
         self.signals: list[int] = []
 
     def run(self, pool: WorkerPool) -> FinishedChunks:
@@ -153,7 +160,9 @@ class Driver:
         After a signal or a failure it saves what is done before it raises. After an InputError it
         saves the message instead, as resuming would meet the same error.
         """
-        with signals.handled_by(self.signals.append):
+        names = None if self.writer else signals.TERMINATION_SIGNALS
+        with signals.handled_by(self.signals.append, names):
+            self.progress.begin(self.round, self.reducer.done, self.todo, pool.usable)
             try:
                 with closing(self.progress):
                     self._loop(pool)
@@ -179,12 +188,14 @@ class Driver:
 
     def _dispatch(self, pool: WorkerPool) -> None:
         """Keeps one task queued behind each that runs, so that no worker waits for the driver."""
-        cores = max(pool.cores, 1)
+        cores = max(workers := pool.cores, 1)
         while self.pending and len(self.in_flight) < 2 * cores:
             chunks = self.pending.take(cores, pool.message_seconds)
-            task = pool.submit(chunks, self.reducer.hint)
-            self.in_flight[task] = chunks
+            task, numbers = pool.submit(chunks, self.reducer.hint), np.array(chunks, np.int64)
+            self.in_flight[task] = numbers, (work := float(self.round.work[numbers].sum()))
+            self.progress.stopwatch.enqueue(task, work)
             task.add_done_callback(self.finished.put)
+        self.progress.stopwatch.occupy(workers, pool.usable)
 
     def _collect(self) -> None:
         """Takes in one finished task, if one comes soon enough."""
@@ -199,10 +210,10 @@ class Driver:
         self._raise_if_signalled()
 
     def _add(self, task: "Future[Any]") -> float:
-        """Passes a task's partial to the reducer, and returns its estimated seconds."""
-        part = FinishedChunks(np.array(self.in_flight.pop(task), np.int64), task.result())
-        self.reducer.add(part)
-        return float(self.work[part.chunks].sum())
+        """Passes a task's partial to the reducer, and returns its nominal seconds."""
+        chunks, work = self.in_flight.pop(task)
+        self.reducer.add(FinishedChunks(chunks, task.result(), self.progress.stopwatch.stop(task)))
+        return work
 
     def _raise_if_signalled(self) -> None:
         if self.signals:
@@ -214,9 +225,6 @@ class Driver:
         while not self.finished.empty():
             task = self.finished.get()
             if not task.cancelled() and task.exception() is None:
-                self._add(task)
+                self.progress.done += self._add(task)
         self.reducer.save()
-        if len(done := self.reducer.done.chunks):
-            share = self.work[done].sum() / self.progress.total
-            with ignoring_stderr_errors():
-                self.say(f"Stopped with {share:.1%} done and saved. The same command resumes.")
+        self.progress.report_stop()
