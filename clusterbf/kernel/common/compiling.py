@@ -36,6 +36,21 @@ def compact(typing: Any) -> Any:
     return types.none(), lower
 
 
+def emit_stack_alignment(builder: Any) -> None:
+    """Aligns the stack of the function that is being built to a cache line.
+
+    LLVM otherwise spills vectors to addresses that are multiples of 16 bytes. Many then straddle
+    two cache lines, and in some processes one straddles two pages, which is far slower.
+    """
+    builder.function.attributes.alignstack = 64
+
+
+@intrinsic
+def align_stack(typing: Any) -> Any:
+    """`emit_stack_alignment` for the caller, which needs it if its loops spill `Lanes`."""
+    return types.none(), lambda context, builder, *_: emit_stack_alignment(builder)
+
+
 @intrinsic
 def copy_into(typing: Any, record: Any, room: Any) -> Any:
     """Stores a record in an array, whose address can then be given to a stage as a reference.

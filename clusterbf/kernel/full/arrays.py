@@ -12,8 +12,8 @@ is the least Q = SSE/SSE0 below the node, and including a term leaves a prefix o
 
 A *block* is the subtree below a node of small depth. Its leaves are numbered so that bit t − 1 is
 the term at depth t. A leaf's *position* is its index once the leaves are sorted by their numbers of
-terms and columns, and a *group* is a run of positions that share both. A *batch* is up to sixteen
-blocks of one depth, size and rank, one in each SIMD lane.
+terms and columns, by a stable sort, and a *group* is a run of positions that share both. A *batch*
+is up to sixteen blocks of one depth, size and rank, one in each SIMD lane.
 """
 
 from typing import NamedTuple

@@ -13,7 +13,6 @@ import numpy as np
 from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.compiling import call, compact, unliteral
 from clusterbf.kernel.common.lanes import (
-    PARTS,
     add,
     from_bits,
     inlined,
@@ -90,8 +89,7 @@ def recursion_stage(digits: str) -> Stage:
                 own = states[at:]
                 state = own, own[rows.sums :], own[rows.terms :], own[rows.covariance :]
                 given = node + units + weighed + (run.moments.inverse_df, joint) + state
-                for part in range(PARTS):
-                    average_leaves(digits, part, given)
+                average_leaves(digits, given)
             else:
                 one_model(run, rows, at, leaves + leaf)
             above = bottom + 1

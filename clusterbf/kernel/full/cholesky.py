@@ -11,15 +11,16 @@ here only if an error bound allows it. They are packed as a triangle is.
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.compiling import compact, unliteral
-from clusterbf.kernel.common.lanes import PARTS, add, broadcast, inlined, load, store, to_bits
+from clusterbf.kernel.common.lanes import add, broadcast, inlined, load, store, to_bits
 from clusterbf.kernel.full.arrays import TreeRun, start
 from clusterbf.kernel.full.codegen import Array, Value, unrolled
-from clusterbf.kernel.full.leaves import Stage, Triangle, read_triangle
+from clusterbf.kernel.full.leaves import Stage, Triangle, read_positions, read_triangle
 
 _UNIT_ROUNDOFF = 2.0**-53
 _MAX_LOG_B_ERROR, _REFERENCE_ROWS = 1e-10, 10_000
@@ -120,19 +121,20 @@ def cholesky_leaves(
     widths: tuple[int, ...], entries: Array, q: Array, position: Array, lowest: Array, group: Array
 ) -> None:
     """Writes the Q of every leaf of the unrolled levels, and lowers each group's least Q."""
-    least: dict[tuple[int, ...], tuple[int, Value]] = {}
+    at = read_positions(position, widths)
+    least: dict[Any, tuple[int, Value]] = {}
 
     def below(rows: Triangle, depth: int, leaf: int) -> None:
         if not depth:
-            q[position[leaf]] = value = rows[0][0]
-            held = tuple(sorted(width for j, width in enumerate(widths) if leaf >> j & 1))
-            least[held] = leaf, (value.minimum(least[held][1]) if held in least else value)
+            q[at[leaf]] = value = rows[0][0]
+            first, offset = at[leaf]
+            least[first] = leaf, (value.minimum(least[first][1]) if offset else value)
             return
         left, width = rows, widths[depth - 1]
         for _ in range(width):
             *left, (*row, pivot) = left
             inverse = 1 / pivot
-            slopes = [entry * inverse for entry in row]
+            slopes = [entry * inverse for entry in row] if len(row) > 1 else [row[0] / pivot]
             left = [
                 [a - b * slope for a, b in zip(old, row, strict=False)]
                 for old, slope in zip(left, slopes, strict=True)
@@ -175,8 +177,7 @@ def cholesky_stage(digits: str) -> Stage:
                     scratch.source[below] = target
             given = scratch.lower[scratch.source[bottom] :], scratch.q, position[leaf:]
             groups = scratch.lowest, run.blocks.group[(1 << depth) + leaf :]
-            for part in range(PARTS):
-                cholesky_leaves(digits, part, given + groups)
+            cholesky_leaves(digits, given + groups)
         return 1.0
 
     return fit_by_cholesky

@@ -12,7 +12,6 @@ from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.compiling import call, compact
 from clusterbf.kernel.common.elementary import log
 from clusterbf.kernel.common.lanes import (
-    PARTS,
     broadcast,
     lane_max,
     load,
@@ -23,7 +22,7 @@ from clusterbf.kernel.common.lanes import (
 from clusterbf.kernel.full.arrays import FILLED, KEY_RANK, Group, TreeRun, start
 from clusterbf.kernel.full.codegen import Array, Value, unrolled
 from clusterbf.kernel.full.givens import advance, begin
-from clusterbf.kernel.full.leaves import Stage, Triangle, read_triangle, without
+from clusterbf.kernel.full.leaves import Stage, Triangle, read_positions, read_triangle, without
 from clusterbf.kernel.full.traversal import MODEL, SOURCE
 from clusterbf.kernel.full.weights import add_log_odds
 
@@ -51,10 +50,11 @@ def multiply_leaves(
     widths: tuple[int, ...], entries: Array, position: Array, above: Array, products: Array
 ) -> None:
     """The product of the pivots for every leaf of the unrolled levels."""
+    at = read_positions(position, widths)
 
     def below(rows: Triangle, depth: int, leaf: int, product: Value) -> None:
         if not depth:
-            products[position[leaf]] = product
+            products[at[leaf]] = product
             return
         width, more = widths[depth - 1], product
         for row in rows[-width:]:
@@ -88,10 +88,7 @@ def dilution_stage(digits: str) -> Stage:
                     product *= load(triangle, start(column) + column)
             store(above, bottom, product)
             if bottom:
-                for part in range(PARTS):
-                    multiply_leaves(
-                        digits, part, (triangle, position[leaf:], above[bottom:], products)
-                    )
+                multiply_leaves(digits, (triangle, position[leaf:], above[bottom:], products))
             else:
                 store(products, position[leaf], product)
         for index in range(blocks.first_group[depth], blocks.first_group[depth + 1]):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from clusterbf.kernel.full.arrays import row_start
 from clusterbf.kernel.full.codegen import Array, Value, unrolled
-from clusterbf.kernel.full.leaves import Triangle, read_triangle, without
+from clusterbf.kernel.full.leaves import Triangle, read_positions, read_triangle, without
 from clusterbf.kernel.full.moments import MIN_WEIGHT
 
 
@@ -66,9 +66,10 @@ def average_leaves(
     covariance: Array,
 ) -> None:
     """Computes a node's state, and writes it to the last four arrays."""
+    positions = read_positions(position, widths)
 
     def one_model(leaf: int) -> _RawMoments:
-        at = position[leaf]
+        at = positions[leaf]
         w, ratio, u = weight[at] * factors[group[leaf]], q[at], mean[at]
         w, ratio = (w > MIN_WEIGHT).choose(w, 0), (ratio > 1).choose(1, ratio)
         t, weighted_variance, explained = 1 - u, w * variance[at], 1 - ratio

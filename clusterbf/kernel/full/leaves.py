@@ -7,10 +7,10 @@ of rows (U[c, 0], …, U[c, c − 1], D[c]), and its first row holds the least Q
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from clusterbf.kernel.common.arrays import Int
 from clusterbf.kernel.common.lanes import (
-    PARTS,
     broadcast,
     lane_max,
     load,
@@ -30,6 +30,21 @@ Stage = Callable[..., float]
 def read_triangle(entries: Array, widths: tuple[int, ...]) -> Triangle:
     """Loads a packed triangle as a list of rows."""
     return [[entries[row_start(c) + j] for j in range(c + 1)] for c in range(sum(widths) + 1)]
+
+
+def read_positions(position: Array, widths: tuple[int, ...]) -> list[tuple[Any, int]]:
+    """The position of each leaf of the unrolled levels, as a loaded one and a constant offset.
+
+    Those of one group are consecutive, so only the first of each is loaded.
+    """
+    last: dict[tuple[int, int], tuple[Any, int]] = {}
+    positions = []
+    for leaf in range(1 << len(widths)):
+        group = leaf.bit_count(), sum(width for j, width in enumerate(widths) if leaf >> j & 1)
+        first, offset = last.get(group) or (position[leaf], -1)
+        last[group] = first, offset + 1
+        positions.append(last[group])
+    return positions
 
 
 def without(rows: Triangle, width: int, min_pivot: Array | None = None) -> Triangle:
@@ -59,11 +74,12 @@ def without(rows: Triangle, width: int, min_pivot: Array | None = None) -> Trian
 @unrolled
 def fit_leaves(widths: tuple[int, ...], entries: Array, q: Array, position: Array) -> None:
     """Writes the Q of every leaf of the unrolled levels."""
+    at = read_positions(position, widths)
 
     def below(rows: Triangle, depth: int, leaf: int, bare: Value | None) -> Value:
         """Returns Q with none of the terms. That needs no rotation, and may be known as `bare`."""
         if not depth:
-            q[position[leaf]] = bare = bare or rows[0][0]
+            q[at[leaf]] = bare = bare or rows[0][0]
             return bare
         width = widths[depth - 1]
         excluded = without(rows, width)
@@ -85,10 +101,11 @@ def fit_dependent_leaves(
     dependent: Array,
 ) -> None:
     """Writes each leaf's Q, and its number of dependent columns, of which `above` are decided."""
+    at = read_positions(position, widths)
 
     def below(rows: Triangle, depth: int, leaf: int, count: Value) -> None:
         if not depth:
-            q[position[leaf]], dependent[position[leaf]] = rows[0][0], count
+            q[at[leaf]], dependent[at[leaf]] = rows[0][0], count
             return
         width = widths[depth - 1]
         excluded = without(rows, width, min_pivot)
@@ -114,8 +131,7 @@ def givens_stage(digits: str) -> Stage:
                 advance(run.tree, scratch, leaf, bottom, False)
             triangle = scratch.lower[scratch.source[bottom] :]
             if bottom:
-                for part in range(PARTS):
-                    fit_leaves(digits, part, (triangle, scratch.q, position[leaf:]))
+                fit_leaves(digits, (triangle, scratch.q, position[leaf:]))
             else:
                 store(scratch.q, position[leaf], load(triangle, 0))
         return 0.0
@@ -149,8 +165,7 @@ def guarded_givens_stage(digits: str) -> Stage:
             store(above, bottom, count)
             if bottom:
                 given = triangle, scratch.q, position[leaf:], tree.min_pivot, above[bottom:]
-                for part in range(PARTS):
-                    fit_dependent_leaves(digits, part, (*given, scratch.dependent))
+                fit_dependent_leaves(digits, (*given, scratch.dependent))
             else:
                 store(scratch.q, position[leaf], load(triangle, 0))
                 store(scratch.dependent, position[leaf], count)

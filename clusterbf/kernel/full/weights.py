@@ -7,7 +7,7 @@ its terms. The part of the model prior that depends on size alone is applied lat
 import math
 
 from clusterbf.kernel.common.arrays import LOG_WEIGHT, Int, Weights
-from clusterbf.kernel.common.compiling import call
+from clusterbf.kernel.common.compiling import align_stack, call
 from clusterbf.kernel.common.elementary import exp, log
 from clusterbf.kernel.common.lanes import (
     Lanes,
@@ -98,6 +98,7 @@ def dilation(run: TreeRun, group: Group) -> tuple[Lanes, Lanes]:
 def read_tables(run: TreeRun, group: Group, to: int, count: int) -> None:
     """Reads a strip's points into `scratch.weight` and, with averaging, the moments of u."""
     out_of_line()
+    align_stack()
     weights, scratch = run.weights, run.scratch
     offset, shift = weights.bins[group.channel, group.rank]
     for function in range(len(weights.series) if len(scratch.mean) else 1):
@@ -145,6 +146,7 @@ def by_table(run: TreeRun, group: Group, to: Int) -> float:
 def by_table_under_tess(run: TreeRun, group: Group, to: Int) -> float:
     """`by_table` for a TESS prior, under which each model has its own dilation r."""
     out_of_line()
+    align_stack()
     tree, scratch, rank, peak = run.tree, run.scratch, group.rank, -math.inf
     decided, per_column = dilation(run, group)
     for first in range(group.first, group.last, STRIP):
@@ -186,21 +188,28 @@ def log_weights_at(run: TreeRun, group: Group, position: int) -> tuple[int, floa
 
 
 @inlined
-def sum_position(run: TreeRun, group: Group, position: int, weight: Lanes, by_term: Lanes) -> Lanes:
-    """Stores a position's total weight, and adds it to the lanes of `by_term` for its terms."""
-    whole = lane_sum(weight)
-    store(run.scratch.totals, position, whole)
-    return where(from_bits(leaf_at(run, group, position)), by_term + whole, by_term)
+def finish_sums(run: TreeRun, group: Group, by_lane: Lanes) -> None:
+    """Stores a group's weight by lane, and sums its totals by position into those by term.
+
+    Within the loop that makes the totals, these sums would not fit in the registers of AVX2.
+    """
+    scratch, by_term = run.scratch, broadcast(0.0)
+    store(scratch.by_lane, LANE_TOTAL, by_lane)
+    for position in range(group.first, group.last):
+        held = from_bits(leaf_at(run, group, position))
+        by_term += where(held, load(scratch.totals, position), 0.0)
+    store(scratch.by_lane, BY_TERM, by_term)
 
 
 @compiled
 def exponentiate(run: TreeRun, group: Group, level: float) -> None:
     """Turns log weights into weights in units of exp(level), summed by position, lane and term."""
     out_of_line()
-    scratch, by_lane, by_term = run.scratch, broadcast(0.0), broadcast(0.0)
+    align_stack()
+    scratch, by_lane = run.scratch, broadcast(0.0)
     for position in range(group.first, group.last):
         weight = exp(load(scratch.weight, position) - level)
         store(scratch.weight, position, weight)
-        by_lane, by_term = by_lane + weight, sum_position(run, group, position, weight, by_term)
-    store(scratch.by_lane, LANE_TOTAL, by_lane)
-    store(scratch.by_lane, BY_TERM, by_term)
+        store(scratch.totals, position, lane_sum(weight))
+        by_lane += weight
+    finish_sums(run, group, by_lane)

@@ -8,10 +8,12 @@ below LOW. Beyond HIGH a weight is negligible, and counts as zero.
 import numpy as np
 
 from clusterbf.kernel.common.arrays import HIGH, LOW, SQUARINGS, TERMS, Int
+from clusterbf.kernel.common.compiling import align_stack
 from clusterbf.kernel.common.lanes import (
     Lanes,
     broadcast,
     inlined,
+    lane_sum,
     load,
     maximum,
     minimum,
@@ -20,8 +22,10 @@ from clusterbf.kernel.common.lanes import (
     where,
 )
 from clusterbf.kernel.common.weights import fraction, ratio
-from clusterbf.kernel.full.arrays import BY_TERM, LANE_TOTAL, Group, TreeRun
-from clusterbf.kernel.full.weights import dilation, leaf_at, sum_position
+from clusterbf.kernel.full.arrays import Group, TreeRun
+from clusterbf.kernel.full.weights import dilation, finish_sums, leaf_at
+
+_AHEAD, _RING = 2, 4
 
 
 @inlined
@@ -36,39 +40,36 @@ def raised(root: Lanes, q: Lanes, high: float) -> Lanes:
 def by_window(run: TreeRun, group: Group, row: Int) -> float:
     """The stage that sums a group's weights, and keeps only their totals.
 
-    The loop is software-pipelined: a position passes through four iterations, so no step waits.
+    The loop is software-pipelined: a root is computed _AHEAD positions before it is raised, so the
+    division holds nothing up. Meanwhile it waits in a ring buffer, and takes no registers.
     """
     out_of_line()
+    align_stack()
     scratch, window, end = run.scratch, run.weights.windows[row], group.last - 1
     low, high, terms = window[LOW], window[HIGH], int(window[TERMS])
-    q = load(scratch.q, group.first)
-    by_lane = weight = raised(ratio(window, terms, q - low), q, high)
-    root = ratio(window, terms, load(scratch.q, min(group.first + 1, end)) - low)
-    above, below = fraction(window, terms, load(scratch.q, min(group.first + 2, end)) - low)
-    by_term = broadcast(0.0)
-    for position in range(group.first, end):
-        by_term = sum_position(run, group, position, weight, by_term)
-        q = load(scratch.q, position + 1)
-        weight, root = raised(root, q, high), above / below
-        above, below = fraction(window, terms, load(scratch.q, min(position + 3, end)) - low)
+    roots, by_lane = scratch.point, broadcast(0.0)
+    for ahead in range(group.first, group.first + _AHEAD):
+        store(roots, ahead % _RING, ratio(window, terms, load(scratch.q, min(ahead, end)) - low))
+    for position in range(group.first, group.last):
+        ahead = position + _AHEAD
+        store(roots, ahead % _RING, ratio(window, terms, load(scratch.q, min(ahead, end)) - low))
+        weight = raised(load(roots, position % _RING), load(scratch.q, position), high)
+        store(scratch.totals, position, lane_sum(weight))
         by_lane += weight
-    store(scratch.by_lane, LANE_TOTAL, by_lane)
-    store(scratch.by_lane, BY_TERM, sum_position(run, group, end, weight, by_term))
+    finish_sums(run, group, by_lane)
     return 0.0
 
 
 @inlined
 def raise_roots(run: TreeRun, group: Group, high: float) -> None:
     """From the roots in `scratch.weight` to the weights and their sums."""
-    scratch, by_lane, by_term = run.scratch, broadcast(0.0), broadcast(0.0)
+    scratch, by_lane = run.scratch, broadcast(0.0)
     for position in range(group.first, group.last):
-        q = load(scratch.q, position)
-        weight = raised(load(scratch.weight, position), q, high)
+        weight = raised(load(scratch.weight, position), load(scratch.q, position), high)
         store(scratch.weight, position, weight)
+        store(scratch.totals, position, lane_sum(weight))
         by_lane += weight
-        by_term = sum_position(run, group, position, weight, by_term)
-    store(scratch.by_lane, LANE_TOTAL, by_lane)
-    store(scratch.by_lane, BY_TERM, by_term)
+    finish_sums(run, group, by_lane)
 
 
 @inlined
@@ -79,6 +80,7 @@ def three_rows(run: TreeRun, row: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
 def by_window_with_moments(run: TreeRun, group: Group, row: Int) -> float:
     """The stage for exact averaging, where the next two windows give E[u] and Var[u]."""
     out_of_line()
+    align_stack()
     scratch, (window, mean, variance) = run.scratch, three_rows(run, row)
     terms = int(window[TERMS]), int(mean[TERMS]), int(variance[TERMS])
     low, most = window[LOW], min(window[HIGH], 1.0)
@@ -94,6 +96,7 @@ def by_window_with_moments(run: TreeRun, group: Group, row: Int) -> float:
 def by_window_under_tess(run: TreeRun, group: Group, row: Int) -> float:
     """The stage for a TESS prior, whose root is a product of three windows: in Q, in r and in x."""
     out_of_line()
+    align_stack()
     scratch, (of_q, of_r, of_x) = run.scratch, three_rows(run, row)
     terms = int(of_q[TERMS]), int(of_r[TERMS]), int(of_x[TERMS])
     lows, most = (of_q[LOW], of_r[LOW], of_x[LOW]), min(of_q[HIGH], 1.0)
