@@ -38,13 +38,15 @@ INDEX, K = range(2)
 KEY_DEPTH, KEY_SIZE, KEY_RANK, FILLED = range(4)
 """The columns of `BlockQueue.key`. FILLED counts the lanes in use."""
 KEY_COLUMNS = 4
-EFFECTIVE, COLUMNS, LOG_ODDS, LANE_TOTAL, BY_TERM, LOG_BAYES = range(6)
+EFFECTIVE, COLUMNS, LOG_ODDS, LANE_TOTAL, LOG_BAYES, BY_DIGIT = range(6)
 """The rows of `TreeScratch.by_lane`.
 
 The first three are sums over each lane's decided terms. LANE_TOTAL is a group's weight in each
-lane, and lane t − 1 of BY_TERM is its weight with the term at depth t.
+lane. Lane j of the row BY_DIGIT + i is its weight in the leaves whose hexadecimal digit i is j.
 """
-BY_LANE_ROWS = 6
+LEAF_DIGITS = 3
+"""The hexadecimal digits of a leaf, which allow a block 12 terms."""
+BY_LANE_ROWS = BY_DIGIT + LEAF_DIGITS
 
 
 def row_start(column: int) -> int:

@@ -16,8 +16,11 @@ from clusterbf.kernel.common.lanes import (
     load,
     where,
 )
-from clusterbf.kernel.full.arrays import BY_TERM, LANE_TOTAL, Group, TreeRun, TreeSums
+from clusterbf.kernel.full.arrays import BY_DIGIT, LANE_TOTAL, Group, TreeRun, TreeSums
 from clusterbf.kernel.full.weights import leaf_at
+
+_WITH_BIT = 0xAAAA, 0xCCCC, 0xF0F0, 0xFF00
+"""For each bit of a hexadecimal digit, the lanes whose numbers have it."""
 
 
 @inlined
@@ -74,8 +77,10 @@ def accumulate(run: TreeRun, group: Group, level: float, whole: float) -> None:
         if lanes:
             held = whole if lanes == ALL_LANES else lane_sum(where(from_bits(lanes), by_lane, 0.0))
             inclusion[tree.term[depth]] += unit * held
-    for depth in range(1, group.depth + 1):
-        inclusion[tree.term[depth]] += unit * scratch.by_lane[BY_TERM, depth - 1]
+    for bit in range(group.depth):
+        by_digit = load(scratch.by_lane, BY_DIGIT + bit // 4)
+        held = lane_sum(where(from_bits(_WITH_BIT[bit % 4]), by_digit, 0.0))
+        inclusion[tree.term[bit + 1]] += unit * held
     for at in range(len(tree.sets)):
         some, none = split_by(run, group, tree.sets[at])
         inclusion[len(tree.term) - 1 + 2 * at] += unit * some

@@ -10,11 +10,12 @@ from clusterbf.kernel.common.arrays import LOG_WEIGHT, Int, Weights
 from clusterbf.kernel.common.compiling import align_stack, call
 from clusterbf.kernel.common.elementary import exp, log
 from clusterbf.kernel.common.lanes import (
+    WIDTH,
     Lanes,
     add,
     broadcast,
     compiled,
-    from_bits,
+    flat,
     inlined,
     lane_max,
     lane_sum,
@@ -28,10 +29,11 @@ from clusterbf.kernel.common.lanes import (
 from clusterbf.kernel.common.piecewise import interpolate, interpolate_one
 from clusterbf.kernel.common.weights import point_of
 from clusterbf.kernel.full.arrays import (
-    BY_TERM,
+    BY_DIGIT,
     COLUMNS,
     EFFECTIVE,
     LANE_TOTAL,
+    LEAF_DIGITS,
     LOG_BAYES,
     LOG_ODDS,
     Group,
@@ -188,17 +190,21 @@ def log_weights_at(run: TreeRun, group: Group, position: int) -> tuple[int, floa
 
 
 @inlined
-def finish_sums(run: TreeRun, group: Group, by_lane: Lanes) -> None:
-    """Stores a group's weight by lane, and sums its totals by position into those by term.
+def clear_digits(scratch: TreeScratch) -> None:
+    for digit in range(LEAF_DIGITS):
+        store(scratch.by_lane, BY_DIGIT + digit, 0.0)
 
-    Within the loop that makes the totals, these sums would not fit in the registers of AVX2.
+
+@inlined
+def sum_position(run: TreeRun, group: Group, position: int, weight: Lanes) -> None:
+    """Stores a position's total weight, and adds it to the sums by each digit of its leaf.
+
+    Those give the sums by term, for three scalar additions and no vector registers.
     """
-    scratch, by_term = run.scratch, broadcast(0.0)
-    store(scratch.by_lane, LANE_TOTAL, by_lane)
-    for position in range(group.first, group.last):
-        held = from_bits(leaf_at(run, group, position))
-        by_term += where(held, load(scratch.totals, position), 0.0)
-    store(scratch.by_lane, BY_TERM, by_term)
+    whole, leaf = lane_sum(weight), leaf_at(run, group, position)
+    store(run.scratch.totals, position, whole)
+    for digit in range(LEAF_DIGITS):
+        add(flat(run.scratch.by_lane), (BY_DIGIT + digit) * WIDTH + (leaf >> 4 * digit & 15), whole)
 
 
 @compiled
@@ -207,9 +213,10 @@ def exponentiate(run: TreeRun, group: Group, level: float) -> None:
     out_of_line()
     align_stack()
     scratch, by_lane = run.scratch, broadcast(0.0)
+    clear_digits(scratch)
     for position in range(group.first, group.last):
         weight = exp(load(scratch.weight, position) - level)
         store(scratch.weight, position, weight)
-        store(scratch.totals, position, lane_sum(weight))
+        sum_position(run, group, position, weight)
         by_lane += weight
-    finish_sums(run, group, by_lane)
+    store(scratch.by_lane, LANE_TOTAL, by_lane)

@@ -13,7 +13,6 @@ from clusterbf.kernel.common.lanes import (
     Lanes,
     broadcast,
     inlined,
-    lane_sum,
     load,
     maximum,
     minimum,
@@ -22,8 +21,8 @@ from clusterbf.kernel.common.lanes import (
     where,
 )
 from clusterbf.kernel.common.weights import fraction, ratio
-from clusterbf.kernel.full.arrays import Group, TreeRun
-from clusterbf.kernel.full.weights import dilation, finish_sums, leaf_at
+from clusterbf.kernel.full.arrays import LANE_TOTAL, Group, TreeRun
+from clusterbf.kernel.full.weights import clear_digits, dilation, leaf_at, sum_position
 
 _AHEAD, _RING = 2, 4
 
@@ -48,15 +47,16 @@ def by_window(run: TreeRun, group: Group, row: Int) -> float:
     scratch, window, end = run.scratch, run.weights.windows[row], group.last - 1
     low, high, terms = window[LOW], window[HIGH], int(window[TERMS])
     roots, by_lane = scratch.point, broadcast(0.0)
+    clear_digits(scratch)
     for ahead in range(group.first, group.first + _AHEAD):
         store(roots, ahead % _RING, ratio(window, terms, load(scratch.q, min(ahead, end)) - low))
     for position in range(group.first, group.last):
         ahead = position + _AHEAD
         store(roots, ahead % _RING, ratio(window, terms, load(scratch.q, min(ahead, end)) - low))
         weight = raised(load(roots, position % _RING), load(scratch.q, position), high)
-        store(scratch.totals, position, lane_sum(weight))
+        sum_position(run, group, position, weight)
         by_lane += weight
-    finish_sums(run, group, by_lane)
+    store(scratch.by_lane, LANE_TOTAL, by_lane)
     return 0.0
 
 
@@ -64,12 +64,13 @@ def by_window(run: TreeRun, group: Group, row: Int) -> float:
 def raise_roots(run: TreeRun, group: Group, high: float) -> None:
     """From the roots in `scratch.weight` to the weights and their sums."""
     scratch, by_lane = run.scratch, broadcast(0.0)
+    clear_digits(scratch)
     for position in range(group.first, group.last):
         weight = raised(load(scratch.weight, position), load(scratch.q, position), high)
         store(scratch.weight, position, weight)
-        store(scratch.totals, position, lane_sum(weight))
+        sum_position(run, group, position, weight)
         by_lane += weight
-    finish_sums(run, group, by_lane)
+    store(scratch.by_lane, LANE_TOTAL, by_lane)
 
 
 @inlined
