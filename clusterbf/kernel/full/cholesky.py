@@ -134,6 +134,7 @@ def cholesky_leaves(
         for _ in range(width):
             *left, (*row, pivot) = left
             inverse = 1 / pivot
+            # The last column has one slope, which needs no reciprocal.
             slopes = [entry * inverse for entry in row] if len(row) > 1 else [row[0] / pivot]
             left = [
                 [a - b * slope for a, b in zip(old, row, strict=False)]

@@ -84,7 +84,7 @@ class Array:
     """A traced array. A row of lanes reads as a Value, and so does a float, which is broadcast.
 
     An element of an array of integers reads as an index into other arrays. The index (i, j) stands
-    for i + j, where j is a constant.
+    for i + j, where j is a constant: LLVM then knows that stores with one i don't overlap.
     """
 
     def __init__(self, builder: Any, kind: Any, data: Any, lane: Any, width: int) -> None:

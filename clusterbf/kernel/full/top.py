@@ -27,9 +27,12 @@ _WINDOW_SLACK = 0.9
 
 @inlined
 def worse(heaps: IndexHeaps, pair: int, at: int, score: float, model: int) -> bool:
-    """Whether the heap's entry at `at` ranks below a model with this score."""
+    """Whether the heap's entry at `at` ranks below a model with this score.
+
+    It has no branch, as the choice between two children can't be predicted.
+    """
     other = heaps.reals[pair, at, SCORE]
-    return other < score or (other == score and heaps.ints[pair, at, INDEX] > model)
+    return (other < score) | ((other == score) & (heaps.ints[pair, at, INDEX] > model))
 
 
 @inlined

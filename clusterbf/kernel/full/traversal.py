@@ -8,7 +8,7 @@ are filled from a queue, and not by fixing four terms, so they stay full when su
 from typing import NamedTuple
 
 from clusterbf.kernel.common.compiling import call, compact, unliteral
-from clusterbf.kernel.common.lanes import compiled, inlined
+from clusterbf.kernel.common.lanes import WIDTH, compiled, flat, inlined, load, store
 from clusterbf.kernel.full.arrays import (
     FILLED,
     KEY_DEPTH,
@@ -187,7 +187,7 @@ def enqueue(
     queue.model[slot, lane] = node.model
     queue.ruled_out_bits[slot, lane] = ruled_out_terms(tree, node.model, depth)[1]
     for entry in range(start(tree.edge[depth] + 1)):
-        triangles[entry, lane] = work[node.source + entry]
+        store(flat(triangles), entry * WIDTH + lane, load(work, node.source + entry))
     if depth < node.depth:
         count_skipped(tree, sums, node.size, node.depth, unliteral(1))
         for column in range(1, tree.edge[node.depth] + 1):

@@ -52,10 +52,11 @@ def by_window(run: TreeRun, group: Group, row: Int) -> float:
         store(roots, ahead % _RING, ratio(window, terms, load(scratch.q, min(ahead, end)) - low))
     for position in range(group.first, group.last):
         ahead = position + _AHEAD
-        store(roots, ahead % _RING, ratio(window, terms, load(scratch.q, min(ahead, end)) - low))
+        above, below = fraction(window, terms, load(scratch.q, min(ahead, end)) - low)
         weight = raised(load(roots, position % _RING), load(scratch.q, position), high)
         sum_position(run, group, position, weight)
         by_lane += weight
+        store(roots, ahead % _RING, above / below)
     store(scratch.by_lane, LANE_TOTAL, by_lane)
     return 0.0
 
