@@ -7,14 +7,15 @@ its terms. The part of the model prior that depends on size alone is applied lat
 import math
 
 from clusterbf.kernel.common.arrays import LOG_WEIGHT, Int, Weights
-from clusterbf.kernel.common.compiling import call
+from clusterbf.kernel.common.compiling import align_stack, call
 from clusterbf.kernel.common.elementary import exp, log
 from clusterbf.kernel.common.lanes import (
+    WIDTH,
     Lanes,
     add,
     broadcast,
     compiled,
-    from_bits,
+    flat,
     inlined,
     lane_max,
     lane_sum,
@@ -28,10 +29,11 @@ from clusterbf.kernel.common.lanes import (
 from clusterbf.kernel.common.piecewise import interpolate, interpolate_one
 from clusterbf.kernel.common.weights import point_of
 from clusterbf.kernel.full.arrays import (
-    BY_TERM,
+    BY_DIGIT,
     COLUMNS,
     EFFECTIVE,
     LANE_TOTAL,
+    LEAF_DIGITS,
     LOG_BAYES,
     LOG_ODDS,
     Group,
@@ -98,6 +100,7 @@ def dilation(run: TreeRun, group: Group) -> tuple[Lanes, Lanes]:
 def read_tables(run: TreeRun, group: Group, to: int, count: int) -> None:
     """Reads a strip's points into `scratch.weight` and, with averaging, the moments of u."""
     out_of_line()
+    align_stack()
     weights, scratch = run.weights, run.scratch
     offset, shift = weights.bins[group.channel, group.rank]
     for function in range(len(weights.series) if len(scratch.mean) else 1):
@@ -145,6 +148,7 @@ def by_table(run: TreeRun, group: Group, to: Int) -> float:
 def by_table_under_tess(run: TreeRun, group: Group, to: Int) -> float:
     """`by_table` for a TESS prior, under which each model has its own dilation r."""
     out_of_line()
+    align_stack()
     tree, scratch, rank, peak = run.tree, run.scratch, group.rank, -math.inf
     decided, per_column = dilation(run, group)
     for first in range(group.first, group.last, STRIP):
@@ -186,21 +190,33 @@ def log_weights_at(run: TreeRun, group: Group, position: int) -> tuple[int, floa
 
 
 @inlined
-def sum_position(run: TreeRun, group: Group, position: int, weight: Lanes, by_term: Lanes) -> Lanes:
-    """Stores a position's total weight, and adds it to the lanes of `by_term` for its terms."""
-    whole = lane_sum(weight)
+def clear_digits(scratch: TreeScratch) -> None:
+    for digit in range(LEAF_DIGITS):
+        store(scratch.by_lane, BY_DIGIT + digit, 0.0)
+
+
+@inlined
+def sum_position(run: TreeRun, group: Group, position: int, weight: Lanes) -> None:
+    """Stores a position's total weight, and adds it to the sums by each digit of its leaf.
+
+    Those give the sums by term, for three scalar additions and no vector registers.
+    """
+    whole, leaf = lane_sum(weight), leaf_at(run, group, position)
     store(run.scratch.totals, position, whole)
-    return where(from_bits(leaf_at(run, group, position)), by_term + whole, by_term)
+    for digit in range(LEAF_DIGITS):
+        add(flat(run.scratch.by_lane), (BY_DIGIT + digit) * WIDTH + (leaf >> 4 * digit & 15), whole)
 
 
 @compiled
 def exponentiate(run: TreeRun, group: Group, level: float) -> None:
     """Turns log weights into weights in units of exp(level), summed by position, lane and term."""
     out_of_line()
-    scratch, by_lane, by_term = run.scratch, broadcast(0.0), broadcast(0.0)
+    align_stack()
+    scratch, by_lane = run.scratch, broadcast(0.0)
+    clear_digits(scratch)
     for position in range(group.first, group.last):
         weight = exp(load(scratch.weight, position) - level)
         store(scratch.weight, position, weight)
-        by_lane, by_term = by_lane + weight, sum_position(run, group, position, weight, by_term)
+        sum_position(run, group, position, weight)
+        by_lane += weight
     store(scratch.by_lane, LANE_TOTAL, by_lane)
-    store(scratch.by_lane, BY_TERM, by_term)
