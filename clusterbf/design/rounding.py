@@ -40,7 +40,7 @@ def spacing(values: np.ndarray) -> np.ndarray:
     """
     size = np.abs(values)
     nonzero = size[size > 0]
-    sample = nonzero[:: len(nonzero) // _SAMPLE_SIZE + 1]
+    sample = np.unique(nonzero[:: len(nonzero) // _SAMPLE_SIZE + 1])
     with np.errstate(over="ignore", invalid="ignore"):
         single = sample.astype(np.float32).astype(float)
         in_single = np.nan_to_num(np.spacing(size.astype(np.float32)).astype(float))

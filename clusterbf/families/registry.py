@@ -1,6 +1,7 @@
 """The families by name. Each is imported when it is first asked for."""
 
 import re
+from functools import cache
 from pkgutil import resolve_name
 
 from clusterbf._util.checks import one_of
@@ -30,7 +31,12 @@ def register(family: Family) -> None:
 def family_named(name: str | None) -> Family:
     """The family of this name, or the default one for None."""
     found = _FAMILIES[one_of(*_FAMILIES)("--family", name or DEFAULT)]
-    return resolve_name(found) if isinstance(found, str) else found
+    return _imported(found) if isinstance(found, str) else found
+
+
+@cache
+def _imported(path: str) -> Family:
+    return resolve_name(path)
 
 
 def implied_family(formula: str) -> str | None:

@@ -265,7 +265,10 @@ class Chains:
 
 @dataclass(frozen=True)
 class SampleRecord:
-    """What MCMC leaves. `weighed` counts the models that the chains evaluated, with repeats."""
+    """What MCMC leaves. `weighed` counts the models that the chains evaluated, with repeats.
+
+    Each pair's draws divide into `chains` equal batches, each of one or more of its chains.
+    """
 
     chains: int
     weighed: int

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
+from clusterbf._util.caching import weak_cache
 from clusterbf.models import Models
 from clusterbf.posterior.model_sets import indicators
 from clusterbf.problem.problem import Problem
@@ -30,13 +31,18 @@ class Rescaling(NamedTuple):
         return np.asarray((self.root**2).sum(axis=1))
 
 
+@weak_cache
 def rescaling(problem: Problem) -> Rescaling:
+    """It is shared, so its matrices are in canonical form, which no later use rearranges."""
     regression, c0 = problem.regression, len(problem.fixed_names)
     fit, lengths, matrix = regression.fixed_fit, regression.lengths, _recoding(problem)
-    slope = (matrix[:, c0:] - matrix[:, :c0] @ csr_array(fit[:, :-1])).tocsr()
+    fixed = matrix[:, :c0]
+    slope = (matrix[:, c0:] - fixed @ csr_array(fit[:, :-1])).tocsr()
     slope.data *= (lengths[-1] / lengths[:-1])[slope.indices]
-    root = matrix[:, :c0] @ csr_array(regression.fixed_root * lengths[-1])
-    return Rescaling(matrix[:, :c0] @ fit[:, -1], slope, root)
+    root = fixed @ csr_array(regression.fixed_root * lengths[-1])
+    slope.sum_duplicates()
+    root.sum_duplicates()
+    return Rescaling(fixed @ fit[:, -1], slope, root)
 
 
 def _recoding(problem: Problem) -> csr_array:

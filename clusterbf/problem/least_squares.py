@@ -28,6 +28,8 @@ MAX_STORED_ROOT_NUMBERS = 1 << 24
 MAX_GRAM_COLUMNS = 500
 """Up to so many columns, all the models of a call share one matrix of cross-products."""
 
+_SHARED_PRODUCTS_PER_COLUMN, _MAX_SHARED_PRODUCTS = 40, 1 << 21
+"""With more they still do, if it has at most so many entries for each column of each model."""
 _MAX_CHOLESKY_WIDTH = 100
 _MAX_CHOLESKY_AMPLIFICATION = 1e-6 / np.finfo(float).eps
 """By this factor rounding errors may grow, so that log B and (VᵀV)⁻¹ keep six digits."""
@@ -107,7 +109,8 @@ def fit_models(problem: Problem, models: Models, exact: bool = True) -> Iterator
     used = np.flatnonzero(np.bincount(columns))
     if regression.held is not None and not np.isin(used, regression.held).all():
         raise ValueError("a model has a column that the regression no longer holds")
-    shares_gram = not exact and len(used) <= MAX_GRAM_COLUMNS
+    worthwhile = min(_SHARED_PRODUCTS_PER_COLUMN * len(columns), _MAX_SHARED_PRODUCTS)
+    shares_gram = not exact and len(used) ** 2 <= max(MAX_GRAM_COLUMNS**2, worthwhile)
     if exact:
         solve = partial(_by_qr, regression)
     else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from clusterbf.errors import InputError
 from clusterbf.families.gaussian import interpolation, student
-from clusterbf.families.gaussian.neighbours import GaussianNeighbours
+from clusterbf.families.gaussian.neighbours import GaussianNeighbours, inclusion_seconds
 from clusterbf.families.marginal import Evidence, MarginalWithMoments
 from clusterbf.models import Models
 from clusterbf.posterior.moments import ModelMoments
@@ -17,12 +17,13 @@ from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.exact_fit import exact_fit
 from clusterbf.problem.least_squares import fit_models, fit_seconds, ranks_and_ratios
 from clusterbf.problem.rank import exact_q
+from clusterbf.problem.residual_ratios import exact_ranks_and_ratios
 
 
 class GaussianMarginal(MarginalWithMoments):
     def fit(self, prior: Prior, models: Models) -> Evidence:
         """An exact fit counts as the closest fit that rounding can tell from one."""
-        rank, q = ranks_and_ratios(fit_models(self.problem, models))
+        rank, q = exact_ranks_and_ratios(self.problem, models)
         floored = np.where(self._fits_exactly(rank, q), exact_q(self.problem.regression), q)
         log_b = prior.log_bayes_factor(rank, floored, self.problem.effective_size(models))
         return Evidence(log_b, q, rank)
@@ -59,11 +60,7 @@ class GaussianMarginal(MarginalWithMoments):
         return GaussianNeighbours(self.fitter(pair))
 
     def inclusion_seconds(self, models: Models) -> float:
-        widths, rows = models.sum(self.problem.widths), len(self.problem.regression.factor)
-        if not len(models):
-            return 0.0
-        by_column = rows * (1 + 0.05 * widths.sum()) + (150 + 0.1 * widths**2.0).sum()
-        return float((len(self.problem.columns) + 1) * by_column / 1e9 + 1e-3 * len(models))
+        return inclusion_seconds(self.problem, models)
 
     def fault(self, model: np.ndarray) -> Exception:
         return exact_fit(self.problem, model.tolist())

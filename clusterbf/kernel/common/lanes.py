@@ -17,8 +17,6 @@ from numba import extending, njit, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
-PARTS = 2
-"""Arithmetic that would not fit in the registers is done on so many parts of the lanes in turn."""
 ALL_LANES = (1 << WIDTH) - 1
 
 Lanes = Any

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clusterbf.design.design import Design
-from clusterbf.problem.rank import eliminate
+from clusterbf.problem.large_dependencies import triangle_of_large
 from clusterbf.problem.regression import Regression
 
 _ROWS_AT_ONCE = 4096
@@ -65,7 +65,7 @@ class Jackknife:
         square = factor.shape == (len(thresholds) + 1,) * 2 and not np.tril(factor, -1).any()
         if square and (np.abs(factor.diagonal()[:-1]) > thresholds).all():
             return factor
-        return eliminate(factor, np.append(thresholds, 0))[0]
+        return triangle_of_large(self.regression)
 
     @cached_property
     def pivots(self) -> np.ndarray:
