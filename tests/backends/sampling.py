@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT_ROUND
+from clusterbf.engines.mcmc.state import FIRST_KEPT_ROUND
 from clusterbf.run.checkpoints import Checkpoints
 from tests.builders import OPTIONS, chunked_table, fit
 
@@ -21,7 +21,7 @@ def hold_after_warm_up(lab):
     """Closes the gate in the first round whose draws are kept, and returns the run's flags."""
     sampled_on_one_thread()  # Compiles the kernel once, before any other process wants it.
     lab.env["GATED"] = "chains"
-    lab.close_gate(2 * CHAINS * FIRST_KEPT_ROUND + 70)
+    lab.close_gate(1000 * FIRST_KEPT_ROUND + 3)
     return [f"--{name}={value}" for name, value in SAMPLING.items()]
 
 

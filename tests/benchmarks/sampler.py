@@ -73,7 +73,7 @@ def growth(folder, given):
     if shutil.which("Rscript"):
         rows += peers("Rscript", HERE / "samplers.R", folder / "growth.csv", given.seeds)
     rows += ours(
-        data, given.seeds, [1e-3, 4e-4], prior="bric", model_prior="uniform", average=False
+        data, given.seeds, [5e-3, 1e-3, 4e-4], prior="bric", model_prior="uniform", average=False
     )
     report("growth", rows, exact.to_numpy())
 

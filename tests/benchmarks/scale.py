@@ -5,7 +5,8 @@ time moves the clock. So does each message, at the cost that `messages` measures
 and each process's copy of the job. The workers, the network and start-up are not real.
 
 A chunk of the enumeration takes its estimated time, give or take 20%, and returns made-up sums,
-best models and draws. The sampler's chains are really run, one after another, and timed.
+best models and draws. The sampler's short rounds are really run, and timed. In a long one a branch
+takes its estimated time, give or take 20%, and returns a short run's sums with scaled errors.
 """
 
 import argparse
@@ -39,6 +40,7 @@ from clusterbf.engines.common.partial import ScoredModels, empty
 from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.engines.full.planner import make_plan
 from clusterbf.engines.mcmc.job import McmcJob
+from clusterbf.engines.mcmc.state import CHAINS
 from clusterbf.options import Execution, Settings
 from clusterbf.run import driver
 from clusterbf.run.checkpoints import Checkpoints
@@ -51,6 +53,7 @@ BYTES_A_SECOND = 1.25e9
 """Of the driver's network link: 10 Gbit."""
 UNKNOWN_WEIGHT = 1000
 """How many times the planner's bound all the models weigh. Early draws are so many too many."""
+SHORT_SCANS = 2048
 
 
 class Cluster:
@@ -153,18 +156,36 @@ def made_up_enumeration(plan):
     return do
 
 
-def timed_chains(job):
-    """A chain is run once, however many clusters ask for it."""
-    compute, known = job.worker(say_nothing), {}
+def made_up_chains(job):
+    compute, rng, stop = job.worker(say_nothing), np.random.default_rng(0), np.zeros(1, np.int64)
+    short_runs = {}
+
+    def short_run(round, plan):
+        """One branch of each chain, and the mean and the standard deviation of their estimates."""
+        if round not in short_runs:
+            short = replace(plan, scans=SHORT_SCANS, branches=1, chunks=CHAINS)
+            parts = [compute([chunk], (round, [(0, short)]), stop) for chunk in range(CHAINS)]
+            estimates = job.merge(parts).sums[0].inclusion
+            mean = next(iter(short_runs.values()))[1] if short_runs else estimates.mean(axis=0)
+            short_runs[round] = parts, mean, estimates.std(axis=0, ddof=1)
+        return short_runs[round]
+
+    def branch(chunk, round, plan):
+        (parts, mean, sd), scale = short_run(round, plan), plan.scans / SHORT_SCANS
+        part = parts[chunk % CHAINS]
+        inclusion = (mean + sd * rng.normal(size=(1, len(sd))) / scale**0.5).astype(np.int64)
+        work = (part.sums[0].work * scale).astype(np.int64)
+        sums = part.sums[0]._replace(inclusion=inclusion, work=work)
+        return replace(part, sums=(sums,), chains=part.chains[: chunk < CHAINS])
 
     def do(chunks, hint):
-        for chunk in chunks:
-            if (hint[0], chunk) not in known:
-                start = time.thread_time()
-                partial = compute([chunk], hint, np.zeros(1, np.int64))
-                known[hint[0], chunk] = time.thread_time() - start, partial
-        seconds, partials = zip(*(known[hint[0], chunk] for chunk in chunks), strict=True)
-        return sum(seconds), lambda: job.merge(partials)
+        round, plans = hint
+        if not round or plans[0][1].branches == 1:
+            start, partial = time.thread_time(), compute(chunks, hint, stop)
+            return time.thread_time() - start, lambda: partial
+        plan = plans[0][1]
+        seconds = len(chunks) * plan.seconds / plan.chunks * rng.uniform(0.8, 1.2)
+        return seconds, lambda: job.merge([branch(chunk, round, plan) for chunk in chunks])
 
     return do
 
@@ -194,7 +215,7 @@ def simulate(name, job, cluster):
     print(
         f"{name:14} {cluster.tasks:8,} {seconds:8.1f} {cluster.worked / seconds:9,.0f} "
         f"{cluster.worked / seconds / cluster.cores:11.1%} {1 - cluster.idle / seconds:12.0%} "
-        f"{store.peak / 1e6:16.1f}",
+        f"{store.peak / 1e6:16.1f} {cluster.worked / 3600:11,.0f}",
         flush=True,
     )
 
@@ -217,21 +238,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--terms", type=int, default=52, help="of the enumeration")
     parser.add_argument("--top", type=int, default=1000)
-    parser.add_argument("--precision", type=float, default=1e-3, help="of the sampler")
+    parser.add_argument("--precision", type=float, default=6e-7, help="of the sampler")
     parser.add_argument("--workers", type=int, default=10_000)
     parser.add_argument("--threads", type=int, default=1, help="workers in each process")
+    parser.add_argument("--only", choices=["exact", "sample"])
     given = parser.parse_args()
     measured = costs()
     exact, sample = enumeration_of(given.terms, given.top), sample_of(given.precision)
     print(f"SIMULATION on {given.workers:,} workers")
     print(f"exact: 2^{given.terms} models in {exact.plan.chunks:,} chunks")
     print(f"sample: the growth data, to a precision of {given.precision:g}")
-    print("                  tasks  seconds  speed-up  efficiency  driver busy  checkpoints, MB")
+    print(
+        "                  tasks  seconds  speed-up  efficiency  driver busy  checkpoints, MB",
+        end="",
+    )
+    print("  core-hours")
     ways = (
         ("exact", exact, made_up_enumeration(exact.plan)),
-        ("sample", sample, timed_chains(sample)),
+        ("sample", sample, made_up_chains(sample)),
     )
     for (name, job, do), backend in itertools.product(ways, filter(measured.get, POOLS)):
+        if given.only not in (None, name):
+            continue
         cluster = Cluster(job, do, given.workers, given.threads, backend, measured[backend])
         simulate(f"{name}, {backend}", job, cluster)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,9 +1,8 @@
 """Adaptation between rounds: from all the chains' output to the next round's plan, or to the end.
 
-A round's moves are fixed before it starts, so each round leaves the posterior invariant. Its length
-follows from the errors so far: to take a standard error from e after N scans to the precision ε
-takes N (e/ε)² in all. The estimates start afresh after the warm-up, and after any round in which
-the chains disagreed or the normalising constant had no estimate.
+A round's moves are fixed before it starts, so each round leaves the posterior invariant. The
+estimates start afresh after the warm-up, and after any round in which the chains disagreed or the
+normalising constant had no estimate.
 
 Every decision follows from the chains' output and from counted work, never from a clock. So a seed
 gives the same result on every backend, and after a resume.
@@ -17,39 +16,34 @@ import numpy as np
 
 from clusterbf.engines.mcmc import (
     convergence,
+    effort,
+    found,
     independence_moves,
+    length,
     moves,
     normalizer,
     reference_set,
     screening,
 )
-from clusterbf.engines.mcmc.convergence import standard_errors
 from clusterbf.engines.mcmc.state import (
     CHAINS,
-    DRAWS_PER_CHAIN,
     FIRST_KEPT_ROUND,
     ChainMeans,
     ChainOutput,
-    Output,
     RoundPlan,
     SamplerState,
     SearchOutput,
 )
+from clusterbf.engines.mcmc.sums import UNIT, ChainSums
+from clusterbf.engines.mcmc.terms import NO_TERMS, largest
 from clusterbf.errors import InputError
 from clusterbf.models import Models
 from clusterbf.problem.problem import Problem
 
 BUDGET_SECONDS = 1200.0
 """At nominal costs on one core, for each pair of priors, at a precision of 0.001 or coarser."""
-MOST_GROWTH = 100
-"""A round has at most so many times the scans on which its length is estimated."""
-_SAFETY_FACTOR = 1.2
-"""On the scans that the precision is expected to take."""
-_LONGEST_CHAIN_SECONDS = 300.0
-"""In one round, which is the most that a killed run loses of a chain."""
-_FEWEST_SCANS, _FEWEST_CONDITIONAL_DRAWS, _FEWEST_INDEPENDENCE_STEPS = 16, 4, 16
-_CONDITIONAL_DRAW_WEIGHT = 1e-4
-"""In a term's mean over rounds: of a draw while it was inactive, beside a scan while active."""
+_PAIRED_TERMS = 32
+"""For each unit of `effort.thoroughness`: the likeliest terms, whose pairs the warm-up tries."""
 _LADDER_COST = 1.7
 """A round's cost with a ladder of umbrellas, over that without."""
 
@@ -61,103 +55,141 @@ def budget_seconds(problem: Problem) -> float:
 
 def after_search(problem: Problem, pair: int, outputs: Sequence[SearchOutput]) -> SamplerState:
     """The first state. The chains start from all the modes in turn, so they are overdispersed."""
-    modes = _modes_best_first(problem, pair, outputs)
+    modes = found.modes_of(problem, outputs).models
     if not len(modes):
         raise InputError(
             f"The search reached no size that the model prior {problem.pairs[pair][1].name} "
             "allows. Give the smaller sizes some probability too."
         )
     inclusion, needed = np.max([each.inclusion for each in outputs], axis=0), modes.terms
-    if len(problem.columns) > moves.ALL_ACTIVE_COLUMNS:
+    if not moves.all_active(problem):
         likeliest = needed[np.argsort(-inclusion[needed])[:64]]
         needed = np.union1d(needed, screening.close_substitutes(problem, likeliest, 4))
-    sets = Models.joined([moves.mode_differences(modes), *(each.pairs for each in outputs)])
+    differences = moves.mode_differences(modes)
+    sets = Models.joined([differences, *(each.groups for each in outputs)])
     active = moves.choose_active(problem, inclusion, np.union1d(needed, sets.terms))
-    schedule = moves.pilot_schedule(problem, active, 4, sets)
+    paired = active
+    if problem.widths[active].sum() > moves.MOST_PAIRED_COLUMNS:
+        count = round(_PAIRED_TERMS * effort.thoroughness(problem) ** 1.5)
+        paired = np.sort(active[largest(inclusion[active], count)])
+    schedule = moves.pilot_schedule(problem, active, 4, sets, paired, often=len(differences))
 
-    moves_tried = sum(each.moves_tried for each in outputs)
-    scan_seconds = len(schedule.levels) * sum(each.seconds for each in outputs) / moves_tried
-    scans, empty = _warm_up_scans(problem, 1, scan_seconds), np.zeros(0)
-    reference = reference_set.with_found(problem, pair, reference_set.EMPTY, outputs)
-    plan = RoundPlan(
-        schedule=schedule,
-        scans=scans,
-        seconds=scans * scan_seconds + outputs[0].conditional_seconds,
-        conditional_draws=_FEWEST_CONDITIONAL_DRAWS,
-        starts=modes[np.arange(CHAINS) % len(modes)],
-        reference=reference,
-        centre=_first_model(reference.models),
-        ladder=empty,
-        size_proposal=empty,
-        independence_steps=0,
-    )
-    log_masses = [each.log_mass_by_size for each in outputs if len(each.log_mass_by_size)]
-    return SamplerState(
-        plan=plan,
-        means=ChainMeans(0, empty, empty, empty, empty, empty, Models.of([])),
-        log_mass_by_size=np.logaddexp.reduce(log_masses) - math.log(len(log_masses)),
+    moves_tried, empty = sum(each.moves_tried for each in outputs), np.zeros(0)
+    seconds = sum(each.seconds for each in outputs)
+    reference = found.extended(problem, reference_set.EMPTY, outputs)
+    starts, centre = modes[np.arange(CHAINS) % len(modes)], _first_model(reference.models)
+    log_masses = np.concatenate([each.log_masses for each in outputs])
+    state = SamplerState(
+        plan=RoundPlan(schedule, starts, reference, centre, ladder=empty, size_proposal=empty),
+        means=ChainMeans(0, empty, NO_TERMS, empty, empty, empty, empty, empty, Models.of([])),
+        log_mass_by_size=np.logaddexp.reduce(log_masses) - math.log(max(len(log_masses), 1)),
         moves_tried=moves_tried,
-        seconds=_total_seconds(outputs),
-        disagreements=0,
-        warning="",
+        seconds=seconds + sum(each.conditional_seconds for each in outputs),
+        scan_seconds=moves.moves_in_a_scan(schedule) * seconds / moves_tried,
+        draw_seconds=outputs[0].conditional_seconds / 3 * (len(active) < problem.p),
     )
+    return length.of_warm_up(problem, state, budget_seconds(problem))
 
 
 def after_round(
-    problem: Problem, pair: int, number: int, before: SamplerState, outputs: Sequence[ChainOutput]
+    problem: Problem,
+    number: int,
+    before: SamplerState,
+    sums: ChainSums,
+    outputs: Sequence[ChainOutput],
 ) -> SamplerState:
-    """The state after the round of this number, from the output of its chains in order."""
-    plan, active = before.plan, before.plan.schedule.active
-    unmixed = active[convergence.disagree(np.array([each.inclusion[active] for each in outputs]))]
-    sampling = number >= FIRST_KEPT_ROUND
-    means = _pooled(before.means, _round_means(plan, outputs))
+    """The state after the round of this number, from its sums and its chains' output in order."""
+    plan, sampling = before.plan, number >= FIRST_KEPT_ROUND
+    latest = _round_means(plan, sums, outputs)
+    means = _pooled(before.means, latest) if before.keep else latest
+    mixed = not len(convergence.unmixed_terms(means))
+    moves_tried, seconds, conditional_seconds = sums.work.sum(axis=0, dtype=float) / [1, 1e9, 1e9]
+    each = len(latest.draws) // CHAINS
     state = replace(
         before,
         plan=replace(
-            plan, reference=reference_set.with_found(problem, pair, plan.reference, outputs)
+            plan,
+            starts=latest.draws[each - 1 :: each],
+            reference=found.extended(problem, plan.reference, outputs),
         ),
         means=means,
-        moves_tried=before.moves_tried + sum(each.moves_tried for each in outputs),
-        seconds=before.seconds + _total_seconds(outputs),
-        disagreements=before.disagreements + (sampling and len(unmixed) > 0),
+        moves_tried=before.moves_tried + int(moves_tried),
+        seconds=before.seconds + seconds + conditional_seconds,
+        scan_seconds=seconds / CHAINS / latest.scans,
+        draw_seconds=conditional_seconds / CHAINS / plan.branches / plan.conditional_draws,
+        sampling=sampling,
+        keep=sampling and mixed and normalizer.is_estimable(means.bridge),
+        disagreements=before.disagreements
+        + (sampling and not mixed and means.scans >= convergence.LONG_ROUND_SCANS),
     )
-    if sampling:
-        warning = convergence.stopping_warning(problem, state, unmixed, budget_seconds(problem))
-        if warning is not None:
-            return replace(state, plan=replace(state.plan, scans=0), warning=warning)
-
-    keep = sampling and not len(unmixed) and normalizer.is_estimable(means.bridge)
-    plan = _adapt_moves(problem, pair, state, outputs, keep)
-    if not keep:
-        plan = _adapt_global_moves(problem, plan, state, outputs, number + 1)
-    plan = _adapt_length(problem, plan, state, outputs, keep, number + 1)
-    return replace(state, plan=plan, means=means if keep else replace(means, scans=0))
+    if _stopping_warning(problem, state) is None:
+        state = _adapt_moves(problem, state, outputs, 1e9 * seconds / moves_tried)
+        if not state.keep:
+            share = sums.in_reference[:, 0].sum() / sums.sizes.sum()
+            state = _adapt_global_moves(problem, state, share, _log_weight(plan))
+    return planned(problem, state)
 
 
-def _round_means(plan: RoundPlan, outputs: Sequence[ChainOutput]) -> ChainMeans:
-    inclusion = np.array([each.inclusion for each in outputs])
-    weights = np.full(inclusion.shape[1], _CONDITIONAL_DRAW_WEIGHT * plan.conditional_draws)
-    weights[plan.schedule.active] = plan.scans
+def planned(problem: Problem, state: SamplerState) -> SamplerState:
+    """The state with the length of the next round for the problem's precision, or else finished."""
+    if not state.means.scans:
+        return length.of_warm_up(problem, state, budget_seconds(problem))
+    if (warning := _stopping_warning(problem, state)) is None:
+        return length.of_sampling(problem, replace(state, warning=""), budget_seconds(problem))
+    plan = replace(state.plan, scans=0, chunks=0, seconds=0.0)
+    return replace(state, plan=plan, later_seconds=0.0, warning=warning)
+
+
+def _stopping_warning(problem: Problem, state: SamplerState) -> str | None:
+    if not state.sampling:
+        return None
+    return convergence.stopping_warning(problem, state, budget_seconds(problem))
+
+
+def _round_means(plan: RoundPlan, sums: ChainSums, outputs: Sequence[ChainOutput]) -> ChainMeans:
+    """A probability that is too small for fixed point comes from the first branches alone."""
+    schedule, scans = plan.schedule, sums.sizes.sum(axis=1)
+    inclusion = (sums.inclusion * (UNIT / plan.branches)).astype(np.float32)
+    first = np.concatenate([each.inclusion for each in outputs])
+    np.copyto(inclusion, first, where=inclusion < 1e6 * UNIT)
+    weights = np.full(first.shape[1], length.CONDITIONAL_DRAW_WEIGHT * plan.conditional_draws)
+    weights[schedule.active] = plan.scans
+    acceptance, replacements = _rates(outputs)
+    sizes = sums.sizes / scans[:, None]
+    jumps = replacements * (sizes.mean(axis=0) @ np.arange(sizes.shape[1])) / schedule.replacements
+    members = schedule.sets.positions[schedule.sets.positions >= 0]
+    np.add.at(jumps, members, np.repeat(acceptance[len(schedule.active) :], schedule.sets.sizes))
+    scores = normalizer.umbrella_scores(plan.reference, plan.centre, plan.ladder.max(initial=0))
     return ChainMeans(
-        scans=plan.scans,
-        weights=weights,
+        scans=plan.scans * plan.branches,
+        weights=weights * plan.branches,
+        active=schedule.active,
+        jumps=jumps,
         inclusion=inclusion,
-        sizes=np.array([each.sizes for each in outputs]),
-        saturated=np.array([each.saturated for each in outputs]),
-        bridge=np.array([each.bridge for each in outputs]),
+        sizes=sizes,
+        saturated=sums.saturated / scans,
+        bridge=normalizer.bridge_means(
+            plan.ladder, sums.distances, sums.in_reference[:, 1], np.logaddexp.reduce(scores)
+        ),
         draws=Models.joined([each.draws for each in outputs]),
     )
 
 
+def _rates(outputs: Sequence[ChainOutput]) -> tuple[np.ndarray, np.ndarray]:
+    """The chains' mean `acceptance` and `replacements`."""
+    acceptance = np.sum([each.acceptance for each in outputs], axis=0)
+    return acceptance / CHAINS, np.sum([each.replacements for each in outputs], axis=0) / CHAINS
+
+
 def _pooled(old: ChainMeans, new: ChainMeans) -> ChainMeans:
     """The weighted mean of both, chain by chain."""
-    if not old.scans:
-        return new
     scans, weights = old.scans + new.scans, old.weights + new.weights
     share, by_term = new.scans / scans, (new.weights / weights).astype(np.float32)
     return ChainMeans(
         scans=scans,
         weights=weights,
+        active=new.active,
+        jumps=old.jumps + share * (new.jumps - old.jumps),
         inclusion=old.inclusion + by_term * (new.inclusion - old.inclusion),
         sizes=old.sizes + share * (new.sizes - old.sizes),
         saturated=old.saturated + share * (new.saturated - old.saturated),
@@ -167,110 +199,58 @@ def _pooled(old: ChainMeans, new: ChainMeans) -> ChainMeans:
 
 
 def _adapt_moves(
-    problem: Problem, pair: int, state: SamplerState, outputs: Sequence[ChainOutput], keep: bool
-) -> RoundPlan:
-    """A new schedule, from where the chains stopped. If the means are kept, so are active terms."""
+    problem: Problem, state: SamplerState, outputs: Sequence[ChainOutput], move_cost: float
+) -> SamplerState:
+    """A new schedule. If the means are kept, so are the active terms."""
     last, means = state.plan.schedule, state.means
     inclusion = means.inclusion.mean(axis=0, dtype=float).clip(0, 1)
-    errors = standard_errors(means.inclusion)
-    schedule = moves.adapted_schedule(
+    errors, (acceptance, replacements) = convergence.inclusion_errors(means), _rates(outputs)
+    schedule, cost_ratio = moves.adapted_schedule(
         problem,
         last,
-        acceptance=np.mean([each.acceptance for each in outputs], axis=0),
+        acceptance=acceptance,
+        replacements=replacements / last.replacements,
         inclusion=inclusion,
         errors=errors,
+        scans=means.scans,
+        fit_cost=0 if problem.weighed_by_least_squares else move_cost,
         active=moves.choose_active(
-            problem, inclusion + 2 * errors, last.active[: None if keep else 0]
+            problem, inclusion + 2 * errors, last.active[: None if state.keep else 0]
         ),
-        untried=moves.mode_differences(_modes_best_first(problem, pair, outputs)),
+        untried=moves.mode_differences(found.modes_of(problem, outputs).models),
         share_at_cap=float(means.sizes.mean(axis=0)[-1]),
     )
-    starts = Models.joined([each.draws[-1:] for each in outputs])
-    return replace(state.plan, schedule=schedule, starts=starts)
+    plan = replace(state.plan, schedule=schedule)
+    return replace(state, plan=plan, scan_seconds=state.scan_seconds * cost_ratio)
 
 
 def _adapt_global_moves(
-    problem: Problem,
-    plan: RoundPlan,
-    state: SamplerState,
-    outputs: Sequence[ChainOutput],
-    following: int,
-) -> RoundPlan:
-    """The umbrellas and the independence moves of the round whose number is `following`.
+    problem: Problem, state: SamplerState, share: float, log_weight: float
+) -> SamplerState:
+    """The umbrellas and the independence moves, from the last reference set's share and weight.
 
     They change only when the means start afresh, since bridges on different ladders can't be
     pooled.
     """
-    centre = _first_model(plan.reference.models)
-    share = float(np.mean([each.reference_share for each in outputs]))
-    ladder = normalizer.choose_ladder(
-        share, normalizer.hamming_distances(state.means.draws, centre)
+    plan, centre = state.plan, _first_model(state.plan.reference.models)
+    log_normalizer = log_weight - math.log(max(share, 1 / CHAINS / state.means.scans))
+    next_share = math.exp(min(_log_weight(plan) - log_normalizer, 0)) if share else 0.0
+    distances = normalizer.hamming_distances(state.means.draws, centre)
+    ladder = normalizer.choose_ladder(next_share, distances)
+    odds = independence_moves.large_size_odds(
+        state.log_mass_by_size - log_normalizer, len(centre), problem.precision
     )
-    log_share = math.log(max(share, 1 / CHAINS / plan.scans))
-    log_normalizer = np.logaddexp.reduce(plan.reference.score) - log_share
-    odds = independence_moves.large_size_odds(state.log_mass_by_size, len(centre), log_normalizer)
-    steps = independence_moves.steps_needed(odds, problem.precision) // CHAINS
+    proposal = independence_moves.size_proposal(odds)
     return replace(
-        plan,
-        centre=centre,
-        ladder=ladder if following >= FIRST_KEPT_ROUND else ladder[:0],
-        size_proposal=independence_moves.size_proposal(odds),
-        independence_steps=max(steps, _FEWEST_INDEPENDENCE_STEPS),
+        state,
+        plan=replace(plan, centre=centre, ladder=ladder, size_proposal=proposal),
+        scan_seconds=state.scan_seconds * (_LADDER_COST if len(ladder) > len(plan.ladder) else 1),
+        large_odds=float(odds.sum()),
     )
 
 
-def _adapt_length(
-    problem: Problem,
-    plan: RoundPlan,
-    state: SamplerState,
-    outputs: Sequence[ChainOutput],
-    keep: bool,
-    following: int,
-) -> RoundPlan:
-    """The scans and conditional draws that the precision should take, within the budget."""
-    last, means = state.plan, state.means
-    scan_seconds = float(np.mean([each.seconds for each in outputs])) / last.scans
-    scan_seconds *= max(len(plan.schedule.active) / len(last.schedule.active), 1) ** 1.5
-    draw_seconds = float(np.mean([each.conditional_seconds for each in outputs]))
-    draw_seconds /= last.conditional_draws
-    if following < FIRST_KEPT_ROUND:
-        scans = _warm_up_scans(problem, following, scan_seconds)
-        seconds = scans * scan_seconds + draw_seconds * plan.conditional_draws
-        return replace(plan, scans=scans, seconds=seconds)
-
-    # By term: the work that is still needed, as a multiple of that behind its mean.
-    needed = _SAFETY_FACTOR * (standard_errors(means.inclusion) / problem.precision) ** 2 - keep
-    wanted = means.scans * min(max(needed[last.schedule.active].max(), 0.25), MOST_GROWTH)
-    if following > FIRST_KEPT_ROUND and not keep:
-        wanted = min(wanted, 4 * means.scans)
-    wanted = max(wanted, 2 / problem.precision * (not keep), DRAWS_PER_CHAIN)
-    active = np.union1d(last.schedule.active, plan.schedule.active)
-    draws = np.delete(needed * means.weights, active).max(initial=0) / _CONDITIONAL_DRAW_WEIGHT
-    draws = min(max(draws, _FEWEST_CONDITIONAL_DRAWS), DRAWS_PER_CHAIN)
-
-    scan_seconds *= _LADDER_COST if len(plan.ladder) > len(last.ladder) else 1
-    allowed = min((budget_seconds(problem) - state.seconds) / CHAINS, _LONGEST_CHAIN_SECONDS)
-    cut = min(allowed / (wanted * scan_seconds + draws * draw_seconds), 1)
-    scans, draws = max(int(cut * wanted), _FEWEST_SCANS), max(int(cut * draws), 1)
-    seconds = scans * scan_seconds + draws * draw_seconds
-    return replace(plan, scans=scans, conditional_draws=draws, seconds=seconds)
-
-
-def _warm_up_scans(problem: Problem, number: int, scan_seconds: float) -> int:
-    """For round 1 or 2, within a tenth of the budget. Fewer if each move takes an iterative fit."""
-    usual = ((64, 512) if problem.weighed_by_least_squares else (16, 192))[number - 1]
-    affordable = int(budget_seconds(problem) / 10 / CHAINS / scan_seconds)
-    return max(min(usual, affordable), _FEWEST_SCANS)
-
-
-def _total_seconds(outputs: Sequence[Output]) -> float:
-    return sum(each.seconds + each.conditional_seconds for each in outputs)
-
-
-def _modes_best_first(problem: Problem, pair: int, outputs: Sequence[Output]) -> Models:
-    distinct = moves.distinct(Models.joined([each.modes for each in outputs]))
-    modes = reference_set.scored(problem, pair, distinct)
-    return modes.models[np.argsort(-modes.score.round(6), kind="stable")]
+def _log_weight(plan: RoundPlan) -> float:
+    return float(np.logaddexp.reduce(plan.reference.score))
 
 
 def _first_model(models: Models) -> np.ndarray:

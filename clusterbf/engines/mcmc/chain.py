@@ -10,6 +10,7 @@ ascent.
 """
 
 import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from clusterbf.kernel.mcmc import arrays, entries
 from clusterbf.kernel.mcmc.vectors import padded_to_lanes
 from clusterbf.models import ABSENT, Models
 
-_QUENCH_INVERSE_TEMPERATURE, _QUENCH_SCANS = 1e3, 9
+_QUENCH_INVERSE_TEMPERATURE, _QUENCH_SCANS = 1e3, 16
 _BANNED_LOG_ODDS = -1e12
 _MOST_CACHED = 2**18
 _CALL_NANOSECONDS = 5e4
@@ -46,6 +47,7 @@ class ScanSums(NamedTuple):
     tries: np.ndarray
     inclusion: np.ndarray
     acceptance: np.ndarray
+    replacements: np.ndarray
     sizes: np.ndarray
     distances: np.ndarray
     in_reference: int
@@ -79,6 +81,10 @@ class Chain:
         self._bias, self._in_centre = np.zeros(self.problem.p), np.zeros(self.problem.p, np.int64)
         self._allocate(int(1.5 * self.problem.widths[model].sum()) + 8)
 
+    def restart(self, model: np.ndarray) -> None:
+        """Begins another chain in the same arrays, with no draws and no work counted."""
+        self.model, self.draws, self.seconds, self.moves_tried = model, [], 0.0, 0
+
     def run(
         self,
         scans: int,
@@ -88,10 +94,12 @@ class Chain:
         centre: np.ndarray = NO_TERMS,
         stiffness: float = 0.0,
         banned: np.ndarray = NO_TERMS,
+        climbs: bool = False,
     ) -> ScanSums:
-        """Makes so many scans, and appends so many evenly spaced models to `self.draws`.
+        """Makes so many scans, and appends so many evenly spaced models to `self.draws`, as rows.
 
-        `banned` terms never enter. A run of no scans only fits `self.model`.
+        `banned` terms never enter. A run of no scans only fits `self.model`. One that `climbs`
+        ends when it gains no more, and its sums mean nothing.
         """
         schedule = self._packed.schedule
         if stiffness:
@@ -101,8 +109,10 @@ class Chain:
         task = arrays.ScanTask(
             scans=scans,
             proposals=float(schedule.metropolis_steps),
+            replacements=float(schedule.replacements),
             bias=self._bias,
             inverse_temperature=inverse_temperature,
+            climbs=int(climbs),
             in_centre=self._in_centre,
             centre_size=len(centre),
             stop=self._stop,
@@ -117,16 +127,23 @@ class Chain:
         if self._state.counts[arrays.FAULT]:
             raised = self._python_stage and self._python_stage.error
             raise raised or self._target.marginal.fault(self.model)
-        self.draws += [row[1 : 1 + row[0]] for row in tally.draws]
+        if draws:
+            self.draws.append(tally.draws)
         tries, by_move = -(-scans >> schedule.levels), np.empty((2, len(schedule.levels)))
         by_move[:, self._packed.order] = tally.inclusion, tally.acceptance
-        self.moves_tried += int(tries.sum() + scans * task.proposals)
+        self.moves_tried += int(tally.moves_tried[0])
         counts = int(tally.in_reference[0]), int(tally.saturated[0])
-        return ScanSums(scans, tries, by_move[0], by_move[1], tally.sizes, tally.distances, *counts)
+        tallies = by_move[0], by_move[1], tally.replacements, tally.sizes, tally.distances
+        return ScanSums(scans, tries, *tallies, *counts)
 
     def quench(self, banned: np.ndarray = NO_TERMS) -> np.ndarray:
         """Climbs to a local mode by scans at a temperature near zero, and returns its terms."""
-        self.run(_QUENCH_SCANS, inverse_temperature=_QUENCH_INVERSE_TEMPERATURE, banned=banned)
+        self.run(
+            _QUENCH_SCANS,
+            inverse_temperature=_QUENCH_INVERSE_TEMPERATURE,
+            banned=banned,
+            climbs=True,
+        )
         return self.model
 
     @property
@@ -154,6 +171,8 @@ class Chain:
         tally = arrays.ScanTally(
             inclusion=np.zeros(len(state.uniforms)),
             acceptance=np.zeros(len(state.uniforms)),
+            replacements=np.zeros(len(state.weights)),
+            moves_tried=np.zeros(1, np.int64),
             sizes=np.zeros(data.max_size + 1, np.int64),
             distances=np.zeros(data.max_size + task.centre_size + 1, np.int64),
             in_reference=np.zeros(1, np.int64),
@@ -197,10 +216,19 @@ class Chain:
         scores, rows = self._cache_scores, self._cache_models
         best = np.flatnonzero(scores > -np.inf)
         best = best[np.argsort(-scores[best], kind="stable")[: reference_size(self.problem)]]
-        sizes = rows[best, 0]
-        terms = rows[best, 1 : 1 + max(sizes.max(initial=0), 1)]
-        padded = np.where(np.arange(terms.shape[1]) < sizes[:, None], terms, ABSENT)
-        self._found.append((Models(np.sort(padded, axis=1).astype(np.int32)), scores[best]))
+        self._found.append((models_of([rows[best]]), scores[best]))
+
+
+def models_of(parts: Sequence[np.ndarray]) -> Models:
+    """From arrays of the kernel's rows, each of which has a model's size and then its terms."""
+    sizes = np.concatenate([rows[:, 0] for rows in parts])
+    width, start = sizes.max(initial=1), 0
+    terms = np.empty((len(sizes), width), np.int32)
+    for rows in parts:
+        terms[start : start + len(rows), : rows.shape[1] - 1] = rows[:, 1 : width + 1]
+        start += len(rows)
+    terms[np.arange(width) >= sizes[:, None]] = ABSENT
+    return Models(np.sort(terms, axis=1))
 
 
 def _empty_state(
@@ -219,6 +247,8 @@ def _empty_state(
         move_terms=np.append(packed.move_terms, [0, 0]),
         uniforms=np.zeros(len(table.single_column)),
         move_log_odds=np.zeros(len(table.single_column)),
+        column_log_odds=aligned(table.span),
+        weights=aligned(table.span),
         stride=stride,
         rows=aligned(rows * stride),
         sweep_diagonal=aligned(stride),

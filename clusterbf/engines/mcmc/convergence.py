@@ -13,12 +13,15 @@ import numpy as np
 
 from clusterbf._util.messages import duration, listed
 from clusterbf.engines.mcmc import normalizer
-from clusterbf.engines.mcmc.state import SamplerState
+from clusterbf.engines.mcmc.state import CHAINS, ChainMeans, SamplerState
 from clusterbf.problem.problem import Problem
 
-MOST_DISAGREEMENTS = 4
-"""Sampling is given up after so many rounds in which the chains disagree."""
-_FEWEST_EFFECTIVE_DRAWS, _LEAST_RANGE = 7, 0.1
+MOST_DISAGREEMENTS, LONG_ROUND_SCANS = 4, 256
+"""Sampling is given up after so many rounds of so many scans, in which the chains disagree."""
+_FEWEST_EFFECTIVE_DRAWS = 7
+_LEAST_RANGE, _LEAST_RANGE_IN_SCANS, _CLEAR_RANGE = 0.1, 16, 0.45
+_VISIT_SCANS = 2
+"""The usual length of a visit to a rare model."""
 
 
 def standard_errors(by_chain: np.ndarray) -> np.ndarray:
@@ -26,26 +29,46 @@ def standard_errors(by_chain: np.ndarray) -> np.ndarray:
     return np.asarray(by_chain.std(axis=0, ddof=1) / math.sqrt(len(by_chain)), float)
 
 
-def disagree(inclusion: np.ndarray) -> np.ndarray:
-    """Flags the terms on which the chains have not mixed, from their (chains, terms) estimates.
+def inclusion_errors(means: ChainMeans) -> np.ndarray:
+    """(p) the standard errors, with an allowance for visits that no chain happened to make.
+
+    A term that enters only in place of another adds to its estimate only while it is in, so the
+    variance between chains can't show a visit that was expected and never made. With λ expected
+    visits, each of which adds v to the estimate, the allowance is Poisson's v√λ, up to one visit.
+    """
+    visit = _VISIT_SCANS / (CHAINS * means.scans)
+    return np.asarray(
+        np.sqrt(standard_errors(means.inclusion) ** 2 + visit * np.minimum(means.jumps, visit))
+    )
+
+
+def disagreement(inclusion: np.ndarray, scans: int) -> np.ndarray:
+    """By term, from (chains, terms) estimates: a ratio that is over 1 if they have not mixed.
 
     As in R-hat, the variance between chains is compared with the total, which is p(1 − p) for an
-    indicator with the mean p. Their ratio is a chain's effective sample size. A term is flagged if
-    that is under 7, and its estimates also range over more than 0.1.
+    indicator with the mean p. Their ratio is a chain's effective sample size, and this is 7 over
+    that. It is 0 unless the estimates range over more than 0.1, and than one short visit explains.
     """
+    mean, least = inclusion.mean(axis=0), max(_LEAST_RANGE, _LEAST_RANGE_IN_SCANS / scans)
+    ratio = _FEWEST_EFFECTIVE_DRAWS * inclusion.var(axis=0) / np.maximum(mean * (1 - mean), 1e-9)
+    return np.asarray(ratio * (np.ptp(inclusion, axis=0) > min(least, _CLEAR_RANGE)))
+
+
+def unmixed_terms(means: ChainMeans) -> np.ndarray:
+    """The active terms on which the chains disagree."""
+    return np.asarray(means.active[disagreement(means.inclusion[:, means.active], means.scans) > 1])
+
+
+def longest_time(means: ChainMeans) -> float:
+    """The longest integrated autocorrelation time, in scans, of an active term that is in doubt."""
+    inclusion = means.inclusion[:, means.active]
     mean = inclusion.mean(axis=0)
-    few = _FEWEST_EFFECTIVE_DRAWS * inclusion.var(axis=0) > mean * (1 - mean)
-    return np.asarray(few & (np.ptp(inclusion, axis=0) > _LEAST_RANGE))
+    return means.scans * float((inclusion.var(axis=0) / np.maximum(mean * (1 - mean), 0.01)).max())
 
 
-def stopping_warning(
-    problem: Problem, state: SamplerState, unmixed: np.ndarray, budget: float
-) -> str | None:
-    """None to go on sampling. Otherwise the warning for the result, which is empty if all is well.
-
-    `unmixed` lists the terms on which the last round's chains disagree.
-    """
-    worst = standard_errors(state.means.inclusion).max()
+def stopping_warning(problem: Problem, state: SamplerState, budget: float) -> str | None:
+    """None to go on sampling. Otherwise the result's warning, which is empty if all is well."""
+    worst, unmixed = inclusion_errors(state.means).max(), unmixed_terms(state.means)
     spent = state.seconds > 0.9 * budget
     if len(unmixed) and (spent or state.disagreements >= MOST_DISAGREEMENTS):
         return (
@@ -69,6 +92,21 @@ def stopping_warning(
             "budget grows as --precision falls below 0.001; a smaller --max-size may help too."
         )
     return None
+
+
+def unfinished_warning(problem: Problem, state: SamplerState) -> str:
+    """For the estimate so far of a pair that has more rounds to run."""
+    if len(unmixed := unmixed_terms(state.means)):
+        return (
+            "The run has not finished, and so far the chains disagree on "
+            f"{listed([problem.terms[term] for term in unmixed])}, so neither the probabilities "
+            "nor their errors can be trusted yet."
+        )
+    bounds = " The top models' probabilities are upper bounds."
+    return (
+        "The run has not finished. So far the standard errors are up to "
+        f"{inclusion_errors(state.means).max():.2g}, for a --precision of {problem.precision:g}."
+    ) + bounds * (not normalizer.is_estimable(state.means.bridge))
 
 
 def _unvisited_sizes_warning(problem: Problem, state: SamplerState) -> str:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from clusterbf.engines.mcmc import effort
 from clusterbf.engines.mcmc.normalizer import umbrella_scores
 from clusterbf.engines.mcmc.state import RoundPlan
 from clusterbf.engines.mcmc.terms import term_columns
@@ -33,7 +34,9 @@ if TYPE_CHECKING:
 _MOST_FLOPS = 4e9
 _SIZES_EVALUATED = 12
 """From each end of the range of sizes. The others are interpolated."""
-_NEGLIGIBLE_ODDS = 1e-6
+_NEGLIGIBLE_ODDS = 0.01
+"""As a share of the precision."""
+FEWEST_STEPS = 16
 
 
 class IndependenceSampler:
@@ -67,7 +70,7 @@ class IndependenceSampler:
     def _log_ratio(self, chain: "Chain") -> float:
         """log r for the chain's model, which is a large one."""
         plan, size = self._plan, len(chain.model)
-        distance = len(np.setxor1d(chain.model, plan.centre))
+        distance = len(set(chain.model.tolist()) ^ set(plan.centre.tolist()))
         models = math.comb(chain.problem.p, size)
         log_proposal = math.log(plan.size_proposal[size]) - math.log(models)
         return float(chain.score - self._stiffness * distance - log_proposal - self._log_total)
@@ -77,13 +80,26 @@ def _draw(cdf: np.ndarray, rng: np.random.Generator) -> int:
     return int(np.searchsorted(cdf, rng.random() * cdf[-1], "right"))
 
 
-def affordable_estimates(problem: Problem) -> int:
-    """How many of the searches call `random_log_masses`."""
+def largest_size(problem: Problem, pair: int, best: Models) -> int:
+    """The largest size that matters unless its random models are far better than the `best` one.
+
+    Far better is by 0.3/ε in log B, for the precision ε.
+    """
+    model_prior = problem.pairs[pair][1]
+    least = model_prior.log_probability(best)[0] - 0.3 / problem.precision
+    return int(np.flatnonzero(model_prior.dimension > math.exp(min(least, 0))).max(initial=0))
+
+
+def affordable(problem: Problem, size: int) -> int:
+    """How many of the searches call `random_log_masses`, up to this size."""
     length = len(problem.regression.factor)
-    return max(int(_MOST_FLOPS / length / min(length, problem.space.max_size) ** 2), 2)
+    most = max(_MOST_FLOPS / length / min(length, size + 1) ** 2, 2)
+    return round(min(most, 2 * effort.thoroughness(problem) ** 2 - 1))
 
 
-def random_log_masses(problem: Problem, pair: int, rng: np.random.Generator) -> np.ndarray:
+def random_log_masses(
+    problem: Problem, pair: int, size: int, rng: np.random.Generator
+) -> np.ndarray:
     """By size s: log P(s) + log B of one random model, a one-draw estimate of log Σ B·P there.
 
     The models are nested, so one QR factorisation fits them all. Only least squares can interpolate
@@ -94,7 +110,7 @@ def random_log_masses(problem: Problem, pair: int, rng: np.random.Generator) -> 
     if not problem.likelihood.least_squares:
         return log_b
     prior, model_prior = problem.pairs[pair]
-    terms = rng.permutation(problem.p)[: space.max_size]
+    terms = rng.permutation(problem.p)[:size]
     most = min(space.max_columns or problem.residual_df, math.sqrt(_MOST_FLOPS / len(factor)))
     terms = terms[problem.widths[terms].cumsum() <= most]
     if len(terms):
@@ -111,19 +127,19 @@ def random_log_masses(problem: Problem, pair: int, rng: np.random.Generator) -> 
         return log_b + np.log(model_prior.dimension)
 
 
-def large_size_odds(log_masses: np.ndarray, best_size: float, log_normalizer: float) -> np.ndarray:
+def large_size_odds(log_odds: np.ndarray, best_size: float, precision: float) -> np.ndarray:
     """By size: the rough posterior odds of each large size. Empty if together they are negligible.
 
     A size is large if it is over twice that of the best model, plus five.
     """
-    large = np.arange(len(log_masses)) > 2 * best_size + 5
-    odds = np.exp(np.where(large, np.minimum(log_masses - log_normalizer, 100), -np.inf))
-    return odds if odds.sum() > _NEGLIGIBLE_ODDS else np.zeros(0)
+    large = np.arange(len(log_odds)) > 2 * best_size + 5
+    odds = np.exp(np.where(large, np.minimum(log_odds, 100), -np.inf))
+    return odds if odds.sum() > _NEGLIGIBLE_ODDS * precision else np.zeros(0)
 
 
-def steps_needed(odds: np.ndarray, precision: float) -> int:
+def steps_needed(odds: float, precision: float) -> int:
     """Over all chains. With fewer, the long stays among large models would dominate the errors."""
-    return math.ceil(20 * min(odds.sum(), 1) / precision**2)
+    return math.ceil(20 * min(odds, 1) / precision**2)
 
 
 def size_proposal(odds: np.ndarray) -> np.ndarray:

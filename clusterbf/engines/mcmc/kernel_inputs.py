@@ -28,13 +28,38 @@ _CAPACITY_RATIO = 1.2
 """Capacities come in steps of about this ratio, so that chains share few sets of tables."""
 
 
+class Columns:
+    """The regression as the kernel reads it. Threads and pairs of priors may share it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.data, self._factor = _model_data(problem), problem.regression.factor
+        self._whole_gram: np.ndarray | None = None
+        self._lock = threading.Lock()
+
+    def gram(self, active: np.ndarray) -> np.ndarray:
+        """The cross-products of these columns, in padded rows. Those of all columns are kept."""
+        if len(active) < self._factor.shape[1]:
+            return _padded_gram(self._factor[:, active])
+        with self._lock:
+            if self._whole_gram is None:
+                self._whole_gram = _padded_gram(self._factor)
+            return self._whole_gram
+
+
+def _padded_gram(columns: np.ndarray) -> np.ndarray:
+    count = columns.shape[1]
+    gram = aligned(count, padded_to_lanes.py_func(count))
+    np.matmul(columns.T, columns, out=gram[:, :count])
+    return gram
+
+
 class Target:
     """The posterior over the models under one pair of priors. Threads may share it."""
 
-    def __init__(self, problem: Problem, pair: int) -> None:
-        self.problem, self.pair = problem, pair
+    def __init__(self, problem: Problem, pair: int, columns: Columns | None = None) -> None:
+        self.problem, self.pair, self.columns = problem, pair, columns or Columns(problem)
         self.prior, self.model_prior = problem.pairs[pair]
-        self.marginal, self.data = marginal_likelihood_of(problem), _model_data(problem)
+        self.marginal, self.data = marginal_likelihood_of(problem), self.columns.data
         self._by_rank: list[Table] = []
         self._by_capacity: dict[int, PriorTables] = {}
         self._lock = threading.Lock()
@@ -109,7 +134,8 @@ class PackedSchedule:
     The kernel takes the moves sorted by level: its move i is the schedule's move `order[i]`.
     """
 
-    def __init__(self, problem: Problem, schedule: MoveSchedule, reference: Ranking) -> None:
+    def __init__(self, target: Target, schedule: MoveSchedule, reference: Ranking) -> None:
+        problem = target.problem
         self.schedule, self.order = schedule, np.argsort(schedule.levels, kind="stable")
         moves = Models.joined([Models(schedule.active[:, None]), schedule.sets])[self.order]
         self.move_terms = moves.positions[moves.positions >= 0].astype(np.int64)
@@ -118,9 +144,9 @@ class PackedSchedule:
         active = np.append(term_columns(problem, schedule.active), y)
         active_index = np.full(y + 1, -1)
         active_index[active] = np.arange(len(active))
-        columns = problem.regression.factor[:, active]
-        gram = aligned(len(active), padded_to_lanes.py_func(len(active)))
-        gram[:, : len(active)] = columns.T @ columns
+        gram, owners = target.columns.gram(active), problem.owners[active[:-1]]
+        single_term = np.full(gram.shape[1], -1)
+        single_term[: len(owners)] = np.where(problem.widths[owners] == 1, owners, -1)
 
         last_term, simple = moves.positions[:, -1], moves.sum(problem.widths) == 1
         if problem.space.exclusive:
@@ -136,6 +162,7 @@ class PackedSchedule:
             span=gram.shape[1],
             gram=gram.ravel(),
             active_index=active_index,
+            single_term=single_term,
             proposal=schedule.proposal,
             proposal_cdf=schedule.proposal.cumsum(),
             reference_keys=_hash_table(keys),

@@ -51,23 +51,19 @@ def umbrella_scores(ranking: Ranking, centre: np.ndarray, stiffness: float) -> n
 
 
 def bridge_means(
-    ladder: np.ndarray, histograms: list[np.ndarray], reference_share: float, log_weight: float
+    ladder: np.ndarray, histograms: np.ndarray, in_reference: np.ndarray, log_weight: float
 ) -> np.ndarray:
-    """One chain's logs of s/W, of each E_a[exp(−hd)], and of each E_b[exp(hd)]: 2 × rungs + 1.
+    """(chains, 2 × rungs + 1) the logs of s/W, of each E_a[exp(−hd)], and of each E_b[exp(hd)].
 
-    `histograms` count the distances at λ = 0 and at each rung. The reference set's share s and log
-    weight are those at the top rung, or in the posterior if there is no ladder.
+    `histograms` (chains, rungs + 1, any) count the distances at λ = 0 and at each rung. The scans
+    `in_reference`, and that set's log weight, are those at the top rung, or else in the posterior.
     """
-    halves = np.diff(ladder, prepend=0) / 2
-
-    def log_mean(counts: np.ndarray, slope: float) -> float:
-        seen = np.flatnonzero(counts)
-        return float(np.logaddexp.reduce(np.log(counts[seen] / counts.sum()) + slope * seen))
-
-    top = math.log(reference_share) - log_weight if reference_share else -math.inf
-    return np.array(
-        [top, *map(log_mean, histograms, -halves), *map(log_mean, histograms[1:], halves)]
-    )
+    seen, scans = np.flatnonzero(histograms.any(axis=(0, 1))), histograms.sum(axis=2, keepdims=True)
+    slopes = np.outer(np.diff(ladder, prepend=0) / 2, seen)
+    with np.errstate(divide="ignore"):
+        logs, top = np.log(histograms[..., seen] / scans), np.log(in_reference / scans[:, -1, 0])
+    below, above = logs[:, :-1] - slopes, logs[:, 1:] + slopes
+    return np.column_stack([top - log_weight, np.logaddexp.reduce(np.hstack([below, above]), 2)])
 
 
 def is_estimable(bridges: np.ndarray) -> bool:

@@ -1,6 +1,6 @@
-"""One chain's work in a round of warm-up or sampling, and its estimates.
+"""The work of some chains in a round of warm-up or sampling, and their estimates.
 
-Inclusion probabilities are Rao-Blackwellised: over the chain's models γ, term j's is the mean of
+Inclusion probabilities are Rao-Blackwellised: over a chain's models γ, term j's is the mean of
 
     P(j is in | the other terms of γ, y).
 
@@ -8,73 +8,91 @@ The Gibbs steps give that for each active term as they go. For the inactive term
 over all the columns, so it is evaluated at only a few of the draws.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from clusterbf.engines.mcmc import independence_moves, normalizer
-from clusterbf.engines.mcmc.chain import Chain, ScanSums
+from clusterbf.engines.mcmc import independence_moves
+from clusterbf.engines.mcmc.chain import Chain, ScanSums, models_of
 from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule, Target
-from clusterbf.engines.mcmc.state import DRAWS_PER_CHAIN, ChainOutput, RoundPlan
+from clusterbf.engines.mcmc.state import CHAINS, ChainOutput, RoundPlan
+from clusterbf.engines.mcmc.sums import UNIT, ChainSums
 from clusterbf.models import Models
 
 _FEWEST_SCANS_BETWEEN_JUMPS = 8
-_FEWEST_SCANS_AT_A_RUNG = 24
+_FEWEST_SCANS_AT_A_RUNG = 12
+_SCANS_FOR_A_CLIMB = 3
+"""One more chain climbs to a mode for every so many scans of the round."""
 
 
-def run_chain(
+def run_chains(
     target: Target,
     packed: PackedSchedule,
     plan: RoundPlan,
-    number: int,
-    rng: np.random.Generator,
+    branches: range,
+    seed: Sequence[int],
     stop: np.ndarray,
-) -> ChainOutput:
-    """Samples the posterior, climbs to a mode, and then samples the umbrellas of any ladder."""
-    problem, active = target.problem, plan.schedule.active
-    (start,) = plan.starts[number : number + 1]
-    chain = Chain(target, packed, np.array(start, np.int64), rng, stop)
-    sums = _advance(chain, plan, plan.scans, DRAWS_PER_CHAIN)
-    draws, mode = Models.of([each.tolist() for each in chain.draws]), chain.quench()
-    bridge = _bridge_means(chain, plan, sums)
+) -> tuple[ChainSums, tuple[ChainOutput, ...]]:
+    """Each branch samples the posterior, may climb to a mode, and samples any ladder's umbrellas.
 
-    inclusion, thinned = np.zeros(problem.p, np.float32), draws[:0]
-    if len(active) < problem.p:
-        count = plan.conditional_draws
-        thinned = draws[:: -max(len(draws) // count, 1)][:count]
-        inclusion[:] = target.marginal.inclusion_from(target.pair, thinned)
-    inclusion[active] = (sums.inclusion / sums.tries)[: len(active)]
-    found, scores = chain.found()
-    return ChainOutput(
-        inclusion=inclusion,
-        modes=Models.of([mode.tolist()]),
-        found=found,
-        scores=scores,
-        moves_tried=chain.moves_tried,
-        seconds=chain.seconds,
-        conditional_seconds=target.marginal.inclusion_seconds(thinned),
-        acceptance=sums.acceptance / sums.tries,
-        sizes=sums.sizes / sums.scans,
-        saturated=sums.saturated / sums.scans,
-        reference_share=sums.in_reference / sums.scans,
-        bridge=bridge,
-        draws=draws,
+    Branch b belongs to chain b mod CHAINS. The first CHAINS of them also give a ChainOutput. They
+    run in turn in one set of arrays, and so share the Bayes factors that a family has cached.
+    """
+    problem, active, numbers = target.problem, plan.schedule.active, np.array(branches) % CHAINS
+    starts = [np.array(start, np.int64) for start in plan.starts[numbers]]
+    chain = Chain(target, packed, max(starts, key=len), np.random.default_rng(seed), stop)
+    inclusion, rows = np.zeros((len(starts), problem.p)), []
+    posteriors, draws, modes, mode_scores = [], [], [], []
+    for branch, start, estimate in zip(branches, starts, inclusion, strict=True):
+        chain.restart(start)
+        posteriors.append(sums := _advance(chain, plan, plan.scans, plan.draws))
+        draws += chain.draws
+        conditional_seconds = 0.0
+        if len(active) < problem.p:
+            own, count = models_of(chain.draws), plan.conditional_draws
+            thinned = own[:: -max(len(own) // count, 1)][:count]
+            estimate[:] = target.marginal.inclusion_from(target.pair, thinned)
+            conditional_seconds = target.marginal.inclusion_seconds(thinned)
+        estimate[active] = sums.inclusion[: len(active)] / sums.tries[: len(active)]
+        if branch < min(plan.scans // _SCANS_FOR_A_CLIMB, CHAINS):
+            modes.append(chain.quench().tolist())
+            mode_scores.append(chain.score)
+        rungs = [sums, *_umbrellas(chain, plan)]
+        distances, hits = [each.distances for each in rungs], (sums, rungs[-1])
+        work = chain.moves_tried, 1e9 * chain.seconds, 1e9 * conditional_seconds
+        rows.append((sums.sizes, distances, [h.in_reference for h in hits], sums.saturated, work))
+
+    fixed_point = np.rint(inclusion.clip(0, 1) / UNIT)
+    fields = (np.array(field, np.int64) for field in (fixed_point, *zip(*rows, strict=True)))
+    totals = ChainSums(target.pair, numbers, *fields)
+    if branches.start >= CHAINS:
+        return totals, ()
+    replacements = np.zeros(problem.p + 1)
+    replacements[packed.table.single_term] = sum(
+        each.replacements / each.scans for each in posteriors
     )
+    output = ChainOutput(
+        inclusion.astype(np.float32),
+        Models.of(modes),
+        np.array(mode_scores),
+        *chain.found(),
+        pair=target.pair,
+        first=branches.start,
+        acceptance=np.sum([each.acceptance / each.tries for each in posteriors], axis=0),
+        replacements=replacements[:-1],
+        draws=models_of(draws),
+    )
+    return totals, (output,)
 
 
-def _bridge_means(chain: Chain, plan: RoundPlan, posterior: ScanSums) -> np.ndarray:
-    """Goes down the ladder from its centre. The first quarter of a rung's scans are burn-in."""
+def _umbrellas(chain: Chain, plan: RoundPlan) -> list[ScanSums]:
+    """By rung. It goes down the ladder from the centre, with a quarter of the scans as burn-in."""
     scans = max(plan.scans // (2 * len(plan.ladder) + 1), _FEWEST_SCANS_AT_A_RUNG)
     chain.model, descent = plan.centre, []
     for stiffness in plan.ladder[::-1].tolist():
         _advance(chain, plan, scans // 3, stiffness=stiffness)
         descent.append(_advance(chain, plan, scans, stiffness=stiffness))
-    rungs = [posterior, *reversed(descent)]
-    scores = normalizer.umbrella_scores(plan.reference, plan.centre, plan.ladder.max(initial=0))
-    return normalizer.bridge_means(
-        plan.ladder,
-        [sums.distances for sums in rungs],
-        rungs[-1].in_reference / rungs[-1].scans,
-        float(np.logaddexp.reduce(scores)),
-    )
+    return descent[::-1]
 
 
 def _advance(

@@ -14,25 +14,26 @@ from clusterbf.problem.problem import Problem
 
 _NUMBERS_AT_ONCE = 2**21
 _MOST_FLOPS = 3e11
-_SHORTEST_SKETCH = 32
+_RIDGE_FLOPS = 1e5
+"""Those allowed for a ridge regression, times the square of the precision."""
 _RIDGE = 1e-8
 _SUBSTITUTE_CORRELATION = 0.7
 
 
-def _blocks(count: int, height: int) -> list[slice]:
+def blocks(count: int, height: int) -> list[slice]:
     """Slices of `count` columns of this height, each small enough to work on at once."""
     step = max(_NUMBERS_AT_ONCE // max(height, 1), 16)
     return [slice(at, min(at + step, count)) for at in range(0, count, step)]
 
 
-def _partial_products(problem: Problem, model: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def partial_products(problem: Problem, model: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """By column: its squared residual d on the model, and its z score times √d."""
     factor = problem.regression.factor
     basis = np.linalg.qr(factor[:, term_columns(problem, model)])[0]
     residual = factor[:, -1] - basis @ (basis.T @ factor[:, -1])
     residual *= np.sqrt(problem.residual_df / (residual @ residual + 1e-300))
     both, (unexplained, cross) = np.vstack([basis.T, residual]), np.empty((2, len(problem.columns)))
-    for block in _blocks(len(unexplained), len(both)):
+    for block in blocks(len(unexplained), len(both)):
         products = both @ factor[:, block]
         unexplained[block], cross[block] = 1 - (products[:-1] ** 2).sum(axis=0), products[-1]
     return np.maximum(unexplained, 1e-14), cross
@@ -46,7 +47,7 @@ def _by_term(problem: Problem, squares: np.ndarray) -> np.ndarray:
 
 def score_statistics(problem: Problem, model: np.ndarray) -> np.ndarray:
     """(p) from the score test for adding each column to the model."""
-    unexplained, cross = _partial_products(problem, model)
+    unexplained, cross = partial_products(problem, model)
     return _by_term(problem, cross**2 / unexplained)
 
 
@@ -56,9 +57,11 @@ def full_model_statistics(problem: Problem) -> np.ndarray:
     With too few rows for that, it is from the coefficients of a ridge regression.
     """
     columns, y = problem.regression.factor[:, :-1], problem.regression.factor[:, -1]
-    if columns.size * min(columns.shape) > _MOST_FLOPS:
+    narrow = columns.shape[1] < problem.residual_df
+    allowed = _MOST_FLOPS if narrow else min(_RIDGE_FLOPS / problem.precision**2, _MOST_FLOPS)
+    if columns.size * min(columns.shape) > allowed:
         return score_statistics(problem, np.zeros(0, np.int64))
-    if columns.shape[1] < problem.residual_df:
+    if narrow:
         inverse = np.linalg.inv(columns.T @ columns + _RIDGE * np.eye(columns.shape[1]))
         squares = (inverse @ (y @ columns)) ** 2 / np.abs(inverse.diagonal())
     else:
@@ -67,43 +70,10 @@ def full_model_statistics(problem: Problem) -> np.ndarray:
     return _by_term(problem, squares / (np.median(squares) + 1e-300) / 2)
 
 
-def best_pairs(
-    problem: Problem, model: np.ndarray, share: slice, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """(count, 2) the pairs of terms that add most to the model, from a `share` of the columns.
-
-    Each column is paired with the one most correlated with it. Among very many columns that is
-    sought in a Gaussian random projection of the rows, which preserves the high correlations.
-    """
-    columns = problem.regression.factor[:, :-1]
-    length = max(int(_MOST_FLOPS / columns.shape[1] ** 2), _SHORTEST_SKETCH)
-    sketch = (
-        columns if length >= len(columns) else rng.normal(size=(length, len(columns))) @ columns
-    )
-    sketch = sketch.astype(np.float32)
-    sketch /= np.sqrt(np.einsum("ij,ij->j", sketch, sketch))
-    own = np.arange(columns.shape[1])[share]
-    nearest, correlation = np.zeros(len(own), np.int64), np.zeros(len(own))
-    for block in _blocks(len(own), max(columns.shape)):
-        closeness = sketch[:, own[block]].T @ sketch
-        np.abs(closeness, out=closeness)
-        closeness[np.arange(len(closeness)), own[block]] = -1
-        nearest[block] = closeness.argmax(axis=1)
-        correlation[block] = np.einsum(
-            "ij,ij->j", columns[:, own[block]], columns[:, nearest[block]]
-        )
-    cross = _partial_products(problem, model)[1]
-    second_z2 = (cross[own] - correlation * cross[nearest]) ** 2 / np.maximum(
-        1 - correlation**2, 1e-14
-    )
-    best = largest(second_z2 + cross[nearest] ** 2, count)
-    return np.asarray(problem.owners[np.column_stack([own[best], nearest[best]])])
-
-
 def close_substitutes(problem: Problem, terms: np.ndarray, count: int) -> np.ndarray:
     """The terms and, for each of their columns, up to `count` highly correlated others."""
     factor, own, found = problem.regression.factor, term_columns(problem, terms), [terms]
-    for block in _blocks(len(own), factor.shape[1]):
+    for block in blocks(len(own), factor.shape[1]):
         for row in np.abs(factor[:, own[block]].T @ factor[:, :-1]):
             close = np.flatnonzero(row > _SUBSTITUTE_CORRELATION)
             found.append(problem.owners[close[largest(row[close], count + 1)]])

@@ -28,14 +28,14 @@ def excluded_by(problem: Problem, terms: Iterable[int], most: int) -> list[int]:
 
 def allowed_start(problem: Problem, terms: Iterable[int], most_columns: int) -> np.ndarray:
     """A model that takes each term in turn, with its main effects, if the constraints allow."""
-    space, model = problem.space, NO_TERMS
+    space, model = problem.space, set[int]()
     most = min(most_columns, space.max_columns or most_columns)
-    for term in terms:
-        larger = with_mains(problem, [*model, term])
-        fits = len(larger) <= space.max_size and problem.widths[larger].sum() <= most
-        if fits and not space.clashes(larger[None])[0]:
+    for term in map(int, terms):
+        larger = model | {term, *space.needs[term]}
+        fits = len(larger) <= space.max_size and problem.widths[list(larger)].sum() <= most
+        if fits and all(larger.isdisjoint(space.rivals[each]) for each in larger - model):
             model = larger
-    return model
+    return np.array(sorted(model), np.int64)
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
@@ -44,4 +44,7 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
     They are compared in single precision, so that rounding errors, which differ between machines,
     seldom break a tie.
     """
-    return np.argsort(-values.astype(np.float32), kind="stable")[:count]
+    keys, among = -values.astype(np.float32), np.arange(len(values))
+    if 0 < count < len(values):
+        among = np.flatnonzero(~(keys > np.partition(keys, count - 1)[count - 1]))
+    return among[np.argsort(keys[among], kind="stable")[:count]]

@@ -77,6 +77,7 @@ class MoveTable(NamedTuple):
     span: Int  # their number, padded to whole vectors
     gram: Reals  # their cross-products, in rows of `span`
     active_index: Ints  # (c + 1) a column's position in `active`, or −1
+    single_term: Ints  # (span) the term of an active column, if it has no other; otherwise −1
     proposal: Reals  # (p) the probability that a Metropolis step proposes to add each term
     proposal_cdf: Reals
     reference_keys: Ints  # a hash table of the best models so far, in which 0 is an empty slot
@@ -88,8 +89,10 @@ class ScanTask(NamedTuple):
 
     scans: Int
     proposals: Real  # the mean number of Metropolis steps after a scan
+    replacements: Real  # the same for the steps that replace a term
     bias: Reals  # (p)
     inverse_temperature: Real
+    climbs: Int  # a flag: each scan has all the moves, and the first that gains nothing is the last
     in_centre: Ints  # (p) flags for the model from which DISTANCE counts the differing terms
     centre_size: Int
     stop: Ints  # (1) set from outside to end the run
@@ -105,6 +108,8 @@ class ChainState(NamedTuple):
     move_terms: Ints  # the terms of each move, and then room for those of a Metropolis proposal
     uniforms: Reals  # (moves) the auxiliary variable of each Gibbs step
     move_log_odds: Reals  # (moves) the prior log odds and the bias of a move's first term
+    column_log_odds: Reals  # (span) the same for `MoveTable.single_term`
+    weights: Reals  # (span) scratch: those of the last proposal of a replacement
 
     # The Cholesky factor, as `cholesky` defines it.
     stride: Int
@@ -136,6 +141,8 @@ class ScanTally(NamedTuple):
 
     inclusion: Reals  # (moves) Σ P(the move's first term is in | the model up to this move)
     acceptance: Reals  # (moves) Σ P(the move is made)
+    replacements: Reals  # (span) see `replacements.tally_replacements`
+    moves_tried: Ints  # (1)
     sizes: Ints  # by size: the scans that ended there
     distances: Ints  # the same by DISTANCE
     in_reference: Ints  # (1) the scans that ended in the reference set

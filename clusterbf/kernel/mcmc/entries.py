@@ -16,7 +16,9 @@ The uniform variable u that decides a step is not drawn afresh. Each move keeps 
 This deterministic map preserves the product of the target and the uniform distribution of u. As in
 systematic resampling, it spaces a move's flips far more evenly than independent draws would.
 
-**Metropolis-Hastings steps** follow each scan. They reach all the terms, active or not.
+**Metropolis-Hastings steps** follow each scan. Those that add, delete or swap reach all the terms,
+active or not. Those that replace a term weigh all the active ones first, so that near copies take
+each other's place in one step, however many they are.
 """
 
 import math
@@ -77,9 +79,17 @@ from clusterbf.kernel.mcmc.moves import (
     log_bayes_factor,
     score,
 )
+from clusterbf.kernel.mcmc.replacements import (
+    NO_CANDIDATE,
+    place_at,
+    tally_replacements,
+    weigh_replacements,
+)
 
 _SCANS_BETWEEN_REFITS = 256
 """Then the auxiliary uniforms are redrawn, and the model is refitted to clear rounding errors."""
+_LEAST_GAIN = 1e-3
+"""In score, for a climb to go on."""
 _ADD, _DELETE = 0, 1
 """Kinds of Metropolis proposal. The third is a swap, which does both."""
 
@@ -124,11 +134,17 @@ def _cache_if_good(
 
 
 @inlined
+def _has_whole_factor(chain: ChainState) -> bool:
+    """Whether the Cholesky factor is in use, with a coefficient for each of the model's columns."""
+    return not (chain.stage or chain.counts[ILL_CONDITIONED] or chain.counts[ALIASED])
+
+
+@inlined
 def _allows_simple_flips(data: ModelData, priors: PriorTables, chain: ChainState) -> bool:
     """Whether the flip of one column needs none of `evaluate_move`'s special cases."""
     room = chain.counts[COLUMNS] < min(priors.capacity, data.max_columns)
-    free = not (chain.stage or len(data.mains) or priors.slope[1] or chain.counts[ILL_CONDITIONED])
-    return room and free and chain.counts[SIZE] < data.max_size and not chain.counts[ALIASED]
+    free = not (len(data.mains) or priors.slope[1]) if _has_whole_factor(chain) else False
+    return room and free and chain.counts[SIZE] < data.max_size
 
 
 @inlined
@@ -221,6 +237,7 @@ def _scan(
             _cache_if_good(priors, moves, chain, tally)
         move += 1
     chain.values[NANOSECONDS] += 10 * end
+    tally.moves_tried[0] += end
 
 
 @compiled
@@ -257,9 +274,56 @@ def _metropolis_step(
         last, ratio = last + 1, ratio / (moves.proposal[low] * (size + (kind == _ADD)))
     change, fit = evaluate_move(data, priors, moves, task, chain, first, last)
     chain.values[NANOSECONDS] += 80
+    tally.moves_tried[0] += 1
     if _uniform(chain) < ratio * exp(minimum(change * task.inverse_temperature, 100.0)):
         apply_move(data, priors, moves, task, chain, first, last, fit)
         _cache_if_good(priors, moves, chain, tally)
+
+
+@compiled
+def _replacement_step(
+    data: ModelData,
+    priors: PriorTables,
+    moves: MoveTable,
+    task: ScanTask,
+    chain: ChainState,
+    tally: ScanTally,
+) -> None:
+    """A Metropolised Gibbs step (Liu, 1996) for a term j that is uniform among the model's.
+
+    With the weights w of `replacements` and their sum W, term i is proposed with the probability
+    wᵢ/(W − wⱼ). The Hastings ratio makes up for what the weights leave out, such as constraints.
+    They need the whole Cholesky factor, so the step neither leaves nor enters a model without one.
+    """
+    size, first = chain.counts[SIZE], moves.starts[len(moves.starts) - 1]
+    if not (size and _has_whole_factor(chain)):
+        return
+    chain.move_terms[first] = leaving = chain.terms[int(size * _uniform(chain))]
+    column = data.first_column[leaving]
+    place = moves.active_index[column]
+    if place < 0 or moves.single_term[place] < 0:
+        return
+    own, others = weigh_replacements(data, moves, task, chain, column)
+    if not others:
+        return
+    dropped = evaluate_move(data, priors, moves, task, chain, first, first + 1)[0]
+    tally_replacements(moves, chain, tally, place, own, own + dropped, others)
+    tally.moves_tried[0] += 1
+    place = place_at(moves, chain, others * _uniform(chain))
+    chain.move_terms[first + 1] = entering = moves.single_term[place]
+    if entering < 0 or chain.included[entering]:
+        return
+    change, fit = evaluate_move(data, priors, moves, task, chain, first, first + 2)
+    weight = chain.weights[place]
+    rest = math.log(maximum(others - weight, 0.0)) - own
+    log_back = -maximum(rest, 0.0) - math.log(1 + exp(-abs(rest)))  # Of wⱼ/(W − wᵢ).
+    log_ratio = change * task.inverse_temperature + log_back - math.log(weight / others)
+    if math.log(_uniform(chain)) < log_ratio and not fit.refactorise:
+        apply_move(data, priors, moves, task, chain, first, first + 2, fit)
+        _cache_if_good(priors, moves, chain, tally)
+        if not _has_whole_factor(chain):
+            fit = evaluate_move(data, priors, moves, task, chain, first, first + 2)[1]
+            apply_move(data, priors, moves, task, chain, first, first + 2, fit)
 
 
 @compiled
@@ -305,22 +369,31 @@ def run(
     for move in range(len(chain.move_log_odds)):
         term = chain.move_terms[moves.starts[move]]
         chain.move_log_odds[move] = priors.log_odds[term] + task.bias[term]
-    due, drawn = 0.0, 0
+    for place in range(moves.span):
+        term = moves.single_term[place]
+        log_odds = priors.log_odds[term] + task.bias[term]
+        chain.column_log_odds[place] = log_odds if term >= 0 else NO_CANDIDATE
+    due, replacements_due, drawn = 0.0, 0.0, 0
     for scan in range(task.scans):
         if not scan % _SCANS_BETWEEN_REFITS:
             for move in range(len(chain.uniforms)):
                 chain.uniforms[move] = _uniform(chain)
             if scan:
                 _refit(data, priors, moves, chain, True)
-        level = 0
-        while level < LEVELS - 1 and not scan >> level & 1:
+        level, before = 0, score(priors, chain)
+        while level < LEVELS - 1 and (task.climbs or not scan >> level & 1):
             level += 1
         _scan(data, priors, moves, task, chain, tally, moves.level_ends[level])
         due += task.proposals
         while due >= 1 and not chain.counts[FAULT]:
             _metropolis_step(data, priors, moves, task, chain, tally)
             due -= 1
-        if chain.counts[FAULT] or task.stop[0]:
+        replacements_due += task.replacements
+        while replacements_due >= 1 and not chain.counts[FAULT]:
+            _replacement_step(data, priors, moves, task, chain, tally)
+            replacements_due -= 1
+        at_mode = task.climbs and score(priors, chain) < before + _LEAST_GAIN
+        if chain.counts[FAULT] or task.stop[0] or at_mode:
             return
         tally.sizes[chain.counts[SIZE]] += 1
         tally.distances[chain.counts[DISTANCE]] += 1

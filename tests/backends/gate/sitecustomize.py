@@ -18,17 +18,16 @@ def install_for_enumerations():
 
 
 def install_for_chains():
-    """A round's chunks are numbered on from the last round's, for two pairs of priors."""
+    """Round r's chunks are numbered from 1000 r."""
     from holding import passes
 
     from clusterbf.engines.mcmc.chain import ChainStoppedError
     from clusterbf.engines.mcmc.job import ChainWorker
-    from clusterbf.engines.mcmc.state import CHAINS
 
     run = ChainWorker.run
 
     def gated(self, chunk, hint, stop):
-        if not passes(2 * CHAINS * hint[0] + chunk, stop):
+        if not passes(1000 * hint[0] + chunk, stop):
             raise ChainStoppedError
         return run(self, chunk, hint, stop)
 

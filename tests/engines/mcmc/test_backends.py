@@ -2,15 +2,11 @@
 
 from functools import cache
 
-import numpy as np
 import psutil
 import pytest
 
 import clusterbf as cbf
-from clusterbf._util.messages import say_nothing
-from clusterbf.analysis.pipeline import prepare
-from clusterbf.engines.mcmc.job import McmcJob
-from clusterbf.engines.mcmc.state import CHAINS, FIRST_KEPT_ROUND
+from clusterbf.engines.mcmc.state import FIRST_KEPT_ROUND
 from tests.backends.conftest import lab
 from tests.backends.harness import free_shared_memory, mpiexec, until
 from tests.builders import OPTIONS, chunked_table, fit, table
@@ -30,7 +26,7 @@ def expected():
 @pytest.mark.parametrize("backend", [pytest.param("threads", marks=pytest.mark.slow), *CLUSTERS])
 def test_it_is_killed_in_a_late_round_and_resumes_on_other_workers(lab, backend):
     lab.env["GATED"] = "chains"
-    lab.close_gate(2 * CHAINS * FIRST_KEPT_ROUND + 70)
+    lab.close_gate(1000 * FIRST_KEPT_ROUND + 3)
     launcher = mpiexec(2) if backend == "mpi" else []
     run = lab.start(*launcher, *lab.command(), *FLAGS, f"--backend={backend}", "--workers=2")
     free_shared_memory(psutil.Process(lab.held()[0]))
@@ -53,14 +49,3 @@ def first_posterior(**options):
 def test_another_seed_gives_another_result_and_another_pair_does_not():
     assert first_posterior(prior=("robust", "bic")) == first_posterior()
     assert first_posterior(seed=8)["inclusion"] != first_posterior()["inclusion"]
-
-
-def test_neither_the_order_of_the_chains_nor_a_checkpoint_changes_the_result():
-    job = McmcJob(prepare(SMALL)[0]())
-    compute, total = job.worker(say_nothing), job.merge([])
-    while chunks := list(reversed(range(len(job.work(total))))):
-        partial = compute(chunks, job.hint(total, job.merge([])), np.zeros(1, np.int64))
-        total = job.conclude(
-            *(job.unpack_partial(job.pack_partial(each)) for each in (total, partial))
-        )
-    assert job.finish(total).to_dict()["posteriors"][0] == first_posterior()

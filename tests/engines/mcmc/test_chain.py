@@ -1,12 +1,14 @@
 """One chain's fits, against the oracle's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import clusterbf as cbf
 from clusterbf.analysis.pipeline import prepare
 from clusterbf.engines.mcmc import reference_set
-from clusterbf.engines.mcmc.chain import Chain
+from clusterbf.engines.mcmc.chain import Chain, models_of
 from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule, Target
 from clusterbf.engines.mcmc.moves import pilot_schedule
 from clusterbf.families.glm import kernel
@@ -19,7 +21,7 @@ from tests.oracle_glm import GlmOracle
 
 
 def chain_of(target, schedule, start=()):
-    packed = PackedSchedule(target.problem, schedule, reference_set.EMPTY)
+    packed = PackedSchedule(target, schedule, reference_set.EMPTY)
     start, stop = np.array(start, np.int64), np.zeros(1, np.int64)
     return Chain(target, packed, start, np.random.default_rng(0), stop)
 
@@ -62,6 +64,18 @@ def test_every_model_that_it_meets_has_the_oracle_s_score(kind, active):
     log_b = dict(zip(exact.oracle.models, exact.log_bayes_factors, strict=True))
     assert len(models) > len(log_b) / 2
     assert_allclose(scores - log_prior, [log_b[model] for model in models], rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("kind", ["copies", "correlated", "factors", "products", "near copies"])
+def test_replacements_keep_the_posterior(kind):
+    """They far outnumber the other steps here, and g(2) is far from what their weights assume."""
+    space = {"max_size": 8, "heredity": "strong" if kind == "products" else None}
+    problem = problem_of(*TABLES[kind], prior="g(2)", **space)
+    schedule = replace(pilot_schedule(problem, np.arange(8), 0), replacements=12.0)
+    chain = chain_of(Target(problem, 0), schedule)
+    assert chain.run(20_000, 20_000).replacements.sum() > 1000
+    exact = oracle_of(*TABLES[kind], **space).posterior("g(2)")
+    assert_allclose(models_of(chain.draws).flags(8).mean(axis=0), exact.inclusion, atol=0.02)
 
 
 def test_an_exact_fit_that_chance_explains_is_no_error():

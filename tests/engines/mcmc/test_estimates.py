@@ -11,11 +11,14 @@ from clusterbf.analysis import pipeline
 from clusterbf.engines.mcmc import (
     adaptation,
     convergence,
+    groups,
     independence_moves,
+    length,
     moves,
     normalizer,
     sampling,
 )
+from clusterbf.models import Models
 from clusterbf.options import Execution
 from tests.builders import (
     JOBS,
@@ -33,6 +36,7 @@ from tests.builders import (
 from tests.closeness import assert_allclose
 from tests.comparing import assert_within_errors, errors_in_se
 from tests.engines.mcmc.blocks import hard_problem
+from tests.engines.mcmc.hidden import in_linkage, only_together
 
 
 def enumerated(problem):
@@ -66,15 +70,16 @@ def test_it_agrees_with_the_enumeration(kind, options):
 
 def test_inactive_terms_move_by_metropolis_steps_alone(monkeypatch):
     for name in "ALL_ACTIVE_COLUMNS", "FEWEST_ACTIVE_TERMS", "MOST_ACTIVE_COLUMNS":
-        monkeypatch.setattr(moves, name, 2)
+        monkeypatch.setattr(moves, name, 1)
+    monkeypatch.setattr(groups, "best_groups", lambda *_: Models.of([]))
     monkeypatch.setattr(moves, "mode_differences", lambda modes: modes[:0])
-    actives, run_chain = [], sampling.run_chain
+    actives, run_chains = [], sampling.run_chains
 
     def recorded(target, packed, plan, *others):
         actives.append(plan.schedule.active)
-        return run_chain(target, packed, plan, *others)
+        return run_chains(target, packed, plan, *others)
 
-    monkeypatch.setattr(sampling, "run_chain", recorded)
+    monkeypatch.setattr(sampling, "run_chains", recorded)
     X, y = regression(80, 20, shared=0, effects=np.r_[1, 0.3, np.zeros(18)])
     problem = problem_of(list(X.T), y, average=False)
     assert_within_errors(sampled(problem, 0.01), enumerated(problem))
@@ -134,7 +139,7 @@ def test_large_models_that_no_chain_reaches_get_a_warning(monkeypatch):
 
 @pytest.mark.slow
 def test_a_round_that_never_visits_the_reference_set_is_followed_by_a_ladder(monkeypatch):
-    ladders, choose = [np.zeros(0)] * 2, normalizer.choose_ladder
+    ladders, choose = [np.zeros(0)], normalizer.choose_ladder
     monkeypatch.setattr(
         normalizer, "choose_ladder", lambda *a: ladders.pop() if ladders else choose(*a)
     )
@@ -149,7 +154,10 @@ def test_a_round_that_never_visits_the_reference_set_is_followed_by_a_ladder(mon
 def test_stuck_chains_disagree_even_where_copies_halve_the_probabilities():
     stuck = np.resize([0.0, 0.5], 64)
     mixing = np.random.default_rng(0).binomial(50, 0.25, 64) / 50
-    assert convergence.disagree(np.column_stack([stuck, mixing])).tolist() == [True, False]
+    assert (convergence.disagreement(np.column_stack([stuck, mixing]), 50) > 1).tolist() == [
+        True,
+        False,
+    ]
 
 
 @cache
@@ -179,14 +187,31 @@ def test_the_standard_errors_cover_the_true_ones_on_such_a_problem():
 
 
 @pytest.mark.slow
-def test_such_a_problem_with_inactive_terms():
+def test_such_a_problem_with_inactive_terms(monkeypatch):
+    monkeypatch.setattr(moves, "ALL_ACTIVE_COLUMNS", 16)
     assert_within_errors(of_hard(504, 0), hard(504))
+
+
+@pytest.mark.parametrize(
+    ("size", "p", "precision"), [(3, 1000, 0.02), (4, 300, 0.02), (5, 80, 0.02), (5, 1000, 0.005)]
+)
+def test_terms_that_matter_only_together_are_found(size, p, precision):
+    X, y, members = only_together(size, p)
+    found = cbf.fit_arrays(X, y, precision=precision, average=False, quiet=True)
+    assert found.converged
+    assert found.inclusion.to_numpy()[members].min() > 0.95
+
+
+def test_blocks_of_many_near_copies_at_a_coarse_precision():
+    X, y = in_linkage(240)
+    problem = problem_of(list(X.T), y, max_size=3, average=False)
+    assert_within_errors(sampled(problem, 0.02), enumerated(problem))
 
 
 def test_chains_that_stay_in_different_modes_say_so_first(monkeypatch):
     monkeypatch.setattr(moves, "mode_differences", lambda modes: modes[:0])
     monkeypatch.setattr(convergence, "MOST_DISAGREEMENTS", 1)
-    monkeypatch.setattr(adaptation, "MOST_GROWTH", 1)
+    monkeypatch.setattr(length, "MOST_GROWTH", 1)
     found = of_hard.__wrapped__(200, 0, precision=0.1)
     assert not found.converged
     assert "chains disagree" in found.summary(200)[:200]
@@ -195,7 +220,10 @@ def test_chains_that_stay_in_different_modes_say_so_first(monkeypatch):
 def test_a_budget_that_runs_out_says_so_first(monkeypatch, tmp_path):
     monkeypatch.setattr(adaptation, "BUDGET_SECONDS", 0.2)
     options = job_options("growth")
-    found = reloaded(fit(options.pop("data"), **options, method="sample", average=False), tmp_path)
+    found = reloaded(
+        fit(options.pop("data"), **options, method="sample", precision=0.001, average=False),
+        tmp_path,
+    )
     exact = pd.read_csv(JOBS / "growth_inclusion.csv", index_col=0)["exact"][list(found.terms)]
     assert not found.converged
     assert "budget" in found.summary(200)[:200]
