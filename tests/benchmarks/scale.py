@@ -238,7 +238,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--terms", type=int, default=52, help="of the enumeration")
     parser.add_argument("--top", type=int, default=1000)
-    parser.add_argument("--precision", type=float, default=6e-7, help="of the sampler")
+    parser.add_argument("--precision", type=float, default=1e-6, help="of the sampler")
     parser.add_argument("--workers", type=int, default=10_000)
     parser.add_argument("--threads", type=int, default=1, help="workers in each process")
     parser.add_argument("--only", choices=["exact", "sample"])

@@ -205,6 +205,7 @@ def _adapt_moves(
     last, means = state.plan.schedule, state.means
     inclusion = means.inclusion.mean(axis=0, dtype=float).clip(0, 1)
     errors, (acceptance, replacements) = convergence.inclusion_errors(means), _rates(outputs)
+    share_at_cap = float(means.sizes[:, -1].mean())
     schedule, cost_ratio = moves.adapted_schedule(
         problem,
         last,
@@ -215,10 +216,10 @@ def _adapt_moves(
         scans=means.scans,
         fit_cost=0 if problem.weighed_by_least_squares else move_cost,
         active=moves.choose_active(
-            problem, inclusion + 2 * errors, last.active[: None if state.keep else 0]
+            problem, inclusion + 2 * errors, last.active[: None if state.keep else 0], share_at_cap
         ),
         untried=moves.mode_differences(found.modes_of(problem, outputs).models),
-        share_at_cap=float(means.sizes.mean(axis=0)[-1]),
+        share_at_cap=share_at_cap,
     )
     plan = replace(state.plan, schedule=schedule)
     return replace(state, plan=plan, scan_seconds=state.scan_seconds * cost_ratio)
@@ -240,11 +241,17 @@ def _adapt_global_moves(
     odds = independence_moves.large_size_odds(
         state.log_mass_by_size - log_normalizer, len(centre), problem.precision
     )
+    if len(odds) and independence_moves.reached_locally(odds, state.means.sizes, len(centre)):
+        odds = odds[:0]
     proposal = independence_moves.size_proposal(odds)
+    scan_seconds = state.scan_seconds * (_LADDER_COST if len(ladder) > len(plan.ladder) else 1)
+    if not len(plan.size_proposal):
+        scans = CHAINS * effort.typical_scans(problem, scan_seconds)
+        scan_seconds += independence_moves.seconds_a_scan(odds.sum(), problem.precision, scans)
     return replace(
         state,
         plan=replace(plan, centre=centre, ladder=ladder, size_proposal=proposal),
-        scan_seconds=state.scan_seconds * (_LADDER_COST if len(ladder) > len(plan.ladder) else 1),
+        scan_seconds=scan_seconds,
         large_odds=float(odds.sum()),
     )
 

@@ -36,7 +36,9 @@ _SIZES_EVALUATED = 12
 """From each end of the range of sizes. The others are interpolated."""
 _NEGLIGIBLE_ODDS = 0.01
 """As a share of the precision."""
-FEWEST_STEPS = 16
+FEWEST_STEPS, FEWEST_SCANS_BETWEEN = 16, 8
+_STEP_SECONDS = 1e-4
+_FEWEST_VISITORS = 3
 
 
 class IndependenceSampler:
@@ -127,14 +129,32 @@ def random_log_masses(
         return log_b + np.log(model_prior.dimension)
 
 
-def large_size_odds(log_odds: np.ndarray, best_size: float, precision: float) -> np.ndarray:
-    """By size: the rough posterior odds of each large size. Empty if together they are negligible.
+def _first_large(best_size: int) -> int:
+    """A size is large if it is over twice that of the best model, plus five."""
+    return 2 * best_size + 6
 
-    A size is large if it is over twice that of the best model, plus five.
-    """
-    large = np.arange(len(log_odds)) > 2 * best_size + 5
+
+def large_size_odds(log_odds: np.ndarray, best_size: int, precision: float) -> np.ndarray:
+    """By size: the rough posterior odds of each large size. Empty if they are negligible."""
+    large = np.arange(len(log_odds)) >= _first_large(best_size)
     odds = np.exp(np.where(large, np.minimum(log_odds, 100), -np.inf))
     return odds if odds.sum() > _NEGLIGIBLE_ODDS * precision else np.zeros(0)
+
+
+def reached_locally(odds: np.ndarray, sizes: np.ndarray, best_size: int) -> bool:
+    """Whether the chains get to the large sizes by those between, and find about their mass there.
+
+    `sizes` (chains, sizes) has the share of each chain's scans that ended at each.
+    """
+    first = _first_large(best_size)
+    visitors = np.count_nonzero(sizes[:, best_size:first], axis=0)
+    found = sizes[:, first - 1 :].sum(axis=1).mean()
+    return bool((visitors >= _FEWEST_VISITORS).all() and odds.sum() < 10 * found)
+
+
+def seconds_a_scan(odds: float, precision: float, scans: float) -> float:
+    """The cost of the moves, if all the chains make so many scans together."""
+    return _STEP_SECONDS * min(steps_needed(odds, precision) / scans, 1 / FEWEST_SCANS_BETWEEN)
 
 
 def steps_needed(odds: float, precision: float) -> int:

@@ -25,6 +25,8 @@ _FEWEST_SCANS, _FEWEST_CONDITIONAL_DRAWS, _WARM_UP_DRAWS = 8, 4, 4
 _SHORTEST_BRANCH, _AUTOCORRELATION_TIMES = 256, 50
 """A branch has at least so many scans, and so many times the longest autocorrelation time."""
 _FEWEST_CHUNKS = 4
+_LONG_SECONDS = 2.0
+"""More work than this is done half at first, as the largest of many noisy errors overstates it."""
 _CHAIN_SECONDS = 1e-4
 """The nominal cost of a branch beside its runs."""
 
@@ -57,6 +59,8 @@ def of_sampling(problem: Problem, state: SamplerState, budget: float) -> Sampler
     in_all = max(means.scans * max(needed[means.active].max(), 0.25), fewest)
     growth = 4 if state.sampling and not keep else MOST_GROWTH
     wanted = min(in_all, max(growth * means.scans, fewest))
+    if in_all > 2 * means.scans and CHAINS * in_all * state.scan_seconds > _LONG_SECONDS:
+        wanted = min(wanted, max(in_all / 2, fewest))
     inactive = np.delete(needed * means.weights, np.union1d(means.active, plan.schedule.active))
     all_draws = max(inactive.max(initial=0) / CONDITIONAL_DRAW_WEIGHT, _FEWEST_CONDITIONAL_DRAWS)
 

@@ -43,12 +43,19 @@ _MOST_MODES, _LARGEST_DIFFERENCE, _MOST_DIFFERENCE_TERMS = 48, 48, 384
 """Of `mode_differences`: the modes compared, the terms in one set, and the terms in all."""
 _RAREST_TERM_LEVEL, _RAREST_SET_LEVEL, _PILOT_LEVEL = 3, 5, 2
 _LEAST_ACCEPTANCE = 1e-7
+_BINDING_SHARE = 0.1
+"""A size cap binds if its size has more of the posterior."""
 _FLIP_COST, _UPDATE_COST, _PAIR_COST = 10, 100, 50
 """To evaluate a flip, to make one, and to evaluate the flip of a pair."""
 
 
-def all_active(problem: Problem) -> bool:
-    factor = _LEAST_SQUARES_FACTOR if problem.weighed_by_least_squares else 1
+def all_active(problem: Problem, share_at_cap: float = 0) -> bool:
+    """Whether a scan flips every term, given the posterior probability of the largest size.
+
+    At that size a flip says nothing of a term that is out, where an inactive term's estimate does.
+    """
+    cheap = problem.weighed_by_least_squares and share_at_cap <= _BINDING_SHARE
+    factor = _LEAST_SQUARES_FACTOR if cheap else 1
     return len(problem.columns) <= ALL_ACTIVE_COLUMNS * factor
 
 
@@ -56,13 +63,15 @@ def moves_in_a_scan(schedule: MoveSchedule) -> float:
     return float((0.5**schedule.levels).sum()) + schedule.metropolis_steps + schedule.replacements
 
 
-def choose_active(problem: Problem, inclusion: np.ndarray, needed: np.ndarray) -> np.ndarray:
+def choose_active(
+    problem: Problem, inclusion: np.ndarray, needed: np.ndarray, share_at_cap: float = 0
+) -> np.ndarray:
     """The terms that a scan flips: the `needed` ones, and those too likely to leave inactive.
 
     `inclusion` is a generous estimate for each term. The likely ones bring the other members of
     their exclusive sets, and all bring their main effects.
     """
-    if all_active(problem):
+    if all_active(problem, share_at_cap):
         return np.arange(problem.p)
     likely, very_likely = (int((inclusion > times * problem.precision).sum()) for times in (1, 30))
     best = largest(
@@ -322,5 +331,5 @@ def _metropolis_steps(
     inactive[active] = False
     if inactive.any():
         weights[inactive] *= max(weights[active].sum() / weights[inactive].sum(), 1)
-    share = np.clip(4 * variance[inactive].sum(), 1.0 if share_at_cap > 0.1 else 0.05, 4)
+    share = np.clip(4 * variance[inactive].sum(), 1.0 if share_at_cap > _BINDING_SHARE else 0.05, 4)
     return weights / weights.sum(), float(share)

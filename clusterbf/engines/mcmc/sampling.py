@@ -19,7 +19,6 @@ from clusterbf.engines.mcmc.state import CHAINS, ChainOutput, RoundPlan
 from clusterbf.engines.mcmc.sums import UNIT, ChainSums
 from clusterbf.models import Models
 
-_FEWEST_SCANS_BETWEEN_JUMPS = 8
 _FEWEST_SCANS_AT_A_RUNG = 12
 _SCANS_FOR_A_CLIMB = 3
 """One more chain climbs to a mode for every so many scans of the round."""
@@ -101,7 +100,9 @@ def _advance(
     """About so many scans, in equal runs that alternate with the plan's independence moves."""
     runs, sampler = 1, None
     if len(plan.size_proposal):
-        runs = max(min(scans // _FEWEST_SCANS_BETWEEN_JUMPS, plan.independence_steps), 1)
+        runs = max(
+            min(scans // independence_moves.FEWEST_SCANS_BETWEEN, plan.independence_steps), 1
+        )
         sampler = independence_moves.IndependenceSampler(plan, stiffness)
     each = scans // runs
     first, *others = np.diff(np.arange(runs + 1) * min(draws, runs * each) // runs).tolist()

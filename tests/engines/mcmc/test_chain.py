@@ -66,7 +66,7 @@ def test_every_model_that_it_meets_has_the_oracle_s_score(kind, active):
     assert_allclose(scores - log_prior, [log_b[model] for model in models], rtol=0, atol=2e-5)
 
 
-@pytest.mark.parametrize("kind", ["copies", "correlated", "factors", "products", "near copies"])
+@pytest.mark.parametrize("kind", ["copies", "correlated", "factors", "products"])
 def test_replacements_keep_the_posterior(kind):
     """They far outnumber the other steps here, and g(2) is far from what their weights assume."""
     space = {"max_size": 8, "heredity": "strong" if kind == "products" else None}

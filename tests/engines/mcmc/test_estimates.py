@@ -117,6 +117,7 @@ def test_independence_moves_keep_the_posterior(monkeypatch, ladder):
 
     monkeypatch.setattr(normalizer, "LEAST_REFERENCE_SHARE", ladder)
     monkeypatch.setattr(independence_moves, "IndependenceSampler", Recorded)
+    monkeypatch.setattr(independence_moves, "reached_locally", lambda *_: False)
     X, y = regression(16, 22, 1, shared=0, effects=np.r_[1.5, np.zeros(21)])
     problem = problem_of(list(X.T), y, average=False)
     found, exact = sampled(problem), enumerated(problem)

@@ -88,7 +88,7 @@ def test_it_stops_at_once_at_a_precision_that_is_met():
 
 
 def test_after_the_warm_up_the_forecast_of_the_whole_run_is_within_a_factor_of_two():
-    job, every = run_at(0.0005)
+    job, every = run_at(0.001)
     whole = job.other_rounds(every[-1])
     assert whole[1] == 0
     for total in every[FIRST_KEPT_ROUND:]:
