@@ -41,6 +41,7 @@ from clusterbf.engines.full.job import FullEnumeration
 from clusterbf.engines.full.planner import make_plan
 from clusterbf.engines.mcmc.job import McmcJob
 from clusterbf.engines.mcmc.state import CHAINS
+from clusterbf.engines.mcmc.sums import UNIT
 from clusterbf.options import Execution, Settings
 from clusterbf.run import driver
 from clusterbf.run.checkpoints import Checkpoints
@@ -156,7 +157,8 @@ def made_up_enumeration(plan):
     return do
 
 
-def made_up_chains(job):
+def made_up_chains(job, hours):
+    """The errors are scaled so that the precision takes about so many core-hours."""
     compute, rng, stop = job.worker(say_nothing), np.random.default_rng(0), np.zeros(1, np.int64)
     short_runs = {}
 
@@ -167,7 +169,12 @@ def made_up_chains(job):
             parts = [compute([chunk], (round, [(0, short)]), stop) for chunk in range(CHAINS)]
             estimates = job.merge(parts).sums[0].inclusion
             mean = next(iter(short_runs.values()))[1] if short_runs else estimates.mean(axis=0)
-            short_runs[round] = parts, mean, estimates.std(axis=0, ddof=1)
+            scans = 3600 * hours / plan.seconds * CHAINS * plan.branches * plan.scans
+            sd, largest = (
+                estimates.std(axis=0),
+                job.problem.precision * (scans / SHORT_SCANS) ** 0.5,
+            )
+            short_runs[round] = parts, mean, sd / sd.max() * 0.8 * largest / UNIT
         return short_runs[round]
 
     def branch(chunk, round, plan):
@@ -238,16 +245,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--terms", type=int, default=52, help="of the enumeration")
     parser.add_argument("--top", type=int, default=1000)
-    parser.add_argument("--precision", type=float, default=1e-6, help="of the sampler")
+    parser.add_argument("--hours", type=float, default=1000, help="of the sampler, in all")
     parser.add_argument("--workers", type=int, default=10_000)
     parser.add_argument("--threads", type=int, default=1, help="workers in each process")
     parser.add_argument("--only", choices=["exact", "sample"])
     given = parser.parse_args()
     measured = costs()
-    exact, sample = enumeration_of(given.terms, given.top), sample_of(given.precision)
+    exact, sample = enumeration_of(given.terms, given.top), sample_of(1e-6)
     print(f"SIMULATION on {given.workers:,} workers")
     print(f"exact: 2^{given.terms} models in {exact.plan.chunks:,} chunks")
-    print(f"sample: the growth data, to a precision of {given.precision:g}")
+    print(f"sample: the growth data, made to take about {given.hours:,g} core-hours")
     print(
         "                  tasks  seconds  speed-up  efficiency  driver busy  checkpoints, MB",
         end="",
@@ -255,7 +262,7 @@ def main():
     print("  core-hours")
     ways = (
         ("exact", exact, made_up_enumeration(exact.plan)),
-        ("sample", sample, made_up_chains(sample)),
+        ("sample", sample, made_up_chains(sample, given.hours)),
     )
     for (name, job, do), backend in itertools.product(ways, filter(measured.get, POOLS)):
         if given.only not in (None, name):

@@ -216,7 +216,7 @@ def _adapt_moves(
         scans=means.scans,
         fit_cost=0 if problem.weighed_by_least_squares else move_cost,
         active=moves.choose_active(
-            problem, inclusion + 2 * errors, last.active[: None if state.keep else 0], share_at_cap
+            problem, inclusion + 2 * errors, last.active[: None if state.keep else 0]
         ),
         untried=moves.mode_differences(found.modes_of(problem, outputs).models),
         share_at_cap=share_at_cap,

@@ -21,7 +21,9 @@ CONDITIONAL_DRAW_WEIGHT = 1e-4
 """In a term's mean over rounds: of a draw while it was inactive, beside a scan while active."""
 _SAFETY_FACTOR = 1.3
 """On the scans that the precision is expected to take."""
-_FEWEST_SCANS, _FEWEST_CONDITIONAL_DRAWS, _WARM_UP_DRAWS = 8, 4, 4
+_FEWEST_SCANS, _WARM_UP_DRAWS = 8, 4
+_FEWEST_CONDITIONAL_DRAWS, _CHEAP_DRAW_SECONDS = 8, 2e-3
+"""Cheap draws are three times as many, since an inactive term's conditional is very skewed."""
 _SHORTEST_BRANCH, _AUTOCORRELATION_TIMES = 256, 50
 """A branch has at least so many scans, and so many times the longest autocorrelation time."""
 _FEWEST_CHUNKS = 4
@@ -62,7 +64,10 @@ def of_sampling(problem: Problem, state: SamplerState, budget: float) -> Sampler
     if in_all > 2 * means.scans and CHAINS * in_all * state.scan_seconds > _LONG_SECONDS:
         wanted = min(wanted, max(in_all / 2, fewest))
     inactive = np.delete(needed * means.weights, np.union1d(means.active, plan.schedule.active))
-    all_draws = max(inactive.max(initial=0) / CONDITIONAL_DRAW_WEIGHT, _FEWEST_CONDITIONAL_DRAWS)
+    fewest_draws = _FEWEST_CONDITIONAL_DRAWS * (
+        3 if state.draw_seconds < _CHEAP_DRAW_SECONDS else 1
+    )
+    all_draws = max(inactive.max(initial=0) / CONDITIONAL_DRAW_WEIGHT, fewest_draws)
 
     def seconds_for(scans: float, draws: float) -> float:
         return CHAINS * (scans * state.scan_seconds + draws * state.draw_seconds)

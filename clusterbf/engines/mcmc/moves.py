@@ -49,13 +49,8 @@ _FLIP_COST, _UPDATE_COST, _PAIR_COST = 10, 100, 50
 """To evaluate a flip, to make one, and to evaluate the flip of a pair."""
 
 
-def all_active(problem: Problem, share_at_cap: float = 0) -> bool:
-    """Whether a scan flips every term, given the posterior probability of the largest size.
-
-    At that size a flip says nothing of a term that is out, where an inactive term's estimate does.
-    """
-    cheap = problem.weighed_by_least_squares and share_at_cap <= _BINDING_SHARE
-    factor = _LEAST_SQUARES_FACTOR if cheap else 1
+def all_active(problem: Problem) -> bool:
+    factor = _LEAST_SQUARES_FACTOR if problem.weighed_by_least_squares else 1
     return len(problem.columns) <= ALL_ACTIVE_COLUMNS * factor
 
 
@@ -63,15 +58,13 @@ def moves_in_a_scan(schedule: MoveSchedule) -> float:
     return float((0.5**schedule.levels).sum()) + schedule.metropolis_steps + schedule.replacements
 
 
-def choose_active(
-    problem: Problem, inclusion: np.ndarray, needed: np.ndarray, share_at_cap: float = 0
-) -> np.ndarray:
+def choose_active(problem: Problem, inclusion: np.ndarray, needed: np.ndarray) -> np.ndarray:
     """The terms that a scan flips: the `needed` ones, and those too likely to leave inactive.
 
     `inclusion` is a generous estimate for each term. The likely ones bring the other members of
     their exclusive sets, and all bring their main effects.
     """
-    if all_active(problem, share_at_cap):
+    if all_active(problem):
         return np.arange(problem.p)
     likely, very_likely = (int((inclusion > times * problem.precision).sum()) for times in (1, 30))
     best = largest(
