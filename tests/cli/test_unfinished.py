@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import clusterbf as cbf
+from clusterbf.engines.mcmc import effort
+from clusterbf.engines.mcmc.job import McmcJob
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.job import Round
 from tests.run.analyses import LIGHT_FLAGS
@@ -25,6 +27,7 @@ def stop_once_there_is_an_estimate(clusterbf):
     advance = Checkpoints.advance
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Checkpoints, "advance", advance_and_stop)
+        patch.setattr(effort, "fewest_scans", lambda *_: 24)  # So that one round is not enough.
         assert clusterbf(*RUN, OUT_OF_REACH).status == 130
 
 
@@ -48,7 +51,7 @@ def files():
     return {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
 
 
-def test_a_stopped_run_is_shown_and_refuses_other_settings(clusterbf):
+def test_a_stopped_run_is_shown_and_ends_at_once_under_a_coarser_precision(clusterbf, monkeypatch):
     stop_once_there_is_an_estimate(clusterbf)
     Path("out.h5.checkpoints/lock").unlink(missing_ok=True)
     before = files()
@@ -63,6 +66,12 @@ def test_a_stopped_run_is_shown_and_refuses_other_settings(clusterbf):
 
     for other in "--seed=1", "--top=3", "--prior=bic":
         assert "other data or settings" in clusterbf(*RUN, "--precision=0.05", other).err
+    monkeypatch.setattr(McmcJob, "worker", lambda *_: pytest.fail("It is precise enough."))
+    done = json.loads(clusterbf(*RUN, "--precision=0.05", "--json").out)
+    assert (done["settings"]["precision"], done["posteriors"][0]["converged"]) == (0.05, True)
+    assert done["posteriors"][0]["inclusion"] == so_far["posteriors"][0]["inclusion"]
+    assert "precision was changed" in " ".join(done["notes"])
+    assert "already holds" in clusterbf(*RUN, "--precision=0.05").err
 
 
 def test_a_finer_precision_goes_on_from_a_stopped_run_but_not_from_a_finished_one(clusterbf):

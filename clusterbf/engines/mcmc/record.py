@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from clusterbf.engines.mcmc import normalizer
-from clusterbf.engines.mcmc.convergence import standard_errors
+from clusterbf.engines.mcmc.convergence import inclusion_errors, standard_errors
 from clusterbf.engines.mcmc.reference_set import top_models
 from clusterbf.engines.mcmc.state import SamplerState
 from clusterbf.engines.mcmc.terms import term_columns
@@ -74,7 +74,7 @@ def _posterior(problem: Problem, pair: int, state: SamplerState, top: Ranking) -
         omitted_score=np.inf,
         errors=Errors(
             math.hypot(max(error, one_scan), of_prior.log_normalizer if of_prior else 0),
-            np.maximum(standard_errors(means.inclusion), least_error),
+            np.maximum(inclusion_errors(means), least_error),
             np.maximum(standard_errors(means.sizes), one_scan),
             state.warning,
         ),

@@ -36,7 +36,7 @@ from tests.builders import (
 from tests.closeness import assert_allclose
 from tests.comparing import assert_within_errors, errors_in_se
 from tests.engines.mcmc.blocks import hard_problem
-from tests.engines.mcmc.hidden import only_together
+from tests.engines.mcmc.hidden import in_linkage, only_together
 
 
 def enumerated(problem):
@@ -201,6 +201,12 @@ def test_terms_that_matter_only_together_are_found(size, p, precision):
     found = cbf.fit_arrays(X, y, precision=precision, average=False, quiet=True)
     assert found.converged
     assert found.inclusion.to_numpy()[members].min() > 0.95
+
+
+def test_blocks_of_many_near_copies_at_a_coarse_precision():
+    X, y = in_linkage(240)
+    problem = problem_of(list(X.T), y, max_size=3, average=False)
+    assert_within_errors(sampled(problem, 0.02), enumerated(problem))
 
 
 def test_chains_that_stay_in_different_modes_say_so_first(monkeypatch):
