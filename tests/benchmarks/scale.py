@@ -5,8 +5,8 @@ time moves the clock. So does each message, at the cost that `messages` measures
 and each process's copy of the job. The workers, the network and start-up are not real.
 
 A chunk of the enumeration takes its estimated time, give or take 20%, and returns made-up sums,
-best models and draws. The sampler's short rounds are really run, and timed. In a long one a branch
-takes its estimated time, give or take 20%, and returns a short run's sums with scaled errors.
+best models and draws. The sampler's short rounds are really run, and timed. In a long one each
+subchain takes its estimated time, give or take 20%, and returns a short run's sums, rescaled.
 """
 
 import argparse
@@ -163,13 +163,13 @@ def made_up_chains(job, hours):
     short_runs = {}
 
     def short_run(round, plan):
-        """One branch of each chain, and the mean and the standard deviation of their estimates."""
+        """One subchain of each chain, and the mean and standard deviation of their estimates."""
         if round not in short_runs:
-            short = replace(plan, scans=SHORT_SCANS, branches=1, chunks=CHAINS)
+            short = replace(plan, scans=SHORT_SCANS, subchains=1, chunks=CHAINS)
             parts = [compute([chunk], (round, [(0, short)]), stop) for chunk in range(CHAINS)]
             estimates = job.merge(parts).sums[0].inclusion
             mean = next(iter(short_runs.values()))[1] if short_runs else estimates.mean(axis=0)
-            scans = 3600 * hours / plan.seconds * CHAINS * plan.branches * plan.scans
+            scans = 3600 * hours / plan.seconds * CHAINS * plan.subchains * plan.scans
             sd, largest = (
                 estimates.std(axis=0),
                 job.problem.precision * (scans / SHORT_SCANS) ** 0.5,
@@ -177,7 +177,7 @@ def made_up_chains(job, hours):
             short_runs[round] = parts, mean, sd / sd.max() * 0.8 * largest / UNIT
         return short_runs[round]
 
-    def branch(chunk, round, plan):
+    def subchain(chunk, round, plan):
         (parts, mean, sd), scale = short_run(round, plan), plan.scans / SHORT_SCANS
         part = parts[chunk % CHAINS]
         inclusion = (mean + sd * rng.normal(size=(1, len(sd))) / scale**0.5).astype(np.int64)
@@ -187,12 +187,12 @@ def made_up_chains(job, hours):
 
     def do(chunks, hint):
         round, plans = hint
-        if not round or plans[0][1].branches == 1:
+        if not round or plans[0][1].subchains == 1:
             start, partial = time.thread_time(), compute(chunks, hint, stop)
             return time.thread_time() - start, lambda: partial
         plan = plans[0][1]
         seconds = len(chunks) * plan.seconds / plan.chunks * rng.uniform(0.8, 1.2)
-        return seconds, lambda: job.merge([branch(chunk, round, plan) for chunk in chunks])
+        return seconds, lambda: job.merge([subchain(chunk, round, plan) for chunk in chunks])
 
     return do
 

@@ -2,7 +2,7 @@
 
 The target is π(γ) = B(γ) P(γ)/Z, for a model γ with the Bayes factor B and the prior probability P.
 Each pair of priors gets 32 independent chains, whose between-chain variance gives every standard
-error. They run in rounds, and in a long one each splits into branches. A chain's transition kernel
+error. They run in rounds, and in a long one each splits into subchains. A chain's transition kernel
 is fixed within a round, and is adapted between rounds from the output of all the chains:
 
     round 0        a multi-start search for the posterior's modes

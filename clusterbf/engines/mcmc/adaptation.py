@@ -116,7 +116,7 @@ def after_round(
         moves_tried=before.moves_tried + int(moves_tried),
         seconds=before.seconds + seconds + conditional_seconds,
         scan_seconds=seconds / CHAINS / latest.scans,
-        draw_seconds=conditional_seconds / CHAINS / plan.branches / plan.conditional_draws,
+        draw_seconds=conditional_seconds / CHAINS / plan.subchains / plan.conditional_draws,
         sampling=sampling,
         keep=sampling and mixed and normalizer.is_estimable(means.bridge),
         disagreements=before.disagreements
@@ -147,9 +147,9 @@ def _stopping_warning(problem: Problem, state: SamplerState) -> str | None:
 
 
 def _round_means(plan: RoundPlan, sums: ChainSums, outputs: Sequence[ChainOutput]) -> ChainMeans:
-    """A probability that is too small for fixed point comes from the first branches alone."""
+    """A probability that is too small for fixed point comes from the first subchains alone."""
     schedule, scans = plan.schedule, sums.sizes.sum(axis=1)
-    inclusion = (sums.inclusion * (UNIT / plan.branches)).astype(np.float32)
+    inclusion = (sums.inclusion * (UNIT / plan.subchains)).astype(np.float32)
     first = np.concatenate([each.inclusion for each in outputs])
     np.copyto(inclusion, first, where=inclusion < 1e6 * UNIT)
     weights = np.full(first.shape[1], length.CONDITIONAL_DRAW_WEIGHT * plan.conditional_draws)
@@ -161,8 +161,8 @@ def _round_means(plan: RoundPlan, sums: ChainSums, outputs: Sequence[ChainOutput
     np.add.at(jumps, members, np.repeat(acceptance[len(schedule.active) :], schedule.sets.sizes))
     scores = normalizer.umbrella_scores(plan.reference, plan.centre, plan.ladder.max(initial=0))
     return ChainMeans(
-        scans=plan.scans * plan.branches,
-        weights=weights * plan.branches,
+        scans=plan.scans * plan.subchains,
+        weights=weights * plan.subchains,
         active=schedule.active,
         jumps=jumps,
         inclusion=inclusion,

@@ -4,7 +4,8 @@ The chains are independent given a round's plan. So with x̄ᵢ the mean of chai
 error of the overall mean is sd(x̄ᵢ)/√m, whatever the autocorrelation within a chain.
 
 Sampling stops once no inclusion probability has an error above the precision, the chains agree, and
-the normalising constant has an estimate. If it stops otherwise, a warning says why.
+the normalising constant has an estimate, after the scans that the precision requires. If it stops
+otherwise, a warning says why.
 """
 
 import math
@@ -12,7 +13,7 @@ import math
 import numpy as np
 
 from clusterbf._util.messages import duration, listed
-from clusterbf.engines.mcmc import normalizer
+from clusterbf.engines.mcmc import effort, normalizer
 from clusterbf.engines.mcmc.state import CHAINS, ChainMeans, SamplerState
 from clusterbf.problem.problem import Problem
 
@@ -83,7 +84,8 @@ def stopping_warning(problem: Problem, state: SamplerState, budget: float) -> st
             "the top models' probabilities are upper bounds."
         )
         return warning if spent else None
-    if not len(unmixed) and worst <= problem.precision:
+    long_enough = spent or state.means.scans >= 0.9 * effort.required_scans(problem)
+    if long_enough and not len(unmixed) and worst <= problem.precision:
         return _unvisited_sizes_warning(problem, state)
     if spent:
         return _unvisited_sizes_warning(problem, state) or (

@@ -11,7 +11,7 @@ from clusterbf.engines.mcmc.state import CHAINS
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.problem.problem import Problem
 
-MOST_BRANCHES = 2**13
+MOST_SUBCHAINS = 2**13
 LONGEST_CHUNK_SECONDS = 300.0
 """That is the most that a killed run loses of a worker's time."""
 _SHORTEST_CHUNK_SECONDS = 0.1
@@ -20,7 +20,7 @@ _TYPICAL_COLUMNS, _TYPICAL_MOVES = 8, 256
 
 
 def thoroughness(problem: Problem) -> float:
-    """The scale of the search: 1 at a precision of 0.02 or coarser, 2 at 0.005, and at most 4."""
+    """The factor on the search's effort: √(0.02/ε), kept between 1 and 4."""
     return min(max(math.sqrt(0.02 / problem.precision), 1), 4)
 
 
@@ -33,14 +33,18 @@ def warm_up_scans(problem: Problem) -> int:
     return int(min(max(0.2 / problem.precision, 12), 512))
 
 
-def fewest_scans(problem: Problem, scan_seconds: float) -> float:
-    """For each chain, whatever the errors are: enough to meet any models of probability ε.
+def required_scans(problem: Problem) -> float:
+    """For each chain, whatever the errors are: 1/(2ε), to meet any models of probability ε."""
+    return max(0.5 / problem.precision, 24)
 
-    Where scans are cheap they go on for longer, since the draws also serve for coefficients and
-    predictions: for a fifth of a second at the default precision.
+
+def fewest_scans(problem: Problem, scan_seconds: float) -> float:
+    """For each chain, as planned. The draws also serve for coefficients and predictions.
+
+    So cheap scans go on for 0.2 (0.005/ε)³ seconds in all, but to no more than 16/ε each.
     """
     cheap = 2.5e-8 / problem.precision**3 / CHAINS / scan_seconds
-    return max(0.5 / problem.precision, min(cheap, 16 / problem.precision), 24)
+    return max(required_scans(problem), min(cheap, 16 / problem.precision))
 
 
 def typical_scans(problem: Problem, scan_seconds: float) -> float:
@@ -65,5 +69,5 @@ def chunks(seconds: float) -> int:
 
 
 def share_of(chunk: int, chunks: int, count: int) -> range:
-    """Those of `count` searches or branches that belong to one of so many chunks."""
+    """Those of `count` searches or subchains that belong to one of so many chunks."""
     return range(chunk * count // chunks, (chunk + 1) * count // chunks)

@@ -38,10 +38,3 @@ def extended(problem: Problem, reference: Ranking, outputs: Sequence[Output]) ->
     """The best of the reference set and of what a round has found."""
     parts = [(reference.models, reference.score), *((each.found, each.scores) for each in outputs)]
     return best_first(problem, *zip(*parts, strict=True))
-
-
-def fitted(problem: Problem, pair: int, reference: Ranking) -> Ranking:
-    """The top models of the reference set, each with the family's own fit."""
-    top, none = reference[: problem.top], np.zeros(0)
-    nominated = Output(none, top.models[:0], none, top.models, top.score)
-    return reference_set.with_found(problem, pair, reference_set.EMPTY, [nominated])

@@ -4,7 +4,8 @@ Columns can explain together what none of their subsets does only if they are ne
 response then follows the little that is left of one after the others. So each column is regressed
 on all the rest by orthogonal matching pursuit, and after each step its residual is tested against
 the response's. That takes work in proportion to c² for c columns, where listing the groups of k
-would take c^k.
+would take c^k. Groups are ranked by the likelihood-ratio statistic −m log(1 − z²/m) of that
+residual, for m residual degrees of freedom, less log p for each step.
 
 The pursuit runs on a Gaussian random projection of the rows, which preserves collinearity. The work
 that the precision allows buys more steps, then more rows, and then other choices at the first step.
@@ -69,10 +70,10 @@ def best_groups(
     ]
     chosen, squares = map(np.concatenate, zip(*parts, strict=True))
     unexplained = np.maximum(1 - squares / problem.residual_df, 0.1)
-    merit = np.maximum(-problem.residual_df * np.log(unexplained), squares)
-    merit -= math.log(problem.p) * np.arange(steps)
-    best = largest(merit.max(axis=1), 4 * _GROUPS)
-    found = (problem.owners[chosen[i, : merit[i].argmax() + 2]] for i in best)
+    statistic = np.maximum(-problem.residual_df * np.log(unexplained), squares)
+    statistic -= math.log(problem.p) * np.arange(steps)
+    best = largest(statistic.max(axis=1), 4 * _GROUPS)
+    found = (problem.owners[chosen[i, : statistic[i].argmax() + 2]] for i in best)
     distinct = dict.fromkeys(tuple(sorted(set(group.tolist()))) for group in found)
     return Models.of([group for group in distinct if len(group) > 1][:_GROUPS])
 

@@ -11,7 +11,7 @@ from clusterbf._util.blas import one_thread
 from clusterbf._util.hdf import Nested
 from clusterbf._util.messages import Say, count_text, counted
 from clusterbf.engines.common import packing
-from clusterbf.engines.mcmc import adaptation, convergence, effort, found, groups, sums
+from clusterbf.engines.mcmc import adaptation, convergence, effort, groups, sums
 from clusterbf.engines.mcmc.estimate import McmcEstimate
 from clusterbf.engines.mcmc.record import make_record
 from clusterbf.engines.mcmc.state import (
@@ -125,11 +125,7 @@ class McmcJob:
 
     def finish(self, total: McmcPartial) -> Result:
         with one_thread():
-            states = []
-            for pair, state in enumerate(total.states):
-                top = found.fitted(self.problem, pair, state.plan.reference)
-                states.append(replace(state, plan=replace(state.plan, reference=top)))
-            problem, record = make_record(self.problem, states)
+            problem, record = make_record(self.problem, total.states)
         return Result(problem, McmcEstimate(problem, record))
 
     def other_rounds(self, before: McmcPartial) -> tuple[float, float]:
@@ -232,8 +228,8 @@ class ChainWorker:
             if self._schedules.get(pair, (0,))[0] != round:
                 self._schedules[pair] = round, PackedSchedule(target, plan.schedule, plan.reference)
             packed = self._schedules[pair][1]
-        branches = effort.share_of(chunk, plan.chunks, CHAINS * plan.branches)
+        subchains = effort.share_of(chunk, plan.chunks, CHAINS * plan.subchains)
         totals, outputs = run_chains(
-            target, packed, plan, branches, [problem.seed, round, chunk], stop
+            target, packed, plan, subchains, [problem.seed, round, chunk], stop
         )
         return McmcPartial(chains=outputs, sums=(totals,))

@@ -1,9 +1,9 @@
-"""The length of the next round, its branches and chunks, and the forecast for those after it.
+"""The length of the next round, its subchains and chunks, and the forecast for those after it.
 
 To take a standard error from e after N scans to the precision ε takes N (e/ε)² in all. A round that
-is long enough is shared out: each chain splits into *branches*, which start from its last model and
-run independently. Their mean stands for the chain, as for the superchains of nested R-hat, so the
-variance between chains still covers whatever the branches inherit from their start.
+is long enough is shared out: each chain splits into *subchains*, which start from its last model
+and run independently. Their mean stands for the chain, as for nested R-hat's superchains, so the
+variance between chains still covers whatever the subchains inherit from their start.
 """
 
 import math
@@ -24,13 +24,13 @@ _SAFETY_FACTOR = 1.3
 _FEWEST_SCANS, _WARM_UP_DRAWS = 8, 4
 _FEWEST_CONDITIONAL_DRAWS, _CHEAP_DRAW_SECONDS = 8, 2e-3
 """Cheap draws are three times as many, since an inactive term's conditional is very skewed."""
-_SHORTEST_BRANCH, _AUTOCORRELATION_TIMES = 256, 50
-"""A branch has at least so many scans, and so many times the longest autocorrelation time."""
+_SHORTEST_SUBCHAIN, _AUTOCORRELATION_TIMES = 256, 50
+"""A subchain has at least so many scans, and so many times the longest autocorrelation time."""
 _FEWEST_CHUNKS = 4
 _LONG_SECONDS = 2.0
 """More work than this is done half at first, as the largest of many noisy errors overstates it."""
 _CHAIN_SECONDS = 1e-4
-"""The nominal cost of a branch beside its runs."""
+"""The nominal cost of a subchain beside its runs."""
 
 
 def of_warm_up(problem: Problem, state: SamplerState, budget: float) -> SamplerState:
@@ -73,26 +73,26 @@ def of_sampling(problem: Problem, state: SamplerState, budget: float) -> Sampler
         return CHAINS * (scans * state.scan_seconds + draws * state.draw_seconds)
 
     left = max(budget - state.seconds, 0)
-    draws = min(all_draws, MOST_GROWTH * plan.branches * plan.conditional_draws)
+    draws = min(all_draws, MOST_GROWTH * plan.subchains * plan.conditional_draws)
     cut = min(left / seconds_for(wanted, draws), 1)
     wanted, draws = cut * wanted, cut * draws
-    shortest = max(_AUTOCORRELATION_TIMES * convergence.longest_time(means), _SHORTEST_BRANCH)
+    shortest = max(_AUTOCORRELATION_TIMES * convergence.longest_time(means), _SHORTEST_SUBCHAIN)
     chunks = effort.chunks(seconds_for(wanted, draws))
-    branches = int(np.clip(min(chunks / CHAINS, wanted / shortest), 1, effort.MOST_BRANCHES))
-    wanted, draws = wanted / branches, min(draws / branches, DRAWS_PER_CHAIN)
+    subchains = int(np.clip(min(chunks / CHAINS, wanted / shortest), 1, effort.MOST_SUBCHAINS))
+    wanted, draws = wanted / subchains, min(draws / subchains, DRAWS_PER_CHAIN)
     cut = min(CHAINS * effort.LONGEST_CHUNK_SECONDS / max(seconds_for(wanted, draws), 1), 1)
     scans, draws = max(int(cut * wanted), _FEWEST_SCANS), math.ceil(max(cut * draws, 1))
-    seconds = branches * (seconds_for(scans, draws) + CHAINS * _CHAIN_SECONDS)
+    seconds = subchains * (seconds_for(scans, draws) + CHAINS * _CHAIN_SECONDS)
     steps = independence_moves.steps_needed(state.large_odds, problem.precision)
     plan = replace(
         plan,
         scans=scans,
-        branches=branches,
-        chunks=CHAINS * branches if branches > 1 else min(max(chunks, _FEWEST_CHUNKS), CHAINS),
+        subchains=subchains,
+        chunks=CHAINS * subchains if subchains > 1 else min(max(chunks, _FEWEST_CHUNKS), CHAINS),
         seconds=seconds,
         draws=DRAWS_PER_CHAIN,
         conditional_draws=draws,
-        independence_steps=max(steps // (CHAINS * branches), independence_moves.FEWEST_STEPS),
+        independence_steps=max(steps // (CHAINS * subchains), independence_moves.FEWEST_STEPS),
     )
     later = min(seconds_for(in_all, all_draws), left) - seconds
     return replace(state, plan=plan, later_seconds=max(later, 0))

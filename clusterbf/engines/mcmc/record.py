@@ -8,14 +8,12 @@ import numpy as np
 from clusterbf.engines.mcmc import normalizer
 from clusterbf.engines.mcmc.convergence import inclusion_errors, standard_errors
 from clusterbf.engines.mcmc.reference_set import top_models
-from clusterbf.engines.mcmc.state import SamplerState
+from clusterbf.engines.mcmc.state import CHAINS, SamplerState
 from clusterbf.engines.mcmc.terms import term_columns
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import Models
 from clusterbf.posterior.records import Chains, Errors, Posterior, Ranking, SampleRecord
 from clusterbf.problem.problem import Problem
-
-_MOST_UNMERGED_CHAINS, _MOST_BATCHES = 16, 64
 
 
 def make_record(problem: Problem, states: Sequence[SamplerState]) -> tuple[Problem, SampleRecord]:
@@ -25,29 +23,17 @@ def make_record(problem: Problem, states: Sequence[SamplerState]) -> tuple[Probl
     used = [models for each in pairs for models in (each.draws, each.top.models)] + medians
     terms = np.unique(np.concatenate([models.terms for models in used]))
     moves_tried = sum(state.moves_tried for state in states)
-    batches = min(map(_batches, states))
-    record = SampleRecord(batches, moves_tried, pairs)
+    record = SampleRecord(CHAINS, moves_tried, pairs)
     return problem.restricted_to(term_columns(problem, terms)), record
-
-
-def _batches(state: SamplerState) -> int:
-    """The number of batches of consecutive draws, whose spread gives standard errors.
-
-    Few chains are a batch each. Many are merged, into a number that can be halved again.
-    """
-    chains = len(state.means.inclusion)
-    if chains <= _MOST_UNMERGED_CHAINS:
-        return chains
-    return min(1 << (chains.bit_length() - 1), _MOST_BATCHES)
 
 
 def _pair_record(problem: Problem, pair: int, state: SamplerState) -> Chains:
     top = top_models(problem, pair, state.plan.reference)
     posterior = _posterior(problem, pair, state, top)
-    draws, batches = state.means.draws, _batches(state)
-    batch = np.repeat(np.arange(batches), len(draws) // batches)
+    draws = state.means.draws
+    batch = np.repeat(np.arange(CHAINS), len(draws) // CHAINS)
     marginal = marginal_likelihood_of(problem)
-    averages = marginal.average_draws(pair, draws[: len(batch)], batch, posterior, top)
+    averages = marginal.average_draws(pair, draws, batch, posterior, top)
     return Chains(posterior, top, draws, averages)
 
 

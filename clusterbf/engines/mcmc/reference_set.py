@@ -1,15 +1,12 @@
-"""The reference set: the best models found so far, each with its exact score log B + log P.
+"""The reference set: the best models found so far, each with its score log B + log P.
 
-It gives the result's top models, and anchors the estimate of the normalising constant. The chains
-nominate models by the scores of their fast fits, and those that would join are fitted again.
+It anchors the estimate of the normalising constant, and gives the result's top models. Its scores
+are from the chains' fast fits (`found`), so the top models are fitted again at the end.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 
 from clusterbf.engines.common.top import as_list
-from clusterbf.engines.mcmc.state import Output
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.model_sets import edited
@@ -54,15 +51,6 @@ def scored(problem: Problem, pair: int, models: Models) -> Ranking:
     return Ranking(models, log_b, log_b + model_prior.log_probability(models), q, rank)
 
 
-def with_found(
-    problem: Problem, pair: int, reference: Ranking, outputs: Sequence[Output]
-) -> Ranking:
-    """The best of the reference set and of the models that a round has found."""
-    found = Models.joined([each.found for each in outputs])
-    scores = np.concatenate([each.scores for each in outputs])
-    return _merged(problem, pair, reference, found, scores, reference_size(problem))
-
-
 def top_models(problem: Problem, pair: int, reference: Ranking) -> Ranking:
     """The result's top models, after a best-first search for good ones that no chain has entered.
 
@@ -70,7 +58,7 @@ def top_models(problem: Problem, pair: int, reference: Ranking) -> Ranking:
     number follows from the cost of that and from the precision.
     """
     marginal, size = marginal_likelihood_of(problem), problem.top + _ROOM_FOR_TIES
-    top = reference[:size]
+    top = _best(scored(problem, pair, reference.models[:size]), size)
     affordable = _NEIGHBOURHOOD_SECONDS / marginal.inclusion_seconds(top.models[:1])
     share = np.clip(_PRECISION_OF_FULL_SEARCH / problem.precision, _LEAST_SHARE_OF_SEARCH, 1)
     count = max(int(share * min(affordable, _MOST_EXPANDED)), _FEWEST_EXPANDED)
@@ -115,6 +103,9 @@ def _merged(
     new = models[first[best[best >= len(reference)] - len(reference)]]
     flops = len(problem.regression.factor) * (new.sum(problem.widths) ** 2.0).cumsum()
     new = new[: max(int(np.searchsorted(flops, _MOST_FLOPS)), 16)]
-    every = Ranking.joined([reference, scored(problem, pair, new)])
-    order = np.argsort(-every.score, kind="stable")[:size]
-    return every[order[np.isfinite(every.score[order])]]
+    return _best(Ranking.joined([reference, scored(problem, pair, new)]), size)
+
+
+def _best(ranking: Ranking, size: int) -> Ranking:
+    order = np.argsort(-ranking.score, kind="stable")[:size]
+    return ranking[order[np.isfinite(ranking.score[order])]]

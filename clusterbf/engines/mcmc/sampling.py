@@ -28,21 +28,21 @@ def run_chains(
     target: Target,
     packed: PackedSchedule,
     plan: RoundPlan,
-    branches: range,
+    subchains: range,
     seed: Sequence[int],
     stop: np.ndarray,
 ) -> tuple[ChainSums, tuple[ChainOutput, ...]]:
-    """Each branch samples the posterior, may climb to a mode, and samples any ladder's umbrellas.
+    """Each subchain samples the posterior, may climb to a mode, and samples any ladder's umbrellas.
 
     Branch b belongs to chain b mod CHAINS. The first CHAINS of them also give a ChainOutput. They
     run in turn in one set of arrays, and so share the Bayes factors that a family has cached.
     """
-    problem, active, numbers = target.problem, plan.schedule.active, np.array(branches) % CHAINS
+    problem, active, numbers = target.problem, plan.schedule.active, np.array(subchains) % CHAINS
     starts = [np.array(start, np.int64) for start in plan.starts[numbers]]
     chain = Chain(target, packed, max(starts, key=len), np.random.default_rng(seed), stop)
     inclusion, rows = np.zeros((len(starts), problem.p)), []
     posteriors, draws, modes, mode_scores = [], [], [], []
-    for branch, start, estimate in zip(branches, starts, inclusion, strict=True):
+    for subchain, start, estimate in zip(subchains, starts, inclusion, strict=True):
         chain.restart(start)
         posteriors.append(sums := _advance(chain, plan, plan.scans, plan.draws))
         draws += chain.draws
@@ -53,7 +53,7 @@ def run_chains(
             estimate[:] = target.marginal.inclusion_from(target.pair, thinned)
             conditional_seconds = target.marginal.inclusion_seconds(thinned)
         estimate[active] = sums.inclusion[: len(active)] / sums.tries[: len(active)]
-        if branch < min(plan.scans // _SCANS_FOR_A_CLIMB, CHAINS):
+        if subchain < min(plan.scans // _SCANS_FOR_A_CLIMB, CHAINS):
             modes.append(chain.quench().tolist())
             mode_scores.append(chain.score)
         rungs = [sums, *_umbrellas(chain, plan)]
@@ -64,7 +64,7 @@ def run_chains(
     fixed_point = np.rint(inclusion.clip(0, 1) / UNIT)
     fields = (np.array(field, np.int64) for field in (fixed_point, *zip(*rows, strict=True)))
     totals = ChainSums(target.pair, numbers, *fields)
-    if branches.start >= CHAINS:
+    if subchains.start >= CHAINS:
         return totals, ()
     replacements = np.zeros(problem.p + 1)
     replacements[packed.table.single_term] = sum(
@@ -76,7 +76,7 @@ def run_chains(
         np.array(mode_scores),
         *chain.found(),
         pair=target.pair,
-        first=branches.start,
+        first=subchains.start,
         acceptance=np.sum([each.acceptance / each.tries for each in posteriors], axis=0),
         replacements=replacements[:-1],
         draws=models_of(draws),

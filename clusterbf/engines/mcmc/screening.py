@@ -9,6 +9,7 @@ for each column's z score: what the term takes off AIC, shifted by the model pri
 
 import numpy as np
 
+from clusterbf._util.slices import slices
 from clusterbf.engines.mcmc.terms import largest, term_columns
 from clusterbf.problem.problem import Problem
 
@@ -22,8 +23,7 @@ _SUBSTITUTE_CORRELATION = 0.7
 
 def blocks(count: int, height: int) -> list[slice]:
     """Slices of `count` columns of this height, each small enough to work on at once."""
-    step = max(_NUMBERS_AT_ONCE // max(height, 1), 16)
-    return [slice(at, min(at + step, count)) for at in range(0, count, step)]
+    return list(slices(count, max(_NUMBERS_AT_ONCE // max(height, 1), 16)))
 
 
 def partial_products(problem: Problem, model: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -43,10 +43,10 @@ class MoveSchedule:
 class RoundPlan:
     """What each chain of one pair of priors does in a round.
 
-    scans               of each branch; none, once the pair is done
-    branches            those into which each chain splits: see `length`
+    scans               of each subchain; none, once the pair is done
+    subchains            those into which each chain splits: see `length`
     chunks, seconds     their number, and their expected cost in all
-    draws               the most models that a branch keeps
+    draws               the most models that a subchain keeps
     conditional_draws   those at which it evaluates the inactive terms' full conditionals
     starts              a model for each chain
     reference           the best models so far, best first: see `found`
@@ -62,7 +62,7 @@ class RoundPlan:
     ladder: np.ndarray
     size_proposal: np.ndarray
     scans: int = 0
-    branches: int = 1
+    subchains: int = 1
     chunks: int = 0
     seconds: float = 0.0
     draws: int = 0
@@ -107,7 +107,7 @@ class SearchOutput(Output):
 
 @dataclass(frozen=True)
 class ChainOutput(Output):
-    """That of the first branches of the chains from `first` on. `inclusion` has a row for each.
+    """That of the first subchains of the chains from `first` on. `inclusion` has a row for each.
 
     acceptance    by move of the schedule: the sum over the chains of its acceptance rate
     replacements  (p) the same for each term's chances of being replaced or replacing, in a scan
@@ -125,7 +125,7 @@ class ChainOutput(Output):
 class ChainMeans:
     """Each chain's output as a row, averaged over the rounds that are kept.
 
-    scans    of a chain and all its branches in those rounds, which weights them
+    scans    of a chain and all its subchains in those rounds, which weights them
     weights  (p) the same for `inclusion`, in which a round counts little for an inactive term
     active   the terms that were active in the latest round
     jumps    (p) the probability that a move of several terms takes each in or out

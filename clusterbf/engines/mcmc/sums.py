@@ -1,7 +1,7 @@
 """The sums over a round's scans, by chain, as integers.
 
 Integers add up to the same total in any order. So partial results merge as they arrive, and take no
-more memory for 100,000 branches than for one of each chain.
+more memory for 100,000 subchains than for one of each chain.
 """
 
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ UNIT = 2.0**-44
 
 
 class ChainSums(NamedTuple):
-    """Each array has a row for each of some chains of one pair of priors, with its branches' sum.
+    """Each array has a row for each of some chains of one pair of priors, with its subchains' sum.
 
     chains        their numbers
-    inclusion     (p) the branches' Rao-Blackwellised estimates, in UNITs
+    inclusion     (p) the subchains' Rao-Blackwellised estimates, in UNITs
     sizes         by model size: the scans that ended there
     distances     (rungs + 1, any) the same by distance from the centre, for λ = 0 and each rung
     in_reference  (2) the scans that ended in the reference set, at λ = 0 and at the top rung

@@ -1,4 +1,4 @@
-"""The sampler's rounds: branches, checkpoints, forecasts, and runs that stop and go on."""
+"""The sampler's rounds: subchains, checkpoints, forecasts, and runs that stop and go on."""
 
 from functools import cache
 
@@ -17,8 +17,8 @@ DATA = planted_table(60, np.resize([0.4, 0, 0.2], 16))
 STOP = np.zeros(1, np.int64)
 
 
-def job_at(precision):
-    given = {"formula": "y ~ .", "data": DATA, "average": False, "method": "sample"}
+def job_at(precision, data=DATA):
+    given = {"formula": "y ~ .", "data": data, "average": False, "method": "sample"}
     return McmcJob(prepare(given | {"precision": precision})[0]())
 
 
@@ -43,7 +43,7 @@ def run_at(precision):
     return (job := job_at(precision)), totals(job)
 
 
-def test_branches_give_one_right_answer_in_any_order_and_through_checkpoints(monkeypatch):
+def test_subchains_give_one_right_answer_in_any_order_and_through_checkpoints(monkeypatch):
     monkeypatch.setattr(effort, "chunks", lambda seconds: 3 * CHAINS)
     job = job_at(0.005)
     forwards = totals(job)
@@ -54,7 +54,7 @@ def test_branches_give_one_right_answer_in_any_order_and_through_checkpoints(mon
 
 
 def test_a_thousand_core_hours_fill_ten_thousand_workers():
-    assert 5 * 10_000 < effort.chunks(3.6e6) < CHAINS * effort.MOST_BRANCHES
+    assert 5 * 10_000 < effort.chunks(3.6e6) < CHAINS * effort.MOST_SUBCHAINS
 
 
 def test_there_is_no_estimate_before_a_round_of_sampling():
@@ -77,6 +77,15 @@ def test_it_goes_on_to_a_finer_precision_from_any_round(rounds):
     every = totals(job, job.continued(run_at(0.02)[1][rounds]))
     assert len(every) > 1
     assert_within_errors(job.finish(every[-1]), exact())
+
+
+def test_a_finer_precision_gets_its_own_length_even_if_the_errors_are_small_already():
+    clear = planted_table(2000, np.array([3.0, 0, 0]))
+    rough, fine = job_at(0.05, clear), job_at(0.004, clear)
+    stopped = totals(rough)[-1]
+    assert rough.finish(stopped).inclusion_se.max() < 0.004
+    assert stopped.states[0].means.scans < 100
+    assert totals(fine, fine.continued(stopped))[-1].states[0].means.scans >= 0.5 / 0.004
 
 
 def test_it_stops_at_once_at_a_precision_that_is_met():

@@ -8,10 +8,10 @@ for its size, which a pilot sets before any model is summed:
    the N models of the size, so those below εZ/N hold at most the share ε of it together. That
    keeps every size accurate, and so any other prior on the size. The threshold is also below the
    top K of the search, so that every model in a result's list is fitted.
-2. The best few and some random ones of each size are fitted. The best give the size an offset. All
-   give the slope λ ≤ 1, such that none falls short of its size's best by less than λ times what the
-   expansion says. Thresholds go 1/λ times as far down. So where ℓ is far from quadratic, as near
-   separation, nearly every model is fitted.
+2. The best few and some random ones of each size are fitted. The best give the size an offset.
+   With d a model's deficit in log B from its size's best, and d̂ that by the expansion, all give the
+   slope λ = min(1, min (d + 1)/d̂). Thresholds go 1/λ times as far down. So where ℓ is far from
+   quadratic, as near separation, nearly every model is fitted.
 
 Whether a model is screened depends on the problem alone, and not on the chunks.
 """
@@ -90,8 +90,8 @@ class Screen:
                 continue
             peak = np.array([each.max() for each in weights])
             mass = np.array([np.logaddexp.reduce(each) for each in weights])
-            light = share + mass - problem.space.log_counts[: len(weights)]
-            wanted = np.minimum(light, ranked[-problem.top] - by_size - _SLACK)
+            negligible = share + mass - problem.space.log_counts[: len(weights)]
+            wanted = np.minimum(negligible, ranked[-problem.top] - by_size - _SLACK)
             with np.errstate(all="ignore"):
                 thresholds[: len(weights)] = np.nan_to_num(
                     peak - (peak - wanted) / slope[: len(peak)], nan=-np.inf
@@ -113,9 +113,9 @@ class Screen:
         np.minimum.at(offset, sizes[of_best], (exact - rough)[of_best])
         np.maximum.at(peak, sizes[of_best], exact[of_best])
         offset[np.isinf(offset)] = np.nan
-        said, true = peak[sizes] - rough - offset[sizes], peak[sizes] - exact
-        below, slope = said > _SLACK, np.ones(len(peak))
-        np.minimum.at(slope, sizes[below], (true + _SLACK)[below] / said[below])
+        predicted, deficit = peak[sizes] - rough - offset[sizes], peak[sizes] - exact
+        below, slope = predicted > _SLACK, np.ones(len(peak))
+        np.minimum.at(slope, sizes[below], (deficit + _SLACK)[below] / predicted[below])
         return offset, np.minimum.accumulate(slope[::-1])[::-1].clip(0)
 
     def approximate(self, terms: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:
