@@ -131,7 +131,9 @@ def test_a_model_that_was_not_kept_needs_the_rows(tmp_path):
     data = outcome_table(100, np.r_[2, np.zeros(15)])
     result, terms = fit(data, family="binomial", top=5), [f"x{j}" for j in range(1, 8)]
     every = fit(data, family="binomial", top="all").top_models.set_index("terms")["probability"]
-    assert result.probability(terms) == pytest.approx(every[[tuple(terms)]].item(), rel=1e-6, abs=0)
+    # Odds, since the normalising constant of a short list has the error of screening.
+    odds = result.probability(terms) / result.top_models["probability"].iloc[0]
+    assert odds == pytest.approx(every[[tuple(terms)]].item() / every.iloc[0], rel=1e-6, abs=0)
     with pytest.raises(cbf.InputError, match="compare_models"):
         reloaded(result, tmp_path).probability(terms)
 

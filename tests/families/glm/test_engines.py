@@ -136,7 +136,7 @@ def assert_as_on_one_thread(found, lab, method):
 
 
 @pytest.mark.parametrize(
-    ("method", "gated", "first"), [("exact", "fits", 20), ("sample", "chains", 300)]
+    ("method", "gated", "first"), [("exact", "fits", 20), ("sample", "chains", 2003)]
 )
 @pytest.mark.parametrize("backend", [pytest.param("threads", marks=SLOW), *CLUSTERS])
 def test_it_is_killed_and_resumes(lab, backend, method, gated, first):
