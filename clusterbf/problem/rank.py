@@ -10,7 +10,6 @@ A *triangle* here is square and upper triangular, with a row of zeros for each d
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
-from scipy.linalg.lapack import dgeqrf, dormqr
 from scipy.sparse import csr_array
 
 from clusterbf.problem.circuits import in_short_circuits
@@ -26,7 +25,6 @@ _MOSTLY_EXPLAINED = 1e-2
 """The inherited error is worked out only for a residual below this share of the fitted part."""
 _PLAINLY_INVOLVED = 1e-4
 """An entry of a null vector above this share of its largest is never taken for noise."""
-_LAPACK_BLOCK = 64
 
 
 def _inherited_error(rows: np.ndarray, j: int, thresholds: np.ndarray) -> float:
@@ -44,10 +42,9 @@ def eliminate(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, n
 
     A dependent column gets a row of zeros. One with a threshold of 0 keeps whatever it has.
     """
-    leading, trailing = _eliminate_plain(matrix[matrix.any(axis=1)], thresholds)
+    trailing = matrix[matrix.any(axis=1)]
     rows = np.zeros((len(thresholds), matrix.shape[1]))
-    rows[: len(leading)] = leading
-    for j, threshold in enumerate(thresholds[len(leading) :], len(leading)):
+    for j, threshold in enumerate(thresholds):
         length = np.linalg.norm(trailing[:, j])
         if 0 < threshold < length < _MOSTLY_EXPLAINED * np.linalg.norm(rows[:, j]):
             threshold = _inherited_error(rows, j, thresholds)
@@ -60,24 +57,6 @@ def eliminate(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, n
             rows[j], trailing = trailing[0], trailing[1:]
         trailing[:, j] = 0
     return rows, trailing
-
-
-def _eliminate_plain(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The steps of `eliminate` by LAPACK, up to the first column whose rank takes a decision."""
-    columns = matrix[:, : min(len(thresholds), len(matrix))]
-    if not columns.size:
-        return matrix[:0], matrix
-    work = _LAPACK_BLOCK * (matrix.shape[1] + _LAPACK_BLOCK + 1)
-    reflectors, tau, *_ = dgeqrf(columns, work)
-    least = np.maximum(thresholds[: len(tau)], _MOSTLY_EXPLAINED * column_lengths(columns))
-    count = [*(np.abs(reflectors.diagonal()) > least).tolist(), False].index(False)
-    if not count:
-        return matrix[:0], matrix
-    reflected = dormqr("L", "T", reflectors[:, :count], tau[:count], matrix, work)[0]
-    # LAPACK skips the reflection of a column that is zero below its pivot.
-    reflected[:count] *= np.where(tau[:count], 1.0, -1.0)[:, None]
-    reflected[:, :count][np.arange(len(matrix))[:, None] > np.arange(count)] = 0
-    return reflected[:count], np.ascontiguousarray(reflected[count:])
 
 
 def column_lengths(matrix: np.ndarray) -> np.ndarray:
