@@ -3,7 +3,6 @@
 import copy
 import gc
 import pickle
-import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,8 +12,7 @@ from numpy.testing import assert_array_equal
 
 import clusterbf as cbf
 from clusterbf._util.deferred import Deferred
-from clusterbf.backends.worker import Worker
-from clusterbf.engines.full import engine, planner
+from clusterbf.engines.full import engine, job
 from clusterbf.families.glm.fitting.marginal import LaplaceMarginal
 from tests.builders import fit, outcome_table, planted_table, reloaded, table, table_oracle
 from tests.closeness import assert_allclose
@@ -43,7 +41,7 @@ def test_a_thunk_runs_once_among_threads_and_again_after_a_failure():
 
 
 def test_few_models_get_their_second_pass_once_and_only_when_it_is_needed(monkeypatch):
-    passes, data = counting(monkeypatch, planner, "make_plan"), table()
+    passes, data = counting(monkeypatch, job, "_second_pass"), table()
     result = fit(data, model_prior="scott-berger")
     assert_allclose(result.inclusion, table_oracle(data).posterior().inclusion, atol=1e-10)
     assert result.median_model
@@ -63,7 +61,7 @@ def test_few_models_get_their_second_pass_once_and_only_when_it_is_needed(monkey
 def test_two_passes_give_what_one_does(formula, options, monkeypatch):
     data = planted_table(60, [0, 1, 0, 0.4, 0, 0, 0.2]).assign(f=np.resize(list("pqr"), 60))
     two = fit(data, formula, **options)
-    monkeypatch.setattr(engine, "_BRIEF_MODELS", 0)
+    monkeypatch.setattr(engine, "_REPEATED_MODELS", 0)
     one = fit(data, formula, **options)
     assert_allclose(two.compare(), one.compare(), atol=1e-12)
     assert list(two.top_models["terms"]) == list(one.top_models["terms"])
@@ -98,13 +96,6 @@ def test_a_copy_is_whole_and_later_changes_to_the_data_reach_none(family, tmp_pa
     monkeypatch.setattr(Deferred, "__call__", lambda _: pytest.fail("a copy has work left"))
     for each in pickle.loads(copies[0]), *copies[1:]:
         assert_allclose(each.coefficients.astype(float), expected.astype(float), atol=1e-9)
-
-
-def test_a_brief_job_starts_no_thread(monkeypatch):
-    seen, run = set(), Worker.run
-    monkeypatch.setattr(Worker, "run", lambda *a: seen.add(threading.current_thread()) or run(*a))
-    fit(table())
-    assert seen == {threading.current_thread()}
 
 
 def test_fits_of_one_shape_share_nothing_that_depends_on_the_data():

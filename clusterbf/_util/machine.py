@@ -7,14 +7,16 @@ Linux sets such limits on the process's control group (cgroup), or on any of its
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 MEMBERSHIP, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _FEW_BYTES = 2**24
 
 
+@cache
 def cpu_quota() -> int | None:
-    """The tightest limit on processor time, in cores rounded up, or None."""
+    """The tightest limit on processor time, in cores rounded up, or None. It is read once."""
     found = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
     return min((math.ceil(quota / period) for quota, period in found), default=None)
 

@@ -33,13 +33,11 @@ def ignoring_stderr_errors() -> Iterator[None]:
 class Progress:
     """The share of `total` work that is done, and the time left at the rate so far.
 
-    `done` is what was done before. `say` writes a line to the log, and `say_nothing` hides the bar
-    too.
+    `say` writes a line to the log, and `say_nothing` hides the bar too.
     """
 
-    def __init__(self, total: float, done: float, say: Say) -> None:
-        self.total, self.done, self.say = total, done, say
-        self.at_start = done
+    def __init__(self, total: float, say: Say) -> None:
+        self.total, self.done, self.say = total, 0.0, say
         self.restart_clock()
         self.next_drawing, self.next_line = QUIET_SECONDS, 5 * QUIET_SECONDS
         self.in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
@@ -70,7 +68,7 @@ class Progress:
             self.say(f"{self.share:.1%} done, {self.time_left(elapsed)}")
 
     def time_left(self, elapsed: float) -> str:
-        left = elapsed * (self.total - self.done) / (self.done - self.at_start)
+        left = elapsed * (self.total - self.done) / self.done
         return f"about {duration(left)} left"
 
     def draw(self, time_left: str) -> None:

@@ -15,7 +15,7 @@ def slices(length: int, step: int) -> Iterator[slice]:
 
 def slices_with_progress(length: int, step: int) -> Iterator[slice]:
     """As `slices`, with progress on standard error if the loop over them takes long."""
-    with closing(Progress(length, 0, say)) as progress:
+    with closing(Progress(length, say)) as progress:
         for part in slices(length, step):
             yield part
             progress.advance(part.stop - part.start)

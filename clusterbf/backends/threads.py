@@ -10,9 +10,7 @@ from typing import Any
 
 from clusterbf.backends.worker import Worker
 from clusterbf.run.cores import usable_cores
-from clusterbf.run.job import Job, Round
-
-_BRIEF_SECONDS = 0.01
+from clusterbf.run.job import Job
 
 
 class ThreadPool:
@@ -21,8 +19,9 @@ class ThreadPool:
     message_seconds = 3e-5
 
     def __init__(self, job: Job, cores: int | None) -> None:
-        self.cores = cores or usable_cores()
-        self.usable = min(self.cores, usable_cores())
+        usable = usable_cores()
+        self.cores = cores or usable
+        self.usable = min(self.cores, usable)
         self.worker = Worker(job)
         self.executor = ThreadPoolExecutor(self.cores, "clusterbf")
 
@@ -33,28 +32,3 @@ class ThreadPool:
         """Cancels the queued tasks, interrupts the running ones, and waits for the threads."""
         self.worker.close()
         self.executor.shutdown(cancel_futures=True)
-
-
-class CallingThread:
-    """A `WorkerPool` that starts no thread, for a job that would be over before one could help."""
-
-    cores = usable = 1
-    message_seconds = 0.0
-
-    def __init__(self, job: Job) -> None:
-        self.worker = Worker(job)
-
-    def submit(self, chunks: Sequence[int], hint: Any) -> "Future[Any]":
-        done: Future[Any] = Future()
-        done.set_result(self.worker.run(chunks, hint))
-        return done
-
-    def close(self) -> None:
-        self.worker.close()
-
-
-def local_pool(job: Job, cores: int | None) -> ThreadPool | CallingThread:
-    """Threads, unless the whole job is one chunk, so brief that a signal can wait for its end."""
-    first = Round.first(job)
-    brief = first.chunks == 1 and first.work[0] + job.other_rounds(first.before)[1] < _BRIEF_SECONDS
-    return CallingThread(job) if brief else ThreadPool(job, cores)

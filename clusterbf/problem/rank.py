@@ -8,6 +8,8 @@ a small difference of large columns, such as a duration beside its start and end
 A *triangle* here is square and upper triangular, with a row of zeros for each dependent column.
 """
 
+import math
+
 import numpy as np
 from scipy.linalg.blas import dtrsv
 from scipy.sparse import csr_array
@@ -45,15 +47,14 @@ def eliminate(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, n
     trailing = matrix[matrix.any(axis=1)]
     rows = np.zeros((len(thresholds), matrix.shape[1]))
     for j, threshold in enumerate(thresholds):
-        length = np.linalg.norm(trailing[:, j])
-        if 0 < threshold < length < _MOSTLY_EXPLAINED * np.linalg.norm(rows[:, j]):
+        reflector, fitted = trailing[:, j].copy(), rows[:, j]
+        length = math.sqrt(reflector @ reflector)
+        if 0 < threshold < length < _MOSTLY_EXPLAINED * math.sqrt(fitted @ fitted):
             threshold = _inherited_error(rows, j, thresholds)
         if length > threshold:
-            reflector = trailing[:, j].copy()
-            reflector[0] += np.copysign(length, reflector[0])
-            trailing[:, j:] -= np.outer(
-                reflector, 2 * reflector @ trailing[:, j:] / (reflector @ reflector)
-            )
+            reflector[0] += math.copysign(length, reflector[0])
+            rest = trailing[:, j:]
+            rest -= reflector[:, None] * (2 * reflector @ rest / (reflector @ reflector))
             rows[j], trailing = trailing[0], trailing[1:]
         trailing[:, j] = 0
     return rows, trailing

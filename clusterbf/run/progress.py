@@ -24,7 +24,7 @@ class ShardProgress(Progress):
     scope = " of this shard"
 
     def __init__(self, say: Say) -> None:
-        super().__init__(0.0, 0.0, say)
+        super().__init__(0.0, say)
         self.stopwatch, self.later = Stopwatch(), 0.0
 
     def begin(self, round: Round, done: FinishedChunks, todo: np.ndarray, cores: int) -> None:

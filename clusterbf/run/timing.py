@@ -23,7 +23,7 @@ class Timing(NamedTuple):
     work: float = 0.0
 
     def slowdown(self, prior: float = 1.0) -> float:
-        """Measured over nominal seconds, shrunk towards the `prior` while there are few."""
+        """Measured over nominal seconds, shrunk to the `prior`: (seconds + w·prior)/(work + w)."""
         return (self.seconds + prior * _PRIOR_WORK) / (self.work + _PRIOR_WORK)
 
 

@@ -30,13 +30,6 @@ class Cost(NamedTuple):
 class Echo:
     """Its answer has as many bytes as the hint says, in as many arrays as an enumeration's."""
 
-    def merge(self, partials):
-        return None
-
-    def work(self, before):
-        """Two chunks, so that it gets a pool of threads."""
-        return np.ones(2)
-
     def worker(self, say):
         return lambda chunks, hint, stop: [np.ones(hint // 8 // 28) for _ in range(28)]
 

@@ -182,7 +182,7 @@ def test_durations():
 def run_clock(monkeypatch, say, seconds):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    shown = Progress(total=2 * seconds, done=seconds, say=say)
+    shown = Progress(total=seconds, say=say)
     for clock.now in range(1, seconds + 1):
         shown.advance(1)
     shown.close()
@@ -191,7 +191,7 @@ def run_clock(monkeypatch, say, seconds):
 def test_a_log_file_gets_a_few_plain_lines(monkeypatch):
     lines = []
     run_clock(monkeypatch, lines.append, 3600)
-    assert lines[0] == "50.1% done, about 60 minutes left"
+    assert lines[0] == "0.1% done, about 60 minutes left"
     assert 10 < len(lines) < 30
 
 

@@ -49,8 +49,11 @@ def confine(tmp_path, monkeypatch):
         for name, content in (files | {"cgroup": membership}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{content}\n")
+        machine.cpu_quota.cache_clear()
 
-    return write
+    machine.cpu_quota.cache_clear()
+    yield write
+    machine.cpu_quota.cache_clear()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -14,7 +14,7 @@ from clusterbf.problem.problem import Problem, is_narrow
 _MODEL, _DILUTION = 1.5e-9, 1e-8
 _BLOCK, _AVERAGE_PER_CUBED_COLUMN = 1.5e-7, 1e-10
 
-_BRIEF_MODELS, _BRIEF_SECONDS = 2**20, 0.005
+_REPEATED_MODELS, _REPEATED_SECONDS = 2**20, 0.005
 
 
 class FullEngine(Engine):
@@ -38,24 +38,23 @@ class FullEngine(Engine):
         )
 
     def job(self, problem: Problem, chunk_bits: int | None, say: Say) -> FullEnumeration:
-        from clusterbf.engines.full.planner import make_plan, plan_sums
+        from clusterbf.engines.full.planner import make_plan
         from clusterbf.kernel.common.loading import load_kernel
         from clusterbf.kernel.full import entries
 
         load_kernel(entries, say)
-        if chunk_bits is None and self._is_brief(problem):
-            return FullEnumeration(plan_sums(problem))
-        return FullEnumeration(make_plan(problem, chunk_bits))
+        sums_only = chunk_bits is None and self._cheap_to_repeat(problem)
+        return FullEnumeration(make_plan(problem, chunk_bits, sums_only))
 
-    def _is_brief(self, problem: Problem) -> bool:
-        """Whether a second pass costs less than planning a whole run, so that all else can wait.
+    def _cheap_to_repeat(self, problem: Problem) -> bool:
+        """Whether a second pass costs so little that top models, averages and draws can wait.
 
         With dependent columns a pass can take far longer than `seconds` says.
         """
         if problem.tolerance or problem.regression.unidentified.any():
             return False
-        few = problem.space.count * len(problem.pairs) <= _BRIEF_MODELS
-        return few and self.seconds(problem) < _BRIEF_SECONDS
+        few = problem.space.count * len(problem.pairs) <= _REPEATED_MODELS
+        return few and self.seconds(problem) < _REPEATED_SECONDS
 
     def unpack_job(self, packed: Nested) -> FullEnumeration:
         return FullEnumeration.unpack(packed)

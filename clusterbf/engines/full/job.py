@@ -19,7 +19,6 @@ from clusterbf.engines.full.plan import FullPlan
 from clusterbf.posterior.records import EnumerationRecord, FullRecord, SizeSums, Subtrees
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
-from clusterbf.run.job import Compute
 
 
 class FullEnumeration(Enumeration[FullPlan]):
@@ -29,11 +28,6 @@ class FullEnumeration(Enumeration[FullPlan]):
         from clusterbf.engines.full.stages import load_stages
 
         load_stages(self.plan, False, say)
-
-    def worker(self, say: Say) -> Compute:
-        from clusterbf.engines.full.enumerator import FullEnumerator
-
-        return FullEnumerator(self.plan, say=say).compute
 
     def enumerator(self) -> Enumerator[FullPlan]:
         from clusterbf.engines.full.enumerator import FullEnumerator
@@ -65,8 +59,8 @@ class FullEnumeration(Enumeration[FullPlan]):
 
 
 def _completed(sums: SizeSums, problem: Problem) -> FullRecord:
-    """A record of these sums, whose other fields wait for a whole run."""
-    whole = Deferred(lambda: _whole_run(problem))
+    """A record of these sums, whose other fields wait for a second pass."""
+    whole = Deferred(lambda: _second_pass(problem))
     return FullRecord(
         sums=sums,
         top=deferred(lambda: whole().top),
@@ -76,8 +70,8 @@ def _completed(sums: SizeSums, problem: Problem) -> FullRecord:
     )
 
 
-def _whole_run(problem: Problem) -> FullRecord:
-    """All the chunks of the usual plan, as one task on the calling thread."""
+def _second_pass(problem: Problem) -> FullRecord:
+    """The whole record, from all the chunks as one task."""
     from clusterbf.engines.full.planner import make_plan
 
     job = FullEnumeration(make_plan(problem))

@@ -60,12 +60,6 @@ def choose_order(problem: Problem, incumbents: np.ndarray) -> np.ndarray:
     return np.array([term for term in order if term not in last] + last, np.int64)
 
 
-def plain_order(problem: Problem) -> np.ndarray:
-    """The user's order, but for the terms that must be above others, or can't be in a block."""
-    main, wide = _flags(problem, problem.space.mains), problem.widths > COLUMNS_IN_A_BLOCK
-    return np.lexsort((~wide, ~_above_blocks(problem), ~main))
-
-
 def deepest_block(problem: Problem, order: np.ndarray) -> int:
     """How many of the last terms can form a block."""
     dependent, upward = _dependent(problem), order[::-1]

@@ -12,13 +12,7 @@ from clusterbf.engines.common.incumbents import log_mass
 from clusterbf.engines.common.indices import admits, column_counts, excludes, index_of
 from clusterbf.engines.common.plan import chunk_seconds
 from clusterbf.engines.full.lapack_cost import fallback_seconds, table_seconds
-from clusterbf.engines.full.order import (
-    all_by_lapack,
-    choose_order,
-    deepest_block,
-    deepest_in_run,
-    plain_order,
-)
+from clusterbf.engines.full.order import all_by_lapack, choose_order, deepest_in_run
 from clusterbf.engines.full.plan import FullPlan
 from clusterbf.engines.full.pruning import Pruner
 from clusterbf.engines.full.search import floating_search
@@ -39,12 +33,13 @@ _BOUND_SLACK = 1e-6
 """Taken from the incumbents' log mass, to cover its rounding error."""
 
 
-def make_plan(problem: Problem, chunk_bits: int | None = None) -> FullPlan:
+def make_plan(problem: Problem, chunk_bits: int | None = None, sums_only: bool = False) -> FullPlan:
     """Opens the tree level by level, until each node holds about as much work as a chunk should.
 
-    With `chunk_bits`, the chunks are the nodes of that depth.
+    With `chunk_bits`, the chunks are the nodes of that depth. A plan for `sums_only` has no draws,
+    so it needs no incumbents to bound them.
     """
-    incumbents = floating_search(problem)
+    incumbents = np.zeros(0, np.int64) if sums_only else floating_search(problem)
     order = choose_order(problem, incumbents)
     deepest = deepest_in_run(problem, order)
     tree = build_tree(problem, order, deepest)
@@ -83,7 +78,7 @@ def make_plan(problem: Problem, chunk_bits: int | None = None) -> FullPlan:
         order=order,
         deepest=deepest,
         specialised=worth_specialising(problem),
-        draws=DRAWS if needs_draws else _FEW_DRAWS,
+        draws=0 if sums_only else DRAWS if needs_draws else _FEW_DRAWS,
         log_mass_bound=known + np.log1p(-problem.tolerance),
         incumbents=incumbents,
         allowance=allowance,
@@ -94,29 +89,6 @@ def make_plan(problem: Problem, chunk_bits: int | None = None) -> FullPlan:
         skipped=skipped,
         omitted=pruner.omitted if pruner else nothing,
         omitted_best=pruner.omitted_best if pruner else nothing,
-    )
-
-
-def plan_sums(problem: Problem) -> FullPlan:
-    """One chunk that keeps only the sums. Those need no incumbents, and no choice of order."""
-    order, none = plain_order(problem), np.zeros(0, np.int64)
-    nothing = np.full((len(channels_of(problem).priors), problem.p + 1), -np.inf)
-    return FullPlan(
-        problem=problem,
-        order=order,
-        deepest=deepest_block(problem, order),
-        specialised=False,
-        draws=0,
-        log_mass_bound=np.full(len(problem.pairs), -np.inf),
-        incumbents=none,
-        allowance=np.zeros(0),
-        budget=0.0,
-        prefixes=np.zeros(1, np.int64),
-        depths=np.array([problem.p]),
-        work=np.array([problem.space.count * (_TREE + len(nothing) * _TABLE)]),
-        skipped=np.zeros(problem.p + 1, np.int64),
-        omitted=nothing,
-        omitted_best=nothing,
     )
 
 

@@ -17,7 +17,6 @@ import numpy as np
 from clusterbf.engines.mcmc import (
     convergence,
     effort,
-    found,
     independence_moves,
     length,
     moves,
@@ -55,7 +54,7 @@ def budget_seconds(problem: Problem) -> float:
 
 def after_search(problem: Problem, pair: int, outputs: Sequence[SearchOutput]) -> SamplerState:
     """The first state. The chains start from all the modes in turn, so they are overdispersed."""
-    modes = found.modes_of(problem, outputs).models
+    modes = reference_set.modes_of(problem, outputs).models
     if not len(modes):
         raise InputError(
             f"The search reached no size that the model prior {problem.pairs[pair][1].name} "
@@ -76,7 +75,7 @@ def after_search(problem: Problem, pair: int, outputs: Sequence[SearchOutput]) -
 
     moves_tried, empty = sum(each.moves_tried for each in outputs), np.zeros(0)
     seconds = sum(each.seconds for each in outputs)
-    reference = found.extended(problem, reference_set.EMPTY, outputs)
+    reference = reference_set.extended(problem, reference_set.EMPTY, outputs)
     starts, centre = modes[np.arange(CHAINS) % len(modes)], _first_model(reference.models)
     log_masses = np.concatenate([each.log_masses for each in outputs])
     state = SamplerState(
@@ -110,7 +109,7 @@ def after_round(
         plan=replace(
             plan,
             starts=latest.draws[each - 1 :: each],
-            reference=found.extended(problem, plan.reference, outputs),
+            reference=reference_set.extended(problem, plan.reference, outputs),
         ),
         means=means,
         moves_tried=before.moves_tried + int(moves_tried),
@@ -218,7 +217,7 @@ def _adapt_moves(
         active=moves.choose_active(
             problem, inclusion + 2 * errors, last.active[: None if state.keep else 0]
         ),
-        untried=moves.mode_differences(found.modes_of(problem, outputs).models),
+        untried=moves.mode_differences(reference_set.modes_of(problem, outputs).models),
         share_at_cap=share_at_cap,
     )
     plan = replace(state.plan, schedule=schedule)

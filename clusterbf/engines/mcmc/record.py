@@ -40,7 +40,7 @@ def _pair_record(problem: Problem, pair: int, state: SamplerState) -> Chains:
 def _posterior(problem: Problem, pair: int, state: SamplerState, top: Ranking) -> Posterior:
     """Means over the chains. Errors are at least one scan's share, which no scan may have met."""
     means = state.means
-    scans = len(means.inclusion) * means.scans
+    scans = CHAINS * means.scans
     one_scan = 1 / scans
     # The weight of the known models is a lower bound. If no scan ended among them, the error is
     # how far above that bound the constant probably is.

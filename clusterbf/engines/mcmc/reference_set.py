@@ -1,12 +1,16 @@
 """The reference set: the best models found so far, each with its score log B + log P.
 
 It anchors the estimate of the normalising constant, and gives the result's top models. Its scores
-are from the chains' fast fits (`found`), so the top models are fitted again at the end.
+are from the chains' fast fits, which are good enough for the first. So the models are fitted again
+only for the result, and until then their other columns in a Ranking are blank.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from clusterbf.engines.common.top import as_list
+from clusterbf.engines.mcmc.state import Output
 from clusterbf.families.registry import marginal_likelihood_of
 from clusterbf.models import ABSENT, Models
 from clusterbf.posterior.model_sets import edited
@@ -14,6 +18,8 @@ from clusterbf.posterior.records import Ranking
 from clusterbf.problem.problem import Problem
 
 _SMALLEST_SIZE = 2000
+_LEAST_SCORE = -5e8
+"""The kernel gives a model that the prior rules out a finite score below this."""
 _NEIGHBOURHOOD_PASSES, _FEWEST_EXPANDED, _MOST_EXPANDED = 3, 4, 96
 _NEIGHBOURHOOD_SECONDS = 1.0
 """The nominal cost of a pass of the last search around the top models."""
@@ -40,6 +46,31 @@ def term_keys(p: int) -> np.ndarray:
 def model_keys(models: Models, p: int) -> np.ndarray:
     """1 xor the keys of a model's terms, as the kernel computes it."""
     return np.asarray(1 ^ np.bitwise_xor.reduce(np.append(term_keys(p), 0)[models.positions], 1))
+
+
+def modes_of(problem: Problem, outputs: Sequence[Output]) -> Ranking:
+    """The distinct local modes that a round has found, best first."""
+    modes = [(each.modes, each.mode_scores) for each in outputs]
+    return best_distinct(problem, modes, reference_size(problem))
+
+
+def extended(problem: Problem, reference: Ranking, outputs: Sequence[Output]) -> Ranking:
+    """The best of the reference set and of what a round has found."""
+    lists = [(reference.models, reference.score), *((each.found, each.scores) for each in outputs)]
+    return best_distinct(problem, lists, reference_size(problem))
+
+
+def best_distinct(
+    problem: Problem, lists: Sequence[tuple[Models, np.ndarray]], size: int
+) -> Ranking:
+    """The best `size` allowed models of some scored lists, each once."""
+    models, scores = zip(*lists, strict=True)
+    every, score = Models.joined(models), np.concatenate(scores)
+    first = np.unique(model_keys(every, problem.p), return_index=True)[1]
+    first = first[score[first] > _LEAST_SCORE]
+    best = first[np.argsort(-score[first].round(6), kind="stable")][:size]
+    blank = np.full(len(best), np.nan)
+    return Ranking(every[best], blank, score[best], blank, np.zeros(len(best), np.int64))
 
 
 def scored(problem: Problem, pair: int, models: Models) -> Ranking:
@@ -95,12 +126,11 @@ def _merged(
     size: int,
 ) -> Ranking:
     """The best `size` of both, best first. A model is fitted only if its rough score gets it in."""
-    keys = model_keys(models, problem.p)
-    first = np.unique(keys, return_index=True)[1]
-    is_new = ~np.isin(keys[first], model_keys(reference.models, problem.p))
-    first = first[is_new & (rough_scores[first] > -np.inf)]
-    best = np.argsort(-np.append(reference.score, rough_scores[first]), kind="stable")[:size]
-    new = models[first[best[best >= len(reference)] - len(reference)]]
+    keys, known = model_keys(models, problem.p), model_keys(reference.models, problem.p)
+    unknown = ~np.isin(keys, known)
+    found = best_distinct(problem, [(models[unknown], rough_scores[unknown])], size)
+    best = np.argsort(-np.append(reference.score, found.score), kind="stable")[:size]
+    new = found.models[: np.count_nonzero(best >= len(reference))]
     flops = len(problem.regression.factor) * (new.sum(problem.widths) ** 2.0).cumsum()
     new = new[: max(int(np.searchsorted(flops, _MOST_FLOPS)), 16)]
     return _best(Ranking.joined([reference, scored(problem, pair, new)]), size)

@@ -15,9 +15,8 @@ import numpy as np
 
 from clusterbf.engines.mcmc import effort, groups, independence_moves, moves, screening
 from clusterbf.engines.mcmc.chain import Chain
-from clusterbf.engines.mcmc.found import best_first
 from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule, Target
-from clusterbf.engines.mcmc.reference_set import EMPTY
+from clusterbf.engines.mcmc.reference_set import EMPTY, best_distinct
 from clusterbf.engines.mcmc.state import SearchOutput
 from clusterbf.engines.mcmc.terms import NO_TERMS, allowed_start, excluded_by, largest, with_mains
 from clusterbf.models import Models
@@ -52,7 +51,8 @@ def search(target: Target, numbers: range, seed: Sequence[int], stop: np.ndarray
         mode = first if number % 4 == 2 else best
         climber.climb_without(mode, rng.permutation(mode)[: len(mode) // (1 + number % 2) + 1])
 
-    modes = best_first(problem, [Models.of(climber.modes)], [np.array(climber.scores)])
+    found = [(Models.of(climber.modes), np.array(climber.scores))]
+    modes = best_distinct(problem, found, len(climber.modes))
     inclusion, log_masses, conditional_seconds = climber.inclusion, [], 0.0
     if len(modes):
         if not moves.all_active(problem):
