@@ -44,7 +44,7 @@ class MoveFitter(NamedTuple):
     work: Workspace
     prior: HyperpriorGrid
     term_keys: Ints  # as the chain's
-    nanoseconds: Reals  # by width: a fit's nominal cost
+    nanoseconds: Reals  # by width: a fit's nominal cost, if it takes two nodes of g
     keys: Ints  # a direct-mapped cache of models, whose length is a power of two
     log_b: Reals  # theirs
     fitted: Ints2  # by CURRENT and PROPOSED: FIT_KEY, FIT_WIDTH and FIT_STATUS of its last fit
@@ -79,7 +79,8 @@ def _fit(
         fitter.columns[into, place] = work.columns[place]
     fit, fitted = work.fit, fitter.fitted[into]
     fitted[FIT_KEY], fitted[FIT_WIDTH], fitted[FIT_STATUS] = key, width, int(fit[STATUS])
-    chain.values[NANOSECONDS] += fitter.nanoseconds[width]
+    nodes = max(work.end_nodes[1] - work.end_nodes[0] + 1, 2)
+    chain.values[NANOSECONDS] += fitter.nanoseconds[width] * nodes / 2
     if fit[STATUS] == FAILED:
         chain.counts[FAULT] = FIT_FAILED
         return -math.inf
