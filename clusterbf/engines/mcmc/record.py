@@ -38,7 +38,11 @@ def _pair_record(problem: Problem, pair: int, state: SamplerState) -> Chains:
 
 
 def _posterior(problem: Problem, pair: int, state: SamplerState, top: Ranking) -> Posterior:
-    """Means over the chains. Errors are at least one scan's share, which no scan may have met."""
+    """Means over the chains. Errors are at least one scan's share, which no scan may have met.
+
+    For an inclusion probability that share is scaled by the larger of the estimate and the mass
+    at the size limit, where an absent term's conditional probability is 0 and says nothing.
+    """
     means = state.means
     scans = CHAINS * means.scans
     one_scan = 1 / scans
@@ -50,11 +54,13 @@ def _posterior(problem: Problem, pair: int, state: SamplerState, top: Ranking) -
         log_normalizer, error = normalizer.estimate(means.bridge)
     of_prior = problem.pairs[pair][1].errors
     inclusion = means.inclusion.mean(axis=0, dtype=float).clip(0, 1)
-    least_error = inclusion * max(one_scan, float(np.finfo(means.inclusion.dtype).eps))
+    dimension = means.sizes.mean(axis=0)
+    resolution = max(one_scan, float(np.finfo(means.inclusion.dtype).eps))
+    least_error = np.maximum(inclusion, dimension[-1]) * resolution
     return Posterior(
         log_normalizer=max(log_normalizer, bound),
         inclusion=inclusion,
-        dimension=means.sizes.mean(axis=0),
+        dimension=dimension,
         saturated=float(means.saturated.mean()),
         omitted_mass_bound=0.0,
         omitted_score=np.inf,

@@ -206,7 +206,10 @@ def test_terms_that_matter_only_together_are_found(size, p, precision):
 def test_blocks_of_many_near_copies_at_a_coarse_precision():
     X, y = in_linkage(240)
     problem = problem_of(list(X.T), y, max_size=3, average=False)
-    assert_within_errors(sampled(problem, 0.02), enumerated(problem))
+    found, exact = sampled(problem, 0.02), enumerated(problem)
+    assert_within_errors(found, exact)
+    # Most terms are negligible, and at the size limit they enter only by a swap that is never made.
+    assert np.mean(np.abs(found.inclusion - exact.inclusion) < 2 * found.inclusion_se) > 0.95
 
 
 def test_chains_that_stay_in_different_modes_say_so_first(monkeypatch):
