@@ -75,7 +75,8 @@ def around(X, y, members):
 def outcomes(family, p, **options):
     data = outcome_table(200, np.r_[np.resize([0.8, 0, 0.3, -0.4], 16), np.zeros(p - 16)], family)
     options |= {"family": family}
-    return data, options, fit(data, method="exact", **options)
+    unscreened = {"top": "all"} if p <= 500 else {}  # Above that, every model is fitted anyway.
+    return data, options, fit(data, method="exact", **options, **unscreened)
 
 
 CASES = {
