@@ -233,10 +233,11 @@ def _if_precise_enough(out: Path, precision: float, execution: Execution) -> Res
     """The result of this analysis at another precision. A result keeps no chains to go on from."""
     result = load(out)
     reached = result.problem.precision
-    if reached > precision or any(view.errors.warning for view in result.views):
+    doubt = ", which did not converge" * any(view.errors.warning for view in result.views)
+    if reached > precision or doubt:
         raise InputError(
-            f"{out} holds this analysis, finished with --precision {reached:g}. Only a stopped run "
-            "can go on to another. To run it again, add --force or choose another --out."
+            f"{out} holds this analysis, finished with --precision {reached:g}{doubt}. Only a "
+            "stopped run can go on to another. To run it again, add --force or change --out."
         )
     execution.say(
         f"{out} already holds this analysis, with the finer --precision {reached:g}. "

@@ -61,6 +61,7 @@ def eliminate(matrix: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, n
 
 
 def column_lengths(matrix: np.ndarray) -> np.ndarray:
+    """`np.linalg.norm` by column, without its overhead on small matrices."""
     return np.asarray(np.sqrt((matrix * matrix).sum(axis=0)))
 
 

@@ -146,7 +146,7 @@ class Enumeration(ABC, Generic[PlanT]):
             draws=deferred(lambda: self._draws(total)),
         )
         if problem.regression.large:
-            record = replace(record)
+            record = replace(record)  # Evaluates the thunks, which need all the columns.
         return self.result(problem, record, total, shift)
 
     def _draws(self, total: PartialSums) -> tuple[Models, ...]:

@@ -26,6 +26,7 @@ from clusterbf.engines.mcmc import (
 )
 from clusterbf.engines.mcmc.state import (
     CHAINS,
+    CONDITIONAL_MODES,
     FIRST_KEPT_ROUND,
     ChainMeans,
     ChainOutput,
@@ -85,7 +86,7 @@ def after_search(problem: Problem, pair: int, outputs: Sequence[SearchOutput]) -
         moves_tried=moves_tried,
         seconds=seconds + sum(each.conditional_seconds for each in outputs),
         scan_seconds=moves.moves_in_a_scan(schedule) * seconds / moves_tried,
-        draw_seconds=outputs[0].conditional_seconds / 3 * (len(active) < problem.p),
+        draw_seconds=outputs[0].conditional_seconds / CONDITIONAL_MODES * (len(active) < problem.p),
     )
     return length.of_warm_up(problem, state, budget_seconds(problem))
 

@@ -47,11 +47,12 @@ def disagreement(inclusion: np.ndarray, scans: int) -> np.ndarray:
     """By term, from (chains, terms) estimates: a ratio that is over 1 if they have not mixed.
 
     As in R-hat, the variance between chains is compared with the total, which is p(1 − p) for an
-    indicator with the mean p. Their ratio is a chain's effective sample size, and this is 7 over
-    that. It is 0 unless the estimates range over more than 0.1, and than one short visit explains.
+    indicator with the mean p. The second over the first is a chain's effective sample size, and
+    this is 7 over that. It is 0 unless the estimates range over more than 0.1, and than one
+    short visit explains.
     """
-    mean, least = inclusion.mean(axis=0), max(_LEAST_RANGE, _LEAST_RANGE_IN_SCANS / scans)
-    ratio = _FEWEST_EFFECTIVE_DRAWS * inclusion.var(axis=0) / np.maximum(mean * (1 - mean), 1e-9)
+    least = max(_LEAST_RANGE, _LEAST_RANGE_IN_SCANS / scans)
+    ratio = _FEWEST_EFFECTIVE_DRAWS * _variance_ratio(inclusion, 1e-9)
     return np.asarray(ratio * (np.ptp(inclusion, axis=0) > min(least, _CLEAR_RANGE)))
 
 
@@ -62,9 +63,13 @@ def unmixed_terms(means: ChainMeans) -> np.ndarray:
 
 def longest_time(means: ChainMeans) -> float:
     """The longest integrated autocorrelation time, in scans, of an active term that is in doubt."""
-    inclusion = means.inclusion[:, means.active]
+    return means.scans * float(_variance_ratio(means.inclusion[:, means.active], 0.01).max())
+
+
+def _variance_ratio(inclusion: np.ndarray, floor: float) -> np.ndarray:
+    """The variance between chains over p(1 − p), which counts as at least `floor`."""
     mean = inclusion.mean(axis=0)
-    return means.scans * float((inclusion.var(axis=0) / np.maximum(mean * (1 - mean), 0.01)).max())
+    return np.asarray(inclusion.var(axis=0) / np.maximum(mean * (1 - mean), floor))
 
 
 def stopping_warning(problem: Problem, state: SamplerState, budget: float) -> str | None:

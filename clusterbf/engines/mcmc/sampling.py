@@ -34,7 +34,7 @@ def run_chains(
 ) -> tuple[ChainSums, tuple[ChainOutput, ...]]:
     """Each subchain samples the posterior, may climb to a mode, and samples any ladder's umbrellas.
 
-    Branch b belongs to chain b mod CHAINS. The first CHAINS of them also give a ChainOutput. They
+    Subchain b belongs to chain b mod CHAINS. The first CHAINS of them also give a ChainOutput. They
     run in turn in one set of arrays, and so share the Bayes factors that a family has cached.
     """
     problem, active, numbers = target.problem, plan.schedule.active, np.array(subchains) % CHAINS

@@ -17,7 +17,7 @@ from clusterbf.engines.mcmc import effort, groups, independence_moves, moves, sc
 from clusterbf.engines.mcmc.chain import Chain
 from clusterbf.engines.mcmc.kernel_inputs import PackedSchedule, Target
 from clusterbf.engines.mcmc.reference_set import EMPTY, best_distinct
-from clusterbf.engines.mcmc.state import SearchOutput
+from clusterbf.engines.mcmc.state import CONDITIONAL_MODES, SearchOutput
 from clusterbf.engines.mcmc.terms import NO_TERMS, allowed_start, excluded_by, largest, with_mains
 from clusterbf.models import Models
 
@@ -56,8 +56,12 @@ def search(target: Target, numbers: range, seed: Sequence[int], stop: np.ndarray
     inclusion, log_masses, conditional_seconds = climber.inclusion, [], 0.0
     if len(modes):
         if not moves.all_active(problem):
-            inclusion = target.marginal.inclusion_from(target.pair, modes.models[:3])
-            conditional_seconds = target.marginal.inclusion_seconds(modes.models[:3])
+            inclusion = target.marginal.inclusion_from(
+                target.pair, modes.models[:CONDITIONAL_MODES]
+            )
+            conditional_seconds = target.marginal.inclusion_seconds(
+                modes.models[:CONDITIONAL_MODES]
+            )
         sizes = independence_moves.largest_size(problem, target.pair, modes.models[:1])
         for _ in range(
             numbers.start, min(numbers.stop, independence_moves.affordable(problem, sizes))

@@ -13,6 +13,8 @@ from clusterbf.posterior.records import Ranking
 
 CHAINS = 32
 """For each pair of priors: enough that Student's t for their variance is close to normal."""
+CONDITIONAL_MODES = 3
+"""The search evaluates the full conditionals at so many of its best modes."""
 FIRST_KEPT_ROUND = 2
 """The first round whose output enters the estimates. The search and the warm-up come before."""
 DRAWS_PER_CHAIN = 512
@@ -44,12 +46,12 @@ class RoundPlan:
     """What each chain of one pair of priors does in a round.
 
     scans               of each subchain; none, once the pair is done
-    subchains            those into which each chain splits: see `length`
+    subchains           those into which each chain splits: see `length`
     chunks, seconds     their number, and their expected cost in all
     draws               the most models that a subchain keeps
     conditional_draws   those at which it evaluates the inactive terms' full conditionals
     starts              a model for each chain
-    reference           the best models so far, best first: see `found`
+    reference           the best models so far, best first: see `reference_set`
     centre, ladder      the umbrella's central model and its stiffnesses: see `normalizer`
     size_proposal       of the large models in `independence_moves`; empty if none are made
     independence_steps  the most of those moves that it tries

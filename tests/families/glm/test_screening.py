@@ -1,5 +1,7 @@
 """An enumeration that screens its lightest models, against one that fits them all."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -84,4 +86,12 @@ def test_the_chunks_decide_nothing():
     data, options = outcome_table(400, EFFECTS), BINOMIAL | {"average": False}
     assert_allclose(
         fit(data, chunk_bits=7, **options).inclusion, fit(data, **options).inclusion, atol=1e-8
+    )
+
+
+def test_sizes_with_no_known_weight_take_no_place_among_the_top_models():
+    problem = SimpleNamespace(top=2, space=SimpleNamespace(log_counts=np.zeros(3)))
+    weights = [np.zeros(1), np.array([9.0, 5.0, 1.0]), np.full(2, np.nan)]
+    assert (
+        screening._lightest_fitted(problem, weights, np.zeros(3), 0.0)[1] == 5.0 - screening._SLACK
     )

@@ -11,7 +11,8 @@ for its size, which a pilot sets before any model is summed:
 2. The best few and some random ones of each size are fitted. The best give the size an offset.
    With d a model's deficit in log B from its size's best, and d̂ that by the expansion, all give the
    slope λ = min(1, min (d + 1)/d̂). Thresholds go 1/λ times as far down. So where ℓ is far from
-   quadratic, as near separation, nearly every model is fitted.
+   quadratic, as near separation, nearly every model is fitted. This is an empirical calibration,
+   and not a bound.
 
 Whether a model is screened depends on the problem alone, and not on the chunks.
 """
@@ -84,18 +85,12 @@ class Screen:
         self._thresholds = np.full((len(problem.model_priors), len(self._offset)), -np.inf)
         for thresholds, model_prior in zip(self._thresholds, problem.model_priors, strict=True):
             weights = [b + model_prior.log_weight(m) for m, b in zip(levels, logs, strict=True)]
-            by_size = model_prior.by_size[: len(weights)]
-            ranked = np.sort(np.concatenate([w + p for w, p in zip(weights, by_size, strict=True)]))
-            if len(ranked) < problem.top or ranked[-problem.top] == -np.inf:
-                continue
+            sizes = slice(len(weights))
             peak = np.array([each.max() for each in weights])
-            mass = np.array([np.logaddexp.reduce(each) for each in weights])
-            negligible = share + mass - problem.space.log_counts[: len(weights)]
-            wanted = np.minimum(negligible, ranked[-problem.top] - by_size - _SLACK)
+            wanted = _lightest_fitted(problem, weights, model_prior.by_size[sizes], share)
             with np.errstate(all="ignore"):
-                thresholds[: len(weights)] = np.nan_to_num(
-                    peak - (peak - wanted) / slope[: len(peak)], nan=-np.inf
-                )
+                lowered = peak - (peak - wanted) / slope[sizes]
+            thresholds[sizes] = np.where(np.isnan(lowered), -np.inf, lowered)
 
     def _calibration(
         self, fitter: Fitter, prior: Prior, levels: tuple[Models, ...]
@@ -134,6 +129,20 @@ def is_worth_screening(problem: Problem) -> bool:
     """Whether many models are enumerated, and a table of all pairs of columns is affordable."""
     many = problem.method == "exact" and problem.space.count > max(MIN_MODELS, 4 * problem.top)
     return many and not problem.regression.large
+
+
+def _lightest_fitted(
+    problem: Problem, weights: list[np.ndarray], by_size: np.ndarray, log_share: float
+) -> np.ndarray:
+    """By size, the threshold of step 1, from the search's log weights. Unknown ones are NaN."""
+    scores = np.concatenate([each + prior for each, prior in zip(weights, by_size, strict=True)])
+    ranked = np.sort(scores[np.isfinite(scores)])
+    if len(ranked) < problem.top:
+        return np.full(len(weights), -np.inf)
+    with np.errstate(invalid="ignore"):
+        mass = np.array([np.logaddexp.reduce(each) for each in weights])
+    negligible = log_share + mass - problem.space.log_counts[: len(weights)]
+    return np.asarray(np.minimum(negligible, ranked[-problem.top] - by_size - _SLACK))
 
 
 def _beam_search(
