@@ -1,6 +1,7 @@
 """Bayesian variable selection and model averaging, on a laptop or a cluster.
 
-`fit` and `fit_arrays` run an analysis and return a `Result`, and `load` opens a saved one.
+`fit`, `fit_arrays` and `fit_summary` run an analysis and return a `Result`, `fit_many` runs a batch
+of them, and `load` opens a saved one.
 
 The public names are listed in __init__.pyi, where type checkers see them. Each is imported on
 first use, so that the command line starts without the numerical libraries.

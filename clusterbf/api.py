@@ -1,4 +1,4 @@
-"""The Python interface: `fit` and `fit_arrays`. `clusterbf.options` has the defaults and checks."""
+"""The Python interface: the functions that run analyses. `clusterbf.options` has the checks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,15 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
+from clusterbf._util.messages import analyses_text
 from clusterbf._util.warn import warn, warn_of_cautions
 from clusterbf.analysis.pipeline import MakeProblem, prepare, prepare_arrays, solve
-from clusterbf.errors import ReliabilityWarning
+from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.options import (
+    BatchOptions,
     Execution,
     FamilyName,
     Missing,
     ReadOptions,
     Settings,
+    Variables,
+    check_known,
     refusing_unknown,
 )
 from clusterbf.posterior.observed import Source
@@ -25,6 +29,8 @@ from clusterbf.result import Result
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from clusterbf.analysis.batch_results import BatchResults
 
 
 @refusing_unknown
@@ -192,6 +198,8 @@ def fit(
     See Also
     --------
     fit_arrays : The same analysis of a matrix, with no formula.
+    fit_summary : The same analysis of z scores and an LD matrix.
+    fit_many : Many analyses in one run.
     compare_models : Bayes factors among a few models that you write out.
     load : Opens a saved result.
 
@@ -328,7 +336,121 @@ def fit_arrays(
     return _run(make_problem, execution, Source.of_arrays(X, y, weights, names, absorb))
 
 
-def _run(make_problem: MakeProblem, execution: Execution, source: Source) -> Result:
+def fit_summary(
+    z: Any,
+    ld: Any,
+    n: float | None = None,
+    names: Sequence[str] | None = None,
+    *,
+    mismatch: Literal["stop", "drop", "keep"] = "stop",
+    **options: Any,
+) -> Result:
+    """Bayesian variable selection in a linear model, from summary statistics: fine-mapping.
+
+    With the sample's own LD, the probabilities are those that :func:`fit` gives from the rows. LD
+    that doesn't fit the z scores, as from a reference panel, is corrected, with a warning.
+
+    Parameters
+    ----------
+    z : array-like of shape (p,), DataFrame, str or path-like
+        Each variant's β̂/se from its own regression. A table or file, such as FINEMAP's ``.z`` or
+        one in GWAS-SSF, has the column ``z``, or ``beta`` with ``se`` or ``standard_error``.
+    ld : array-like of shape (p, p), str or path-like
+        The variants' signed correlations r, in the order of `z`. A file is a square matrix: as
+        text, as PLINK's ``.bin``, or as ``.npy``.
+    n : float
+        The sample size. It may be left out only if the table has a column ``n``.
+    names : list of str, optional
+        A name for each variant. By default they are the table's or the Series's own, or x1, x2,
+        and so on.
+    mismatch : {"stop", "drop", "keep"}, default "stop"
+        What to do with variants whose z contradicts the rest, as a flipped allele's does.
+    **options
+        Those of :func:`fit` that need no rows, such as `always`, `prior`, `precision` and `out`.
+
+    Returns
+    -------
+    Result
+        Its coefficients are for standardised variants and response. It makes no predictions.
+
+    Raises
+    ------
+    InputError
+        If an allele is likely flipped, if the matrix is not one of correlations between these
+        variants, or if an option needs rows.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> ld = [[1, 0.98, 0.1], [0.98, 1, 0.1], [0.1, 0.1, 1]]
+    >>> result = cbf.fit_summary([7.0, 6.9, 0.4], ld, 5000, names=["rs1", "rs2", "rs3"])
+    >>> list(result.credible_sets()["terms"])
+    [('rs1', 'rs2')]
+    """
+    check_known(options, Variables, Settings, Execution, ReadOptions)
+    if ld is None:
+        raise InputError("Summary statistics need the LD matrix: fit_summary(z, ld, n).")
+    options |= {"data": z, "ld": ld, "n": n, "names": names, "mismatch": mismatch}
+    return _run(*prepare(options, on_notes=warn_of_cautions), None)
+
+
+def fit_many(analyses: Any = None, **options: Any) -> "BatchResults":
+    """Run many analyses as one job, on any backend. Each gives what it would give alone.
+
+    An analysis that fails stops no other. With `out`, the same call resumes: it repeats nothing
+    that finished, and runs the failed analyses again.
+
+    Parameters
+    ----------
+    analyses : dict, DataFrame, str or path-like, optional
+        A dict from each analysis's name to its options: the arguments of :func:`fit`,
+        :func:`fit_arrays` or :func:`fit_summary`. Or a batch table, with a row for each analysis:
+        the column ``name`` labels it, and the others are job-file keys. Paths in a file are
+        relative to it.
+    **options
+        The options that the analyses share unless they give their own, and those of the run, such
+        as `out`, `backend` and `workers`. In place of `analyses`, ``responses="a + b"`` or
+        ``"gene_*"`` gives one analysis for each of those columns of `data`. The `formula` then
+        starts with ``~``.
+
+    Returns
+    -------
+    BatchResults
+        A mapping from names to results. Without `out` it is held in memory.
+
+    Raises
+    ------
+    InputError
+        If the batch as a whole can't be used.
+
+    Warns
+    -----
+    ReliabilityWarning
+        If any analysis failed, or has a warning.
+
+    Examples
+    --------
+    >>> import clusterbf as cbf
+    >>> analyses = {name: {"data": f"jobs/data/{name}.csv"} for name in ("hald", "uscrime")}
+    >>> results = cbf.fit_many(analyses, formula="y ~ .")
+    >>> results["hald"].median_model
+    ('x1', 'x2')
+    >>> list(results.inclusion)
+    ['analysis', 'term', 'inclusion', 'inclusion_se']
+    """
+    from clusterbf.batch.analyses import ANALYSIS_KEYS
+    from clusterbf.batch.pipeline import prepare_batch, solve_batch
+
+    check_known(options, Execution, BatchOptions, also=ANALYSIS_KEYS)
+    results = solve_batch(*prepare_batch({"batch": analyses} | options))
+    for kind, messages in ("errors", results.errors), ("warnings", results.warnings):
+        for name, first in list(messages.items())[:1]:
+            said = f"{analyses_text(len(messages))} had {kind}, which results.{kind} lists"
+            warn(f"{said}. The first is {name}: {first}", ReliabilityWarning)
+    return results
+
+
+def _run(make_problem: MakeProblem, execution: Execution, source: Source | None) -> Result:
     """Runs the analysis, raises the summary's warnings, and lets the result find its rows."""
     result = solve(make_problem, execution)
     for message in warnings_of(result.views):

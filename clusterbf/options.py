@@ -10,7 +10,7 @@ This module imports no numerical library, so that --help is instant.
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar
@@ -34,9 +34,7 @@ def refusing_unknown(function: Callable[Parameters, Value]) -> Callable[Paramete
 
     @functools.wraps(function)
     def checked(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Value:
-        for name in keywords:
-            if name not in known:
-                raise unknown("option", name, known)
+        check_known(keywords, also=known)
         return function(*arguments, **keywords)
 
     return checked
@@ -108,6 +106,14 @@ class OptionGroup:
             object.__setattr__(self, option.name, value)
 
 
+def check_known(names: Iterable[str], *groups: type[OptionGroup], also: Iterable[str] = ()) -> None:
+    """Raises an InputError for a name that is neither an option of these groups nor in `also`."""
+    known = [*(option.name for group in groups for option in group.options()), *also]
+    for name in names:
+        if name not in known:
+            raise unknown("option", name, known)
+
+
 @dataclass(frozen=True)
 class Variables(OptionGroup):
     """The role of each column of the table."""
@@ -136,6 +142,56 @@ class Variables(OptionGroup):
         "COLUMN",
         'Row weights: a column, or an expression such as "1/sd^2".',
     )
+
+
+@dataclass(frozen=True)
+class SummaryOptions(OptionGroup):
+    """For an analysis of summary statistics, which has no rows and no formula."""
+
+    ld: Any = _option(
+        None,
+        checks.path_or_array,
+        str,
+        "FILE",
+        "The variants' correlation (LD) matrix. The data file then holds their summary statistics.",
+    )
+    n: int | None = _option(None, checks.sample_size, float, "N", "With --ld: the sample size.")
+    mismatch: Literal["stop", "drop", "keep"] = _option(
+        "stop",
+        checks.one_of("stop", "drop", "keep"),
+        str,
+        "stop|drop|keep",
+        "With --ld: what to do with variants whose z contradicts the LD.",
+    )
+
+
+@dataclass(frozen=True)
+class BatchOptions(OptionGroup):
+    """The two ways to ask for many analyses in one run."""
+
+    batch: Any = _option(
+        None,
+        checks.path_or_array,
+        str,
+        "TABLE",
+        "One analysis for each row: the column name labels it, and the others are job-file keys.",
+    )
+    responses: Sequence[str] | None = _option(
+        None,
+        checks.texts,
+        list[str],
+        "COLUMNS",
+        'One analysis for each, as in "a + b" or "gene_*". The formula then starts with ~.',
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch is not None and self.responses is not None:
+            raise InputError("Give --batch or --responses, not both.")
+
+    @property
+    def asked(self) -> bool:
+        return self.batch is not None or self.responses is not None
 
 
 def _family(name: str, value: Any) -> str:

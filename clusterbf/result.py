@@ -16,6 +16,7 @@ from clusterbf.options import Missing, ReadOptions, refusing_unknown
 from clusterbf.posterior import events, observed, tables
 from clusterbf.posterior import joint_inclusion as together
 from clusterbf.posterior.conditional import Per, PredictionOptions
+from clusterbf.posterior.credible_sets import LEVEL, MIN_CORRELATION
 from clusterbf.posterior.draws import (
     DrawOptions,
     Draws,
@@ -41,7 +42,7 @@ from clusterbf.version import __version__
 class Result:
     """The posterior distribution over all models, and the averages that follow from it.
 
-    `clusterbf.fit`, `clusterbf.fit_arrays` and `clusterbf.load` return one; it is not made
+    `clusterbf.fit` and its like return one, and so does `clusterbf.load`; it is not made
     directly. A run can have several priors on the coefficients and on the models. A result
     shows one such pair, and `under` shows another. It can't be changed: every table is made
     anew when asked for.
@@ -182,7 +183,7 @@ class Result:
 
         It is the total probability of the models that hold the term. Compare it with
         `prior_inclusion`. Terms that can replace each other share their probability, so each may
-        be low although one of them is surely needed: see `any_of`.
+        be low although one of them is surely needed: see `credible_sets` and `any_of`.
 
         Examples
         --------
@@ -419,6 +420,37 @@ class Result:
         True
         """
         return events.any_of(self.view, terms)
+
+    def credible_sets(
+        self, level: float = LEVEL, min_correlation: float = MIN_CORRELATION
+    ) -> pd.DataFrame:
+        """Groups of correlated terms, each of which probably holds a term that is in the model.
+
+        Terms that can replace each other share their probability, so none may stand out although
+        one is needed. A set names them together. No term is in two sets.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The least posterior probability that at least one of a set's terms is in.
+        min_correlation : float, default 0.5
+            The least size of the correlation between any two terms of a set.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each set: its ``terms`` as a tuple, the most probable first, its
+            ``probability``, and the ``min_correlation`` among them. There may be no rows.
+
+        Examples
+        --------
+        >>> import clusterbf as cbf
+        >>> result = cbf.fit("y ~ .", "jobs/data/hald.csv", quiet=True)
+        >>> list(result.credible_sets()["terms"])
+        [('x1',), ('x2', 'x4')]
+        """
+        sets = self.view.find_credible_sets(level, min_correlation)
+        return tables.credible_sets(self.view, sets)
 
     def covariance_of(self, terms: Named | None) -> pd.DataFrame:
         """`covariance` for the fixed columns and the columns of some terms.
@@ -711,6 +743,7 @@ class Result:
         >>> list(result.predict("jobs/data/hald.csv"))
         ['mean', 'sd', 'lower', 'upper', 'outside_span']
         """
+        self.problem.likelihood.require_rows("Predictions")
         reading = ReadOptions.among(locals())
         options = PredictionOptions(
             model=model,
@@ -766,6 +799,7 @@ class Result:
         pandas.Series
             With a place for every row, and NaN where a value is missing.
         """
+        self.problem.likelihood.require_rows("Fitted values")
         source = observed.chosen(self.source, Source.of(data, reading), "fitted")
         return self.view.conditional.fitted(source, self.source)
 
@@ -786,6 +820,7 @@ class Result:
         pandas.Series
             With a place for every row, and NaN where a value is missing.
         """
+        self.problem.likelihood.require_rows("Residuals")
         source = observed.chosen(self.source, Source.of(data, reading, y=y), "residuals")
         return self.view.conditional.residuals(source, self.source)
 
@@ -841,6 +876,7 @@ class Result:
         >>> len(result.score("jobs/data/hald.csv"))
         13
         """
+        self.problem.likelihood.require_rows("Scores")
         source = Source.of(new, reading, weights, y)
         drawing = DrawOptions.checked(count, seed, workers)
         return self.view.conditional.score(source, self.source, model, drawing)

@@ -54,6 +54,9 @@ def test_the_derived_data_are_what_their_script_makes(run_script, tmp_path):
         pd.testing.assert_frame_equal(
             pd.read_csv(tmp_path / name), pd.read_csv(JOBS / "data" / name)
         )
+    for made in (tmp_path / "regions").iterdir():
+        files = made, JOBS / "data" / "regions" / made.name
+        pd.testing.assert_frame_equal(*(pd.read_csv(each, sep=" ") for each in files))
 
 
 @pytest.mark.slow

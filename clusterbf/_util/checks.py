@@ -79,6 +79,19 @@ def small_probability(name: str, value: Any) -> float:
     return float(value)
 
 
+def correlation(name: str, value: Any) -> float:
+    if not (_is_number(value) and 0 <= value <= 1):
+        raise _refusal(name, "a correlation from 0 to 1, such as 0.5", value)
+    return float(value)
+
+
+def sample_size(name: str, value: Any) -> int:
+    """An effective sample size may be fractional, and is rounded."""
+    if not (_is_number(value) and 3 <= value <= 1e12):
+        raise _refusal(name, "a sample size from 3 to 1e12", value)
+    return round(float(value))
+
+
 def power(name: str, value: Any) -> float:
     if not (_is_number(value) and 0 <= value <= 100):
         raise _refusal(name, "a power from 0 to 100, such as 0.5 or 1", value)
@@ -172,6 +185,13 @@ def one_of(*choices: str) -> Check:
 def location(name: str, value: Any) -> str:
     """A path, or an address."""
     return text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def path_or_array(name: str, value: Any) -> Any:
+    """A path as text, or numbers in memory, which are judged when they are read."""
+    if isinstance(value, Real):
+        raise _refusal(name, "the name of a file", value)
+    return location(name, value) if isinstance(value, str | os.PathLike) else value
 
 
 def file_name(name: str, value: Any) -> Path:

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from clusterbf.errors import RunError
 
@@ -16,11 +17,17 @@ _RETRY_SECONDS = 0.05, 0.2, 1.0
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    """Puts `content` at `path` in one step. After a failure, any earlier file is intact."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` in one step. After a failure, that is intact."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with temporary.open("xb") as file:
-            file.write(content)
+        with temporary.open("x+b") as file:
+            yield file
             file.flush()
             with _where_supported():
                 os.fsync(file.fileno())

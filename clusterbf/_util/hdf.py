@@ -20,9 +20,13 @@ def image(content: Nested, attributes: Nested) -> memoryview:
     """The bytes of a file, made in memory so that HDF5 meets neither locks nor a full disk."""
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
-        file.attrs.update({name: _as_stored(value) for name, value in attributes.items()})
-        _write(file, content)
+        write(file, content, attributes)
     return buffer.getbuffer()
+
+
+def write(file: h5py.File, content: Nested, attributes: Nested) -> None:
+    file.attrs.update({name: _as_stored(value) for name, value in attributes.items()})
+    _write(file, content)
 
 
 def _write(group: h5py.Group, content: Nested) -> None:

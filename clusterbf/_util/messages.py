@@ -42,6 +42,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
+def analyses_text(count: int) -> str:
+    return "1 analysis" if count == 1 else f"{count:,} analyses"
+
+
 def listed(items: Sequence[str], most: int = 8, between: str = ", ") -> str:
     """The first `most` items, and a count of the others, for a message of one line."""
     shown = between.join(item if item.isprintable() else repr(item) for item in items[:most])

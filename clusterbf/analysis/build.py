@@ -6,7 +6,7 @@ space, the priors, what is to be computed, the notes and the fingerprint.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple, TypeVar
@@ -32,7 +32,7 @@ from clusterbf.problem.cross_products import CrossProducts
 from clusterbf.problem.exact_averages import exact_by_default
 from clusterbf.problem.exclusive import exclusive_notes, exclusive_sets
 from clusterbf.problem.large_reduction import reduce_large
-from clusterbf.problem.likelihood import WorkingProblem
+from clusterbf.problem.likelihood import Likelihood, WorkingProblem
 from clusterbf.problem.notes import dependency_notes, left_out_notes, saturation_notes
 from clusterbf.problem.problem import (
     Problem,
@@ -63,55 +63,71 @@ class _Candidates(NamedTuple):
     left_out: tuple[str, ...]
 
 
-def build_problem(design: Design, settings: Settings) -> Problem:
+def reduce_design(design: Design, find_rounded: bool = True) -> Reduction:
+    reduce = reduce_large if is_large(design.candidates.shape[1]) else reduce_dense
+    return reduce(design, find_rounded)
+
+
+def build_problem(
+    design: Design, settings: Settings, reduce: Callable[[Design], Reduction] = reduce_design
+) -> Problem:
     """The Problem of a design's rows. Raises an InputError for unsuitable data or settings."""
     check_term_count(len(design.terms))
     family = family_named(settings.family)
     family.check_vcov(settings)
     data_fingerprint, design = _data_fingerprint(design), absorb_effects(design)
-    working = family.working_problem(design, settings, _reduce)
+    working = family.working_problem(design, settings, reduce)
     return _assemble(design, working, data_fingerprint, settings)
 
 
-def problem_from_cross_products(products: CrossProducts, settings: Settings) -> Problem:
+def check_needs_no_rows(settings: Settings) -> None:
+    """Raises an InputError for a family or a --vcov that cross-products can't serve."""
+    if (family := family_named(settings.family)).needs_rows:
+        raise InputError(f"--family {family.name} needs the rows, and not just summary statistics.")
+    if settings.vcov not in (None, "iid"):
+        raise InputError(f"--vcov {settings.vcov} needs the rows, and not just summary statistics.")
+
+
+def problem_from_cross_products(
+    products: CrossProducts,
+    settings: Settings,
+    likelihood: Likelihood | None = None,
+    notes: tuple[str, ...] = (),
+) -> Problem:
     """The Problem of a linear model that any rows with these cross-products would give.
 
-    No option reaches this: it is the entry for analyses that have no rows.
+    A `likelihood` takes the place of the family's, and the `notes` come before the others.
     """
-    family = family_named(settings.family)
-    if family.needs_rows:
-        raise InputError(f"--family {family.name} needs the rows, and not just cross-products.")
-    if settings.vcov not in (None, "iid"):
-        raise InputError(f"--vcov {settings.vcov} needs the rows, and not just cross-products.")
+    check_needs_no_rows(settings)
 
     def reduce(design: Design) -> Reduction:
         # Pseudo-observations were never stored, so they have no rounding of their own.
-        reduced = _reduce(design, find_rounded=False)
+        reduced = reduce_design(design, find_rounded=False)
         return reduced._replace(regression=products.with_true_counts(reduced.regression))
 
-    design = products.design()
+    design, family = replace(products.design(), notes=notes), family_named(settings.family)
     working = family.working_problem(design, replace(settings, vcov="iid"), reduce)
-    problem = _assemble(design, working, products.fingerprint(), settings)
+    working = working._replace(likelihood=likelihood or working.likelihood)
+    problem = _assemble(design, working, products.fingerprint(), settings, products.left_out)
     for prior in problem.priors:
         if prior.uses_effective_size:
             raise InputError(
                 f"The prior {prior.name} needs the rows, for the columns' effective sample sizes. "
-                "With cross-products, choose another."
+                "With summary statistics, choose another."
             )
     return problem
 
 
-def _reduce(design: Design, find_rounded: bool = True) -> Reduction:
-    reduce = reduce_large if is_large(design.candidates.shape[1]) else reduce_dense
-    return reduce(design, find_rounded)
-
-
 def _assemble(
-    design: Design, working: WorkingProblem, data_fingerprint: str, settings: Settings
+    design: Design,
+    working: WorkingProblem,
+    data_fingerprint: str,
+    settings: Settings,
+    removed: tuple[str, ...] = (),
 ) -> Problem:
-    """Everything after the reduction."""
+    """Everything after the reduction. The terms `removed` were left out before the design."""
     regression, likelihood = working.reduced.regression, working.likelihood
-    candidates = _candidates(design, regression)
+    candidates = _candidates(design, regression, removed)
     _, terms, columns, widths, left_out = candidates
     space = _model_space(design, working, candidates, settings)
     priors = _distinct(
@@ -158,7 +174,7 @@ def _assemble(
     )
 
 
-def _candidates(design: Design, regression: Regression) -> _Candidates:
+def _candidates(design: Design, regression: Regression, removed: tuple[str, ...]) -> _Candidates:
     terms, names = design.terms, candidate_names(design)
     owners = np.arange(len(terms)).repeat([len(term.columns) for term in terms])
     widths = np.bincount(owners[regression.kept], minlength=len(terms)).astype(np.int64)
@@ -173,7 +189,7 @@ def _candidates(design: Design, regression: Regression) -> _Candidates:
         terms=tuple(terms[j].name for j in kept),
         columns=tuple(names[j] for j in regression.kept.tolist()),
         widths=widths[widths > 0],
-        left_out=tuple(terms[j].name for j in (widths == 0).nonzero()[0]),
+        left_out=tuple(terms[j].name for j in (widths == 0).nonzero()[0]) + removed,
     )
 
 

@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import cast
 
 from clusterbf._util.warn import warn
+from clusterbf.analysis.batch_results import BatchResults
 from clusterbf.analysis.resume import checkpoints, problem_of
-from clusterbf.engines.choice import estimate_of
+from clusterbf.engines.choice import result_of
 from clusterbf.errors import InputError, ReliabilityWarning
 from clusterbf.result import Result
 from clusterbf.run.job import share_done
-from clusterbf.store.file import read
+from clusterbf.store.batch import BatchFile
+from clusterbf.store.file import is_batch, read
 
 
-def load(path: str | Path) -> Result:
+def load(path: str | Path) -> Result | BatchResults:
     """Open a result file.
 
     The file alone answers every question but those that need the rows, such as residuals. Files of
@@ -32,8 +34,9 @@ def load(path: str | Path) -> Result:
 
     Returns
     -------
-    Result
-        The result, under the priors that it showed when it was saved.
+    Result or BatchResults
+        The result, under the priors that it showed when it was saved. A batch's file gives all its
+        results by name, and reads each when it is asked for.
 
     Raises
     ------
@@ -58,16 +61,14 @@ def load(path: str | Path) -> Result:
     return result
 
 
-def load_so_far(path: str | Path) -> tuple[Result, str]:
+def load_so_far(path: str | Path) -> tuple[Result | BatchResults, str]:
     """The saved result, or else the estimate so far with a warning that says so. Writes nothing."""
     out = Path(os.path.expanduser(path))
     begun = not os.path.exists(out) and checkpoints(out).begun()
     round = checkpoints(out).current() if begun else None
     # A run that ends at this moment writes its result before it deletes its checkpoints.
     if round is None or out.exists():
-        stored = read(out)
-        estimate = estimate_of(stored.problem, stored.record)
-        return Result(stored.problem, estimate, stored.shown, stored.package_version), ""
+        return BatchResults(BatchFile(out)) if is_batch(out) else result_of(read(out)), ""
     if result := round.job.provisional(round.before):
         share = share_done(round.other_rounds[0], round.work_to_end)
         return cast(Result, result), (

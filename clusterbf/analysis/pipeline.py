@@ -18,93 +18,93 @@ from typing import Any
 from clusterbf._util.checks import flag
 from clusterbf._util.files import same_file
 from clusterbf.analysis.build import build_problem
-from clusterbf.analysis.load import load
+from clusterbf.analysis.formula import FormulaAnalysis
 from clusterbf.analysis.resume import (
     at_other_precision,
     checkpoints,
     predecessor,
-    problem_of,
     record_input,
     stored_problem,
     with_input_fingerprint,
     with_precision_of,
 )
 from clusterbf.backends.choice import on_backend
-from clusterbf.backends.slurm.queue import queue_state
 from clusterbf.backends.slurm.submissions import busy_error, visible_tasks
 from clusterbf.design.design import Design
-from clusterbf.engines.choice import chosen, engine_for
+from clusterbf.engines.choice import chosen, engine_for, result_of
 from clusterbf.errors import InputError
-from clusterbf.families.registry import family_named, implied_family, response_reader
+from clusterbf.families.registry import family_named, response_reader
 from clusterbf.io.memory import within_memory
-from clusterbf.io.table import read_table
-from clusterbf.options import Execution, ReadOptions, Settings, Variables, cluster_column
+from clusterbf.options import Execution, ReadOptions, Settings, SummaryOptions, cluster_column
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
 from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.job import Job, Round
-from clusterbf.run.rounds import OpenPool, check_finished, run_rounds, run_with_checkpoints
-from clusterbf.run.status import Status, round_status
-from clusterbf.store.file import check_destination, fingerprint_at
+from clusterbf.run.rounds import OpenPool, run_rounds, run_with_checkpoints
+from clusterbf.store.file import check_destination, fingerprint_at, read
 from clusterbf.version import __version__
 
 MakeProblem = Callable[[], Problem]
 OnNotes = Callable[[Sequence[str]], None]
-_ReadDesign = Callable[[], tuple[Design, Mapping[str, Any]]]
-"""Returns the design, and the data and options as they were given, for the input fingerprint."""
+_Read = Callable[[], tuple[Any, Mapping[str, Any]]]
+"""Returns a Design or summary statistics, and the input as it was given, for its fingerprint."""
 
 
 def prepare(
     options: Mapping[str, Any], submitted: bool = False, on_notes: OnNotes | None = None
 ) -> tuple[MakeProblem, Execution]:
-    """Checks the options of an analysis of a formula. The table is `options["data"]`.
+    """Checks the options of an analysis of `options["data"]`: a table, or with `ld` z scores.
 
     `submitted` says that the run goes to SLURM, which bears on the choice of method. `on_notes`
     gets the Problem's notes on the data before anything is planned or computed.
     """
-    # Imported here, as the formula parser is slow to load and SLURM's tasks don't need it.
-    from clusterbf.design.build import build_design
-    from clusterbf.design.formula.syntax import names_in
-
-    data, execution = options["data"], Execution.among(options)
-    variables, reading = Variables.among(options), ReadOptions.among(options)
-    settings = Settings.among(options)
-    settings = replace(settings, family=settings.family or implied_family(variables.formula))
-    reader = response_reader(settings.family)
-    family_named(settings.family).check_vcov(settings)
-    if execution.out and isinstance(data, str | PathLike) and same_file(execution.out, data):
-        raise InputError(f"--out is the data file, {execution.out}. Choose another name.")
-
-    def read_design() -> tuple[Design, Mapping[str, Any]]:
-        wanted = names_in(variables.formula, variables.always, variables.absorb, variables.weights)
-        if clusters := cluster_column(settings.vcov):
-            wanted.add(clusters)
-        table = read_table(data, reading, wanted=wanted)
-        design = build_design(
-            variables.formula,
-            table,
-            always=variables.always,
-            absorb=variables.absorb or (),
-            clusters=clusters,
-            weights=variables.weights,
-            missing=reading.missing or (),
-            reader=reader,
-            heredity=settings.heredity,
+    execution, summary = Execution.among(options), SummaryOptions.among(options)
+    if options.get("data") is None:
+        raise InputError("There are no data. Give a table: a file, or in Python a DataFrame too.")
+    for name, given in ("data", options["data"]), ("LD", summary.ld):
+        if execution.out and isinstance(given, str | PathLike) and same_file(execution.out, given):
+            raise InputError(f"--out is the {name} file, {execution.out}. Choose another name.")
+    if summary.ld is not None:
+        return _prepare_summary(options, execution, submitted, on_notes), execution
+    if summary.n or summary.mismatch != "stop":
+        raise InputError(
+            "--n and --mismatch are for summary statistics. Give --ld too, or neither."
         )
-        given = vars(variables) | vars(settings) | {"missing": reading.missing, "data": table}
-        return design, given
+    analysis = FormulaAnalysis.among(options)
 
-    return partial(_make_problem, read_design, settings, execution, submitted, on_notes), execution
+    def read_input() -> tuple[Design, Mapping[str, Any]]:
+        table = analysis.read(options["data"])
+        given = vars(analysis.variables) | vars(analysis.settings)
+        return analysis.design(table), given | {"missing": analysis.reading.missing, "data": table}
+
+    steps = read_input, build_problem, analysis.settings, execution
+    return partial(_make_problem, *steps, submitted, on_notes), execution
+
+
+def _prepare_summary(
+    options: Mapping[str, Any], execution: Execution, submitted: bool, on_notes: OnNotes | None
+) -> MakeProblem:
+    from clusterbf.analysis import summary_statistics
+
+    summary_statistics.check_options(options, settings := Settings.among(options))
+
+    def read_input() -> tuple[Any, Mapping[str, Any]]:
+        statistics = summary_statistics.read_statistics(options)
+        return statistics, vars(statistics) | vars(settings)
+
+    steps = read_input, summary_statistics.build_summary_problem, settings, execution
+    return partial(_make_problem, *steps, submitted, on_notes)
 
 
 def prepare_arrays(
     options: Mapping[str, Any], on_notes: OnNotes | None = None
 ) -> tuple[MakeProblem, Execution]:
-    """`prepare` for the arguments of `fit_arrays`, which must all be in `options`."""
+    """`prepare` for the arguments of `fit_arrays`."""
     from clusterbf.design.arrays import design_from_arrays
 
     settings, execution = Settings.among(options), Execution.among(options)
-    intercept, reading = flag("intercept", options["intercept"]), ReadOptions.among(options)
+    intercept = flag("intercept", options.get("intercept", True))
+    reading = ReadOptions.among(options)
     reader = response_reader(settings.family)
     family_named(settings.family).check_vcov(settings)
 
@@ -112,32 +112,34 @@ def prepare_arrays(
         design = design_from_arrays(
             options["X"],
             options["y"],
-            names=options["names"],
-            always=options["always"],
-            absorb=options["absorb"],
+            names=options.get("names"),
+            always=options.get("always"),
+            absorb=options.get("absorb"),
             clusters=cluster_column(settings.vcov),
-            weights=options["weights"],
+            weights=options.get("weights"),
             intercept=intercept,
             missing=reading.missing or (),
             reader=reader,
         )
         return design, options
 
-    return partial(_make_problem, read_design, settings, execution, False, on_notes), execution
+    steps = read_design, build_problem, settings, execution
+    return partial(_make_problem, *steps, False, on_notes), execution
 
 
 @within_memory()
 def _make_problem(
-    read_design: _ReadDesign,
+    read_input: _Read,
+    build: Callable[[Any, Settings], Problem],
     settings: Settings,
     execution: Execution,
     submitted: bool,
     on_notes: OnNotes | None,
 ) -> Problem:
-    design, given = read_design()
+    data, given = read_input()
     family_named(settings.family).compile(execution.say)
-    problem = with_input_fingerprint(build_problem(design, settings), given, settings.precision)
-    del design, given  # The table may be large, and the choice of method may plan a whole run.
+    problem = with_input_fingerprint(build(data, settings), given, settings.precision)
+    del data, given  # The table may be large, and the choice of method may plan a whole run.
     if on_notes:
         on_notes(problem.notes)
     return with_method(problem, settings, execution, submitted)
@@ -211,7 +213,7 @@ def finished_result(store: Checkpoints, problem: Problem, execution: Execution) 
     if execution.force or not store.out.exists() or store.begun():
         return None
     try:
-        result = load(store.out)
+        result = result_of(read(store.out))
     except InputError:
         return None
     # Another release words its notes differently.
@@ -231,7 +233,7 @@ def finished_result(store: Checkpoints, problem: Problem, execution: Execution) 
 
 def _if_precise_enough(out: Path, precision: float, execution: Execution) -> Result:
     """The result of this analysis at another precision. A result keeps no chains to go on from."""
-    result = load(out)
+    result = result_of(read(out))
     reached = result.problem.precision
     doubt = ", which did not converge" * any(view.errors.warning for view in result.views)
     if reached > precision or doubt:
@@ -244,14 +246,3 @@ def _if_precise_enough(out: Path, precision: float, execution: Execution) -> Res
         "To run it again, add --force."
     )
     return result
-
-
-def progress_of(out: Path) -> tuple[Status, int]:
-    """How far the run for `out` has come, on any backend, and its number of models."""
-    store = checkpoints(out)
-    if round := store.current():
-        return round_status(store, round, queue_state(out)), problem_of(round).space.count
-    check_finished(store)
-    result = load(out)
-    chunks = result.estimate.record.chunks
-    return Status("finished", chunks, done=chunks), result.models

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from clusterbf.backends.threads import ThreadPool
+from clusterbf.backends.processes import local_pool
 from clusterbf.options import Execution
 from clusterbf.run.rounds import OpenPool
 
@@ -25,4 +25,4 @@ def on_backend(
         from clusterbf.backends.dask.cluster import dask_pool
 
         return drive(lambda job: dask_pool(job, execution))
-    return drive(lambda job: closing(ThreadPool(job, execution.workers)))
+    return drive(lambda job: closing(local_pool(job, execution.workers)))

@@ -2,15 +2,12 @@
 
 import platform
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from clusterbf.cli.job import gather_options, only_set
-from clusterbf.cli.parameters import RUN_OPTIONS, takes
+from clusterbf.cli.parameters import RUN_OPTIONS, DataOrJob, takes
 from clusterbf.errors import InputError
-from clusterbf.options import Settings
+from clusterbf.options import BatchOptions, Settings
 
 _TYPICAL_RUNS: tuple[tuple[int, dict[str, Any]], ...] = (
     (8, {}),
@@ -27,12 +24,7 @@ small and large enumerations, of pruning, of a size cap, of MCMC and of logistic
 
 
 @takes(*RUN_OPTIONS)
-def compile_ahead(
-    source: Annotated[
-        Path | None, typer.Argument(metavar="[DATA|JOB.toml]", help="A table or job file.")
-    ] = None,
-    **given: Any,
-) -> None:
+def compile_ahead(source: DataOrJob = None, **given: Any) -> None:
     """Compile the kernels for this type of processor: those of one run, or the common ones."""
     from clusterbf.analysis.pipeline import make_job, prepare, with_method
 
@@ -40,6 +32,10 @@ def compile_ahead(
         raise InputError("These options describe a run: give its data or job file too.")
     _check_cache()
     for options in [gather_options(source, given)] if source else _typical_runs(given):
+        if BatchOptions.among(options).asked:
+            raise InputError(
+                "compile takes one analysis. Give it one that is typical of the batch."
+            )
         make_problem, execution = prepare(options, submitted=True)
         problem = make_problem()
         make_job(problem, execution)

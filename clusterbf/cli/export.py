@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from clusterbf.cli.results import ModelPrior, Prior, Tolerance, load_under, say_warnings
+from clusterbf._util.messages import analyses_text
+from clusterbf.cli.job import only_set
+from clusterbf.cli.results import Analysis, ModelPrior, Prior, Tolerance, load_under, say_warnings
 from clusterbf.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -18,12 +20,25 @@ _COMPARABLE = ("inclusion", "dimension", "top_models")
 _PAIRWISE = ("covariance", "joint_inclusion", "conditional_inclusion", "jointness", "jointness_dw")
 """The tables that have a row and a column for each term or coefficient."""
 _PLAIN = ("inclusion_se", "inclusion_bayes_factors", "dimension_se", "coefficients")
-_TABLES = ("paper", *_COMPARABLE, *_PLAIN, "intervals", "ratios", *_PAIRWISE)
+_MESSAGES = ("errors", "warnings")
+_OF_A_BATCH = ("inclusion", "credible_sets", *_MESSAGES)
+"""The tables that cover all the analyses of a batch."""
+_TABLES = (
+    "paper",
+    *_COMPARABLE,
+    *_PLAIN,
+    "credible_sets",
+    "intervals",
+    "ratios",
+    *_PAIRWISE,
+    *_MESSAGES,
+)
 _TABLES_BY_OPTION = {
     "compare": ("paper", *_COMPARABLE),
     "top": ("paper", "top_models"),
     "terms": ("paper", *_PAIRWISE),
-    "level": ("paper", "intervals", "ratios"),
+    "level": ("paper", "credible_sets", "intervals", "ratios"),
+    "min_correlation": ("credible_sets",),
     "per": ("paper", "ratios"),
     **dict.fromkeys(["given_inclusion", "draws", "seed"], ("paper", "intervals")),
     **dict.fromkeys(["heading", "columns", "no_fixed", "label", "ratios"], ("paper",)),
@@ -97,6 +112,10 @@ def export(
         float | None,
         typer.Option(metavar="P", help="The credible level; 0.95. In paper, it adds intervals."),
     ] = None,
+    min_correlation: Annotated[
+        float | None,
+        typer.Option(metavar="R", help="For credible_sets: the least |r| within a set; 0.5."),
+    ] = None,
     per: Annotated[
         list[str] | None,
         typer.Option(
@@ -110,6 +129,7 @@ def export(
     prior: Prior = None,
     model_prior: ModelPrior = None,
     tolerance: Tolerance = None,
+    analysis: Analysis = None,
 ) -> None:
     """Print one table of a saved result as CSV, LaTeX or Markdown."""
     name = _checked_table(locals())
@@ -120,7 +140,14 @@ def export(
     from clusterbf.export.paper import paper_table
     from clusterbf.export.tables import checked_decimals, written
 
-    results = [load_under(path, prior, model_prior, tolerance) for path in paths]
+    of_sets = only_set({"level": level, "min_correlation": min_correlation})
+    plain = not (analysis or prior or model_prior or tolerance or compare)
+    if plain and name in _OF_A_BATCH and (whole := _of_batch(paths[0], name, of_sets)) is not None:
+        sys.stdout.buffer.write(written(whole, kind, decimals).encode())
+        return
+    if name in _MESSAGES:
+        raise InputError(f"The table {name} is of a whole batch. Give its file, and no --analysis.")
+    results = [load_under(path, prior, model_prior, tolerance, analysis) for path in paths]
     for result in results:
         say_warnings(result)
     if name == "paper":
@@ -139,6 +166,8 @@ def export(
             seed=seed,
             decimals=decimals,
         )
+    elif name == "credible_sets":
+        text = written(results[0].credible_sets(**of_sets), kind, decimals)
     elif name == "ratios":
         found = results[0].ratios(0.95 if level is None else level, per=_increments(per))
         text = written(found, kind, decimals)
@@ -155,6 +184,25 @@ def export(
     else:
         text = written(_table(results[0], name, compare, top, terms), kind, decimals)
     sys.stdout.buffer.write(text.encode())
+
+
+def _of_batch(path: Path, name: str, of_sets: dict[str, float]) -> "Table | None":
+    """The table over all the analyses, or None unless the file is a batch's."""
+    import pandas as pd
+
+    from clusterbf.analysis.batch_results import BatchResults
+    from clusterbf.store.batch import BatchFile
+    from clusterbf.store.file import is_batch
+
+    if not is_batch(path := path.expanduser()):
+        return None
+    results = BatchResults(BatchFile(path))
+    if name in _MESSAGES:
+        return pd.DataFrame(getattr(results, name).items(), columns=["analysis", "message"])
+    for kind in _MESSAGES:
+        if count := len(getattr(results, kind)):
+            typer.echo(f"Note: {analyses_text(count)} had {kind}: see the table {kind}.", err=True)
+    return results.inclusion if name == "inclusion" else results.credible_sets(**of_sets)
 
 
 def _increments(given: list[str] | None) -> Literal["sd"] | dict[str, float] | None:

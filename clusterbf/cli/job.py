@@ -10,24 +10,24 @@ from clusterbf._util import checks
 from clusterbf._util.files import same_file
 from clusterbf.cli.parameters import RUN_OPTIONS
 from clusterbf.errors import InputError, unknown
-from clusterbf.options import Printing, SlurmRequest
+from clusterbf.options import BatchOptions, Printing, SlurmRequest
 
 _MAX_NESTING = 8
-_CHECK_BY_KEY = {"data": checks.text} | {
+_CHECK_BY_KEY = {
     option.name: option.check
-    for group in (*RUN_OPTIONS, SlurmRequest)
+    for group in (*RUN_OPTIONS, BatchOptions, SlurmRequest)
     for option in group.options()
     if option.help
-}
+} | dict.fromkeys(["data", "ld", "batch"], checks.text)
 
 
-def gather_options(source: Path, given: dict[str, Any]) -> dict[str, Any]:
-    """The options that are set, with `data` and `formula`. The command line outranks a job file.
+def gather_options(source: Path | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The options that are set, with any `data`. The command line outranks a job file.
 
     `source` is a table or a job file, and `given` has the command line's options.
     """
-    is_job = source.suffix.lower() == ".toml"
-    options: dict[str, Any] = read_job(source, only_set(given)) if is_job else {"data": source}
+    job = source if source and source.suffix.lower() == ".toml" else None
+    options = read_job(job, only_set(given)) if job else only_set({"data": source})
     # Where the command line says where to run, the job file's other choice gives way.
     if given.get("scheduler"):
         options.pop("backend", None)
@@ -35,15 +35,23 @@ def gather_options(source: Path, given: dict[str, Any]) -> dict[str, Any]:
     if given.get("backend") in ("threads", "mpi") or given.get("workers"):
         options.pop("scheduler", None)
     options |= only_set(given)
-    if is_job and same_file(options.get("out", ""), source):
+    if job and same_file(options.get("out", ""), job):
         raise InputError(f"--out is the job file, {source}. Choose another name.")
-    if "formula" not in options:
+    if "batch" in options:
+        return options
+    if job and "data" not in options:
+        raise InputError(f'The job file {job} names no data. Add a line like: data = "table.csv"')
+    if "data" not in options:
+        raise InputError("There is no data file. Give a table or a job file, or else --batch.")
+    if options.keys().isdisjoint(["formula", "ld", "n"]):
         raise InputError('There is no formula. Give one, as in --formula "y ~ ."')
     return options
 
 
 def fit_keywords(options: dict[str, Any]) -> dict[str, Any]:
     """The options as keywords of `clusterbf.fit`: without those for printing or for `submit`."""
+    if not options.keys().isdisjoint(["ld", "batch", "responses"]):
+        raise InputError("This job is not one of a formula. Call fit_summary or fit_many for it.")
     others = {option.name for option in Printing.options() + SlurmRequest.options()}
     return {name: value for name, value in options.items() if name not in others}
 
@@ -77,9 +85,7 @@ def read_job(path: Path, overridden: Collection[str] = ()) -> dict[str, Any]:
         if name not in overridden:
             _CHECK_BY_KEY[name](f"The job key {name!r}", value)
             options[name] = value
-    if "data" not in options:
-        raise InputError(f'The job file {path} names no data. Add a line like: data = "table.csv"')
-    for name in ("data", "out", "scheduler"):
+    for name in "data", "ld", "batch", "out", "scheduler":
         if name in options and not (name == "scheduler" and ":" in options[name]):
             options[name] = path.parent / os.path.expanduser(options[name])
     return options

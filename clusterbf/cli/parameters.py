@@ -14,15 +14,18 @@ from clusterbf.options import (
     Printing,
     ReadOptions,
     Settings,
+    SummaryOptions,
     Variables,
 )
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-RUN_OPTIONS = Variables, Settings, Execution, Printing, ReadOptions
+RUN_OPTIONS = Variables, SummaryOptions, Settings, Execution, Printing, ReadOptions
 """The groups of options that `run`, `submit` and `compile` all take."""
 
-DataOrJob = Annotated[Path, typer.Argument(metavar="DATA|JOB.toml", help="A table or job file.")]
+DataOrJob = Annotated[
+    Path | None, typer.Argument(metavar="[DATA|JOB.toml]", help="A table or job file.")
+]
 
 
 def takes(*groups: type[OptionGroup]) -> Callable[[Command], Command]:

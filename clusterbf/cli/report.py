@@ -10,6 +10,7 @@ from clusterbf._util.files import same_file
 from clusterbf.cli.job import only_set
 from clusterbf.cli.parameters import takes
 from clusterbf.cli.results import (
+    Analysis,
     ModelPrior,
     Prior,
     ResultPath,
@@ -33,6 +34,7 @@ def report(
     prior: Prior = None,
     model_prior: ModelPrior = None,
     tolerance: Tolerance = None,
+    analysis: Analysis = None,
     draws: Annotated[
         int, typer.Option(metavar="N", help="Posterior draws for the intervals; 0 for none.")
     ] = 4000,
@@ -45,7 +47,7 @@ def report(
     """Write a saved result's tables and figures as one HTML page."""
     from clusterbf.export.html import to_html
 
-    result = load_under(path, prior, model_prior, tolerance)
+    result = load_under(path, prior, model_prior, tolerance, analysis)
     out = Path(os.path.expanduser(out or path.with_suffix(".html")))
     if same_file(out, path):
         raise InputError(f"The report would replace the result {path}. Give --out another name.")

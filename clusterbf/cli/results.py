@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -13,9 +13,11 @@ import typer
 
 from clusterbf.cli.parameters import takes
 from clusterbf.cli.run import print_result
+from clusterbf.errors import InputError
 from clusterbf.options import ReadOptions
 
 if TYPE_CHECKING:
+    from clusterbf.analysis.batch_results import BatchResults
     from clusterbf.result import Result
 
 ResultPath = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="A saved result.")]
@@ -23,6 +25,9 @@ Prior = Annotated[str | None, typer.Option(metavar="NAME", help="One of the run'
 ModelPrior = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="One of the run's, or any that depends on size alone."),
+]
+Analysis = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The analysis to take from a batch's file.")
 ]
 Tolerance = Annotated[
     float | None,
@@ -36,6 +41,7 @@ def show(
     prior: Prior = None,
     model_prior: ModelPrior = None,
     tolerance: Tolerance = None,
+    analysis: Analysis = None,
 ) -> None:
     """Print a saved result, or the estimate so far of an unfinished sampled run."""
     from clusterbf.analysis.load import load_so_far
@@ -44,7 +50,10 @@ def show(
     result, unfinished = load_so_far(path)
     if not unfinished and checkpoints(Path(os.path.expanduser(path))).begun():
         typer.echo("Note: This result is to be replaced by a run that has not finished.", err=True)
-    print_result(result.under(prior, model_prior, tolerance=tolerance), json, unfinished)
+    if analysis is None and isinstance(result, Mapping) and not (prior or model_prior or tolerance):
+        return print_result(result, json)
+    shown = _chosen(result, path, analysis).under(prior, model_prior, tolerance=tolerance)
+    print_result(shown, json, unfinished)
 
 
 @takes(ReadOptions)
@@ -75,10 +84,11 @@ def predict(
     prior: Prior = None,
     model_prior: ModelPrior = None,
     tolerance: Tolerance = None,
+    analysis: Analysis = None,
     **reading: Any,
 ) -> None:
     """Predict new rows. Prints CSV: mean, sd, lower, upper, outside_span."""
-    result = load_under(path, prior, model_prior, tolerance)
+    result = load_under(path, prior, model_prior, tolerance, analysis)
     say_warnings(result)
     given = {"weights": weights, "count": draws, "seed": seed, "workers": workers, **reading}
     with warnings_as_notes():
@@ -116,14 +126,31 @@ def say_warnings(result: "Result") -> None:
 
 
 def load_under(
-    path: Path, prior: str | None, model_prior: str | None, tolerance: float | None
+    path: Path,
+    prior: str | None,
+    model_prior: str | None,
+    tolerance: float | None,
+    analysis: str | None,
 ) -> "Result":
     """A saved result, under the priors that the options name."""
     from clusterbf.analysis.load import load
 
     with warnings_as_notes():
         result = load(path)
-    return result.under(prior, model_prior, tolerance=tolerance)
+    return _chosen(result, path, analysis).under(prior, model_prior, tolerance=tolerance)
+
+
+def _chosen(loaded: "Result | BatchResults", path: Path, analysis: str | None) -> "Result":
+    if not isinstance(loaded, Mapping):
+        if analysis is not None:
+            raise InputError(f"--analysis is for a batch, and {path} holds a single analysis.")
+        return loaded
+    if analysis is None:
+        raise InputError(f"{path} holds a batch. Choose an analysis with --analysis NAME.")
+    try:
+        return loaded[analysis]
+    except KeyError as error:
+        raise InputError(error.args[0]) from None
 
 
 @contextmanager

@@ -4,23 +4,25 @@ import json
 import os
 import shutil
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
+from clusterbf._util.messages import analyses_text
 from clusterbf.cli.job import gather_options
 from clusterbf.cli.parameters import RUN_OPTIONS, DataOrJob, takes
 from clusterbf.errors import InputError, RunError
-from clusterbf.options import Execution
+from clusterbf.options import BatchOptions, Execution
 
 if TYPE_CHECKING:
+    from clusterbf.analysis.batch_results import BatchResults
     from clusterbf.result import Result
 
 
-@takes(*RUN_OPTIONS)
-def run(source: DataOrJob, **given: Any) -> None:
+@takes(*RUN_OPTIONS, BatchOptions)
+def run(source: DataOrJob = None, **given: Any) -> None:
     """Compute the posterior over the models, on this machine or through Dask or MPI."""
     # On a terminal numba prints a colour code at exit, and Open MPI gives every rank a terminal.
     os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
@@ -31,24 +33,36 @@ def run(source: DataOrJob, **given: Any) -> None:
             from clusterbf.backends.dask.fork_server import start_server
 
             start_server("clusterbf.analysis.preload")
-        from clusterbf.analysis.pipeline import prepare
-
-        make_problem, execution = prepare(options)
+        solver, execution = _prepared(options)
     except InputError as error:
         if str(options.get("backend")).lower() != "mpi":
             raise
         # Left to rank 0, the error is printed once, and no rank is left waiting for another.
-        make_problem, execution = partial(_fail, error), Execution(backend="mpi")
-    from clusterbf.analysis.pipeline import solve
+        from clusterbf.analysis.pipeline import solve
 
+        execution = Execution(backend="mpi")
+        solver = partial(solve, partial(_fail, error), execution, share=False)
     if execution.backend == "mpi":
         from clusterbf.backends.mpi.channel import world
         from clusterbf.backends.mpi.watchdog import guard_finalize
 
         if world().rank:
-            return _as_worker_rank(lambda: solve(make_problem, execution, share=False))
+            return _as_worker_rank(solver)
         guard_finalize()
-    print_result(solve(make_problem, execution, share=False), options.get("json", False))
+    print_outcome(solver(), options.get("json", False))
+
+
+def _prepared(options: dict[str, Any]) -> tuple[Callable[[], "Result | BatchResults"], Execution]:
+    """The function that runs the analysis or the batch."""
+    if BatchOptions.among(options).asked:
+        from clusterbf.batch.pipeline import prepare_batch, solve_batch
+
+        make_batch, execution = prepare_batch(options)
+        return partial(solve_batch, make_batch, execution, share=False), execution
+    from clusterbf.analysis.pipeline import prepare, solve
+
+    make_problem, execution = prepare(options)
+    return partial(solve, make_problem, execution, share=False), execution
 
 
 def _fail(error: InputError) -> NoReturn:
@@ -68,7 +82,17 @@ def exit_status(error: Exception) -> int:
     return 2 if isinstance(error, InputError) else 1
 
 
-def print_result(result: "Result", as_json: bool, unfinished: str = "") -> None:
+def print_outcome(outcome: "Result | BatchResults", as_json: bool) -> None:
+    """Prints what a run has given, and exits with status 1 if any analysis of a batch failed."""
+    print_result(outcome, as_json)
+    if isinstance(outcome, Mapping) and outcome.errors:
+        failed = analyses_text(len(outcome.errors))
+        raise RunError(
+            f"{failed} failed. The others are whole: a resume with --out runs only those."
+        )
+
+
+def print_result(result: "Result | BatchResults", as_json: bool, unfinished: str = "") -> None:
     """Prints the summary, or else the JSON, whose notes then also go to standard error.
 
     `unfinished` is the warning for an estimate so far, which comes first.
@@ -78,7 +102,7 @@ def print_result(result: "Result", as_json: bool, unfinished: str = "") -> None:
         if unfinished:
             document |= {"unfinished": True, "notes": [unfinished, *document["notes"]]}
         print(json.dumps(document, allow_nan=False))
-        for note in document["notes"]:
+        for note in document.get("notes", ()):
             typer.echo(f"Note: {note}", err=True)
     else:
         if unfinished:

@@ -2,35 +2,31 @@
 
 import json
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from clusterbf._util.checks import file_name
-from clusterbf._util.messages import count_text
 from clusterbf.cli.job import gather_options
 from clusterbf.cli.parameters import RUN_OPTIONS, DataOrJob, takes
-from clusterbf.cli.run import print_result
+from clusterbf.cli.run import print_outcome
 from clusterbf.errors import InputError
-from clusterbf.options import Execution, Printing, SlurmRequest
+from clusterbf.options import BatchOptions, Execution, Printing, SlurmRequest
 
 Out = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="The run's --out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-@takes(*RUN_OPTIONS, SlurmRequest)
-def submit(source: DataOrJob, **given: Any) -> None:
-    """Run an analysis as a SLURM job array. Unfinished work is submitted again."""
-    from clusterbf.analysis import pipeline
+@takes(*RUN_OPTIONS, BatchOptions, SlurmRequest)
+def submit(source: DataOrJob = None, **given: Any) -> None:
+    """Run an analysis or a batch as a SLURM job array. Unfinished work is submitted again."""
     from clusterbf.analysis.load import load
-    from clusterbf.analysis.resume import checkpoints, predecessor
     from clusterbf.backends.slurm import commands
     from clusterbf.backends.slurm.scripts import requested_flags
     from clusterbf.backends.slurm.submit import submit
     from clusterbf.backends.slurm.wait import wait
-    from clusterbf.cli.merge_resources import merge_resources
+    from clusterbf.cli.submitted import prepare_submission
 
     # --workers is another name for --cpus here, and either outranks both keys of a job file.
     cpus = given["workers"] if given["cpus"] is None else given["cpus"]
@@ -39,7 +35,7 @@ def submit(source: DataOrJob, **given: Any) -> None:
         options.setdefault("cpus", options.pop("workers"))
     request, as_json = SlurmRequest.among(options), Printing.among(options).json
     requested_flags(request)  # A bad flag is refused before the data are read.
-    make_problem, execution = pipeline.prepare(options, submitted=True)
+    make_submission, execution = prepare_submission(options)
     if execution.out is None:
         raise InputError("submit needs a place for the result. Add --out RESULT.h5.")
     if execution.backend != "threads":
@@ -49,45 +45,36 @@ def submit(source: DataOrJob, **given: Any) -> None:
         )
     if not (request.dry_run or commands.available()):
         raise InputError("There is no sbatch on the PATH. Submit from a login node, or use run.")
-    problem, store = make_problem(), checkpoints(execution.out)
-    if result := pipeline.finished_result(store, problem, execution):
-        return print_result(result, as_json)
-    job = partial(pipeline.make_job, problem, execution)
+    if (work := make_submission(execution.out)) is None:
+        return print_outcome(load(execution.out), as_json)
+    store, analysis, job, resources, predecessor = work
     report = submit(
-        store,
-        problem.fingerprint,
-        job,
-        execution,
-        request,
-        resources=merge_resources(problem),
-        predecessor=predecessor(problem, store),
+        store, analysis, job, execution, request, resources=resources, predecessor=predecessor
     )
     waits = request.wait and not request.dry_run
     typer.echo(report, err=waits or as_json)
     if waits:
         wait(store, execution)
-        print_result(load(store.out), as_json)
+        print_outcome(load(store.out), as_json)
 
 
 def status(out: Out, as_json: Json = False) -> None:
     """Show what is done, running and missing, for a run on any backend."""
-    from clusterbf.analysis.pipeline import progress_of
-    from clusterbf.report.document import for_json
+    from clusterbf.cli.progress import progress_of
 
-    found, models = progress_of(file_name("--out", out))
-    as_data = asdict(found) | {"models": for_json(models)}
-    print(json.dumps(as_data) if as_json else found.text(f"{count_text(models)} models"))
+    found, subject, size = progress_of(file_name("--out", out))
+    print(json.dumps(asdict(found) | size) if as_json else found.text(subject))
 
 
 def cancel(out: Out) -> None:
     """End a submitted run's jobs, and keep its work. The submit command resumes it."""
-    from clusterbf.analysis.pipeline import progress_of
     from clusterbf.backends.slurm.cancel import cancel
+    from clusterbf.cli.progress import progress_of
 
     out = file_name("--out", out)
     report = cancel(out)
     try:
-        found, _ = progress_of(out)
+        found = progress_of(out)[0]
     except InputError:
         if not report.startswith("Cancelled"):
             raise
@@ -108,12 +95,12 @@ def merge(
 ) -> None:
     """Write the result from the array tasks' checkpoints. Refuses if any work is missing."""
     from clusterbf.analysis.load import load
-    from clusterbf.analysis.resume import checkpoints
     from clusterbf.backends.slurm.merge import merge
+    from clusterbf.batch.pipeline import any_checkpoints
 
-    store = checkpoints(file_name("--out", out))
+    store = any_checkpoints(file_name("--out", out))
     if merge(store, submission, force):
-        print_result(load(store.out), as_json)
+        print_outcome(load(store.out), as_json)
 
 
 def shard(
@@ -123,7 +110,7 @@ def shard(
     checkpoint_every: float = Execution.checkpoint_every,
 ) -> None:
     """Compute one task's share of a submission."""
-    from clusterbf.analysis.resume import checkpoints
     from clusterbf.backends.slurm.shard import run_shard
+    from clusterbf.batch.pipeline import any_checkpoints
 
-    run_shard(checkpoints(out), submission, index, checkpoint_every)
+    run_shard(any_checkpoints(out), submission, index, checkpoint_every)

@@ -61,7 +61,7 @@ def design_from_arrays(
     clustering = find_clusters(clusters, ColumnNames.of(table))
     ids = columns_of([*absorbing, clustering])
     columns = ColumnNames(name for name in ColumnNames.of(table) if name not in ids)
-    fixed = _always(always, columns)
+    fixed = always_positions(always, columns)
     check_term_count(len(columns) - len(fixed))
     if isinstance(weights, str):
         raise InputError("With arrays, the weights are an array too: one number for each row.")
@@ -220,7 +220,9 @@ def _response(
     return columns, Column(name), name
 
 
-def _always(always: str | int | Sequence[str | int] | None, columns: ColumnNames) -> list[int]:
+def always_positions(
+    always: str | int | Sequence[str | int] | None, columns: ColumnNames
+) -> list[int]:
     """The positions of the `always` columns."""
     if always is None:
         return []

@@ -163,6 +163,7 @@ def build_design(
         event=outcome.event,
         offset=coding.offset(rows) if coding.offsets else None,
         times=outcome.times,
+        positions=rows.positions,
         strata=coding.stratum(rows) if coding.strata else None,
     )
 

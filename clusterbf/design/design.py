@@ -41,6 +41,7 @@ class Design:
     always_products   whether an `always` term has main effects, and so is subject to heredity
     levels            for each factor of the fixed effects, (rows,) each row's level
     clusters          (rows,) each row's cluster, numbered from 0, under --vcov cluster(COLUMN)
+    positions         (rows,) each row's place in the table of a formula
 
     The within transformation, which removes the fixed effects, sets two more:
 
@@ -71,6 +72,7 @@ class Design:
     times: np.ndarray | None = None
     strata: np.ndarray | None = None
     clusters: np.ndarray | None = None
+    positions: np.ndarray | None = None
 
     @property
     def n(self) -> int:

@@ -52,6 +52,11 @@ def spell_codes(given: Iterable[str], columns: Sequence[str]) -> list[str]:
     ]
 
 
+def codes_without(given: Iterable[str], columns: Sequence[str]) -> list[str]:
+    """The codes, less those that are for one of these columns."""
+    return [code for code in given if not matching_columns(_parts(code)[0], columns)]
+
+
 def for_new_rows(fitted: Sequence[str], given: Sequence[str], columns: Sequence[str]) -> list[str]:
     """The `given` codes, and those of the fit unless `none` is given for their columns."""
     given, kept = spell_codes(given, columns), []
@@ -142,7 +147,7 @@ def are_clean(arrays: Sequence[Any]) -> bool:
     if not all(type(each) is np.ndarray and each.dtype == float and each.size for each in arrays):
         return False
     ends = np.concatenate([end(axis=0) for a in arrays for end in (a.min, a.max)], axis=None)
-    return bool(np.isfinite(ends).all() and not _could_be_code(ends).any())
+    return bool(np.isfinite(ends).all()) and not any(map(_as_code, ends[_could_be_code(ends)]))
 
 
 def _may_end_in_code(block: np.ndarray) -> np.ndarray:

@@ -19,14 +19,16 @@ from clusterbf._util.messages import Say, count_text
 from clusterbf.engines.base import AnalysisJob, Engine
 from clusterbf.engines.capped.engine import CappedEngine
 from clusterbf.engines.full.engine import FullEngine
+from clusterbf.engines.full.job import completed
 from clusterbf.engines.generic.engine import GenericEngine
 from clusterbf.engines.mcmc.engine import McmcEngine
 from clusterbf.errors import InputError
 from clusterbf.models import TERMS_IN_A_WORD
 from clusterbf.options import Settings
-from clusterbf.posterior.estimate import Estimate
-from clusterbf.posterior.records import Record
+from clusterbf.posterior.records import Stored, SumsRecord
 from clusterbf.problem.problem import Problem
+from clusterbf.result import Result
+from clusterbf.run.checkpoints import BATCH_ENGINE
 from clusterbf.run.job import Round
 
 FULL, CAPPED = FullEngine(), CappedEngine()
@@ -59,12 +61,21 @@ def engine_for(problem: Problem) -> Engine:
 
 def unpack_job(packed: Nested) -> AnalysisJob:
     """A job from a checkpoint, by the engine that packed it."""
+    if packed["engine"] == BATCH_ENGINE:
+        raise InputError(
+            "The checkpoints beside --out are of a batch that has not finished. See clusterbf "
+            "status. Repeat that run's command, choose another --out, or discard it with --force."
+        )
     return next(each for each in ENGINES if each.name == packed["engine"]).unpack_job(packed)
 
 
-def estimate_of(problem: Problem, record: Record) -> Estimate:
-    """The posterior in a stored record, by the engine that made it."""
-    return next(found for each in ENGINES if (found := each.estimate(problem, record)))
+def result_of(stored: Stored) -> Result:
+    """The result in a stored record, by the engine that made it."""
+    problem, record = stored.problem, stored.record
+    if isinstance(record, SumsRecord):
+        record = completed(record.sums, problem)
+    estimate = next(found for each in ENGINES if (found := each.estimate(problem, record)))
+    return Result(problem, estimate, stored.shown, stored.package_version)
 
 
 def chosen(

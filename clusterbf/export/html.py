@@ -25,6 +25,7 @@ from clusterbf.plots import (
     densities,
     diagnostics,
     estimates,
+    positions,
     priors,
     terms,
 )
@@ -34,10 +35,13 @@ from clusterbf.posterior.view import MANY_TERMS, View
 from clusterbf.report import digits, shown
 from clusterbf.report.notes import cautions, warnings_of
 from clusterbf.report.summary import (
+    CREDIBLE_SETS,
+    CREDIBLE_SETS_GLOSS,
     LOG_NORMALIZER_GLOSS,
     method,
     restrictions,
     shown_coefficients,
+    shown_credible_sets,
     shown_ratios,
 )
 from clusterbf.result import Result
@@ -111,8 +115,10 @@ def to_html(
         lstrip_blocks=True,
     )
     view, fit = result.view, list(_residuals(result, data, reading))
+    draws *= not view.lacks_drawn_columns
     sections = {
         "Terms": _terms(result),
+        "Credible sets": _credible_sets(result),
         "Models": _models(result),
         "Model size": _sizes(result),
         "Coefficients": _coefficients(result, draws, seed),
@@ -201,6 +207,14 @@ def _terms(result: Result) -> Iterator[Block]:
         caption = "Inclusion probabilities across priors"
         yield _figure(caption, across.inclusion_across_priors, result)
     yield from _probabilities(result, "inclusion")
+
+
+def _credible_sets(result: Result) -> Iterator[Block]:
+    if result.view.credible_sets:
+        caption = "Inclusion probabilities by position, with the credible sets"
+        yield _figure(caption, positions.inclusion_by_position, result)
+        caption = f"{CREDIBLE_SETS} under {_pair(result)}: {CREDIBLE_SETS_GLOSS}"
+        yield _table(caption, shown_credible_sets(result.view))
 
 
 def _models(result: Result) -> Iterator[Block]:
@@ -311,7 +325,8 @@ def _residuals(result: Result, data: Any, reading: dict[str, Any]) -> Iterator[B
             f"A saved result holds no rows. For {'a calibration plot' if binned else 'residuals'}, "
             "give them with --data (data= in Python)."
         )
-        yield Block("paragraph", str(error) if result.source else way)
+        unsaved = result.source or not result.problem.likelihood.had_rows
+        yield Block("paragraph", str(error) if unsaved else way)
         return
     if binned:
         try:

@@ -12,7 +12,7 @@ import re
 import sys
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
@@ -60,15 +60,19 @@ def read_delimited(request: ReadRequest) -> RawTable:
 
 
 @contextmanager
-def _open(request: ReadRequest, skipped: int) -> Iterator[TextIO]:
+def open_text(path: Path, encoding: str | None = None, skipped: int = 0) -> Iterator[TextIO]:
     """The text after `skipped` lines, decompressed if the suffix says so."""
-    path, encoding = request.path.absolute(), request.options.encoding or "utf-8"
+    path, encoding = path.absolute(), encoding or "utf-8"
     encoding = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
     compression = infer_compression(path, "infer")
     with get_handle(path, "r", encoding=encoding, compression=compression) as opened:
         for _ in islice(opened.handle, skipped):
             pass
         yield opened.handle
+
+
+def _open(request: ReadRequest, skipped: int) -> AbstractContextManager[TextIO]:
+    return open_text(request.path, request.options.encoding, skipped)
 
 
 def _read(request: ReadRequest) -> RawTable:

@@ -6,6 +6,7 @@ from .curves import survival as survival
 from .densities import density as density
 from .diagnostics import residuals as residuals
 from .estimates import coefficients as coefficients
+from .positions import inclusion_by_position as inclusion_by_position
 from .priors import dimension as dimension
 from .priors import model_probabilities as model_probabilities
 from .priors import models_needed as models_needed

@@ -55,8 +55,9 @@ class ConditionalPosterior:
         view, terms = self.view, model.terms
         if len(gone := terms[~available_terms(self.problem)[terms]]):
             raise InputError(
-                f"{self.problem.terms[gone[0]]} is in no drawn model, and with over 500 columns a "
-                "result keeps only those that are. This model's probability is at most "
+                f"{self.problem.terms[gone[0]]} is in no drawn model, or in a batch is improbable, "
+                "and with over 500 columns a result doesn't keep such terms. This model's "
+                "probability is at most "
                 f"{view.posterior.inclusion[terms].min():.2g}; clusterbf.compare_models gives its "
                 "Bayes factor from the data."
             )

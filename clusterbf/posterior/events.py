@@ -76,7 +76,9 @@ def _sampled(view: View, terms: np.ndarray) -> tuple[float, float]:
         columns = sample.weights @ sample.models.sum(problem.widths) + 2
         subsets = _BLOCK_SECONDS / view.fitter.marginal.fit_seconds(columns) / len(sample)
         block = terms[available_terms(problem)[terms]][: int(np.log2(subsets).clip(0, _MAX_BLOCK))]
-        estimate, se = _estimate(view, sample, terms, block)
+        estimate, se = _estimate(
+            view, sample, terms, terms[:0] if view.lacks_drawn_columns else block
+        )
     if se > _TARGET_SE and not view.sampled and view.has_all_columns:
         needed = int(estimate * (1 - estimate) / _TARGET_SE**2) if len(draws) else _MAX_DRAWS
         draws = view.new_draws(min(max(needed, 4 * len(draws)), _MAX_DRAWS), _PURPOSE)

@@ -1,6 +1,6 @@
 """The posterior over the models under one pair of priors, and the samples that stand for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -159,7 +159,10 @@ class ModelPosterior:
 
     def terms(self, models: Models) -> list[tuple[str, ...]]:
         """Each model as the names of its terms."""
-        return [tuple(map(self.problem.terms.__getitem__, model)) for model in models]
+        return list(map(self.names_of, models))
+
+    def names_of(self, terms: Iterable[int]) -> tuple[str, ...]:
+        return tuple(map(self.problem.terms.__getitem__, terms))
 
     def model_named(self, name: str) -> Models | None:
         """The "median" or the "best" model, or None for the "average" over all."""
@@ -237,6 +240,14 @@ class ModelPosterior:
     def has_all_columns(self) -> bool:
         """False for a result of very many columns, which keeps only those of its own models."""
         return self.problem.regression.held is None
+
+    @cached_property
+    def lacks_drawn_columns(self) -> bool:
+        """Whether some drawn or top models can't be fitted, as in a batch's abridged result."""
+        if self.has_all_columns or self.pair is None or not self.problem.weighed_by_least_squares:
+            return False
+        terms = np.append(self.own_draws("").terms, self.top.models[:MAX_TOP_MODELS].terms)
+        return not available_terms(self.problem)[terms].all()
 
     @property
     def keeps_sample(self) -> bool:

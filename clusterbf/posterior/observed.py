@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from clusterbf.errors import InputError, unknown
-from clusterbf.options import ReadOptions
+from clusterbf.errors import InputError
+from clusterbf.options import ReadOptions, check_known
 from clusterbf.problem.problem import Problem
 
 Read = TypeVar("Read")
@@ -32,10 +32,7 @@ class Source:
 
     @classmethod
     def of(cls, data: Any, reading: dict[str, Any], weights: Any = None, y: Any = None) -> "Source":
-        known = [option.name for option in ReadOptions.options()]
-        for name in reading:
-            if name not in known:
-                raise unknown("option", name, known)
+        check_known(reading, ReadOptions)
         return cls(data, ReadOptions(**reading), weights, y)
 
     @classmethod

@@ -1,12 +1,12 @@
 """What a run leaves: its sums, top models, draws and averages, apart from any file layout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from clusterbf._util.deferred import LazyFields
+from clusterbf._util.deferred import Deferred, LazyFields
 from clusterbf.models import Models
 from clusterbf.posterior.model_sets import first_occurrences
 from clusterbf.problem.problem import Pair, Problem
@@ -136,6 +136,14 @@ class CoefficientMoments(NamedTuple):
         return cls(inclusion * mean, mean_se, overall, inclusion, mean_given, variance_given)
 
 
+class Precomputed(NamedTuple):
+    """What is otherwise computed from the drawn models' columns: the fields of `Signs`, and R²."""
+
+    positive: np.ndarray
+    positive_se: np.ndarray
+    r_squared: float
+
+
 @dataclass(frozen=True)
 class DrawnAverages:
     """Model averages under one pair of priors, estimated from a sample of models.
@@ -152,6 +160,7 @@ class DrawnAverages:
                      empty, and is then computed on request
     weight_variance  the sampling variance of each weight, if this is the run's only sample of
                      models; otherwise empty
+    precomputed      only in a batch, which drops most of those models' columns
     """
 
     mean: np.ndarray
@@ -166,6 +175,7 @@ class DrawnAverages:
     weights: np.ndarray
     covariance: np.ndarray
     weight_variance: np.ndarray
+    precomputed: Precomputed | None = field(default=None, kw_only=True)
 
     @property
     def coefficients(self) -> CoefficientMoments:
@@ -245,6 +255,18 @@ class FullRecord(EnumerationRecord):
     def chunks(self) -> int:
         return len(self.subtrees.depths)
 
+    @property
+    def awaits_second_pass(self) -> bool:
+        """Whether the run computed the sums alone."""
+        return isinstance(vars(self)["subtrees"], Deferred)
+
+
+@dataclass(frozen=True)
+class SumsRecord:
+    """Of a full enumeration so short that the rest of its record is computed again when read."""
+
+    sums: SizeSums
+
 
 @dataclass(frozen=True)
 class ChunkedRecord(EnumerationRecord):
@@ -287,6 +309,6 @@ class Stored:
     """All that a result file holds. `shown` is the pair of priors that the result presents."""
 
     problem: Problem
-    record: Record
+    record: Record | SumsRecord
     shown: Pair
     package_version: str

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from clusterbf.errors import unknown
+from clusterbf.posterior.credible_sets import CredibleSet
 from clusterbf.posterior.records import Ranking
 from clusterbf.posterior.view import View, label
 
@@ -27,6 +28,12 @@ def top_models(view: View) -> pd.DataFrame:
         "log_bayes_factor": top.log_bayes_factor,
     }
     return pd.DataFrame(table)
+
+
+def credible_sets(view: View, sets: Sequence[CredibleSet]) -> pd.DataFrame:
+    named = [(view.names_of(terms), *numbers) for terms, *numbers in sets]
+    table = pd.DataFrame(named, columns=list(CredibleSet._fields))
+    return table.astype({"probability": float, "min_correlation": float})
 
 
 def compare(views: Sequence[View], what: str, count: int) -> pd.DataFrame:

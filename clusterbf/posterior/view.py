@@ -8,8 +8,12 @@ import numpy as np
 import pandas as pd
 
 from clusterbf._util.blas import one_thread
+from clusterbf._util.checks import correlation
+from clusterbf.errors import InputError
 from clusterbf.posterior import coefficients
 from clusterbf.posterior.conditional import ConditionalPosterior, Signs
+from clusterbf.posterior.credible_sets import LEVEL, MIN_CORRELATION, CredibleSet, SetSearch
+from clusterbf.posterior.draws import tail_probability
 from clusterbf.posterior.model_posterior import ModelPosterior
 from clusterbf.posterior.records import Ranking
 
@@ -21,8 +25,8 @@ MANY_TERMS = 100
 class View(ModelPosterior):
     """The posterior over the models, joined with the family's posterior given a model.
 
-    The signs and R² are in every result's JSON. They are computed on one thread, since BLAS
-    rounds differently on more.
+    The signs, R² and credible sets are in every result's JSON. They are computed on one thread,
+    since BLAS rounds differently on more.
     """
 
     conditional_of: Callable[[ModelPosterior], ConditionalPosterior]
@@ -41,6 +45,19 @@ class View(ModelPosterior):
         """None if the run did not average, or the family has none."""
         with one_thread():
             return self.conditional.r_squared() if self.averaged else None
+
+    @cached_property
+    def credible_sets(self) -> list[CredibleSet] | None:
+        """The default ones, or None if this pair has no sample of models to find them with."""
+        try:
+            return self.find_credible_sets(LEVEL, MIN_CORRELATION)
+        except InputError:
+            return None
+
+    def find_credible_sets(self, level: float, min_correlation: float) -> list[CredibleSet]:
+        tail_probability(level)
+        with one_thread():
+            return SetSearch(self).sets(level, correlation("min_correlation", min_correlation))
 
     def coefficients(self) -> pd.DataFrame:
         return coefficients.moments(self).assign(positive=self.signs.positive.copy())

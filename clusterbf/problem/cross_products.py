@@ -25,11 +25,11 @@ import numpy as np
 from clusterbf.design.coding import Coding, Variable
 from clusterbf.design.design import Design, Term
 from clusterbf.errors import InputError, unknown
+from clusterbf.problem.ld import Spectrum
 from clusterbf.problem.regression import Regression
 
 MAX_CORRECTION = 0.01
 """The most by which a correlation may have to change, for the whole to be positive semidefinite."""
-_EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,8 @@ class CrossProducts:
     always      the names of columns that are in every model. They add to the Regression's k0
     means       (c + 1) of the columns and y. They matter to the intercept and to predictions
                 alone, and are 0 by default
+    spectrum    of the columns' correlations, if that is known
+    left_out    the names of further candidates, which were removed and which options may name
     """
 
     xx: np.ndarray
@@ -53,6 +55,8 @@ class CrossProducts:
     always: Sequence[str] = ()
     means: np.ndarray | None = None
     response: str = "y"
+    spectrum: Spectrum | None = None
+    left_out: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         c = len(self.names)
@@ -91,7 +95,8 @@ class CrossProducts:
         lengths = np.sqrt(np.append(np.diagonal(self.xx), self.yy))
         unit = np.where(lengths > 0, lengths, 1)
         among, with_y = self.xx / np.outer(unit[:-1], unit[:-1]), self.xy / (unit[:-1] * unit[-1])
-        rows = _centred_rows(_square_root(among, with_y, self.n - self.k0))
+        spectrum = self.spectrum or Spectrum.of(among)
+        rows = _centred_rows(_square_root(among, spectrum, with_y, self.n - self.k0))
         return np.asarray(rows * (lengths * np.sqrt(len(rows) / self.n)) + self._means)
 
     def design(self) -> Design:
@@ -137,11 +142,11 @@ class CrossProducts:
         )
 
 
-def _square_root(among: np.ndarray, with_y: np.ndarray, residual_df: int) -> np.ndarray:
+def _square_root(
+    among: np.ndarray, spectrum: Spectrum, with_y: np.ndarray, residual_df: int
+) -> np.ndarray:
     """F, from R and r. Raises an InputError unless FᵀF is within MAX_CORRECTION of them."""
-    values, vectors = np.linalg.eigh(among)
-    zero = 4 * len(values) * _EPSILON * values.max(initial=0)
-    noise = max(zero, -values.min(initial=0))
+    (values, vectors), zero, noise = spectrum, spectrum.zero, spectrum.noise
     order = np.argsort(-np.abs(values), kind="stable")
     signal = order[values[order] > noise][:residual_df]
     # Unless the columns are saturated, one row is y's residual.

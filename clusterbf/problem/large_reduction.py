@@ -9,6 +9,7 @@ Only the dependencies that `large_dependencies` searches for are found.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, hstack, vstack
@@ -69,7 +70,7 @@ def reduce_large(design: Design, find_rounded: bool = True) -> Reduction:
     n, c, c0 = design.n, design.candidates.shape[1], len(design.fixed_names)
     null_design = _with_columns(design, np.zeros(0, int))
     null, restored, nearly = reduce_dense(null_design, find_rounded)
-    projection = _project(design, ScaledRows.of(null_design), null.k0)
+    projection = _project(design, FixedBasis(design, null.k0))
 
     error = projection_error(projection.raw, projection.raw_of_x0, projection.fit)
     explained = explained_by_x0(projection.raw, projection.residual, error)[:-1]
@@ -119,24 +120,59 @@ def reduce_large(design: Design, find_rounded: bool = True) -> Reduction:
     return Reduction(regression, restored or bool(search.error.any()), nearly)
 
 
-def _project(design: Design, null_rows: ScaledRows, k0: int) -> _Projection:
-    """`null_rows` has the rows of [X0 y], and X0 has the rank k0."""
-    (n, c), c0 = design.candidates.shape, len(design.fixed_names)
-    basis, of_x0 = _thin_qr(np.vstack([block[:, :c0] for block in null_rows.blocks()]), k0)
-    roots = np.ones((n, 1)) if design.weights is None else np.sqrt(design.weights)[:, None]
+class ProjectedColumns(NamedTuple):
+    """Some weighted columns, each in its own `unit` and less its `centre`, with X0 projected out.
+
+    `coordinates` (k0, columns) are those in X0's basis. The lengths are as in `_Projection`.
+    """
+
+    residuals: np.ndarray
+    coordinates: np.ndarray
+    unit: np.ndarray
+    centre: np.ndarray
+    raw: np.ndarray
+    centred: np.ndarray
+    residual: np.ndarray
+
+
+class FixedBasis:
+    """An orthonormal `basis` Q of the weighted X0, which has the rank k0."""
+
+    def __init__(self, design: Design, k0: int) -> None:
+        n, c0 = len(design.y), len(design.fixed_names)
+        rows = ScaledRows.of(_with_columns(design, np.zeros(0, int)))
+        self.intercept, self.unit = design.intercept, rows.unit[:c0]
+        self.basis, self.of_x0 = _thin_qr(np.vstack([each[:, :c0] for each in rows.blocks()]), k0)
+        self.roots = np.ones((n, 1)) if design.weights is None else np.sqrt(design.weights)[:, None]
+        self.uncentred = rows.uncentred(self.of_x0) if c0 else self.of_x0
+        self.root = right_inverse(self.uncentred) / self.unit[:, None]
+
+    def project(self, given: np.ndarray) -> ProjectedColumns:
+        unit, centre = units_and_centres(given, self.intercept)
+        tile = np.divide(given, unit, order="F")
+        raw = _lengths(tile * self.roots)
+        tile -= centre
+        tile *= self.roots
+        centred, coordinates = _lengths(tile), self.basis.T @ tile
+        tile -= (coordinates.T @ self.basis.T).T
+        return ProjectedColumns(tile, coordinates, unit, centre, raw, centred, _lengths(tile))
+
+    def fit(self, coordinates: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """(c0, columns) the coefficients on X0 of projected columns, with their centres back."""
+        of_centre = np.outer(self.of_x0[:, 0], centre) if self.intercept else 0
+        return np.asarray(self.root @ (coordinates + of_centre))
+
+
+def _project(design: Design, fixed: FixedBasis) -> _Projection:
+    (n, c), c0, k0 = design.candidates.shape, len(design.fixed_names), fixed.basis.shape[1]
     triangular = design.n - k0 > c + 1 and (n >= 2 * c or c <= _ALWAYS_TRIANGULAR_UP_TO)
     factor = np.zeros((c + 1 if triangular else n, c + 1), order="F")
     unit, centre, raw, centred, residual, peak = np.zeros((6, c + 1))
     coordinates = np.zeros((k0, c + 1))
     for at, given in _column_tiles(design):
-        unit[at], centre[at] = units_and_centres(given, design.intercept)
-        tile = np.divide(given, unit[at], order="F")
-        raw[at] = _lengths(tile * roots)
-        tile -= centre[at]
-        tile *= roots
-        centred[at], coordinates[:, at] = _lengths(tile), basis.T @ tile
-        tile -= (coordinates[:, at].T @ basis.T).T
-        residual[at], peak[at] = _lengths(tile), np.abs(tile).max(axis=0)
+        tile, coordinates[:, at], *lengths = fixed.project(given)
+        unit[at], centre[at], raw[at], centred[at], residual[at] = lengths
+        peak[at] = np.abs(tile).max(axis=0)
         if not triangular:
             factor[:, at] = tile
     if triangular:  # That takes a second pass, by blocks of rows.
@@ -146,27 +182,23 @@ def _project(design: Design, null_rows: ScaledRows, k0: int) -> _Projection:
             tile[:, :-1], tile[:, -1] = design.candidates[rows, :], design.y[rows]
             tile /= unit
             tile -= centre
-            tile *= roots[rows]
-            tile -= (coordinates.T @ basis[rows].T).T
+            tile *= fixed.roots[rows]
+            tile -= (coordinates.T @ fixed.basis[rows].T).T
             factor = qr_append_rows(factor, tile)
-    uncentred, unit_of_x0 = null_rows.uncentred(of_x0) if c0 else of_x0, null_rows.unit[:c0]
-    root = right_inverse(uncentred) / unit_of_x0[:, None]
-    if design.intercept:
-        coordinates += np.outer(of_x0[:, 0], centre)
     return _Projection(
         factor=factor,
         triangular=triangular,
         unit=unit,
-        fit=root @ coordinates,
-        root=root,
+        fit=fixed.fit(coordinates, centre),
+        root=fixed.root,
         raw=raw
         if design.original_norms is None
         else np.maximum(raw, design.original_norms[c0:] / unit),
         centred=centred,
         residual=residual,
         peak=peak,
-        raw_of_x0=before_absorbing(_lengths(uncentred) * unit_of_x0, design, 1),
-        centred_of_x0=_lengths(of_x0) * unit_of_x0,
+        raw_of_x0=before_absorbing(_lengths(fixed.uncentred) * fixed.unit, design, 1),
+        centred_of_x0=_lengths(fixed.of_x0) * fixed.unit,
     )
 
 

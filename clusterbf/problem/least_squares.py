@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clusterbf.errors import InputError
 from clusterbf.models import Models
 from clusterbf.problem.minimum_norm import minimum_norm_solution, triangle_of
 from clusterbf.problem.problem import Problem
@@ -108,7 +109,10 @@ def fit_models(problem: Problem, models: Models, exact: bool = True) -> Iterator
     columns = models.columns(problem.widths)
     used = np.flatnonzero(np.bincount(columns))
     if regression.held is not None and not np.isin(used, regression.held).all():
-        raise ValueError("a model has a column that the regression no longer holds")
+        raise InputError(
+            "That needs columns which this result doesn't hold. With over 500 columns, a batch "
+            "keeps only those of the most probable terms. Run this analysis alone."
+        )
     worthwhile = min(_SHARED_PRODUCTS_PER_COLUMN * len(columns), _MAX_SHARED_PRODUCTS)
     shares_gram = not exact and len(used) ** 2 <= max(MAX_GRAM_COLUMNS**2, worthwhile)
     if exact:

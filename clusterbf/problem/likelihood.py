@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from clusterbf._util.hdf import Nested
+from clusterbf.errors import InputError
 from clusterbf.priors.coefficients import Prior
 from clusterbf.problem.reduction import Reduction
 from clusterbf.problem.regression import Regression
@@ -84,7 +85,35 @@ class Likelihood(Protocol):
     @property
     def noise_scale(self) -> float:
         """The variance of a row of weight 1, over the Regression's σ²."""
+        return 1 / self.response_inflation
+
+    @property
+    def response_inflation(self) -> float:
+        """The variance of the Regression's response, over that of the real one."""
         return 1.0
+
+    @property
+    def ld_shrinkage(self) -> float:
+        """s, if the Regression's correlations are 1 − s times those that were given."""
+        return 0.0
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each term's base-pair position. Empty unless summary statistics gave them."""
+        return np.zeros(0)
+
+    @property
+    def had_rows(self) -> bool:
+        """False for summary statistics."""
+        return True
+
+    def require_rows(self, purpose: str) -> None:
+        """Raises an InputError if the analysis never had rows. `purpose` is a plural subject."""
+        if not self.had_rows:
+            raise InputError(
+                f"{purpose} need an analysis of rows, and this one is of summary statistics, which "
+                "give neither the columns' means nor their scales."
+            )
 
     def check_prior(self, prior: Prior) -> None:
         """Raises an InputError for a prior on the coefficients that this likelihood rules out."""
@@ -100,7 +129,7 @@ class Likelihood(Protocol):
 
     def response_scale(self, regression: Regression) -> float:
         """The length of the response, by which standardised coefficients are divided."""
-        return float(regression.lengths[-1])
+        return float(regression.lengths[-1]) / math.sqrt(self.response_inflation)
 
     def details(self) -> dict[str, Any]:
         """The family's own keys in a result's JSON."""

@@ -35,7 +35,7 @@ class Problem:
 
     fixed_names        the columns of X0: the intercept and the always terms
     terms, columns     the p candidate terms, and their c columns that are fitted
-    left_out           the terms of which X0 explains every column
+    left_out           the terms of which X0 explains every column, and any dropped variants
     widths             (p) each term's number of columns
     coding             how to make the columns for new rows
     reported           the coefficients that users see, from those of the fitted columns

@@ -94,6 +94,12 @@ class Regression:
             self, factor=zero_filled_factor(by_column, held, len(self.thresholds)), held=held
         )
 
+    def triangularised(self) -> "Regression":
+        """A restricted one with no more rows than it holds columns: R of their QR factorisation."""
+        assert self.held is not None
+        by_column = np.asarray(np.linalg.qr(self.by_column.T, "r")).T
+        return replace(self, factor=zero_filled_factor(by_column, self.held, len(self.thresholds)))
+
     @property
     def by_column(self) -> np.ndarray:
         """A row for each column that `factor` holds, and last for y."""

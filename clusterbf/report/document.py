@@ -66,6 +66,12 @@ def document(views: Sequence[View], version: str) -> dict[str, Any]:
     }
 
 
+def _credible_sets(view: View) -> list[dict[str, Any]] | None:
+    if (sets := view.credible_sets) is None:
+        return None
+    return [each._asdict() | {"terms": list(view.names_of(each.terms))} for each in sets]
+
+
 def _posterior(view: View) -> dict[str, Any]:
     """The numbers under one pair of priors."""
     terms, posterior, top = view.problem.terms, view.posterior, view.top
@@ -92,6 +98,7 @@ def _posterior(view: View) -> dict[str, Any]:
         "dimension_se": _finite(view.dimension_se),
         "prior_dimension": view.prior_dimension.tolist(),
         "median_model": list(view.terms(view.median_model)[0]),
+        "credible_sets": _credible_sets(view),
         "saturated_probability": posterior.saturated,
         "omitted_mass_bound": posterior.omitted_mass_bound,
         "top_proved": view.top_proved,

@@ -104,7 +104,8 @@ def _on_empty_median_model(view: View) -> list[str]:
     return [
         f"{said}The probability that at least one term is in is {1 - null:.2f}, but it is shared "
         "among several terms. If they measure one thing, as near copies do, report them together: "
-        'in Python, any_of("a + b") gives the probability that at least one of them is in.'
+        'see any credible sets, or in Python any_of("a + b"), which gives the probability that at '
+        "least one of them is in."
     ]
 
 

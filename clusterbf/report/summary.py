@@ -10,8 +10,9 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from clusterbf._util.messages import counted
-from clusterbf.posterior.view import View
+from clusterbf._util.messages import abridged, counted
+from clusterbf.posterior.credible_sets import LEVEL
+from clusterbf.posterior.view import MANY_TERMS, View
 from clusterbf.problem.problem import Problem
 from clusterbf.report import digits, shown, terminal
 from clusterbf.report.names import focus
@@ -21,6 +22,8 @@ Block: TypeAlias = str | pd.DataFrame
 """A paragraph, or a table of text whose first column names the rows."""
 
 LOG_NORMALIZER_GLOSS = "log marginal likelihood against the null model"
+CREDIBLE_SETS = f"{LEVEL:.0%} credible sets"
+CREDIBLE_SETS_GLOSS = "at least one term of each is in the model"
 
 _HEADS = {
     "mean_se": "s.e.",
@@ -62,6 +65,9 @@ def _blocks(views: Sequence[View]) -> Iterator[Block]:
         yield from _probabilities(alike, f" under {label}" if len(views) > 1 else "")
     under = f" under {digits.pair_label(view)}" if len(views) > 1 else ""
     yield f"Median probability model{under}: {digits.short_label(*view.terms(view.median_model))}"
+    if any(len(each.terms) > 1 for each in view.credible_sets or ()):
+        yield f"{CREDIBLE_SETS}{under}: {CREDIBLE_SETS_GLOSS}"
+        yield shown_credible_sets(view)
     if len(view.top):
         yield from _top_models(view, under)
     if len(views) > 1:
@@ -159,6 +165,19 @@ def _table(
         {corner: list(rows), "prior": [f"{value:.4f}" for value in prior]} | columns
     )
     return table if sampled else table.iloc[:, :-1]
+
+
+def shown_credible_sets(view: View) -> pd.DataFrame:
+    """The default credible sets as text, with the least correlation in each."""
+    sets = (view.credible_sets or [])[:MANY_TERMS]
+    named = (abridged(view.names_of(each.terms), " or ") for each in sets)
+    table = {
+        "terms": [f"#{place}: {names}" for place, names in enumerate(named, 1)],
+        "size": [str(len(each.terms)) for each in sets],
+        "probability": [f"{each.probability:.{2 if view.sampled else 3}f}" for each in sets],
+        "least |r|": [f"{each.min_correlation:.2f}" for each in sets],
+    }
+    return pd.DataFrame(table)
 
 
 def _top_models(view: View, under: str) -> Iterator[Block]:

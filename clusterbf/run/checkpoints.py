@@ -4,10 +4,11 @@
                            second, with a higher serial number, until it has taken over
     round-HASH.h5          the total of the rounds before the current one, if there were any
     part-WRITER-HASH.h5    some chunks of the current round, and their partial
+    output-…               what a job writes for itself, in `Job.receive`
 
-WRITER is "run", or SUBMISSION.INDEX for a shard of a SLURM array. The files are immutable and
-content-addressed: each is written once, by an atomic rename, and HASH is the SHA-256 of its bytes.
-So damage shows before HDF5 reads a byte, and no writer can spoil another's file.
+WRITER is "run", or SUBMISSION.INDEX for a shard of a SLURM array. The .h5 files are immutable
+and content-addressed: each is written once, by an atomic rename, and HASH is the SHA-256 of its
+bytes. So damage shows before HDF5 reads a byte, and no writer can spoil another's file.
 
 Correctness doesn't rest on locks, which many network file systems lack. A reader takes only parts
 that share no chunk, so each chunk counts once, whatever a crash or a second writer has left.
@@ -37,6 +38,9 @@ from clusterbf.version import __version__
 
 RUN_WRITER = "run"
 """The name under which a driver of all the chunks writes, as against a SLURM shard."""
+OUTPUT_PREFIX = "output-"
+BATCH_ENGINE = "batch"
+"""What the plan of a batch has in place of an engine's name."""
 MERGE_LOCK_SECONDS = 600
 """How long a process waits for the lock while another may be merging a round."""
 _MAX_LISTINGS = 10
@@ -84,6 +88,10 @@ class Inventory:
             remove_if_possible(path)
 
 
+def folder_of(out: Path) -> Path:
+    return out.with_name(out.name + ".checkpoints")
+
+
 class Checkpoints:
     """The checkpoint folder of the result file `out`. `unpack` is the inverse of `Job.pack`.
 
@@ -94,7 +102,7 @@ class Checkpoints:
 
     def __init__(self, out: Path, unpack: Callable[[hdf.Nested], Job]) -> None:
         self.out, self.unpack = out, unpack
-        self.folder = out.with_name(out.name + ".checkpoints")
+        self.folder = folder_of(out)
         self.input_error, self.draft = self.folder / "refusal.txt", self.folder / "draft"
         self.lock, self._lock_left = self.folder / "lock", False
 
@@ -144,7 +152,7 @@ class Checkpoints:
 
     def begun(self) -> bool:
         """Whether there is any file of an unfinished run, intact or not."""
-        return os.path.isdir(self.folder) and any(self.folder.glob("*.h5"))
+        return os.path.isdir(self.folder) and (any(self.folder.glob("*.h5")) or self.holds_work())
 
     def has_plan(self) -> bool:
         """Whether there is a plan file, intact or not."""
@@ -152,7 +160,7 @@ class Checkpoints:
 
     def holds_work(self) -> bool:
         """Whether any computed chunk is stored."""
-        return bool(self._work_files())
+        return bool(self._work_files()) or any(self.folder.glob(f"{OUTPUT_PREFIX}*"))
 
     def replaceable(self) -> bool:
         """Whether another analysis may take the folder without --force."""
@@ -336,6 +344,10 @@ class Checkpoints:
         """Deletes every computed chunk and round, and keeps the plan."""
         for path in self._work_files():
             path.unlink()
+
+    def discard_plan(self) -> None:
+        """Deletes all but a job's own output, for one that can plan the rest from that."""
+        self._discard("*.h5")
 
     def remove(self) -> None:
         """Deletes the folder."""

@@ -212,7 +212,8 @@ class Driver:
     def _add(self, task: "Future[Any]") -> float:
         """Passes a task's partial to the reducer, and returns its nominal seconds."""
         chunks, work = self.in_flight.pop(task)
-        self.reducer.add(FinishedChunks(chunks, task.result(), self.progress.stopwatch.stop(task)))
+        partial = self.round.job.receive(task.result())
+        self.reducer.add(FinishedChunks(chunks, partial, self.progress.stopwatch.stop(task)))
         return work
 
     def _raise_if_signalled(self) -> None:

@@ -16,8 +16,8 @@ Run serially, a job is:
     total, compute = job.merge([]), job.worker(say)
     while chunks := len(job.work(total)):
         hint = job.hint(total, job.merge([]))
-        partials = [compute([chunk], hint, stop) for chunk in range(chunks)]     # map
-        total = job.conclude(total, job.merge(partials))                         # reduce
+        partials = [job.receive(compute([i], hint, stop)) for i in range(chunks)]    # map
+        total = job.conclude(total, job.merge(partials))                             # reduce
     outcome = job.finish(total)
 
 The job alone decides on the chunks and on further rounds, and only from totals. So the outcome
@@ -80,6 +80,10 @@ class Job(Protocol):
     def alternative(self) -> str:
         """A sentence that offers a quicker method beside a long forecast. It may be empty."""
 
+    @property
+    def holds_gil(self) -> bool:
+        """Whether the map step spends so long in Python that each core needs its own process."""
+
     def aim(self, before: Any) -> str:
         """What the next round is for, as in "Warming up". The forecast starts with it."""
 
@@ -100,6 +104,12 @@ class Job(Protocol):
 
     def worker(self, say: Say) -> Compute:
         """Sets up the map step in this process."""
+
+    def receive(self, partial: Any) -> Any:
+        """What the driver keeps of a task's partial. Bulky output can go to disk here.
+
+        Its files belong in the checkpoint folder, with names that start with `OUTPUT_PREFIX`.
+        """
 
     def merge(self, partials: Sequence[Any]) -> Any:
         """The reduce step. It is associative and commutative, and `merge([])` is its identity."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from clusterbf._util.messages import say_nothing
 from clusterbf._util.progress import ignoring_stderr_errors
 from clusterbf.errors import InputError
 from clusterbf.options import Execution
@@ -19,9 +20,9 @@ from clusterbf.run.checkpoints import (
     CheckpointWriter,
     merge_checkpoints,
 )
-from clusterbf.run.driver import Driver, WorkerPool
+from clusterbf.run.driver import ChunkQueue, Driver, Reducer, WorkerPool
 from clusterbf.run.forecast import oversubscription_note
-from clusterbf.run.job import Job, Round
+from clusterbf.run.job import FinishedChunks, Job, Round
 from clusterbf.run.progress import RunProgress
 
 OpenPool = Callable[[Job], AbstractContextManager[WorkerPool]]
@@ -51,6 +52,20 @@ def run_rounds(
                 driver = Driver(round, todo, writer, execution.checkpoint_every, say, progress)
                 round = round.following(driver.run(pool))
     return round.job.finish(round.before)
+
+
+def run_serially(job: Job, stop: np.ndarray) -> Any:
+    """The outcome of all the rounds, on this thread and in silence. None once `stop` is set."""
+    round, compute = Round.first(job), job.worker(say_nothing)
+    while round.chunks:
+        pending, reducer = ChunkQueue(round.work, np.arange(round.chunks)), Reducer(round, None)
+        while pending:
+            chunks = pending.take(cores=1, message_seconds=0)
+            if (partial := compute(chunks, reducer.hint, stop)) is None:
+                return None
+            reducer.add(FinishedChunks(np.array(chunks), job.receive(partial)))
+        round = round.following(reducer.fold())
+    return job.finish(round.before)
 
 
 def run_with_checkpoints(

@@ -120,7 +120,7 @@ def round_status(store: Checkpoints, round: Round, queue: QueueState) -> Status:
     missing = 0 if in_use else len(np.setdiff1d(left, queue.chunks))
     notes = [f"{path} is damaged: its work must be done again." for path in inventory.damaged]
     earlier, later = round.other_rounds
-    if round.chunks and (earlier or later):
+    if round.chunks and (round.number or later):
         notes.append(f"The chunks are of round {round.number + 1}. {round.job.aim(round.before)}.")
     if saved := [part.written for part in inventory.parts]:
         notes.append(f"The last checkpoint is {duration(time.time() - max(saved))} old.")

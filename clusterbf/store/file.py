@@ -1,5 +1,6 @@
 """Reading a result file of any format version, and checking where one may be written."""
 
+import io
 import os
 import tempfile
 from collections.abc import Iterator
@@ -14,12 +15,13 @@ from clusterbf.posterior.records import Stored
 from clusterbf.store import version1
 from clusterbf.store.version3 import root
 
+BATCH_FORMAT = "clusterbf batch"
 _READERS = {1: version1.read, 2: root.read, 3: root.read}
 
 
 def read(path: str | Path) -> Stored:
     """The content of a result file. Raises InputError if it is damaged or too new."""
-    with _opened(Path(os.path.expanduser(path))) as file:
+    with opened(Path(os.path.expanduser(path))) as file:
         return _READERS[file.attrs["format_version"]](file)
 
 
@@ -40,6 +42,8 @@ def check_destination(
     if force or not path.exists():
         return
     fix = "Choose another name, or overwrite it with --force (force=True in Python)."
+    if is_batch(path):
+        raise InputError(f"{path} holds the results of a batch. {fix}")
     if not (found := fingerprint_at(path)):
         raise InputError(f"{path} exists, and is not a result that this clusterbf can read. {fix}")
     if found != fingerprint and not (origin[0] and origin == origin_at(path)):
@@ -49,7 +53,7 @@ def check_destination(
 def fingerprint_at(path: Path) -> str:
     """The fingerprint of the result in a file, or an empty string if it holds none."""
     try:
-        with _opened(path) as file:
+        with opened(path) as file:
             return str(hdf.attribute(file, "fingerprint"))
     except InputError:
         return ""
@@ -59,23 +63,32 @@ def origin_at(path: Path) -> tuple:
     """The `Problem.origin` of the result in a file, or an empty tuple if it holds none."""
     names = "input_fingerprint", "method", "tolerance"
     try:
-        with _opened(path) as file:
+        with opened(path) as file:
             return tuple(hdf.read(file[f"state/problem/{name}"]) for name in names)
     except InputError:
         return ()
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
-    """A result file of a known version. What fails while it is read becomes an InputError."""
+def is_batch(path: Path) -> bool:
     try:
-        source = path.open("rb")
+        with opened(path, None) as file:
+            return bool(hdf.attribute(file, "format") == BATCH_FORMAT)
+    except InputError:
+        return False
+
+
+@contextmanager
+def opened(path: Path | bytes, kind: str | None = root.FORMAT) -> Iterator[h5py.File]:
+    """A file of that `kind` and a known version. What fails while it is read is an InputError."""
+    image, path = (path, Path("The result")) if isinstance(path, bytes) else (None, path)
+    try:
+        source = io.BytesIO(image) if image else path.open("rb")
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     try:
         # Through a Python file, HDF5 takes no lock, which many cluster file systems lack.
         with source, h5py.File(source, "r") as file:
-            if hdf.attribute(file, "format") != root.FORMAT:
+            if kind and hdf.attribute(file, "format") != kind:
                 raise InputError(
                     f"{path} is not a clusterbf result. Give the file that --out or save() wrote."
                 )

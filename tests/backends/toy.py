@@ -41,6 +41,7 @@ class SquareRoot:
     start: float = 7.0
     precision: float = 1e-11
     subject, advice, alternative = "a square root", "a better start", ""
+    holds_gil = False
 
     @property
     def analysis(self):
@@ -87,6 +88,9 @@ class SquareRoot:
             return partial
 
         return compute
+
+    def receive(self, partial):
+        return partial
 
     def merge(self, partials):
         return sum(partials, np.zeros(8))

@@ -174,7 +174,7 @@ def test_predictions_from_many_columns(large, wide, monkeypatch):
 
 def test_a_column_that_was_let_go_is_never_fitted_as_zero(large, wide):
     problem = replace(large.problem, regression=large.problem.regression.restricted_to([5]))
-    with pytest.raises(ValueError, match="no longer holds"):
+    with pytest.raises(ValueError, match="columns which this result doesn't hold"):
         replace(large, problem=problem).predict(wide.iloc[:2], "best")
 
 

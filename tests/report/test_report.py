@@ -50,7 +50,7 @@ def test_the_page_refers_to_nothing_outside(page):
         value for _, each in page.tags for key, value in each.items() if key in ("src", "href")
     ]
     assert all(link.startswith(("#", "data:image/svg+xml;")) for link in links)
-    assert len(page.figures()) == 14
+    assert len(page.figures()) == 15
 
 
 def test_names_stay_text(page):

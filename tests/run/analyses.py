@@ -63,6 +63,7 @@ class Tally:
 
     analysis: str = "tally"
     subject, advice, alternative = "a tally", "", ""
+    holds_gil = False
 
     @property
     def fingerprint(self):
@@ -85,6 +86,9 @@ class Tally:
 
     def worker(self, say):
         return lambda chunks, hint, stop: np.bincount(chunks, minlength=CHUNKS)
+
+    def receive(self, partial):
+        return partial
 
     def merge(self, partials):
         return sum(partials, np.zeros(CHUNKS, int))

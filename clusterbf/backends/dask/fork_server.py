@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import sys
 
+from clusterbf.backends.environment import worker_environment
 from clusterbf.run.signals import blocked_in_children
 
 method = "spawn"
@@ -24,8 +25,7 @@ def start_server(preload: str) -> None:
 
     multiprocessing.set_forkserver_preload([f"{__package__}.fork_server_preload", preload])
     # Before Python 3.13 the server ignores our path, and looks in the working folder first.
-    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
-    settings |= {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS")}
+    settings = worker_environment()
     before = dict(os.environ)
     os.environ.update(settings)
     try:

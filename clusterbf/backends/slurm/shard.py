@@ -7,8 +7,8 @@ import numpy as np
 
 from clusterbf._util.files import write_bytes
 from clusterbf._util.messages import counted, say
+from clusterbf.backends.processes import local_pool
 from clusterbf.backends.slurm.submissions import Submission
-from clusterbf.backends.threads import ThreadPool
 from clusterbf.errors import InputError
 from clusterbf.run.checkpoints import Checkpoints, CheckpointWriter
 from clusterbf.run.cores import usable_cores
@@ -34,7 +34,7 @@ def run_shard(store: Checkpoints, number: int, index: int, every: float) -> None
     todo = np.setdiff1d(np.array(assignment["shards"][index], int), writer.restored.chunks)
     cores, node = usable_cores(), platform.node()
     say(f"Shard {index}: {counted(len(todo), 'chunk')} on {counted(cores, 'core')} of {node}.")
-    with closing(ThreadPool(round.job, cores)) as pool:
+    with closing(local_pool(round.job, cores)) as pool:
         Driver(round, todo, writer, every, say).run(pool)
     say(f"Shard {index} is done.")
     write_bytes(submission.done_mark(index), b"")

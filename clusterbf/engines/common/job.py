@@ -53,6 +53,7 @@ class Enumeration(ABC, Generic[PlanT]):
 
     engine: ClassVar[str]
     plan_type: ClassVar[type]
+    holds_gil: ClassVar[bool] = False
     alternative: ClassVar[str] = (
         "--method sample would estimate the same posterior, with standard errors of at most 0.005 "
         "and with coefficients, most often within a minute."
@@ -124,6 +125,9 @@ class Enumeration(ABC, Generic[PlanT]):
     def worker(self, say: Say) -> Compute:
         self.compile(say)
         return self.enumerator().compute
+
+    def receive(self, partial: PartialSums) -> PartialSums:
+        return partial
 
     def merge(self, partials: Sequence[PartialSums]) -> PartialSums:
         parts = [part for part in partials if len(part.chunks)]

@@ -11,7 +11,7 @@ import numpy as np
 from clusterbf._util.blas import one_thread
 from clusterbf._util.deferred import Deferred, deferred
 from clusterbf._util.messages import Say
-from clusterbf.engines.common.enumerator import Enumerator, hint_from
+from clusterbf.engines.common.enumerator import Enumerator
 from clusterbf.engines.common.job import Enumeration
 from clusterbf.engines.common.partial import PartialSums
 from clusterbf.engines.full.estimate import FullEstimate
@@ -19,6 +19,7 @@ from clusterbf.engines.full.plan import FullPlan
 from clusterbf.posterior.records import EnumerationRecord, FullRecord, SizeSums, Subtrees
 from clusterbf.problem.problem import Problem
 from clusterbf.result import Result
+from clusterbf.run.rounds import run_serially
 
 
 class FullEnumeration(Enumeration[FullPlan]):
@@ -40,7 +41,7 @@ class FullEnumeration(Enumeration[FullPlan]):
         """The record keeps each chunk's mass, so that a further draw needs only one chunk."""
         plan = self.plan
         if plan.sums_only:
-            return Result(problem, FullEstimate(problem, _completed(record.sums, plan.problem)))
+            return Result(problem, FullEstimate(problem, completed(record.sums, plan.problem)))
         log_mass = total.chunk_mass[np.argsort(total.chunks)] + shift
         prunable = plan.allowance + np.log(plan.budget or 1) + shift[: len(plan.allowance)]
         subtrees = Subtrees(
@@ -58,7 +59,7 @@ class FullEnumeration(Enumeration[FullPlan]):
         )
 
 
-def _completed(sums: SizeSums, problem: Problem) -> FullRecord:
+def completed(sums: SizeSums, problem: Problem) -> FullRecord:
     """A record of these sums, whose other fields wait for a second pass."""
     whole = Deferred(lambda: _second_pass(problem))
     return FullRecord(
@@ -71,12 +72,9 @@ def _completed(sums: SizeSums, problem: Problem) -> FullRecord:
 
 
 def _second_pass(problem: Problem) -> FullRecord:
-    """The whole record, from all the chunks as one task."""
+    """The whole record."""
     from clusterbf.engines.full.planner import make_plan
 
-    job = FullEnumeration(make_plan(problem))
-    start, compute = job.merge([]), job.enumerator().compute
     with one_thread():
-        total = compute(range(job.plan.chunks), hint_from(job.plan, start), np.zeros(1, np.int64))
-    assert total is not None
-    return cast(FullRecord, job.finish(job.conclude(start, total)).estimate.record)
+        result = run_serially(FullEnumeration(make_plan(problem)), np.zeros(1, np.int64))
+    return cast(FullRecord, result.estimate.record)

@@ -27,7 +27,7 @@ from clusterbf.posterior.records import (
 )
 from clusterbf.priors.coefficients import Prior
 from clusterbf.priors.models import ModelPrior
-from clusterbf.problem.least_squares import fit_models, ranks_and_ratios
+from clusterbf.problem.least_squares import available_terms, fit_models, ranks_and_ratios
 from clusterbf.problem.problem import Problem
 
 _REFITTED_MODELS = 500
@@ -62,7 +62,8 @@ class McmcEstimate:
         heaviest = first[
             largest(np.bincount(which, np.exp(log_weights - log_weights.max())), _REFITTED_MODELS)
         ]
-        heaviest = heaviest[: None if self.problem.likelihood.can_fit else 0]
+        fittable = chains.draws[heaviest].sum(~available_terms(self.problem)) == 0
+        heaviest = heaviest[fittable & self.problem.likelihood.can_fit]
         drawn = scored(self.problem, self.record.pairs.index(chains), chains.draws[heaviest])
         top = Ranking.joined([chains.top, drawn]).distinct()
         score = top.log_bayes_factor + model_prior.log_probability(top.models)

@@ -57,6 +57,7 @@ class McmcJob:
 
     problem: Problem
     advice, alternative = "a larger --precision, or a smaller --max-size", ""
+    holds_gil = False
 
     @classmethod
     def planned(cls, problem: Problem) -> "McmcJob":
@@ -104,6 +105,9 @@ class McmcJob:
     def worker(self, say: Say) -> Compute:
         self.compile(say)
         return ChainWorker(self.problem).compute
+
+    def receive(self, partial: McmcPartial) -> McmcPartial:
+        return partial
 
     def merge(self, partials: Sequence[McmcPartial]) -> McmcPartial:
         return _merged(partials)

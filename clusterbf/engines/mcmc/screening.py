@@ -8,6 +8,7 @@ for each column's z score: what the term takes off AIC, shifted by the model pri
 """
 
 import numpy as np
+from scipy.linalg import cholesky, lapack
 
 from clusterbf._util.slices import slices
 from clusterbf.engines.mcmc.terms import largest, term_columns
@@ -62,8 +63,9 @@ def full_model_statistics(problem: Problem) -> np.ndarray:
     if columns.size * min(columns.shape) > allowed:
         return score_statistics(problem, np.zeros(0, np.int64))
     if narrow:
-        inverse = np.linalg.inv(columns.T @ columns + _RIDGE * np.eye(columns.shape[1]))
-        squares = (inverse @ (y @ columns)) ** 2 / np.abs(inverse.diagonal())
+        gram = columns.T @ columns + _RIDGE * np.eye(columns.shape[1])
+        root = lapack.dtrtri(cholesky(gram.T, overwrite_a=True), overwrite_c=True)[0]
+        squares = (root @ (y @ columns @ root)) ** 2 / np.einsum("jk,jk->j", root, root)
     else:
         outer = columns @ columns.T + 1e-3 * np.eye(len(y))
         squares = (np.linalg.solve(outer, y) @ columns) ** 2

@@ -19,6 +19,7 @@ from clusterbf.problem.likelihood import Likelihood, WorkingProblem
 from clusterbf.problem.problem import Problem
 from clusterbf.problem.reduction import Reduction
 from clusterbf.problem.regression import Regression
+from clusterbf.problem.summary_statistics import SummaryLikelihood
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Gaussian(Family):
     def unpack_likelihood(self, stored: Nested) -> Likelihood:
         if "vcov" in stored:
             return JackknifeLikelihood.unpack(stored)
+        if "summary" in stored:
+            return SummaryLikelihood.unpack(stored)
         return GaussianLikelihood(stored.get("warning", ""))
 
 

@@ -24,7 +24,8 @@ _MAX_DISCREPANCY = 1e-4
 def r_squared(view: ModelPosterior) -> float:
     """1 − SSE/SST, where SST is about the mean if there is an intercept, or the fixed effects."""
     view.require_averages("R² and fitted values")
-    return float(1 - _sums_of_squares(view)[1] / _total_sum_of_squares(view.problem))
+    explained = float(1 - _sums_of_squares(view)[1] / _total_sum_of_squares(view.problem))
+    return min(explained * view.problem.likelihood.response_inflation, 1.0)
 
 
 def _sums_of_squares(view: ModelPosterior) -> np.ndarray:

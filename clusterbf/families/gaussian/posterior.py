@@ -17,7 +17,7 @@ from clusterbf.posterior.draws import DrawOptions, ParameterDraws
 from clusterbf.posterior.mixture import Density
 from clusterbf.posterior.new_rows import prediction_table
 from clusterbf.posterior.observed import Observed, Source
-from clusterbf.posterior.records import Ranking
+from clusterbf.posterior.records import DrawnAverages, Precomputed, Ranking
 from clusterbf.posterior.sample import ModelSample
 
 
@@ -29,10 +29,16 @@ class GaussianPosterior(ConditionalPosterior):
         return self.view.prior.log_bayes_factor(ranked.rank, ranked.q, effective)
 
     def signs(self) -> Signs:
-        return signs(self.view)
+        known = self._precomputed
+        return Signs(known.positive, known.positive_se) if known else signs(self.view)
 
     def r_squared(self) -> float:
-        return goodness.r_squared(self.view)
+        return known.r_squared if (known := self._precomputed) else goodness.r_squared(self.view)
+
+    @property
+    def _precomputed(self) -> Precomputed | None:
+        averages = self.view.require_averages("Coefficients")
+        return averages.precomputed if isinstance(averages, DrawnAverages) else None
 
     def densities(self, rows: np.ndarray) -> list[Density]:
         return densities(self.view, rows)

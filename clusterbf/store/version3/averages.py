@@ -5,7 +5,7 @@ import numpy as np
 from clusterbf._util.hdf import Nested, attributes_of, members_of
 from clusterbf.families.base import Family
 from clusterbf.models import Models
-from clusterbf.posterior.records import DrawnAverages
+from clusterbf.posterior.records import DrawnAverages, Precomputed
 
 # Datasets that hold the attribute of the same name, as it is.
 _MOMENTS = (
@@ -27,6 +27,7 @@ def pack_drawn_averages(averages: DrawnAverages, family: Family) -> Nested:
         "weights": averages.weights,
         "covariance": averages.covariance,
         **({"weight_variance": kept} if len(kept := averages.weight_variance) else {}),
+        **({"precomputed": known._asdict()} if (known := averages.precomputed) else {}),
         **family.pack_averages(averages),
     }
 
@@ -40,5 +41,6 @@ def unpack_drawn_averages(stored: Nested, family: Family) -> DrawnAverages:
         weights=stored.get("weights", np.full(count, 1 / count)),
         covariance=stored.get("covariance", np.zeros((0, 0))),
         weight_variance=stored.get("weight_variance", np.zeros(0)),
+        precomputed=Precomputed(**stored["precomputed"]) if "precomputed" in stored else None,
     )
     return family.unpack_averages(stored, common)

@@ -36,6 +36,14 @@ def unpack_ranking(stored: Nested) -> Ranking:
     return Ranking(Models(stored["models"]), **members_of(stored, _RANKING))
 
 
+def pack_sums(sums: SizeSums) -> Nested:
+    return attributes_of(sums, _SUMS) | {"walked": sums.evaluated}
+
+
+def unpack_sums(stored: Nested) -> SizeSums:
+    return SizeSums(evaluated=stored["walked"], **members_of(stored, _SUMS))
+
+
 def pack_full(record: FullRecord, family: Family) -> Nested:
     subtrees = attributes_of(record.subtrees, _SUBTREES)
     return {**_pack_enumeration(record, family), "subtrees": subtrees}
@@ -56,7 +64,7 @@ def unpack_capped(stored: Nested, family: Family) -> ChunkedRecord:
 
 def _pack_enumeration(record: EnumerationRecord, family: Family) -> Nested:
     return {
-        "sums": attributes_of(record.sums, _SUMS) | {"walked": record.sums.evaluated},
+        "sums": pack_sums(record.sums),
         "top": numbered(map(pack_ranking, record.top)),
         "averages": numbered(map(partial(_pack_averages, family=family), record.averages)),
         "draws": numbered(models.positions for models in record.draws),
@@ -65,7 +73,7 @@ def _pack_enumeration(record: EnumerationRecord, family: Family) -> Nested:
 
 def _unpack_enumeration(stored: Nested, family: Family) -> EnumerationRecord:
     return EnumerationRecord(
-        sums=SizeSums(evaluated=stored["sums"]["walked"], **members_of(stored["sums"], _SUMS)),
+        sums=unpack_sums(stored["sums"]),
         top=tuple(map(unpack_ranking, as_list(stored["top"]))),
         averages=tuple(map(partial(_unpack_averages, family=family), as_list(stored["averages"]))),
         draws=tuple(map(Models, as_list(stored["draws"]))),

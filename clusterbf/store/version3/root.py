@@ -12,18 +12,27 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from clusterbf._util import hdf
 from clusterbf._util.files import write_bytes
 from clusterbf._util.hdf import Nested, numbered
 from clusterbf.families.base import Family
 from clusterbf.families.registry import family_of
+from clusterbf.models import Models
 from clusterbf.posterior import joint_inclusion
-from clusterbf.posterior.records import ChunkedRecord, Record, SampleRecord, Stored
+from clusterbf.posterior.records import ChunkedRecord, Record, SampleRecord, Stored, SumsRecord
 from clusterbf.posterior.view import View
 from clusterbf.report.document import settings
 from clusterbf.report.notes import notes
-from clusterbf.store.version3.enumeration import pack_capped, pack_full, unpack_capped, unpack_full
+from clusterbf.store.version3.enumeration import (
+    pack_capped,
+    pack_full,
+    pack_sums,
+    unpack_capped,
+    unpack_full,
+    unpack_sums,
+)
 from clusterbf.store.version3.mcmc import pack_mcmc, unpack_mcmc
 from clusterbf.store.version3.problem import (
     pack_model_prior,
@@ -46,9 +55,7 @@ MAX_FLAGS = 10**7
 
 def write(path: Path, stored: Stored, views: Sequence[View]) -> None:
     """Writes the file, with a group under `posteriors` for each view."""
-    problem, (prior, model_prior) = stored.problem, stored.shown
-    problem = replace(problem, likelihood=problem.likelihood.without_rows())
-    family = family_of(problem)
+    problem = stored.problem
     labels = {
         "package_version": stored.package_version,
         "fingerprint": problem.fingerprint,
@@ -65,11 +72,7 @@ def write(path: Path, stored: Stored, views: Sequence[View]) -> None:
         "notes": notes(views[0]),
         "settings": settings(problem) | {"max_columns": problem.space.max_columns or 0},
         "posteriors": numbered(map(_posterior, views)),
-        "state": {
-            "problem": pack_problem(problem),
-            **_pack_record(stored.record, family),
-            "shown": {"prior": pack_prior(prior), "model_prior": pack_model_prior(model_prior)},
-        },
+        "state": pack_state(stored),
     }
     listed = {"contents": list(hdf.paths(content))}
     checked = {"checksum": hdf.checksum(labels | content)}
@@ -83,18 +86,31 @@ def read(file: h5py.File) -> Stored:
     content = hdf.read_listed(file, hdf.read(file["contents"]))
     if hdf.checksum({**labels, **content}) != hdf.attribute(file, "checksum"):
         raise ValueError("the checksum is wrong")
-    state = content["state"]
+    return unpack_state(content["state"], labels["package_version"])
+
+
+def pack_state(stored: Stored) -> Nested:
+    problem, (prior, model_prior) = stored.problem, stored.shown
+    problem = replace(problem, likelihood=problem.likelihood.without_rows())
+    return {
+        "problem": pack_problem(problem),
+        **_pack_record(stored.record, family_of(problem)),
+        "shown": {"prior": pack_prior(prior), "model_prior": pack_model_prior(model_prior)},
+    }
+
+
+def unpack_state(state: Nested, package_version: str) -> Stored:
     problem, shown = unpack_problem(state["problem"]), state["shown"]
     pair = (
         unpack_prior(shown["prior"], problem.regression),
         unpack_model_prior(shown["model_prior"], problem.dilution),
     )
-    return Stored(
-        problem, _unpack_record(state, family_of(problem)), pair, labels["package_version"]
-    )
+    return Stored(problem, _unpack_record(state, family_of(problem)), pair, package_version)
 
 
-def _pack_record(record: Record, family: Family) -> Nested:
+def _pack_record(record: Record | SumsRecord, family: Family) -> Nested:
+    if isinstance(record, SumsRecord):
+        return {"sums": pack_sums(record.sums)}
     if isinstance(record, SampleRecord):
         return {"sample": pack_mcmc(record, family)}
     if isinstance(record, ChunkedRecord):
@@ -102,7 +118,9 @@ def _pack_record(record: Record, family: Family) -> Nested:
     return {"walk": pack_full(record, family)}
 
 
-def _unpack_record(state: Nested, family: Family) -> Record:
+def _unpack_record(state: Nested, family: Family) -> Record | SumsRecord:
+    if "sums" in state:
+        return SumsRecord(unpack_sums(state["sums"]))
     if "capped" in state:
         return unpack_capped(state["capped"], family)
     if "sample" in state:
@@ -145,6 +163,12 @@ def _posterior(view: View) -> Nested:
     }
     if not view.problem.regression.large or len(top) * p <= MAX_FLAGS:
         entry["top"]["included"] = top.models.flags(p)
+    if (sets := view.credible_sets) is not None:
+        entry["credible_sets"] = {
+            "terms": Models.of([each.terms for each in sets]).positions,
+            "probability": np.array([each.probability for each in sets]),
+            "min_correlation": np.array([each.min_correlation for each in sets]),
+        }
     if view.averaged:
         table = view.coefficients()
         entry["coefficients"] = {name: table[name].to_numpy() for name in _COEFFICIENTS.split()}

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from scipy.stats import chisquare
 
 from clusterbf.analysis import pipeline
+from clusterbf.cli.progress import progress_of
 from clusterbf.engines.capped.cost import nominal_seconds
 from clusterbf.engines.capped.enumerator import CappedEnumerator
 from clusterbf.engines.capped.job import CappedEnumeration
@@ -112,11 +113,11 @@ def test_a_run_resumes_in_either_round(share, tmp_path, monkeypatch):
     most = share * chunks
     with pytest.raises(OSError, match="gone"):
         fit(table(), **OPTIONS, workers=1, out=out)
-    assert pipeline.progress_of(out)[1] == answer().models
+    assert progress_of(out)[2] == {"models": answer().models}
     most = math.inf
     assert_the_answer(fit(table(), **OPTIONS, workers=1, out=out))
     assert len(done) == 2 * chunks
-    assert pipeline.progress_of(out)[0].chunks == chunks
+    assert progress_of(out)[0].chunks == chunks
 
 
 @pytest.mark.parametrize("count", sweep([DRAWS, 3 * DRAWS], [DRAWS]))
