@@ -30,6 +30,8 @@ class Cost(NamedTuple):
 class Echo:
     """Its answer has as many bytes as the hint says, in as many arrays as an enumeration's."""
 
+    holds_gil = False
+
     def worker(self, say):
         return lambda chunks, hint, stop: [np.ones(hint // 8 // 28) for _ in range(28)]
 

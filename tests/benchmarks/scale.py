@@ -1,4 +1,4 @@
-"""A SIMULATION of exact and sampled runs on 10,000 workers: python -m tests.benchmarks.scale
+"""A SIMULATION of runs and a batch on 10,000 workers: python -m tests.benchmarks.scale
 
 The planner, driver, reducer, checkpoints and result file are the real ones, and their processor
 time moves the clock. So does each message, at the cost that `messages` measures for the backend,
@@ -7,6 +7,9 @@ and each process's copy of the job. The workers, the network and start-up are no
 A chunk of the enumeration takes its estimated time, give or take 20%, and returns made-up sums,
 best models and draws. The sampler's short rounds are really run, and timed. In a long one each
 subchain takes its estimated time, give or take 20%, and returns a short run's sums, rescaled.
+
+A batch's regions differ fourfold in their variants. Each takes its estimated time, give or take
+50%, and returns one real region's record. The last step, which writes the result, is left out.
 """
 
 import argparse
@@ -34,6 +37,11 @@ from clusterbf.analysis.pipeline import prepare
 from clusterbf.backends.dask.pool import DaskPool
 from clusterbf.backends.mpi.ranks import MpiPool
 from clusterbf.backends.worker import serialize_job
+from clusterbf.batch import spool
+from clusterbf.batch.analyses import batch_of
+from clusterbf.batch.job import BatchPartial, LoggedBatch
+from clusterbf.batch.pipeline import plan as plan_batch
+from clusterbf.batch.worker import BatchWorker
 from clusterbf.design.arrays import design_from_arrays
 from clusterbf.engines.common.exponential_race import DRAWS
 from clusterbf.engines.common.partial import ScoredModels, empty
@@ -48,6 +56,7 @@ from clusterbf.run.checkpoints import Checkpoints
 from clusterbf.run.rounds import run_with_checkpoints
 from tests.benchmarks.messages import costs
 from tests.builders import JOBS
+from tests.genotypes import Region
 
 POOLS = {"mpi": MpiPool, "dask": DaskPool}
 BYTES_A_SECOND = 1.25e9
@@ -197,6 +206,33 @@ def made_up_chains(job, hours):
     return do
 
 
+def made_up_regions(job, folder):
+    """The time of a real region of 1,000 variants sets the scale."""
+    Region.simulated(2000, 1000).write(folder / "real")
+    options = {"data": folder / "real.z", "ld": folder / "real.ld", "n": 2000, "average": False}
+    worker = BatchWorker(batch_of({"real": options}, {}))
+    for _ in range(2):
+        start = time.thread_time()
+        entry = worker.entry(0, job.metadata(0), np.zeros(1, np.int64))
+    scale, rng = (time.thread_time() - start) / np.median(job.seconds), np.random.default_rng(0)
+    record = spool.to_record(entry)
+
+    def do(chunks, hint):
+        seconds = job.seconds[job.todo[chunks]] @ rng.uniform(0.5, 1.5, len(chunks))
+        return scale * seconds, lambda: BatchPartial(
+            len(chunks), tuple(record[:-1] + record[-1:] for _ in chunks)
+        )
+
+    return do
+
+
+def regions_job(count, folder):
+    files = {f"r{i}": {"data": f"r{i}.z", "ld": f"r{i}.ld"} for i in range(count)}
+    job = plan_batch(lambda: (batch_of(files, {"n": 2000}), None), folder)
+    seconds = 0.05 + 0.45 * 4 ** np.random.default_rng(0).uniform(-1, 1, count)
+    return replace(job, seconds=seconds, todo=np.argsort(-seconds))
+
+
 class MeasuredCheckpoints(Checkpoints):
     peak = 0
 
@@ -211,9 +247,10 @@ def simulate(name, job, cluster):
         tempfile.TemporaryDirectory() as folder,
         patch.object(driver, "time", cluster),
         patch.object(driver, "SimpleQueue", lambda: cluster),
+        patch.object(LoggedBatch, "save"),
         blas.one_thread(),
     ):
-        store = MeasuredCheckpoints(Path(folder, "result.h5"), job.unpack)
+        store = MeasuredCheckpoints(Path(folder, "result.h5"), None)
         quiet = Execution(quiet=True)
         run_with_checkpoints(
             store, job.analysis, lambda: job, lambda _: nullcontext(cluster), quiet
@@ -248,27 +285,33 @@ def main():
     parser.add_argument("--hours", type=float, default=1000, help="of the sampler, in all")
     parser.add_argument("--workers", type=int, default=10_000)
     parser.add_argument("--threads", type=int, default=1, help="workers in each process")
-    parser.add_argument("--only", choices=["exact", "sample"])
+    parser.add_argument("--only", choices=["exact", "sample", "batch"])
+    parser.add_argument("--regions", type=int, default=100_000)
     given = parser.parse_args()
     measured = costs()
     exact, sample = enumeration_of(given.terms, given.top), sample_of(1e-6)
     print(f"SIMULATION on {given.workers:,} workers")
     print(f"exact: 2^{given.terms} models in {exact.plan.chunks:,} chunks")
     print(f"sample: the growth data, made to take about {given.hours:,g} core-hours")
+    print(f"batch: {given.regions:,} regions")
     print(
         "                  tasks  seconds  speed-up  efficiency  driver busy  checkpoints, MB",
         end="",
     )
     print("  core-hours")
-    ways = (
-        ("exact", exact, made_up_enumeration(exact.plan)),
-        ("sample", sample, made_up_chains(sample, given.hours)),
-    )
-    for (name, job, do), backend in itertools.product(ways, filter(measured.get, POOLS)):
-        if given.only not in (None, name):
-            continue
-        cluster = Cluster(job, do, given.workers, given.threads, backend, measured[backend])
-        simulate(f"{name}, {backend}", job, cluster)
+    with tempfile.TemporaryDirectory() as folder:
+        batch = regions_job(given.regions, Path(folder))
+        ways = (
+            ("exact", exact, made_up_enumeration(exact.plan)),
+            ("sample", sample, made_up_chains(sample, given.hours)),
+            ("batch", batch, made_up_regions(batch, Path(folder))),
+        )
+        for (name, job, do), backend in itertools.product(ways, filter(measured.get, POOLS)):
+            if given.only in (None, name):
+                cluster = Cluster(job, do, given.workers, given.threads, backend, measured[backend])
+                simulate(f"{name}, {backend}", job, cluster)
+                for log in Path(folder).glob("output-*"):
+                    log.unlink()
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"memory, at most: {memory / (1e6 if sys.platform == 'darwin' else 1e6 / 1024):.0f} MB")
 

@@ -1,0 +1,149 @@
+"""Credible sets beside susieR's: python -m tests.benchmarks.finemapping [rows panel flips]
+
+rows   Traits of `sparse` on the 574 people of susieR's N3finemapping.
+panel  20,000 mosaics of those people, with 1 to 3 causal variants whose z is from 6 to 20. The LD
+       is their own, or that of a new reference panel for every ten traits.
+flips  The same regions: how many sound ones stop, and how many flipped alleles are named.
+
+A set is true if it holds a causal variant, and a causal variant is found if a set holds it.
+"""
+
+import argparse
+import tempfile
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import clusterbf as cbf
+from clusterbf.problem import ld
+from tests.benchmarks.sampler import HERE, peers
+from tests.benchmarks.sparse import trait as sparse_trait
+from tests.genotypes import Region, mosaics, trait, z_scores
+
+N, PANELS = 20_000, (0, 5000, 500)
+
+
+@cache
+def n3():
+    with tempfile.TemporaryDirectory() as folder:
+        peers("Rscript", HERE / "susie.R", file := Path(folder, "genotypes.csv"))
+        return np.loadtxt(file, delimiter=",")
+
+
+@cache
+def population():
+    return mosaics(n3(), N, np.random.default_rng(0))
+
+
+def region(number):
+    X, rng = population(), np.random.default_rng([1, number])
+    causal = rng.choice(X.shape[1], 1 + number % 3, replace=False)
+    z = rng.choice([-1, 1], len(causal)) * rng.uniform(6, 20, len(causal))
+    return Region(X, trait(X, causal, z, rng), list(causal))
+
+
+@cache
+def correlations(panel, number):
+    """Of the population itself, or of a reference panel of so many other people."""
+    people = mosaics(n3(), panel, np.random.default_rng([2, number])) if panel else population()
+    return np.corrcoef(people.T)
+
+
+def susie_sets(table, cores=2):
+    """The sets of each row of a batch table, and the seconds that susieR took."""
+    *rows, (_, seconds) = peers("Rscript", HERE / "susie_sets.R", table, cores)
+    return [(int(row), set(map(int, members))) for row, *members in rows], float(seconds)
+
+
+def our_sets(results):
+    """Variants are named by their number from 1."""
+    return [
+        (int(name), {int(term.lstrip("rsx")) - 1 for term in terms})
+        for name, terms in results.credible_sets()[["analysis", "terms"]].to_numpy()
+    ]
+
+
+def report(name, sets, causal, more=""):
+    true = [len(members & causal[row]) for row, members in sets]
+    print(
+        f"{name:36}{np.count_nonzero(true):4} of {len(sets):3} sets true "
+        f"({np.mean(np.sign(true)):.1%}), {sum(true):3} of {sum(map(len, causal))} causal variants "
+        f"found, median size {np.median([len(members) for _, members in sets]):g}{more}",
+        flush=True,
+    )
+
+
+def rows(count, folder, options):
+    traits, flags = zip(*(sparse_trait(n3(), number) for number in range(count)), strict=True)
+    causal, files = (
+        [set(np.flatnonzero(each)) for each in flags],
+        [f"{i}.txt" for i in range(count)],
+    )
+    for file, y in zip(files, traits, strict=True):
+        np.savetxt(folder / file, y)
+    pd.DataFrame({"data": files}).to_csv(folder / "traits.csv")
+    report("susie", susie_sets(folder / "traits.csv")[0], causal)
+    results = cbf.fit_many({i: {"y": y} for i, y in enumerate(traits)}, X=n3(), **options)
+    report("clusterbf", our_sets(results), causal)
+
+
+def panel(count, folder, options):
+    causal = []
+    for number in range(count):
+        (case := region(number)).finemap_table().to_csv(
+            folder / f"{number}.z", sep=" ", index=False
+        )
+        causal.append(set(case.causal))
+    for size in PANELS:
+        matrices = [number // 10 * bool(size) for number in range(count)]
+        for number in set(matrices):
+            correlations(size, number).tofile(folder / f"{number}.bin")
+        files = {"data": [f"{i}.z" for i in range(count)], "ld": [f"{i}.bin" for i in matrices]}
+        pd.DataFrame(files).assign(n=N).to_csv(table := folder / "regions.csv", index_label="name")
+        which = f"a panel of {size:,}" if size else "in-sample LD"
+        report(f"susie_rss, {which}", susie_sets(table)[0], causal)
+        results = cbf.fit_many(table, **options)
+        said = f"; {len(results.warnings)} with a warning, {len(results.errors)} stopped"
+        report(f"clusterbf, {which}", our_sets(results), causal, said)
+
+
+def flips(count, folder, options):
+    """The flipped variant has |z| > 3, and correlates above 0.8 with another."""
+    scores = [ld.adjusted_scores(z_scores(*region(number)[:2]), N) for number in range(count)]
+    tagged = np.abs(correlations(0, 0) - np.eye(len(scores[0]))).max(axis=1) > 0.8
+    for size in PANELS:
+        spectra = cache(lambda number, size=size: ld.Spectrum.of(correlations(size, number)))
+        stopped = named = tried = 0
+        for number, z in enumerate(scores):
+            spectrum = spectra(number // 10 * bool(size))
+            severe = ld.estimate_mismatch(z, spectrum, N).severe
+            stopped += severe or bool(ld.flipped_alleles(z, spectrum, N))
+            if len(eligible := np.flatnonzero(tagged & (np.abs(z) > 3))):
+                flip = np.random.default_rng(number).choice(eligible)
+                wrong = np.where(np.arange(len(z)) == flip, -z, z)
+                named += flip in ld.flipped_alleles(wrong, spectrum, N)
+                tried += 1
+        print(
+            f"panel of {size:5,}: {stopped} of {count} sound regions stop; {named} of {tried} named"
+        )
+
+
+def main():
+    parts = {part.__name__: part for part in (rows, panel, flips)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--traits", type=int, default=100)
+    parser.add_argument("--precision", type=float, default=0.02)
+    given = parser.parse_args()
+    warnings.simplefilter("ignore", cbf.ReliabilityWarning)
+    for name in given.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"precision": given.precision, "average": False, "quiet": True}
+            parts[name](given.traits, Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()
