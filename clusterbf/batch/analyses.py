@@ -29,9 +29,9 @@ from clusterbf.options import (
 
 Options = Mapping[str, Any]
 
-_GROUPS = Variables, SummaryOptions, Settings, ReadOptions
-_OPTIONS = {option.name: option for group in _GROUPS for option in group.options()}
-DEFAULTS = {name: value for group in _GROUPS for name, value in vars(group()).items()}
+GROUPS = Variables, SummaryOptions, Settings, ReadOptions
+_OPTIONS = {option.name: option for group in GROUPS for option in group.options()}
+DEFAULTS = {name: value for group in GROUPS for name, value in vars(group()).items()}
 _OF_THE_RUN = {
     option.name
     for group in (Execution, Printing, SlurmRequest, BatchOptions)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from clusterbf.batch.analyses import DEFAULTS, FILE_KEYS, Batch, Options
 from clusterbf.io.digest import digest
 
@@ -46,7 +48,8 @@ def fingerprints(batch: Batch) -> Iterator[Fingerprint]:
 
     def hashed(value: Any) -> str:
         if id(value) not in hashes:
-            hashes[id(value)] = digest(value)
+            labelled = isinstance(value, pd.Series | pd.DataFrame)  # The index can name variants.
+            hashes[id(value)] = digest([value, value.index] if labelled else value)
         return hashes[id(value)]
 
     def settings_hash(options: Options) -> str:

@@ -23,7 +23,7 @@ from clusterbf.analysis.batch_results import BatchResults
 from clusterbf.backends.choice import on_backend
 from clusterbf.backends.slurm.submissions import busy_error, visible_tasks
 from clusterbf.batch import spool
-from clusterbf.batch.analyses import FILE_KEYS, Batch, Options, batch_of, canonical
+from clusterbf.batch.analyses import FILE_KEYS, GROUPS, Batch, Options, batch_of, canonical
 from clusterbf.batch.fingerprints import contents_hash, fingerprints
 from clusterbf.batch.job import BatchJob, file_at
 from clusterbf.engines.choice import unpack_job
@@ -32,10 +32,6 @@ from clusterbf.io.digest import digest
 from clusterbf.options import (
     BatchOptions,
     Execution,
-    ReadOptions,
-    Settings,
-    SummaryOptions,
-    Variables,
 )
 from clusterbf.run.checkpoints import BATCH_ENGINE, Checkpoints, folder_of
 from clusterbf.run.job import Job, Round
@@ -63,7 +59,7 @@ def any_checkpoints(out: Path) -> Checkpoints:
 def prepare_batch(options: Mapping[str, Any]) -> tuple[MakeBatch, Execution]:
     """Checks the options that the analyses share. Under MPI only rank 0 makes the batch."""
     asked, execution = BatchOptions.among(options), Execution.among(options)
-    for group in Variables, SummaryOptions, Settings, ReadOptions:
+    for group in GROUPS:
         group.among(options)
     if not asked.asked:
         raise InputError("Give the analyses, as a dict or a batch table, or else responses=.")
@@ -112,11 +108,11 @@ def _without_finished(job: BatchJob, finished: list[Metadata]) -> BatchJob:
     by_name, keys, todo = defaultdict(list), list(job.keys), []
     for metadata in finished:
         by_name[metadata.name].append(metadata)
-    strict = [each.settings for each in fingerprints(job.batch.without("mismatch"))]
+    under_stop = [each.settings for each in fingerprints(job.batch.without("mismatch"))]
 
     def is_same(number: int, metadata: Metadata) -> bool:
         return metadata.key == job.keys[number] or (
-            metadata.settings in (job.settings[number], strict[number])
+            metadata.settings in (job.settings[number], under_stop[number])
             and metadata.contents == contents_hash(job.batch.options(number))
         )
 

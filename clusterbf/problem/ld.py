@@ -9,8 +9,10 @@ If R is the sample's own, then c = 0 and a ≤ 1, and b stands for the effects o
 reference panel adds noise in directions that R lacks (c > 0), and its errors, multiplied by the
 effects, act as further residual variance (a > 1). A likelihood ratio test decides between the two.
 
-The correction gives z̃ the covariance φ·((1 − s)R + sI), with the inflation φ = a + c and the
-shrinkage s = c/φ. Zou, Carbonetto, Wang and Stephens (2022) estimate s alone, with φ = 1 and b = 0.
+The correction gives z̃ the covariance φ·((1 − s)R + sI), with the inflation φ and the shrinkage
+s = c/φ. Zou, Carbonetto, Wang and Stephens (2022) estimate s alone, with φ = 1 and b = 0. Here
+φ = max(a, 1) + c, or more under a strong signal: shrinking R also biases the scores that an effect
+predicts, by a χ² of up to s·z̃²/φ, and φ must keep that from passing as a further effect.
 
 A flipped allele is found by the likelihood ratio of −z̃ⱼ to z̃ⱼ given all the other scores, as in
 susieR's `kriging_rss`. Its errors are Student's, since those of a panel have heavy tails.
@@ -27,6 +29,8 @@ MAX_ROUNDED_EIGENVALUE = 0.005
 """An eigenvalue further below 0 is no rounding error: R is then of no one sample."""
 MIN_DEVIANCE = 25.0
 """Twice the log likelihood ratio from which R counts as mismatched."""
+MAX_SHRINKAGE_BIAS = 9.0
+"""On s·z̃²/φ."""
 MIN_FLIP_LOG_RATIO, MIN_FLIP_LOG_RATIO_IF_MISMATCHED = 5.0, 7.0
 MAX_FLIPS = 50
 _FLIP_DF = 4
@@ -66,8 +70,8 @@ class Mismatch(NamedTuple):
 
     @property
     def severe(self) -> bool:
-        """Whether the noise c = sφ is above both a and the scores' own variance of 1."""
-        return self.shrinkage > 0.5 and self.shrinkage * self.inflation > 1
+        """Whether the identity outweighs R."""
+        return self.shrinkage > 0.5
 
 
 class VarianceComponents(NamedTuple):
@@ -90,6 +94,7 @@ def estimate_mismatch(scores: np.ndarray, spectrum: Spectrum, n: int) -> Mismatc
     own = _fit(squares, values, _rounding(squares, null), 1.0)
     signal = values > _rounding_floor(squares, spectrum)
     explained = (squares[signal] / values[signal]).sum()
+    # Some n rows could give these statistics: R's rank is below n, and R² ≤ 1 but for rounding.
     possible = signal.sum() < n and explained < 1.001 * (n - 1)
     if (
         possible
@@ -99,7 +104,8 @@ def estimate_mismatch(scores: np.ndarray, spectrum: Spectrum, n: int) -> Mismatc
         return Mismatch()
     c, a, _ = free.estimate
     least = max(2 * spectrum.noise / (1 + 2 * spectrum.noise), 1e-8)
-    return Mismatch(max(float(c / (a + c)), least), max(float(a + c), 1.0))
+    inflation = float(max(max(a, 1) + c, np.abs(scores).max() * np.sqrt(c / MAX_SHRINKAGE_BIAS)))
+    return Mismatch(max(float(c / inflation), least), inflation)
 
 
 def without_rounding(scores: np.ndarray, spectrum: Spectrum) -> np.ndarray:

@@ -92,8 +92,8 @@ class Reconciled(NamedTuple):
 class SummaryStatistics:
     """z (p), the LD matrix (p, p) in the same order, and any `positions` (p).
 
-    `always` names the variants that are in every model, and `on_flip` is the option --mismatch.
-    `dropped` names those that it has left out.
+    `always` names the variants that are in every model. `on_contradiction` is the option
+    --mismatch, and `dropped` names the variants that it has left out.
     """
 
     z: np.ndarray
@@ -102,12 +102,12 @@ class SummaryStatistics:
     names: tuple[str, ...]
     positions: np.ndarray
     always: tuple[str, ...] = ()
-    on_flip: str = "stop"
+    on_contradiction: str = "stop"
     notes: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
 
     def reconciled(self) -> Reconciled:
-        """Raises an InputError for bad numbers, and for contradictions unless `on_flip` allows."""
+        """Raises an InputError for bad numbers, and for flips or a severe mismatch if so asked."""
         self._check_numbers()
         correlations = (self.correlations + self.correlations.T) / 2
         np.fill_diagonal(correlations, 1)
@@ -116,17 +116,18 @@ class SummaryStatistics:
         self._check_not_squared(scores, mismatched=mismatch != Mismatch())
         warning = ""
         if flipped := ld.flipped_alleles(scores, spectrum, self.n):
-            if self.on_flip == "drop":
+            if self.on_contradiction == "drop":
                 return self._without(flipped).reconciled()
             said = self._on_flipped(flipped)
-            if self.on_flip == "stop":
+            if self.on_contradiction == "stop":
                 raise InputError(
-                    f"{said} Check that z and the LD count the same allele of each. --mismatch "
-                    "drop leaves them out, and --mismatch keep goes on with them."
+                    f"{said} Check that z and the LD count the same allele of each. If they do, "
+                    "correlated variants may have opposite effects, and --mismatch keep goes on "
+                    "with them. --mismatch drop leaves them out."
                 )
             warning = f"LIKELY ALLELE FLIPS. {said} They were kept, and can make false signals."
         elif mismatch.severe:
-            if self.on_flip != "keep":
+            if self.on_contradiction != "keep":
                 raise InputError(f"{_SEVERE} --mismatch keep goes on regardless.")
             warning = f"SEVERE LD MISMATCH. {_SEVERE}"
         products = self._products(scores, correlations, spectrum, mismatch)
@@ -255,7 +256,10 @@ _SEVERE = (
 
 def _note_on(mismatch: Mismatch) -> str:
     if not mismatch.shrinkage:
-        return "The z scores fit the LD as if it were the sample's own, so it is used as given."
+        return (
+            "No mismatch between the z scores and the LD was found, so the LD is taken as the "
+            "sample's own. Among few variants, a reference panel's mismatch can go unnoticed."
+        )
     return Caution(
         "There is a mismatch between the z scores and the LD, as with a reference panel. To "
         f"correct for it, the LD was shrunk to (1 - s)R + sI with s = {mismatch.shrinkage:.2g}, "

@@ -148,6 +148,14 @@ def test_a_resume_runs_only_what_failed_or_is_new(folder, ran):
     assert not Path("all.h5.checkpoints").exists()
 
 
+def test_relabelled_variants_are_other_data(folder):
+    z = pd.Series([7, 2, 0.4], list("abc"))
+    given = {"ld": np.eye(3), "n": 5000, "out": "all.h5"}
+    fit_many({"region": {"z": z}}, **given)
+    with pytest.raises(cbf.InputError, match="other data or settings: region"):
+        fit_many({"region": {"z": z.set_axis(list("cba"))}}, **given)
+
+
 def test_flips_can_be_dropped_on_a_resume(folder, ran):
     z, ld, n = Region.simulated(5000, 60).statistics
     flipped = np.where(np.arange(60) == np.argsort(-np.abs(z))[1], -z, z)
