@@ -38,6 +38,7 @@ PUBLIC_NAMES = [
 # The starts of the names of the cases that draw figures or run many analyses.
 SLOW = (
     "docs/how-to/",
+    "docs/tutorials/fine-mapping.md",
     "docs/tutorials/growth.md",
     "docs/tutorials/pbc.md",
     "clusterbf.export.to_html",
