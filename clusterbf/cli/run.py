@@ -88,7 +88,7 @@ def print_outcome(outcome: "Result | BatchResults", as_json: bool) -> None:
     if isinstance(outcome, Mapping) and outcome.errors:
         failed = analyses_text(len(outcome.errors))
         raise RunError(
-            f"{failed} failed. The others are whole: a resume with --out runs only those."
+            f"{failed} failed. The others are whole, and a resume with --out does not repeat them."
         )
 
 
