@@ -364,7 +364,8 @@ def fit_summary(
         A name for each variant. By default they are the table's or the Series's own, or x1, x2,
         and so on.
     mismatch : {"stop", "drop", "keep"}, default "stop"
-        What to do with variants whose z contradicts the rest, as a flipped allele's does.
+        What to do with variants whose z contradicts the rest, as a flipped allele's does. Only
+        "keep" goes on if the LD hardly fits the scores at all.
     **options
         Those of :func:`fit` that need no rows, such as `always`, `prior`, `precision` and `out`.
 

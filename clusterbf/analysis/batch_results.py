@@ -113,8 +113,8 @@ class BatchResults(Mapping[str, Result]):
             The most characters on a line.
         """
         width, errors, count = max(int(width), 40), self.errors, len(self._file.analyses)
-        metadata = f"{analyses_text(count)}: {len(self):,} finished, {len(errors):,} failed."
-        blocks = [terminal.paragraph(metadata, width)]
+        heading = f"{analyses_text(count)}: {len(self):,} finished, {len(errors):,} failed."
+        blocks = [terminal.paragraph(heading, width)]
         if len(table := pd.DataFrame(self._file.long_table(min(count, _SHOWN)))):
             blocks.append(terminal.table(_overview(table), width))
             blocks += [f"Not shown: the other {count - _SHOWN:,}."] * (count > _SHOWN)

@@ -36,9 +36,8 @@ class FormulaAnalysis(NamedTuple):
         from clusterbf.design.formula.syntax import names_in
 
         roles, clusters = self.variables, cluster_column(self.settings.vcov)
-        return names_in(roles.formula, roles.always, roles.absorb, roles.weights) | {clusters} - {
-            ""
-        }
+        names = names_in(roles.formula, roles.always, roles.absorb, roles.weights)
+        return names | {clusters} if clusters else names
 
     def read(self, data: Any) -> pd.DataFrame:
         return read_table(data, self.reading, wanted=self.named_columns)

@@ -30,7 +30,7 @@ MAX_ROUNDED_EIGENVALUE = 0.005
 MIN_DEVIANCE = 25.0
 """Twice the log likelihood ratio from which R counts as mismatched."""
 MAX_SHRINKAGE_BIAS = 9.0
-"""On s·z̃²/φ."""
+"""The largest χ² = s·z̃²/φ by which the shrinkage may bias the scores."""
 MIN_FLIP_LOG_RATIO, MIN_FLIP_LOG_RATIO_IF_MISMATCHED = 5.0, 7.0
 MAX_FLIPS = 50
 _FLIP_DF = 4
@@ -70,7 +70,7 @@ class Mismatch(NamedTuple):
 
     @property
     def severe(self) -> bool:
-        """Whether the identity outweighs R."""
+        """Whether (1 − s)R + sI is nearer to I than to R."""
         return self.shrinkage > 0.5
 
 

@@ -107,7 +107,7 @@ class SummaryStatistics:
     dropped: tuple[str, ...] = ()
 
     def reconciled(self) -> Reconciled:
-        """Raises an InputError for bad numbers, and for flips or a severe mismatch if so asked."""
+        """Raises an InputError for bad numbers, and by default for flips or a severe mismatch."""
         self._check_numbers()
         correlations = (self.correlations + self.correlations.T) / 2
         np.fill_diagonal(correlations, 1)
