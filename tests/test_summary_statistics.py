@@ -156,6 +156,22 @@ def test_the_shrinkage_makes_no_signal_beside_a_strong_one(seed):
     assert result.median_model == ("x11", "x46")
 
 
+def test_a_faint_mismatch_in_a_small_region_is_corrected():
+    """Uncorrected, this panel gives two false sets."""
+    case = region(20_000, 16, z=(20, -16), seed=251)
+    panel = np.corrcoef(genotypes(500, 16, seed=251, sample=1).T)
+    with pytest.warns(UserWarning, match="mismatch between the z scores and the LD"):
+        result = fit_summary(case.statistics[0], panel, 20_000, average=False)
+    assert covered(result, case) == [True, True]
+
+
+def test_small_regions_with_their_own_ld_are_not_corrected():
+    for seed in range(100):
+        statistics = Region.simulated(5000, 20, seed=seed).statistics
+        result = fit_summary(*statistics, max_size=1, average=False)
+        assert result.to_dict()["ld_mismatch"]["shrinkage"] == 0, seed
+
+
 def test_copies_in_a_panel_whose_z_differ_are_no_rounding_error():
     with pytest.warns(UserWarning, match="mismatch between the z scores and the LD"):
         fit_summary(JOBS / "data/regions/b.z", JOBS / "data/regions/b.ld", 20_000, max_size=2)

@@ -27,8 +27,11 @@ MAX_ROUNDING = 1e-4
 """A variance c up to this is put down to the rounding of z, if it shows in R's null space."""
 MAX_ROUNDED_EIGENVALUE = 0.005
 """An eigenvalue further below 0 is no rounding error: R is then of no one sample."""
-MIN_DEVIANCE = 25.0
-"""Twice the log likelihood ratio from which R counts as mismatched."""
+MIN_DEVIANCE = 15.0
+"""Twice the log likelihood ratio from which R counts as mismatched.
+
+A higher one misses more panels in small regions, which gives false credible sets. A lower one more
+often corrects a sample's own LD, which costs a little power."""
 MAX_SHRINKAGE_BIAS = 9.0
 """The largest χ² = s·z̃²/φ by which the shrinkage may bias the scores."""
 MIN_FLIP_LOG_RATIO, MIN_FLIP_LOG_RATIO_IF_MISMATCHED = 5.0, 7.0

@@ -1,11 +1,14 @@
-"""Credible sets beside susieR's: python -m tests.benchmarks.finemapping [rows panel flips]
+"""Credible sets beside susieR's: python -m tests.benchmarks.finemapping [PART ...]
 
 rows   Traits of `sparse` on the 574 people of susieR's N3finemapping.
 panel  20,000 mosaics of those people, with 1 to 3 causal variants whose z is from 6 to 20. The LD
        is their own, or that of a new reference panel for every ten traits.
-flips  The same regions: how many sound ones stop, and how many flipped alleles are named.
+small  The same with 20 neighbouring variants, at a new place for every ten traits. Then, on ten
+       times as many traits, how often their own LD is taken for a mismatch.
+flips  The regions of `panel`: how many sound ones stop, and how many flipped alleles are named.
 
 A set is true if it holds a causal variant, and a causal variant is found if a set holds it.
+R needs susieR and data.table.
 """
 
 import argparse
@@ -23,7 +26,7 @@ from tests.benchmarks.sampler import HERE, peers
 from tests.benchmarks.sparse import trait as sparse_trait
 from tests.genotypes import Region, mosaics, trait, z_scores
 
-N, PANELS = 20_000, (0, 5000, 500)
+N, PANELS, SMALL = 20_000, (0, 5000, 500), 20
 
 
 @cache
@@ -38,8 +41,16 @@ def population():
     return mosaics(n3(), N, np.random.default_rng(0))
 
 
-def region(number):
-    X, rng = population(), np.random.default_rng([1, number])
+def window(number, width):
+    """So many neighbouring variants at a random place, or all of them for None."""
+    if width is None:
+        return slice(None)
+    start = np.random.default_rng([3, number]).integers(n3().shape[1] - width + 1)
+    return slice(start, start + width)
+
+
+def region(number, width=None):
+    X, rng = population()[:, window(number // 10, width)], np.random.default_rng([1, number])
     causal = rng.choice(X.shape[1], 1 + number % 3, replace=False)
     z = rng.choice([-1, 1], len(causal)) * rng.uniform(6, 20, len(causal))
     return Region(X, trait(X, causal, z, rng), list(causal))
@@ -90,17 +101,18 @@ def rows(count, folder, options):
     report("clusterbf", our_sets(results), causal)
 
 
-def panel(count, folder, options):
+def panel(count, folder, options, width=None):
     causal = []
     for number in range(count):
-        (case := region(number)).finemap_table().to_csv(
+        (case := region(number, width)).finemap_table().to_csv(
             folder / f"{number}.z", sep=" ", index=False
         )
         causal.append(set(case.causal))
+    matrices = [number // 10 for number in range(count)]
     for size in PANELS:
-        matrices = [number // 10 * bool(size) for number in range(count)]
         for number in set(matrices):
-            correlations(size, number).tofile(folder / f"{number}.bin")
+            kept = window(number, width)
+            correlations(size, number * bool(size))[kept, kept].tofile(folder / f"{number}.bin")
         files = {"data": [f"{i}.z" for i in range(count)], "ld": [f"{i}.bin" for i in matrices]}
         pd.DataFrame(files).assign(n=N).to_csv(table := folder / "regions.csv", index_label="name")
         which = f"a panel of {size:,}" if size else "in-sample LD"
@@ -108,6 +120,17 @@ def panel(count, folder, options):
         results = cbf.fit_many(table, **options)
         said = f"; {len(results.warnings)} with a warning, {len(results.errors)} stopped"
         report(f"clusterbf, {which}", our_sets(results), causal, said)
+
+
+def is_mismatched(z, matrix, n):
+    mismatch = ld.estimate_mismatch(ld.adjusted_scores(z, n), ld.Spectrum.of(matrix), n)
+    return mismatch != ld.Mismatch()
+
+
+def small(count, folder, options):
+    panel(count, folder, options, SMALL)
+    found = [is_mismatched(*region(number, SMALL).statistics) for number in range(10 * count)]
+    print(f"in-sample LD: {sum(found)} of {len(found):,} are taken for a mismatch")
 
 
 def flips(count, folder, options):
@@ -132,7 +155,7 @@ def flips(count, folder, options):
 
 
 def main():
-    parts = {part.__name__: part for part in (rows, panel, flips)}
+    parts = {part.__name__: part for part in (rows, panel, small, flips)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--traits", type=int, default=100)
