@@ -28,10 +28,10 @@ MAX_ROUNDING = 1e-4
 MAX_ROUNDED_EIGENVALUE = 0.005
 """An eigenvalue further below 0 is no rounding error: R is then of no one sample."""
 MIN_DEVIANCE = 15.0
-"""Twice the log likelihood ratio from which R counts as mismatched.
+"""Twice the log likelihood ratio from which R counts as mismatched, chosen by simulation.
 
-A higher one misses more panels in small regions, which gives false credible sets. A lower one more
-often corrects a sample's own LD, which costs a little power."""
+A higher one more often misses a panel's mismatch in a small region, which gives false credible
+sets. A lower one more often corrects a sample's own LD, which costs a little power."""
 MAX_SHRINKAGE_BIAS = 9.0
 """The largest χ² = s·z̃²/φ by which the shrinkage may bias the scores."""
 MIN_FLIP_LOG_RATIO, MIN_FLIP_LOG_RATIO_IF_MISMATCHED = 5.0, 7.0
@@ -70,6 +70,10 @@ class Mismatch(NamedTuple):
 
     shrinkage: float = 0.0
     inflation: float = 1.0
+
+    @property
+    def found(self) -> bool:
+        return self.shrinkage > 0
 
     @property
     def severe(self) -> bool:
@@ -134,7 +138,7 @@ def flipped_alleles(scores: np.ndarray, spectrum: Spectrum, n: int) -> list[int]
         reversed_.append(int(gains.argmax()))
         scores[reversed_[-1]] *= -1
     log_ratios = (_FLIP_DF + 1) / 2 * np.log((_FLIP_DF + other**2) / (_FLIP_DF + kept**2))
-    mismatched = reversed_ and estimate_mismatch(scores, spectrum, n) != Mismatch()
+    mismatched = reversed_ and estimate_mismatch(scores, spectrum, n).found
     least = MIN_FLIP_LOG_RATIO_IF_MISMATCHED if mismatched else MIN_FLIP_LOG_RATIO
     return [j for j in reversed_ if log_ratios[j] > least]
 

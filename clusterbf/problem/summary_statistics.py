@@ -54,7 +54,7 @@ class SummaryLikelihood(Likelihood):
 
     @property
     def description(self) -> str:
-        corrected = ", corrected for a mismatch with the LD" * bool(self.ld_shrinkage)
+        corrected = ", corrected for a mismatch with the LD" * self.mismatch.found
         return f"gaussian, from summary statistics{corrected}"
 
     def limiting_sample_size(self, regression: Regression) -> float:
@@ -113,7 +113,7 @@ class SummaryStatistics:
         np.fill_diagonal(correlations, 1)
         scores, spectrum = ld.adjusted_scores(self.z, self.n), Spectrum.of(correlations)
         mismatch = ld.estimate_mismatch(scores, spectrum, self.n)
-        self._check_not_squared(scores, mismatched=mismatch != Mismatch())
+        self._check_not_squared(scores, mismatched=mismatch.found)
         warning = ""
         if flipped := ld.flipped_alleles(scores, spectrum, self.n):
             if self.on_contradiction == "drop":
@@ -144,7 +144,7 @@ class SummaryStatistics:
         and the response gets the variance φ(m − 1)/(n − 1), which leaves both as they were.
         """
         (shrinkage, inflation), rows = mismatch, self.n
-        if shrinkage:
+        if mismatch.found:
             spectrum = spectrum.shrunk(shrinkage)
             correlations *= 1 - shrinkage
             np.fill_diagonal(correlations, 1)
@@ -255,7 +255,7 @@ _SEVERE = (
 
 
 def _note_on(mismatch: Mismatch) -> str:
-    if not mismatch.shrinkage:
+    if not mismatch.found:
         return (
             "No mismatch between the z scores and the LD was found, so the LD is taken as the "
             "sample's own. Among few variants, a reference panel's mismatch can go unnoticed."

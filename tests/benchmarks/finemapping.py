@@ -14,7 +14,7 @@ R needs susieR and data.table.
 import argparse
 import tempfile
 import warnings
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -41,25 +41,30 @@ def population():
     return mosaics(n3(), N, np.random.default_rng(0))
 
 
-def window(number, width):
+def group_of(number):
+    """Every ten traits share a window and a reference panel."""
+    return number // 10
+
+
+def window(group, width):
     """So many neighbouring variants at a random place, or all of them for None."""
     if width is None:
         return slice(None)
-    start = np.random.default_rng([3, number]).integers(n3().shape[1] - width + 1)
+    start = np.random.default_rng([3, group]).integers(n3().shape[1] - width + 1)
     return slice(start, start + width)
 
 
 def region(number, width=None):
-    X, rng = population()[:, window(number // 10, width)], np.random.default_rng([1, number])
+    X, rng = population()[:, window(group_of(number), width)], np.random.default_rng([1, number])
     causal = rng.choice(X.shape[1], 1 + number % 3, replace=False)
     z = rng.choice([-1, 1], len(causal)) * rng.uniform(6, 20, len(causal))
     return Region(X, trait(X, causal, z, rng), list(causal))
 
 
-@cache
-def correlations(panel, number):
+@lru_cache(maxsize=1)
+def correlations(panel, group):
     """Of the population itself, or of a reference panel of so many other people."""
-    people = mosaics(n3(), panel, np.random.default_rng([2, number])) if panel else population()
+    people = mosaics(n3(), panel, np.random.default_rng([2, group])) if panel else population()
     return np.corrcoef(people.T)
 
 
@@ -108,11 +113,11 @@ def panel(count, folder, options, width=None):
             folder / f"{number}.z", sep=" ", index=False
         )
         causal.append(set(case.causal))
-    matrices = [number // 10 for number in range(count)]
+    matrices = [group_of(number) for number in range(count)]
     for size in PANELS:
-        for number in set(matrices):
-            kept = window(number, width)
-            correlations(size, number * bool(size))[kept, kept].tofile(folder / f"{number}.bin")
+        for group in set(matrices):
+            kept = window(group, width)
+            correlations(size, group * bool(size))[kept, kept].tofile(folder / f"{group}.bin")
         files = {"data": [f"{i}.z" for i in range(count)], "ld": [f"{i}.bin" for i in matrices]}
         pd.DataFrame(files).assign(n=N).to_csv(table := folder / "regions.csv", index_label="name")
         which = f"a panel of {size:,}" if size else "in-sample LD"
@@ -123,8 +128,7 @@ def panel(count, folder, options, width=None):
 
 
 def is_mismatched(z, matrix, n):
-    mismatch = ld.estimate_mismatch(ld.adjusted_scores(z, n), ld.Spectrum.of(matrix), n)
-    return mismatch != ld.Mismatch()
+    return ld.estimate_mismatch(ld.adjusted_scores(z, n), ld.Spectrum.of(matrix), n).found
 
 
 def small(count, folder, options):
@@ -138,10 +142,10 @@ def flips(count, folder, options):
     scores = [ld.adjusted_scores(z_scores(*region(number)[:2]), N) for number in range(count)]
     tagged = np.abs(correlations(0, 0) - np.eye(len(scores[0]))).max(axis=1) > 0.8
     for size in PANELS:
-        spectra = cache(lambda number, size=size: ld.Spectrum.of(correlations(size, number)))
+        spectra = cache(lambda group, size=size: ld.Spectrum.of(correlations(size, group)))
         stopped = named = tried = 0
         for number, z in enumerate(scores):
-            spectrum = spectra(number // 10 * bool(size))
+            spectrum = spectra(group_of(number) * bool(size))
             severe = ld.estimate_mismatch(z, spectrum, N).severe
             stopped += severe or bool(ld.flipped_alleles(z, spectrum, N))
             if len(eligible := np.flatnonzero(tagged & (np.abs(z) > 3))):
